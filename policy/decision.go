@@ -1,0 +1,95 @@
+package policy
+
+import (
+	"net/netip"
+
+	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
+)
+
+// Connection is a program's attempt to reach a destination.
+type Connection struct {
+	// Host is as [NormalizeHost] returns it.
+	Host string
+	Port uint16
+	// Program is the path of the executable, or empty if that is unknown.
+	Program string
+	// Ancestors are the executables of its parents, nearest first.
+	Ancestors []string
+	// Links are paths in the policy that are symbolic links to one of those.
+	Links []string
+	// Addresses are where Host leads. Without them, a name is judged as a name alone.
+	Addresses []Address
+}
+
+// Address is an IP address and its class.
+type Address struct {
+	IP    netip.Addr
+	Class Class
+}
+
+// Reason says why a connection is allowed or denied.
+type Reason string
+
+// The reasons. Only Allowed lets a connection through.
+const (
+	Allowed Reason = "allowed"
+	// NoRule means that no rule has this host and port.
+	NoRule Reason = "no_rule"
+	// ProgramNotListed means that a rule has the host and port, but not for this program.
+	ProgramNotListed Reason = "program_not_listed"
+	// UnknownProgram means that there is no program to match a rule against.
+	UnknownProgram Reason = "unknown_program"
+	// AddressRefused means that the name is allowed, but not every address that it leads to.
+	AddressRefused Reason = "address"
+	// Forbidden means that the destination is of the class [Never].
+	Forbidden Reason = "forbidden"
+	// Unenforceable means that the policy wants a filter that this version does not have.
+	Unenforceable Reason = "unenforceable"
+)
+
+// Explain gives the reason in a few words.
+func (r Reason) Explain() string {
+	switch r {
+	case Allowed:
+		return "a rule allows it"
+	case NoRule:
+		return "no rule"
+	case ProgramNotListed:
+		return "a rule has this endpoint, but not this program"
+	case UnknownProgram:
+		return "the program could not be identified"
+	case AddressRefused:
+		return "its address is not in allowed_ips"
+	case Forbidden:
+		return "this destination can never be allowed"
+	case Unenforceable:
+		return "its rule needs a protocol filter or middleware that cannot be enforced"
+	}
+	return "the policy could not be evaluated"
+}
+
+// Inspection says what the policy wants done with the requests on a connection.
+type Inspection string
+
+// The kinds of inspection. Among the rules that match, the strictest applies.
+const (
+	NotInspected Inspection = ""
+	Audited      Inspection = "audit"
+	Enforced     Inspection = "enforce"
+)
+
+// Decision is the verdict on a [Connection]. The zero value denies.
+type Decision struct {
+	Reason Reason
+	// Rule is the smallest key among the rules that match host, port and program.
+	Rule       string
+	Inspection Inspection
+	// Refused lists the addresses that no matching rule permits.
+	Refused []netip.Addr
+	// Listed holds the endpoints with this host and port, whatever their programs.
+	// Granting holds those among them that serve this program. Do not change them.
+	Listed, Granting []*sandboxv1.NetworkEndpoint
+}
+
+// Allows reports whether the connection may be made.
+func (d Decision) Allows() bool { return d.Reason == Allowed }

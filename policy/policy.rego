@@ -1,0 +1,151 @@
+# The only judge of connections.
+#
+# input.candidates holds the endpoints that an index found for the host, each with
+# its rule's programs. The index only narrows the search: every condition is here.
+package openshell
+
+# METADATA
+# description: The verdict on one connection.
+# entrypoint: true
+decision := {
+	"reason": reason,
+	"listed": {c.id | some c in listed},
+	"granting": {c.id | some c in granting},
+	"refused": refused,
+	"inspection": inspection,
+}
+
+# METADATA
+# description: The ports of input.host that some program might be allowed to reach.
+# entrypoint: true
+ports contains port if {
+	some c in input.candidates
+	host_matches(c)
+	some port in c.ports
+}
+
+default reason := "no_rule"
+
+reason := "forbidden" if {
+	forbidden
+} else := "unknown_program" if {
+	not input.identified
+} else := "no_rule" if {
+	count(listed) == 0
+} else := "program_not_listed" if {
+	count(matching) == 0
+} else := "unenforceable" if {
+	unenforceable
+} else := "address" if {
+	count(refused) > 0
+} else := "allowed" if {
+	count(granting) > 0
+}
+
+forbidden if input.forbidden
+
+forbidden if {
+	some address in input.addresses
+	not address.class in {"public", "private"}
+}
+
+listed := [c |
+	some c in input.candidates
+	c.ports[input.port]
+	host_matches(c)
+]
+
+matching := [c | some c in listed; program_matches(c)]
+
+granting := [c | some c in matching; not c.unenforceable]
+
+host_matches(c) if c.host == input.host
+
+host_matches(c) if {
+	c.wildcard
+	input.kind == "name"
+	glob.match(c.host, ["."], input.host)
+}
+
+# The host's loopback is only ever granted by name.
+host_matches(c) if {
+	c.host == ""
+	input.kind != "localhost"
+}
+
+program_matches(c) if {
+	some program in input.programs
+	c.programs[program]
+}
+
+program_matches(c) if {
+	some link in input.links
+	c.programs[link]
+}
+
+program_matches(c) if {
+	some pattern in c.patterns
+	some program in input.programs
+	glob.match(pattern, ["/"], program)
+}
+
+unenforceable if count(granting) == 0
+
+# A plain rule must not open what another wants filtered. An endpoint with a path
+# leaves the other paths to the rules that are inspected beside it.
+unenforceable if {
+	some c in matching
+	c.unenforceable
+	not c.partial
+}
+
+unenforceable if {
+	some middleware in input.middlewares
+	selects(middleware.include)
+	not selects(middleware.exclude)
+}
+
+selects(patterns) if {
+	some pattern in patterns
+	glob.match(pattern, ["."], input.host)
+}
+
+refused contains address.ip if {
+	input.kind != "localhost"
+	some address in input.addresses
+	not permitted(address)
+}
+
+permitted(address) if {
+	some c in granting
+	permits(c, address)
+}
+
+permits(c, address) if {
+	address.class == "public"
+	count(c.ranges) == 0
+}
+
+permits(c, address) if {
+	address.class == "private"
+	c.host == address.ip
+}
+
+permits(c, address) if c.ranges[address.alone]
+
+# A wide range never implies loopback.
+permits(c, address) if {
+	not address.loopback
+	some range in c.ranges
+	net.cidr_contains(range, address.ip)
+}
+
+default inspection := ""
+
+inspection := "enforce" if {
+	some c in matching
+	c.inspection == "enforce"
+} else := "audit" if {
+	some c in matching
+	c.inspection == "audit"
+}
