@@ -1,0 +1,65 @@
+// Package client connects to the gateway and the agent. It is not part of the
+// module's Go API.
+package client
+
+import (
+	"context"
+	"io"
+	"net"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/openshell/openshell/internal/peer"
+	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
+	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
+	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
+)
+
+// A full list of chunks, or a long history, is far past gRPC's default.
+const maxResponseBytes = 512 << 20
+
+// Gateway has the calls of both of the gateway's services.
+type Gateway struct {
+	openshellv1.OpenShellClient
+	controlv1.ControlServiceClient
+	io.Closer
+}
+
+// Agent has the agent's calls.
+type Agent struct {
+	agentv1.AgentServiceClient
+	io.Closer
+}
+
+// NewGateway connects on first use, and again whenever the connection is lost.
+// While nothing listens, calls fail with UNAVAILABLE.
+func NewGateway(socket string) (*Gateway, error) {
+	conn, err := newConn(socket)
+	if err != nil {
+		return nil, err
+	}
+	return &Gateway{openshellv1.NewOpenShellClient(conn), controlv1.NewControlServiceClient(conn), conn}, nil
+}
+
+// NewAgent is like NewGateway.
+func NewAgent(socket string) (*Agent, error) {
+	conn, err := newConn(socket)
+	if err != nil {
+		return nil, err
+	}
+	return &Agent{agentv1.NewAgentServiceClient(conn), conn}, nil
+}
+
+func newConn(socket string) (*grpc.ClientConn, error) {
+	return grpc.NewClient("passthrough:///localhost",
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return peer.Dial(ctx, socket) }),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
+			MinConnectTimeout: 10 * time.Second,
+		}),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxResponseBytes)))
+}

@@ -1,0 +1,65 @@
+package peer
+
+import (
+	"context"
+	"errors"
+	"net"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	grpcpeer "google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/tap"
+)
+
+// ServerOptions makes a gRPC server on a Unix socket refuse, with
+// PERMISSION_DENIED, every call of a peer that the door does not admit.
+func (d Door) ServerOptions() []grpc.ServerOption {
+	return []grpc.ServerOption{
+		grpc.Creds(handshake{insecure.NewCredentials(), d}),
+		grpc.InTapHandle(func(ctx context.Context, _ *tap.Info) (context.Context, error) {
+			_, err := Caller(ctx)
+			return ctx, err
+		}),
+	}
+}
+
+// Caller returns the admitted peer of a call, or a gRPC status.
+func Caller(ctx context.Context) (Peer, error) {
+	if remote, ok := grpcpeer.FromContext(ctx); ok {
+		if info, ok := remote.AuthInfo.(authInfo); ok && info.refusal != nil {
+			return Peer{}, status.Error(codes.PermissionDenied, info.refusal.Error())
+		} else if ok {
+			return info.peer, nil
+		}
+	}
+	return Peer{}, status.Error(codes.Unauthenticated, "the caller is unknown")
+}
+
+type authInfo struct {
+	peer    Peer
+	refusal error
+}
+
+func (authInfo) AuthType() string { return "peercred" }
+
+type handshake struct {
+	credentials.TransportCredentials
+	door Door
+}
+
+func (h handshake) Clone() credentials.TransportCredentials { return h }
+
+func (h handshake) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	unixConn, ok := conn.(*net.UnixConn)
+	if !ok {
+		return nil, nil, errors.New("not a Unix socket")
+	}
+	p, err := Of(unixConn)
+	if err != nil {
+		return nil, nil, err
+	}
+	return conn, authInfo{p, h.door.Admit(p)}, nil
+}

@@ -1,0 +1,115 @@
+package peer
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/user"
+	"slices"
+	"strconv"
+	"strings"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/openshell/openshell/internal/instance"
+)
+
+// Group is the group whose members may use the local daemons.
+const Group = "openshell"
+
+// Peer is the process that connected to a Unix socket, as it was then.
+type Peer struct {
+	PID      int
+	UID, GID uint32
+	Groups   []uint32
+	// OnHost is true only if the process is known to be outside every sandbox.
+	OnHost bool
+}
+
+// Of identifies the other end of a connection.
+func Of(conn *net.UnixConn) (Peer, error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return Peer{}, err
+	}
+	var p Peer
+	controlErr := raw.Control(func(fd uintptr) { p, err = ofSocket(int(fd)) })
+	if err = errors.Join(controlErr, err); err != nil {
+		return Peer{}, fmt.Errorf("read peer credentials: %w", err)
+	}
+	return p, nil
+}
+
+func ofSocket(fd int) (Peer, error) {
+	creds, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	if err != nil {
+		return Peer{}, err
+	}
+	groups, err := groupsOf(fd)
+	cgroups, cgroupErr := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", creds.Pid))
+	onHost := cgroupErr == nil && !strings.Contains(string(cgroups), "/"+instance.CgroupPrefix) && stillRuns(fd)
+	return Peer{PID: int(creds.Pid), UID: creds.Uid, GID: creds.Gid, Groups: groups, OnHost: onHost}, err
+}
+
+func groupsOf(fd int) ([]uint32, error) {
+	for groups := make([]uint32, 64); ; {
+		size := uint32(4 * len(groups))
+		_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_PEERGROUPS,
+			uintptr(unsafe.Pointer(&groups[0])), uintptr(unsafe.Pointer(&size)), 0)
+		switch errno {
+		case 0:
+			return groups[:size/4], nil
+		case unix.ERANGE:
+			groups = make([]uint32, size/4)
+		default:
+			return nil, errno
+		}
+	}
+}
+
+// stillRuns rules out that the peer's pid has passed to another process. Before
+// Linux 6.5 there is no way to ask.
+func stillRuns(fd int) bool {
+	pidfd, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PEERPIDFD)
+	if err != nil {
+		return errors.Is(err, unix.ENOPROTOOPT)
+	}
+	defer unix.Close(pidfd)
+	err = unix.PidfdSendSignal(pidfd, 0, nil, 0)
+	return err == nil || errors.Is(err, unix.EPERM)
+}
+
+// Name returns the peer's user name, or its uid if it has none.
+func (p Peer) Name() string {
+	uid := strconv.Itoa(int(p.UID))
+	if account, err := user.LookupId(uid); err == nil {
+		return account.Username
+	}
+	return "uid " + uid
+}
+
+// Door says who may use a local daemon: root, the members of [Group], the
+// daemon's own user, and Starter. Nobody may from inside a sandbox.
+type Door struct {
+	// Starter is the user whose sudo started the daemon.
+	Starter uint32
+}
+
+// Admit returns why a peer is refused, or nil.
+func (d Door) Admit(p Peer) error {
+	if !p.OnHost {
+		return errors.New("a sandbox may not call the daemon")
+	}
+	if p.UID == 0 || p.UID == d.Starter || int(p.UID) == os.Geteuid() {
+		return nil
+	}
+	if group, err := user.LookupGroup(Group); err == nil {
+		isGroup := func(gid uint32) bool { return strconv.Itoa(int(gid)) == group.Gid }
+		if isGroup(p.GID) || slices.ContainsFunc(p.Groups, isGroup) {
+			return nil
+		}
+	}
+	return fmt.Errorf("%s may not use this daemon; use sudo, or join the group %q", p.Name(), Group)
+}
