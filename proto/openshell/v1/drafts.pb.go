@@ -556,8 +556,10 @@ type SubmitPolicyAnalysisResponse struct {
 	RejectionReasons []string               `protobuf:"bytes,3,rep,name=rejection_reasons,json=rejectionReasons,proto3" json:"rejection_reasons,omitempty"`
 	// The chunks that took the hits. A proposal that the policy already covers has none.
 	AcceptedChunkIds []string `protobuf:"bytes,4,rep,name=accepted_chunk_ids,json=acceptedChunkIds,proto3" json:"accepted_chunk_ids,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// One for each proposed chunk, in their order.
+	Outcomes      []*ChunkOutcome `protobuf:"bytes,100,rep,name=outcomes,proto3" json:"outcomes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SubmitPolicyAnalysisResponse) Reset() {
@@ -618,6 +620,76 @@ func (x *SubmitPolicyAnalysisResponse) GetAcceptedChunkIds() []string {
 	return nil
 }
 
+func (x *SubmitPolicyAnalysisResponse) GetOutcomes() []*ChunkOutcome {
+	if x != nil {
+		return x.Outcomes
+	}
+	return nil
+}
+
+// What became of one proposal. It is empty if the policy already covers it.
+type ChunkOutcome struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The chunk that took the hits, and its status.
+	ChunkId string `protobuf:"bytes,1,opt,name=chunk_id,json=chunkId,proto3" json:"chunk_id,omitempty"`
+	Status  string `protobuf:"bytes,2,opt,name=status,proto3" json:"status,omitempty"`
+	// Why the proposal was not taken.
+	Refusal       string `protobuf:"bytes,3,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChunkOutcome) Reset() {
+	*x = ChunkOutcome{}
+	mi := &file_openshell_v1_drafts_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChunkOutcome) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChunkOutcome) ProtoMessage() {}
+
+func (x *ChunkOutcome) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_v1_drafts_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChunkOutcome.ProtoReflect.Descriptor instead.
+func (*ChunkOutcome) Descriptor() ([]byte, []int) {
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ChunkOutcome) GetChunkId() string {
+	if x != nil {
+		return x.ChunkId
+	}
+	return ""
+}
+
+func (x *ChunkOutcome) GetStatus() string {
+	if x != nil {
+		return x.Status
+	}
+	return ""
+}
+
+func (x *ChunkOutcome) GetRefusal() string {
+	if x != nil {
+		return x.Refusal
+	}
+	return ""
+}
+
 type GetDraftPolicyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -630,7 +702,7 @@ type GetDraftPolicyRequest struct {
 
 func (x *GetDraftPolicyRequest) Reset() {
 	*x = GetDraftPolicyRequest{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[5]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -642,7 +714,7 @@ func (x *GetDraftPolicyRequest) String() string {
 func (*GetDraftPolicyRequest) ProtoMessage() {}
 
 func (x *GetDraftPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[5]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -655,7 +727,7 @@ func (x *GetDraftPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDraftPolicyRequest.ProtoReflect.Descriptor instead.
 func (*GetDraftPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{5}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *GetDraftPolicyRequest) GetName() string {
@@ -691,7 +763,7 @@ type GetDraftPolicyResponse struct {
 
 func (x *GetDraftPolicyResponse) Reset() {
 	*x = GetDraftPolicyResponse{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[6]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -703,7 +775,7 @@ func (x *GetDraftPolicyResponse) String() string {
 func (*GetDraftPolicyResponse) ProtoMessage() {}
 
 func (x *GetDraftPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[6]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -716,7 +788,7 @@ func (x *GetDraftPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDraftPolicyResponse.ProtoReflect.Descriptor instead.
 func (*GetDraftPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{6}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GetDraftPolicyResponse) GetChunks() []*PolicyChunk {
@@ -752,7 +824,7 @@ type ApproveDraftChunkRequest struct {
 
 func (x *ApproveDraftChunkRequest) Reset() {
 	*x = ApproveDraftChunkRequest{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[7]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -764,7 +836,7 @@ func (x *ApproveDraftChunkRequest) String() string {
 func (*ApproveDraftChunkRequest) ProtoMessage() {}
 
 func (x *ApproveDraftChunkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[7]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -777,7 +849,7 @@ func (x *ApproveDraftChunkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveDraftChunkRequest.ProtoReflect.Descriptor instead.
 func (*ApproveDraftChunkRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{7}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ApproveDraftChunkRequest) GetName() string {
@@ -819,7 +891,7 @@ type ApproveDraftChunkResponse struct {
 
 func (x *ApproveDraftChunkResponse) Reset() {
 	*x = ApproveDraftChunkResponse{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[8]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -831,7 +903,7 @@ func (x *ApproveDraftChunkResponse) String() string {
 func (*ApproveDraftChunkResponse) ProtoMessage() {}
 
 func (x *ApproveDraftChunkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[8]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -844,7 +916,7 @@ func (x *ApproveDraftChunkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveDraftChunkResponse.ProtoReflect.Descriptor instead.
 func (*ApproveDraftChunkResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{8}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ApproveDraftChunkResponse) GetPolicyVersion() uint32 {
@@ -880,7 +952,7 @@ type RejectDraftChunkRequest struct {
 
 func (x *RejectDraftChunkRequest) Reset() {
 	*x = RejectDraftChunkRequest{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[9]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -892,7 +964,7 @@ func (x *RejectDraftChunkRequest) String() string {
 func (*RejectDraftChunkRequest) ProtoMessage() {}
 
 func (x *RejectDraftChunkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[9]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -905,7 +977,7 @@ func (x *RejectDraftChunkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RejectDraftChunkRequest.ProtoReflect.Descriptor instead.
 func (*RejectDraftChunkRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{9}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RejectDraftChunkRequest) GetName() string {
@@ -945,7 +1017,7 @@ type RejectDraftChunkResponse struct {
 
 func (x *RejectDraftChunkResponse) Reset() {
 	*x = RejectDraftChunkResponse{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[10]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -957,7 +1029,7 @@ func (x *RejectDraftChunkResponse) String() string {
 func (*RejectDraftChunkResponse) ProtoMessage() {}
 
 func (x *RejectDraftChunkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[10]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -970,7 +1042,7 @@ func (x *RejectDraftChunkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RejectDraftChunkResponse.ProtoReflect.Descriptor instead.
 func (*RejectDraftChunkResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{10}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RejectDraftChunkResponse) GetRollout() *Rollout {
@@ -990,7 +1062,7 @@ type DraftChunkApproval struct {
 
 func (x *DraftChunkApproval) Reset() {
 	*x = DraftChunkApproval{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[11]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1002,7 +1074,7 @@ func (x *DraftChunkApproval) String() string {
 func (*DraftChunkApproval) ProtoMessage() {}
 
 func (x *DraftChunkApproval) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[11]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1015,7 +1087,7 @@ func (x *DraftChunkApproval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DraftChunkApproval.ProtoReflect.Descriptor instead.
 func (*DraftChunkApproval) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{11}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DraftChunkApproval) GetChunkId() string {
@@ -1045,7 +1117,7 @@ type ApproveAllDraftChunksRequest struct {
 
 func (x *ApproveAllDraftChunksRequest) Reset() {
 	*x = ApproveAllDraftChunksRequest{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[12]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1057,7 +1129,7 @@ func (x *ApproveAllDraftChunksRequest) String() string {
 func (*ApproveAllDraftChunksRequest) ProtoMessage() {}
 
 func (x *ApproveAllDraftChunksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[12]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1070,7 +1142,7 @@ func (x *ApproveAllDraftChunksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveAllDraftChunksRequest.ProtoReflect.Descriptor instead.
 func (*ApproveAllDraftChunksRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{12}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ApproveAllDraftChunksRequest) GetName() string {
@@ -1115,7 +1187,7 @@ type ApproveAllDraftChunksResponse struct {
 
 func (x *ApproveAllDraftChunksResponse) Reset() {
 	*x = ApproveAllDraftChunksResponse{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[13]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1127,7 +1199,7 @@ func (x *ApproveAllDraftChunksResponse) String() string {
 func (*ApproveAllDraftChunksResponse) ProtoMessage() {}
 
 func (x *ApproveAllDraftChunksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[13]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1140,7 +1212,7 @@ func (x *ApproveAllDraftChunksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveAllDraftChunksResponse.ProtoReflect.Descriptor instead.
 func (*ApproveAllDraftChunksResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{13}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ApproveAllDraftChunksResponse) GetPolicyVersion() uint32 {
@@ -1195,7 +1267,7 @@ type ClearDraftChunksRequest struct {
 
 func (x *ClearDraftChunksRequest) Reset() {
 	*x = ClearDraftChunksRequest{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[14]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1207,7 +1279,7 @@ func (x *ClearDraftChunksRequest) String() string {
 func (*ClearDraftChunksRequest) ProtoMessage() {}
 
 func (x *ClearDraftChunksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[14]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1220,7 +1292,7 @@ func (x *ClearDraftChunksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClearDraftChunksRequest.ProtoReflect.Descriptor instead.
 func (*ClearDraftChunksRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{14}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ClearDraftChunksRequest) GetName() string {
@@ -1246,7 +1318,7 @@ type ClearDraftChunksResponse struct {
 
 func (x *ClearDraftChunksResponse) Reset() {
 	*x = ClearDraftChunksResponse{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[15]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1258,7 +1330,7 @@ func (x *ClearDraftChunksResponse) String() string {
 func (*ClearDraftChunksResponse) ProtoMessage() {}
 
 func (x *ClearDraftChunksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[15]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1271,7 +1343,7 @@ func (x *ClearDraftChunksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClearDraftChunksResponse.ProtoReflect.Descriptor instead.
 func (*ClearDraftChunksResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{15}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ClearDraftChunksResponse) GetChunksCleared() uint32 {
@@ -1291,7 +1363,7 @@ type GetDraftHistoryRequest struct {
 
 func (x *GetDraftHistoryRequest) Reset() {
 	*x = GetDraftHistoryRequest{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[16]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1303,7 +1375,7 @@ func (x *GetDraftHistoryRequest) String() string {
 func (*GetDraftHistoryRequest) ProtoMessage() {}
 
 func (x *GetDraftHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[16]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1316,7 +1388,7 @@ func (x *GetDraftHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDraftHistoryRequest.ProtoReflect.Descriptor instead.
 func (*GetDraftHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{16}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GetDraftHistoryRequest) GetName() string {
@@ -1343,7 +1415,7 @@ type GetDraftHistoryResponse struct {
 
 func (x *GetDraftHistoryResponse) Reset() {
 	*x = GetDraftHistoryResponse{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[17]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1355,7 +1427,7 @@ func (x *GetDraftHistoryResponse) String() string {
 func (*GetDraftHistoryResponse) ProtoMessage() {}
 
 func (x *GetDraftHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[17]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1368,7 +1440,7 @@ func (x *GetDraftHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDraftHistoryResponse.ProtoReflect.Descriptor instead.
 func (*GetDraftHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{17}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *GetDraftHistoryResponse) GetEntries() []*DraftHistoryEntry {
@@ -1391,7 +1463,7 @@ type DraftHistoryEntry struct {
 
 func (x *DraftHistoryEntry) Reset() {
 	*x = DraftHistoryEntry{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[18]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1403,7 +1475,7 @@ func (x *DraftHistoryEntry) String() string {
 func (*DraftHistoryEntry) ProtoMessage() {}
 
 func (x *DraftHistoryEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[18]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1416,7 +1488,7 @@ func (x *DraftHistoryEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DraftHistoryEntry.ProtoReflect.Descriptor instead.
 func (*DraftHistoryEntry) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{18}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *DraftHistoryEntry) GetTimestampMs() int64 {
@@ -1518,12 +1590,17 @@ const file_openshell_v1_drafts_proto_rawDesc = "" +
 	"\tsender_id\x18d \x01(\tR\bsenderId\x12!\n" +
 	"\fbatch_number\x18e \x01(\x04R\vbatchNumber\x12\x1d\n" +
 	"\n" +
-	"sandbox_id\x18f \x01(\tR\tsandboxId\"\xcb\x01\n" +
+	"sandbox_id\x18f \x01(\tR\tsandboxId\"\x83\x02\n" +
 	"\x1cSubmitPolicyAnalysisResponse\x12'\n" +
 	"\x0faccepted_chunks\x18\x01 \x01(\rR\x0eacceptedChunks\x12'\n" +
 	"\x0frejected_chunks\x18\x02 \x01(\rR\x0erejectedChunks\x12+\n" +
 	"\x11rejection_reasons\x18\x03 \x03(\tR\x10rejectionReasons\x12,\n" +
-	"\x12accepted_chunk_ids\x18\x04 \x03(\tR\x10acceptedChunkIds\"n\n" +
+	"\x12accepted_chunk_ids\x18\x04 \x03(\tR\x10acceptedChunkIds\x126\n" +
+	"\boutcomes\x18d \x03(\v2\x1a.openshell.v1.ChunkOutcomeR\boutcomes\"[\n" +
+	"\fChunkOutcome\x12\x19\n" +
+	"\bchunk_id\x18\x01 \x01(\tR\achunkId\x12\x16\n" +
+	"\x06status\x18\x02 \x01(\tR\x06status\x12\x18\n" +
+	"\arefusal\x18\x03 \x01(\tR\arefusal\"n\n" +
 	"\x15GetDraftPolicyRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12#\n" +
 	"\rstatus_filter\x18\x02 \x01(\tR\fstatusFilter\x12\x1c\n" +
@@ -1595,46 +1672,48 @@ func file_openshell_v1_drafts_proto_rawDescGZIP() []byte {
 	return file_openshell_v1_drafts_proto_rawDescData
 }
 
-var file_openshell_v1_drafts_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_openshell_v1_drafts_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_openshell_v1_drafts_proto_goTypes = []any{
 	(*PolicyChunk)(nil),                   // 0: openshell.v1.PolicyChunk
 	(*L7RequestSample)(nil),               // 1: openshell.v1.L7RequestSample
 	(*DenialSummary)(nil),                 // 2: openshell.v1.DenialSummary
 	(*SubmitPolicyAnalysisRequest)(nil),   // 3: openshell.v1.SubmitPolicyAnalysisRequest
 	(*SubmitPolicyAnalysisResponse)(nil),  // 4: openshell.v1.SubmitPolicyAnalysisResponse
-	(*GetDraftPolicyRequest)(nil),         // 5: openshell.v1.GetDraftPolicyRequest
-	(*GetDraftPolicyResponse)(nil),        // 6: openshell.v1.GetDraftPolicyResponse
-	(*ApproveDraftChunkRequest)(nil),      // 7: openshell.v1.ApproveDraftChunkRequest
-	(*ApproveDraftChunkResponse)(nil),     // 8: openshell.v1.ApproveDraftChunkResponse
-	(*RejectDraftChunkRequest)(nil),       // 9: openshell.v1.RejectDraftChunkRequest
-	(*RejectDraftChunkResponse)(nil),      // 10: openshell.v1.RejectDraftChunkResponse
-	(*DraftChunkApproval)(nil),            // 11: openshell.v1.DraftChunkApproval
-	(*ApproveAllDraftChunksRequest)(nil),  // 12: openshell.v1.ApproveAllDraftChunksRequest
-	(*ApproveAllDraftChunksResponse)(nil), // 13: openshell.v1.ApproveAllDraftChunksResponse
-	(*ClearDraftChunksRequest)(nil),       // 14: openshell.v1.ClearDraftChunksRequest
-	(*ClearDraftChunksResponse)(nil),      // 15: openshell.v1.ClearDraftChunksResponse
-	(*GetDraftHistoryRequest)(nil),        // 16: openshell.v1.GetDraftHistoryRequest
-	(*GetDraftHistoryResponse)(nil),       // 17: openshell.v1.GetDraftHistoryResponse
-	(*DraftHistoryEntry)(nil),             // 18: openshell.v1.DraftHistoryEntry
-	(*v1.NetworkPolicyRule)(nil),          // 19: openshell.sandbox.v1.NetworkPolicyRule
-	(*Rollout)(nil),                       // 20: openshell.v1.Rollout
+	(*ChunkOutcome)(nil),                  // 5: openshell.v1.ChunkOutcome
+	(*GetDraftPolicyRequest)(nil),         // 6: openshell.v1.GetDraftPolicyRequest
+	(*GetDraftPolicyResponse)(nil),        // 7: openshell.v1.GetDraftPolicyResponse
+	(*ApproveDraftChunkRequest)(nil),      // 8: openshell.v1.ApproveDraftChunkRequest
+	(*ApproveDraftChunkResponse)(nil),     // 9: openshell.v1.ApproveDraftChunkResponse
+	(*RejectDraftChunkRequest)(nil),       // 10: openshell.v1.RejectDraftChunkRequest
+	(*RejectDraftChunkResponse)(nil),      // 11: openshell.v1.RejectDraftChunkResponse
+	(*DraftChunkApproval)(nil),            // 12: openshell.v1.DraftChunkApproval
+	(*ApproveAllDraftChunksRequest)(nil),  // 13: openshell.v1.ApproveAllDraftChunksRequest
+	(*ApproveAllDraftChunksResponse)(nil), // 14: openshell.v1.ApproveAllDraftChunksResponse
+	(*ClearDraftChunksRequest)(nil),       // 15: openshell.v1.ClearDraftChunksRequest
+	(*ClearDraftChunksResponse)(nil),      // 16: openshell.v1.ClearDraftChunksResponse
+	(*GetDraftHistoryRequest)(nil),        // 17: openshell.v1.GetDraftHistoryRequest
+	(*GetDraftHistoryResponse)(nil),       // 18: openshell.v1.GetDraftHistoryResponse
+	(*DraftHistoryEntry)(nil),             // 19: openshell.v1.DraftHistoryEntry
+	(*v1.NetworkPolicyRule)(nil),          // 20: openshell.sandbox.v1.NetworkPolicyRule
+	(*Rollout)(nil),                       // 21: openshell.v1.Rollout
 }
 var file_openshell_v1_drafts_proto_depIdxs = []int32{
-	19, // 0: openshell.v1.PolicyChunk.proposed_rule:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	20, // 0: openshell.v1.PolicyChunk.proposed_rule:type_name -> openshell.sandbox.v1.NetworkPolicyRule
 	1,  // 1: openshell.v1.DenialSummary.l7_request_samples:type_name -> openshell.v1.L7RequestSample
 	2,  // 2: openshell.v1.SubmitPolicyAnalysisRequest.summaries:type_name -> openshell.v1.DenialSummary
 	0,  // 3: openshell.v1.SubmitPolicyAnalysisRequest.proposed_chunks:type_name -> openshell.v1.PolicyChunk
-	0,  // 4: openshell.v1.GetDraftPolicyResponse.chunks:type_name -> openshell.v1.PolicyChunk
-	20, // 5: openshell.v1.ApproveDraftChunkResponse.rollout:type_name -> openshell.v1.Rollout
-	20, // 6: openshell.v1.RejectDraftChunkResponse.rollout:type_name -> openshell.v1.Rollout
-	11, // 7: openshell.v1.ApproveAllDraftChunksRequest.approvals:type_name -> openshell.v1.DraftChunkApproval
-	20, // 8: openshell.v1.ApproveAllDraftChunksResponse.rollout:type_name -> openshell.v1.Rollout
-	18, // 9: openshell.v1.GetDraftHistoryResponse.entries:type_name -> openshell.v1.DraftHistoryEntry
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	5,  // 4: openshell.v1.SubmitPolicyAnalysisResponse.outcomes:type_name -> openshell.v1.ChunkOutcome
+	0,  // 5: openshell.v1.GetDraftPolicyResponse.chunks:type_name -> openshell.v1.PolicyChunk
+	21, // 6: openshell.v1.ApproveDraftChunkResponse.rollout:type_name -> openshell.v1.Rollout
+	21, // 7: openshell.v1.RejectDraftChunkResponse.rollout:type_name -> openshell.v1.Rollout
+	12, // 8: openshell.v1.ApproveAllDraftChunksRequest.approvals:type_name -> openshell.v1.DraftChunkApproval
+	21, // 9: openshell.v1.ApproveAllDraftChunksResponse.rollout:type_name -> openshell.v1.Rollout
+	19, // 10: openshell.v1.GetDraftHistoryResponse.entries:type_name -> openshell.v1.DraftHistoryEntry
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_openshell_v1_drafts_proto_init() }
@@ -1650,7 +1729,7 @@ func file_openshell_v1_drafts_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_v1_drafts_proto_rawDesc), len(file_openshell_v1_drafts_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   19,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -947,7 +947,9 @@ func (x *AwaitFollowUpsResponse) GetFollowUps() []*v11.PolicyChunk {
 type WatchChangesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty watches every sandbox.
-	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Set by an agent, which hears only of approvals whose hosts it should look up.
+	AgentId       string `protobuf:"bytes,2,opt,name=agent_id,json=agentId,proto3" json:"agent_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -989,11 +991,20 @@ func (x *WatchChangesRequest) GetName() string {
 	return ""
 }
 
-// Says only that something changed: changes that come close together are one message.
+func (x *WatchChangesRequest) GetAgentId() string {
+	if x != nil {
+		return x.AgentId
+	}
+	return ""
+}
+
+// Says that something changed: changes that come close together are one message.
 type WatchChangesResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The sandboxes that have unchecked grants now.
+	UncheckedSandboxIds []string `protobuf:"bytes,1,rep,name=unchecked_sandbox_ids,json=uncheckedSandboxIds,proto3" json:"unchecked_sandbox_ids,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *WatchChangesResponse) Reset() {
@@ -1024,6 +1035,13 @@ func (x *WatchChangesResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use WatchChangesResponse.ProtoReflect.Descriptor instead.
 func (*WatchChangesResponse) Descriptor() ([]byte, []int) {
 	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *WatchChangesResponse) GetUncheckedSandboxIds() []string {
+	if x != nil {
+		return x.UncheckedSandboxIds
+	}
+	return nil
 }
 
 type WatchPolicyRequest struct {
@@ -1288,10 +1306,12 @@ const file_openshell_control_v1_control_proto_rawDesc = "" +
 	"\tchunk_ids\x18\x02 \x03(\tR\bchunkIds\"R\n" +
 	"\x16AwaitFollowUpsResponse\x128\n" +
 	"\n" +
-	"follow_ups\x18\x01 \x03(\v2\x19.openshell.v1.PolicyChunkR\tfollowUps\")\n" +
+	"follow_ups\x18\x01 \x03(\v2\x19.openshell.v1.PolicyChunkR\tfollowUps\"D\n" +
 	"\x13WatchChangesRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\x16\n" +
-	"\x14WatchChangesResponse\"N\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
+	"\bagent_id\x18\x02 \x01(\tR\aagentId\"J\n" +
+	"\x14WatchChangesResponse\x122\n" +
+	"\x15unchecked_sandbox_ids\x18\x01 \x03(\tR\x13uncheckedSandboxIds\"N\n" +
 	"\x12WatchPolicyRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x19\n" +

@@ -1327,6 +1327,7 @@ type GetSandboxConfigResponse struct {
 	Workspace      string                 `protobuf:"bytes,10,opt,name=workspace,proto3" json:"workspace,omitempty"`
 	// Approvals whose host no agent has looked up yet.
 	UncheckedGrants []*Grant `protobuf:"bytes,100,rep,name=unchecked_grants,json=uncheckedGrants,proto3" json:"unchecked_grants,omitempty"`
+	SandboxName     string   `protobuf:"bytes,101,opt,name=sandbox_name,json=sandboxName,proto3" json:"sandbox_name,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -1408,6 +1409,13 @@ func (x *GetSandboxConfigResponse) GetUncheckedGrants() []*Grant {
 		return x.UncheckedGrants
 	}
 	return nil
+}
+
+func (x *GetSandboxConfigResponse) GetSandboxName() string {
+	if x != nil {
+		return x.SandboxName
+	}
+	return ""
 }
 
 // What one approved chunk allows.
@@ -1624,7 +1632,7 @@ const file_openshell_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\x17GetSandboxConfigRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12#\n" +
-	"\rknown_version\x18d \x01(\rR\fknownVersion\"\xea\x02\n" +
+	"\rknown_version\x18d \x01(\rR\fknownVersion\"\x8d\x03\n" +
 	"\x18GetSandboxConfigResponse\x12;\n" +
 	"\x06policy\x18\x01 \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\x06policy\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12\x1f\n" +
@@ -1634,7 +1642,8 @@ const file_openshell_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\rpolicy_source\x18\x06 \x01(\x0e2\".openshell.sandbox.v1.PolicySourceR\fpolicySource\x12\x1c\n" +
 	"\tworkspace\x18\n" +
 	" \x01(\tR\tworkspace\x12F\n" +
-	"\x10unchecked_grants\x18d \x03(\v2\x1b.openshell.sandbox.v1.GrantR\x0funcheckedGrants\"\x80\x01\n" +
+	"\x10unchecked_grants\x18d \x03(\v2\x1b.openshell.sandbox.v1.GrantR\x0funcheckedGrants\x12!\n" +
+	"\fsandbox_name\x18e \x01(\tR\vsandboxName\"\x80\x01\n" +
 	"\x05Grant\x12\x19\n" +
 	"\bchunk_id\x18\x01 \x01(\tR\achunkId\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x12\n" +
