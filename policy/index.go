@@ -84,9 +84,9 @@ func endpointTerm(id int, e *sandboxv1.NetworkEndpoint, programs func() (literal
 		ports = append(ports, ast.InternedTerm(int(port)))
 	}
 	for _, text := range e.GetAllowedIps() {
-		// An entry that does not parse stays, and matches nothing: to drop it could leave none, which means any.
-		addresses, _ := parseRange(text)
-		ranges = append(ranges, ast.StringTerm(addresses.String()))
+		if addresses, ok := parseRange(text); ok {
+			ranges = append(ranges, ast.StringTerm(addresses.String()))
+		}
 	}
 	inspection := NotInspected
 	switch {
@@ -102,6 +102,7 @@ func endpointTerm(id int, e *sandboxv1.NetworkEndpoint, programs func() (literal
 		item("wildcard", ast.InternedTerm(isPattern(e.GetHost()))),
 		item("ports", ast.SetTerm(ports...)),
 		item("ranges", ast.SetTerm(ranges...)),
+		item("pinned", ast.InternedTerm(len(e.GetAllowedIps()) > 0)), // even if no entry parses
 		item("programs", literal),
 		item("patterns", patterns),
 		item("inspection", ast.StringTerm(string(inspection))),

@@ -123,7 +123,7 @@ permitted(address) if {
 
 permits(c, address) if {
 	address.class == "public"
-	count(c.ranges) == 0
+	not c.pinned
 }
 
 permits(c, address) if {
