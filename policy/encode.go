@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 	"google.golang.org/protobuf/proto"
@@ -18,7 +20,8 @@ import (
 )
 
 // EncodeYAML writes a policy, or a part of one such as a rule, as a policy file
-// has it. Keys come in a fixed order, and lists in their own.
+// has it. Keys come in a fixed order, and lists in their own. Characters that
+// are not printable are escaped.
 func EncodeYAML(part proto.Message) ([]byte, error) {
 	var out bytes.Buffer
 	encoder := yaml.NewEncoder(&out)
@@ -27,7 +30,24 @@ func EncodeYAML(part proto.Message) ([]byte, error) {
 		return nil, fmt.Errorf("encode policy: %w", err)
 	}
 	err := encoder.Close()
-	return out.Bytes(), err
+	return escapeUnprintable(out.String()), err
+}
+
+// escapeUnprintable covers what YAML counts as printable and a terminal acts on,
+// such as a change of direction. textNode has put all of those in double quotes.
+func escapeUnprintable(document string) []byte {
+	out := make([]byte, 0, len(document))
+	for _, r := range document {
+		switch {
+		case r == '\n' || unicode.IsPrint(r):
+			out = utf8.AppendRune(out, r)
+		case r <= 0xffff:
+			out = fmt.Appendf(out, `\u%04X`, r)
+		default:
+			out = fmt.Appendf(out, `\U%08X`, r)
+		}
+	}
+	return out
 }
 
 // EncodeJSON writes what [EncodeYAML] does, as compact JSON.
@@ -71,8 +91,8 @@ const freeFormTag = "!!map"
 
 func textNode(text string) *yaml.Node {
 	node := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: text}
-	// Block scalars lose leading blanks, and << would be read as a merge key.
-	if text == "<<" || strings.ContainsAny(text, "\n\r\u0085\u2028\u2029") {
+	// Only double quotes allow escapes, and << would be read as a merge key.
+	if text == "<<" || strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
 		node.Style = yaml.DoubleQuotedStyle
 	}
 	return node

@@ -22,8 +22,11 @@ type Problem struct {
 // String gives the problem as a compiler would.
 func (p Problem) String() string {
 	var b strings.Builder
-	if p.File != "" {
+	switch {
+	case p.File != "" && p.Line > 0:
 		fmt.Fprintf(&b, "%s:%d: ", p.File, p.Line)
+	case p.File != "":
+		b.WriteString(p.File + ": ")
 	}
 	if p.Warning {
 		b.WriteString("warning: ")
