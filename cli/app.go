@@ -1,0 +1,58 @@
+package cli
+
+import (
+	"bufio"
+	"fmt"
+	"net/netip"
+	"os"
+
+	"github.com/openshell/openshell/internal/client"
+	"github.com/openshell/openshell/internal/instance"
+	"github.com/openshell/openshell/policy"
+)
+
+// app is what all commands share: the standard streams and the global flags.
+type app struct {
+	stdin, stdout, stderr *os.File
+
+	home         string
+	output       string
+	publicRanges []netip.Prefix
+	standIns     netip.Prefix
+
+	usageAccepted bool
+	writeErr      error // the first failure to write a result
+	answers       *bufio.Reader
+	connection    *client.Gateway
+}
+
+func (a *app) instance() (instance.Instance, error) {
+	inst, err := instance.At(a.home)
+	if err != nil {
+		return inst, fmt.Errorf("find the folder %s: %w", a.home, err)
+	}
+	return inst, nil
+}
+
+// gateway returns a client that lasts as long as the command. It connects on first use.
+func (a *app) gateway() (*client.Gateway, error) {
+	if a.connection != nil {
+		return a.connection, nil
+	}
+	inst, err := a.instance()
+	if err != nil {
+		return nil, err
+	}
+	a.connection, err = client.NewGateway(inst.GatewaySocket())
+	return a.connection, err
+}
+
+func (a *app) network() policy.Network {
+	return policy.Network{Public: a.publicRanges, StandIns: a.standIns}
+}
+
+func (a *app) close() {
+	if a.connection != nil {
+		a.connection.Close()
+	}
+}

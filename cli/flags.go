@@ -1,0 +1,101 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+)
+
+const envAnnotation = "openshell_variable"
+
+// bindEnv makes a variable the value of a flag that is not given. The flag's
+// Changed stays false then, and an empty variable counts as unset.
+func bindEnv(flags *pflag.FlagSet, name, variable string) {
+	flags.Lookup(name).Usage += " [$" + variable + "]"
+	must(flags.SetAnnotation(name, envAnnotation, []string{variable}))
+}
+
+func applyEnv(flags *pflag.FlagSet) (err error) {
+	flags.VisitAll(func(flag *pflag.Flag) {
+		for _, variable := range flag.Annotations[envAnnotation] {
+			if value := os.Getenv(variable); value != "" && !flag.Changed {
+				if cause := flag.Value.Set(value); cause != nil {
+					err = errors.Join(err, fmt.Errorf("invalid value %q in %s: %w", value, variable, cause))
+				}
+			}
+		}
+	})
+	return err
+}
+
+// must is for errors that only a mistake in a command's definition can cause.
+func must(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+// choiceFlag defines a flag that takes one of a few words, in any case.
+func choiceFlag(flags *pflag.FlagSet, target *string, name, shorthand, initial, usage string, words ...string) {
+	*target = initial
+	flags.VarP(choice{target, words}, name, shorthand, usage+": "+strings.Join(words, ", "))
+}
+
+type choice struct {
+	value *string
+	words []string
+}
+
+func (c choice) Type() string   { return "word" }
+func (c choice) String() string { return *c.value }
+
+func (c choice) Set(word string) error {
+	if word = strings.ToLower(word); !slices.Contains(c.words, word) {
+		return errors.New("want one of: " + strings.Join(c.words, ", "))
+	}
+	*c.value = word
+	return nil
+}
+
+// rangeList is a flag of address ranges, repeated or with commas between.
+type rangeList []netip.Prefix
+
+func (l *rangeList) Type() string { return "ranges" }
+
+func (l *rangeList) String() string {
+	texts := make([]string, len(*l))
+	for i, addresses := range *l {
+		texts[i] = addresses.String()
+	}
+	return strings.Join(texts, ",")
+}
+
+func (l *rangeList) Set(list string) error {
+	for _, entry := range strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' }) {
+		addresses, err := netip.ParsePrefix(entry)
+		if err != nil {
+			return fmt.Errorf("%q is not a range such as 203.0.113.0/24", entry)
+		}
+		*l = append(*l, addresses.Masked())
+	}
+	return nil
+}
+
+type ipv4Range netip.Prefix
+
+func (r *ipv4Range) Type() string   { return "range" }
+func (r *ipv4Range) String() string { return netip.Prefix(*r).String() }
+
+func (r *ipv4Range) Set(text string) error {
+	addresses, err := netip.ParsePrefix(strings.TrimSpace(text))
+	if err != nil || !addresses.Addr().Is4() {
+		return errors.New("want an IPv4 range such as 198.18.0.0/15")
+	}
+	*r = ipv4Range(addresses.Masked())
+	return nil
+}

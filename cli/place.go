@@ -1,0 +1,58 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
+)
+
+// callerPlace returns the project that the caller is in, and who the caller is.
+func callerPlace() (*controlv1.Place, error) {
+	directory, err := os.Getwd()
+	if err == nil {
+		directory, err = filepath.EvalSymlinks(directory)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("find the working directory: %w", err)
+	}
+	owner, err := callerUID()
+	return &controlv1.Place{Directory: asUTF8(projectRoot(directory)), OwnerUid: owner}, err
+}
+
+// asUTF8 fits a path into a protobuf string, and keeps different paths apart.
+func asUTF8(path string) string {
+	if strings.ToValidUTF8(path, "") == path {
+		return path
+	}
+	return strings.Trim(strconv.Quote(path), `"`)
+}
+
+// projectRoot returns the nearest folder that holds .git, or else directory.
+func projectRoot(directory string) string {
+	for folder := directory; ; folder = filepath.Dir(folder) {
+		// In a worktree or a submodule, .git is a file.
+		if _, err := os.Lstat(filepath.Join(folder, ".git")); err == nil {
+			return folder
+		}
+		if folder == filepath.Dir(folder) {
+			return directory
+		}
+	}
+}
+
+// callerUID returns the user who called sudo, or else this process's user.
+func callerUID() (uint32, error) {
+	sudo := os.Getenv("SUDO_UID")
+	if os.Getuid() != 0 || sudo == "" {
+		return uint32(os.Getuid()), nil
+	}
+	uid, err := strconv.ParseUint(sudo, 10, 32)
+	if err != nil {
+		return 0, fmt.Errorf("SUDO_UID is %q, which is not a user id", sudo)
+	}
+	return uint32(uid), nil
+}

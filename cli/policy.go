@@ -1,0 +1,191 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/openshell/openshell/policy"
+	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
+)
+
+const (
+	shortHashLength = 12
+	// maxPageSize is the most that the gateway returns from one call.
+	maxPageSize = 1000
+)
+
+func (a *app) policyCommand() *cobra.Command {
+	return parent(&cobra.Command{
+		Use:     "policy",
+		Aliases: []string{"pol"},
+		Short:   "Show, set and test policies",
+		Long: `A sandbox's active policy is its base policy plus its approved chunks. Each change
+makes a new revision.`,
+		Example: `  openshell policy export > policy.yaml
+  openshell policy lint policy.yaml
+  openshell policy set --policy policy.yaml`,
+	},
+		a.policyGetCommand(),
+		a.policyListCommand(),
+		a.policySetCommand(),
+		a.policyExportCommand(),
+		a.policyLintCommand(),
+		a.policyCheckCommand(),
+	)
+}
+
+type revisionJSON struct {
+	Version     uint32 `json:"version"`
+	Hash        string `json:"hash"`
+	Status      string `json:"status"`
+	LoadError   string `json:"load_error"`
+	CreatedAtMs int64  `json:"created_at_ms"`
+	LoadedAtMs  int64  `json:"loaded_at_ms"`
+}
+
+func toRevisionJSON(r *openshellv1.SandboxPolicyRevision) revisionJSON {
+	return revisionJSON{r.GetVersion(), r.GetPolicyHash(), revisionStatus(r), r.GetLoadError(), r.GetCreatedAtMs(), r.GetLoadedAtMs()}
+}
+
+func revisionStatus(r *openshellv1.SandboxPolicyRevision) string {
+	return strings.ToLower(strings.TrimPrefix(r.GetStatus().String(), "POLICY_STATUS_"))
+}
+
+// revision returns one revision with its policy. Version 0 is the latest.
+func (t target) revision(ctx context.Context, version uint32) (*openshellv1.GetSandboxPolicyStatusResponse, error) {
+	return t.GetSandboxPolicyStatus(ctx, &openshellv1.GetSandboxPolicyStatusRequest{Name: t.name, Version: version})
+}
+
+func (a *app) policyGetCommand() *cobra.Command {
+	var version uint32
+	var full, base bool
+	cmd := &cobra.Command{
+		Use:   "get [NAME]",
+		Short: "Show a revision of the policy",
+		Example: `  openshell policy get
+  openshell policy get myproject --rev 3 --full
+  openshell policy get -o json`,
+	}
+	cmd.Flags().Uint32Var(&version, "rev", 0, "show revision `N` instead of the latest")
+	cmd.Flags().BoolVar(&full, "full", false, "show the policy too, with the approved chunks")
+	cmd.Flags().BoolVar(&base, "base", false, "show the policy too, without the approved chunks")
+	cmd.MarkFlagsMutuallyExclusive("full", "base")
+	return a.onSandbox(toShow, cmd, func(ctx context.Context, sandbox target) error {
+		response, err := sandbox.revision(ctx, version)
+		if err != nil {
+			return err
+		}
+		revision := response.GetRevision()
+		if a.wantsJSON() {
+			result := struct {
+				Sandbox string `json:"sandbox"`
+				revisionJSON
+				Policy     json.RawMessage `json:"policy"`
+				BasePolicy json.RawMessage `json:"base_policy,omitempty"`
+			}{Sandbox: sandbox.name, revisionJSON: toRevisionJSON(revision), Policy: policy.EncodeJSON(revision.GetPolicy())}
+			if base {
+				result.BasePolicy = policy.EncodeJSON(response.GetBasePolicy())
+			}
+			return a.printJSON(result)
+		}
+		a.write(revisionFields(revision).String())
+		if !full && !base {
+			return nil
+		}
+		a.write("---\n")
+		if base {
+			return a.printYAML(response.GetBasePolicy())
+		}
+		return a.printYAML(revision.GetPolicy())
+	})
+}
+
+func revisionFields(revision *openshellv1.SandboxPolicyRevision) *table {
+	t := &table{}
+	t.field("Version", fmt.Sprint(revision.GetVersion()))
+	t.field("Hash", revision.GetPolicyHash())
+	t.field("Status", revisionStatus(revision))
+	t.field("Error", revision.GetLoadError())
+	t.field("Rules", fmt.Sprint(len(revision.GetPolicy().GetNetworkPolicies())))
+	t.field("Created", timestamp(revision.GetCreatedAtMs()))
+	t.field("Loaded", timestamp(revision.GetLoadedAtMs()))
+	return t
+}
+
+func (a *app) policyListCommand() *cobra.Command {
+	var limit uint32
+	cmd := &cobra.Command{
+		Use:     "list [NAME]",
+		Aliases: []string{"ls"},
+		Short:   "List the revisions of the policy, newest first",
+		Example: `  openshell policy list
+  openshell policy list myproject --limit 5`,
+	}
+	cmd.Flags().Uint32Var(&limit, "limit", 20, "list at most `N` revisions; 0 lists all")
+	return a.onSandbox(toShow, cmd, func(ctx context.Context, sandbox target) error {
+		revisions, err := allPages(limit, func(offset, size uint32) ([]*openshellv1.SandboxPolicyRevision, error) {
+			page, err := sandbox.ListSandboxPolicies(ctx, &openshellv1.ListSandboxPoliciesRequest{Name: sandbox.name, Offset: offset, Limit: size})
+			return page.GetRevisions(), err
+		})
+		if err != nil {
+			return err
+		}
+		if a.wantsJSON() {
+			return a.printJSON(struct {
+				Sandbox   string         `json:"sandbox"`
+				Revisions []revisionJSON `json:"revisions"`
+			}{sandbox.name, listOf(revisions, toRevisionJSON)})
+		}
+		t := newTable("VERSION", "HASH", "STATUS", "CREATED")
+		for _, r := range revisions {
+			t.add(fmt.Sprint(r.GetVersion()), prefix(r.GetPolicyHash(), shortHashLength), revisionStatus(r), timestamp(r.GetCreatedAtMs()))
+			if r.GetLoadError() != "" {
+				t.remark("! " + r.GetLoadError())
+			}
+		}
+		a.write(t.String())
+		return nil
+	})
+}
+
+// allPages fetches up to limit items, or all of them if limit is 0.
+func allPages[T any](limit uint32, fetch func(offset, size uint32) ([]T, error)) ([]T, error) {
+	var items []T
+	for {
+		offset, size := uint32(len(items)), uint32(maxPageSize)
+		if limit > 0 {
+			size = min(size, limit-offset)
+		}
+		page, err := fetch(offset, size)
+		if err != nil {
+			return nil, err
+		}
+		if items = append(items, page...); len(page) < int(size) || len(items) == int(limit) {
+			return items, nil
+		}
+	}
+}
+
+func (a *app) policyExportCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "export [NAME]",
+		Short: "Print the active policy as a policy file",
+		Long:  "Print the active policy, approved chunks included, as a policy file in a stable order.",
+		Example: `  openshell policy export > policy.yaml
+  openshell policy export myproject -o json`,
+	}
+	return a.onSandbox(toShow, cmd, func(ctx context.Context, sandbox target) error {
+		response, err := sandbox.revision(ctx, 0)
+		if err != nil {
+			return err
+		}
+		if a.wantsJSON() {
+			return a.printJSON(policy.EncodeJSON(response.GetRevision().GetPolicy()))
+		}
+		return a.printYAML(response.GetRevision().GetPolicy())
+	})
+}

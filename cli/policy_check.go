@@ -1,0 +1,150 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/openshell/openshell/internal/text"
+	"github.com/openshell/openshell/policy"
+	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
+)
+
+const (
+	exitDenied     = 1
+	exitCheckError = 2
+)
+
+func (a *app) policyCheckCommand() *cobra.Command {
+	var files, ancestors []string
+	var binary string
+	cmd := &cobra.Command{
+		Use:   "check [NAME] --binary PATH HOST:PORT",
+		Short: "Say whether a policy allows a connection, and why",
+		Long: `Say whether a policy allows a program to reach a host and port, and why. The exit
+status is 0 for allow, 1 for deny and 2 for an error.
+
+This opens no connection and resolves no name, so it cannot tell whether a name leads
+to a private address. With --policy it needs neither root nor a daemon.`,
+		Example: `  openshell policy check --binary /usr/bin/curl example.com:443
+  openshell policy check --policy policy.yaml --binary /usr/bin/git --ancestor /usr/bin/bash github.com:22`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			switch {
+			case len(args) == 0 || len(args) > 2:
+				return errors.New("want HOST:PORT, and before it at most a sandbox's name")
+			case len(args) == 2 && cmd.Flags().Changed(policyFlag):
+				return errors.New("give either a sandbox's name or --policy, not both")
+			}
+			return nil
+		},
+		ValidArgsFunction: a.completeFirstSandbox,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			connection, err := parseConnection(args[len(args)-1], binary, ancestors)
+			if err != nil {
+				return err
+			}
+			active, err := a.policyToCheck(cmd.Context(), args[:len(args)-1], files)
+			if err != nil {
+				return err
+			}
+			return a.check(cmd.Context(), active, connection)
+		},
+	}
+	addPolicyFlag(cmd, &files, "judge by `FILE` instead of a sandbox's policy")
+	cmd.Flags().StringVar(&binary, "binary", "", "`PATH` of the program that connects")
+	cmd.Flags().StringArrayVar(&ancestors, "ancestor", nil, "`PATH` of a program that started it; may repeat")
+	must(cmd.MarkFlagRequired("binary"))
+	for _, name := range []string{"binary", "ancestor"} {
+		completeFlag(cmd, name, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault))
+	}
+	return failsWith(exitCheckError, cmd)
+}
+
+func parseConnection(destination, binary string, ancestors []string) (policy.Connection, error) {
+	if strings.Contains(destination, "://") {
+		return policy.Connection{}, fmt.Errorf("%q is a URL; want HOST:PORT, such as example.com:443", destination)
+	}
+	host, port, err := policy.SplitHostPort(destination)
+	if err != nil {
+		return policy.Connection{}, fmt.Errorf("destination %q: %w", destination, err)
+	}
+	for _, path := range append([]string{binary}, ancestors...) {
+		if !filepath.IsAbs(path) {
+			return policy.Connection{}, fmt.Errorf("a program is given by its full path, such as /usr/bin/curl, not as %q", path)
+		}
+	}
+	return policy.Connection{Host: host, Port: port, Program: realPath(binary), Ancestors: listOf(ancestors, realPath)}, nil
+}
+
+// realPath returns what the kernel would report. A program that is not on this machine keeps its path.
+func realPath(path string) string {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		return target
+	}
+	return filepath.Clean(path)
+}
+
+// policyToCheck lets a name on the command line win over a file from the environment.
+func (a *app) policyToCheck(ctx context.Context, name, files []string) (*sandboxv1.SandboxPolicy, error) {
+	if len(name) == 0 && len(files) > 0 {
+		return a.loadPolicies(files)
+	}
+	sandbox, err := a.findTarget(ctx, name, toShow)
+	if err != nil {
+		return nil, err
+	}
+	response, err := sandbox.revision(ctx, 0)
+	return response.GetRevision().GetPolicy(), err
+}
+
+func (a *app) check(ctx context.Context, active *sandboxv1.SandboxPolicy, c policy.Connection) error {
+	engine, err := policy.NewEngine(active, a.network())
+	if err != nil {
+		return err
+	}
+	for _, path := range engine.Programs(c.Host, c.Port) {
+		if target := realPath(path); filepath.IsAbs(path) && (target == c.Program || slices.Contains(c.Ancestors, target)) {
+			c.Links = append(c.Links, path)
+		}
+	}
+	decision, err := engine.Decide(ctx, c)
+	if err != nil {
+		return err
+	}
+	if err := a.printVerdict(c, decision); err != nil {
+		return err
+	}
+	if !decision.Allows() {
+		return exitError{code: exitDenied}
+	}
+	if decision.Inspection == policy.Enforced {
+		a.notice("the endpoint has enforced request rules, and this version cannot inspect requests, so the proxy refuses its traffic")
+	}
+	return nil
+}
+
+func (a *app) printVerdict(c policy.Connection, decision policy.Decision) error {
+	verdict, reason := "deny", decision.Reason.Explain()
+	if decision.Allows() {
+		verdict, reason = "allow", fmt.Sprintf("rule %q allows it", decision.Rule)
+	}
+	if !a.wantsJSON() {
+		a.result("%s %s for %s (%s)", verdict, text.Endpoint(c.Host, c.Port), c.Program, reason)
+		return nil
+	}
+	return a.printJSON(struct {
+		Verdict    string            `json:"verdict"`
+		Rule       string            `json:"rule"`
+		Reason     string            `json:"reason"`
+		ReasonCode policy.Reason     `json:"reason_code"`
+		Inspection policy.Inspection `json:"inspection"`
+		Host       string            `json:"host"`
+		Port       uint16            `json:"port"`
+		Binary     string            `json:"binary"`
+	}{verdict, decision.Rule, reason, decision.Reason, decision.Inspection, c.Host, c.Port, c.Program})
+}

@@ -1,0 +1,119 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
+	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
+)
+
+// A review is the decisions of one command. Lines are printed as they happen,
+// and JSON once, at the end.
+type review struct {
+	*app
+	sandbox   target
+	decided   []*controlv1.Decided
+	rollout   *openshellv1.Rollout
+	followUps []*openshellv1.PolicyChunk // those that are still pending
+	skipped   []*openshellv1.PolicyChunk
+}
+
+func (r *review) decide(ctx context.Context, verdict controlv1.Verdict, chunks []*openshellv1.DraftChunkApproval, reason string) error {
+	response, err := r.sandbox.DecideChunks(ctx, &controlv1.DecideChunksRequest{Name: r.sandbox.name, Verdict: verdict, Chunks: chunks, Reason: reason})
+	if err != nil {
+		return err
+	}
+	return r.record(response.GetDecided(), response.GetRollout())
+}
+
+func (r *review) record(decided []*controlv1.Decided, rollout *openshellv1.Rollout) error {
+	changedBefore := r.rollout.GetChanged()
+	for i, d := range decided {
+		line := decisionVerb(d) + " " + describeChunk(d.GetChunk())
+		if i == len(decided)-1 {
+			line += "; " + describeRollout(rollout)
+		}
+		if !r.wantsJSON() {
+			r.result("%s", line)
+		}
+	}
+	for _, d := range decided {
+		if rule := d.GetStillAllowedBy(); rule != "" {
+			r.notice("%s is still allowed by rule %q; see it with: %s", describeChunk(d.GetChunk()), rule, r.commandLine("policy", "export", r.sandbox.name))
+		}
+	}
+	r.decided, r.rollout = append(r.decided, decided...), rollout
+	if changedBefore && rollout != nil {
+		rollout.Changed = true
+	}
+	return r.checkRollout(rollout)
+}
+
+func decisionVerb(d *controlv1.Decided) string {
+	switch status := d.GetChunk().GetStatus(); {
+	case status == d.GetPreviousStatus():
+		return "already " + status
+	case d.GetPreviousStatus() == statusApproved:
+		return "revoked"
+	default:
+		return status
+	}
+}
+
+// offerFollowUps tells of approved hosts that turn out to have private addresses.
+func (r *review) offerFollowUps(ctx context.Context, ask bool) error {
+	ids := listOf(r.decided, func(d *controlv1.Decided) string { return d.GetChunk().GetId() })
+	if len(ids) == 0 {
+		return nil
+	}
+	response, err := r.sandbox.AwaitFollowUps(ctx, &controlv1.AwaitFollowUpsRequest{Name: r.sandbox.name, ChunkIds: ids})
+	if err != nil {
+		r.notice("warning: the approval stands, but whether its host has a private address is unknown: %s", r.explain(err))
+		return nil
+	}
+	for _, chunk := range response.GetFollowUps() {
+		r.notice("%s is still blocked: it needs follow-up %s, which allows %s", endpointOf(chunk), shortID(chunk.GetId()), describeChunk(chunk))
+		if notes := chunk.GetSecurityNotes(); notes != "" {
+			r.notice("  ! %s", notes)
+		}
+		if ask && r.confirm("Approve the follow-up?") {
+			if err := r.decide(ctx, controlv1.Verdict_VERDICT_APPROVE, []*openshellv1.DraftChunkApproval{asShown(chunk)}, ""); err != nil {
+				return fmt.Errorf("approve the follow-up: %w", err)
+			}
+			continue
+		}
+		r.followUps = append(r.followUps, chunk)
+		r.notice("approve it with: %s", r.approveLine(chunk))
+	}
+	return nil
+}
+
+func (r *review) approveLine(chunk *openshellv1.PolicyChunk) string {
+	return r.commandLine("rule", "approve", r.sandbox.name, "--"+chunkIDFlag, shortID(chunk.GetId()))
+}
+
+type decidedJSON struct {
+	chunkJSON
+	PreviousStatus string `json:"previous_status"`
+	StillAllowedBy string `json:"still_allowed_by"`
+}
+
+// conclude prints the JSON result, even after an error if something was decided before it.
+func (r *review) conclude(err error) error {
+	if !r.wantsJSON() || (err != nil && len(r.decided) == 0) {
+		return err
+	}
+	decided := listOf(r.decided, func(d *controlv1.Decided) decidedJSON {
+		return decidedJSON{toChunkJSON(d.GetChunk()), d.GetPreviousStatus(), d.GetStillAllowedBy()}
+	})
+	printErr := r.printJSON(struct {
+		Sandbox string `json:"sandbox"`
+		rolloutJSON
+		Chunks    []decidedJSON `json:"chunks"`
+		FollowUps []chunkJSON   `json:"follow_ups"`
+		Skipped   []chunkJSON   `json:"skipped"`
+	}{r.sandbox.name, toRolloutJSON(r.rollout), decided, listOf(r.followUps, toChunkJSON), listOf(r.skipped, toChunkJSON)})
+	return cmp.Or(err, printErr)
+}

@@ -1,0 +1,116 @@
+// Package cli is the openshell command. It is not part of the module's Go API.
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/openshell/openshell/internal/version"
+	"github.com/openshell/openshell/policy"
+)
+
+// Main runs the command line of this process, and returns its exit status.
+func Main() int {
+	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+	return a.execute(context.Background(), os.Args[1:])
+}
+
+func (a *app) execute(ctx context.Context, args []string) int {
+	defer a.close()
+	root := a.rootCommand()
+	root.SetArgs(args)
+	cmd, err := root.ExecuteContextC(ctx)
+	return a.finish(cmd, cmp.Or(err, a.writeErr))
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := parent(&cobra.Command{
+		Use:   "openshell",
+		Short: "A default-deny network sandbox that writes its own policy",
+		Long: `openshell runs a command with no network but what its policy allows. Each refusal
+becomes a proposed rule for that host, port and program. Approve it, and it is live.`,
+		Example: `  sudo openshell run -- curl https://example.com   # refused
+  openshell rule get                               # one proposal
+  openshell rule approve --chunk-id 3f9a
+  openshell run -- curl https://example.com        # allowed`,
+		Version:           version.String(),
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return a.acceptUsage(cmd) },
+	})
+	root.SetIn(a.stdin)
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	root.SetVersionTemplate("openshell {{.Version}}\n")
+	root.Flags().BoolP("version", "V", false, "print the version")
+	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
+	a.addGlobalFlags(root)
+
+	addGroup(root, "Sandboxes",
+		a.sandboxCommand(),
+	)
+	addGroup(root, "Review",
+		a.ruleCommand(),
+		a.policyCommand(),
+	)
+	addGroup(root, "Daemons")
+	return root
+}
+
+func (a *app) addGlobalFlags(root *cobra.Command) {
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.home, "home", "", "keep the database, sockets and logs under `DIR`")
+	bindEnv(flags, "home", "OPENSHELL_HOME")
+	completeFlag(root, "home", cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs))
+
+	choiceFlag(flags, &a.output, "output", "o", formatTable, "`FORMAT` of results", formatTable, formatJSON)
+	completeFlag(root, "output", completeWords(formatTable, formatJSON))
+
+	flags.Var((*rangeList)(&a.publicRanges), "public-cidrs", "special-use `RANGES` that count as public, with commas between")
+	bindEnv(flags, "public-cidrs", "OPENSHELL_PUBLIC_CIDRS")
+
+	a.standIns = policy.DefaultStandIns()
+	flags.Var((*ipv4Range)(&a.standIns), "stand-in-range", "IPv4 `RANGE` that answers a sandbox's look-ups")
+	bindEnv(flags, "stand-in-range", "OPENSHELL_STAND_IN_RANGE")
+}
+
+// acceptUsage finishes the checks of the command line, so that every error
+// before it is a usage error, and none after it.
+func (a *app) acceptUsage(cmd *cobra.Command) error {
+	err := cmp.Or(applyEnv(cmd.Flags()), cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+	a.usageAccepted = err == nil
+	return err
+}
+
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	for _, cmd := range commands {
+		if !root.ContainsGroup(title) {
+			root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		}
+		cmd.GroupID = title
+		root.AddCommand(cmd)
+	}
+}
+
+// parent makes a command that only holds others. Left to itself, cobra would
+// answer a misspelt subcommand with the help and a status of 0.
+func parent(cmd *cobra.Command, children ...*cobra.Command) *cobra.Command {
+	cmd.SuggestionsMinimumDistance = 2
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return nil
+		}
+		if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+			return fmt.Errorf("unknown command %q; did you mean %s?", args[0], strings.Join(near, " or "))
+		}
+		return fmt.Errorf("unknown command %q", args[0])
+	}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	cmd.AddCommand(children...)
+	return cmd
+}

@@ -1,0 +1,154 @@
+package cli
+
+import (
+	"context"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/openshell/openshell/internal/text"
+	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
+)
+
+func (a *app) ruleCommand() *cobra.Command {
+	return parent(&cobra.Command{
+		Use:     "rule",
+		Aliases: []string{"rl"},
+		Short:   "Review the rules that denials proposed",
+		Long: `Each denied host, port and program becomes a chunk: a proposed rule that is pending
+until it is approved or rejected.
+
+NAME defaults to the sandbox of the working directory. If there is none, commands
+that only show something take the sandbox that was used last.`,
+		Example: `  openshell rule get
+  openshell rule show --chunk-id 3f9a
+  openshell rule approve --chunk-id 3f9a`,
+	},
+		a.ruleGetCommand(),
+		a.ruleShowCommand(),
+		a.ruleApproveCommand(),
+		a.ruleRejectCommand(),
+		a.ruleApproveAllCommand(),
+		a.ruleHistoryCommand(),
+		a.ruleClearCommand(),
+	)
+}
+
+func (a *app) ruleGetCommand() *cobra.Command {
+	var status string
+	cmd := &cobra.Command{
+		Use:     "get [NAME]",
+		Aliases: []string{"list", "ls"},
+		Short:   "List a sandbox's chunks, newest first",
+		Example: `  openshell rule get
+  openshell rule get myproject --status pending -o json`,
+	}
+	choiceFlag(cmd.Flags(), &status, "status", "", "", "list only chunks with this `STATUS`", chunkStatuses...)
+	completeFlag(cmd, "status", completeWords(chunkStatuses...))
+	return a.onSandbox(toShow, cmd, func(ctx context.Context, sandbox target) error {
+		draft, err := sandbox.GetDraftPolicy(ctx, &openshellv1.GetDraftPolicyRequest{Name: sandbox.name, StatusFilter: status})
+		switch {
+		case err != nil:
+			return err
+		case a.wantsJSON():
+			return a.printJSON(struct {
+				Sandbox string      `json:"sandbox"`
+				Chunks  []chunkJSON `json:"chunks"`
+			}{sandbox.name, listOf(draft.GetChunks(), toChunkJSON)})
+		case len(draft.GetChunks()) == 0:
+			a.notice("sandbox %q has no %s", sandbox.name, strings.TrimSpace(status+" chunks"))
+		default:
+			a.write(chunkTable(draft.GetChunks(), time.Now()).String())
+		}
+		return nil
+	})
+}
+
+func chunkTable(chunks []*openshellv1.PolicyChunk, now time.Time) *table {
+	t := newTable("ID", "STATUS", "ENDPOINT", "PROGRAM", "HITS", "CONFIDENCE", "LAST SEEN")
+	length := uniqueIDLength(chunks)
+	for _, chunk := range chunks {
+		t.add(prefix(chunk.GetId(), length), chunk.GetStatus(), endpointOf(chunk), shortProgram(chunk.GetBinary()),
+			strconv.FormatInt(hitsOf(chunk), 10), confidenceOf(chunk), ago(chunk.GetLastSeenMs(), now))
+		if parent := chunk.GetSupersedesChunkId(); parent != "" {
+			t.remark("follow-up to " + prefix(parent, length))
+		}
+		if origin := originOf(chunk); origin != "denial" {
+			t.remark("origin: " + origin)
+		}
+		if addresses := addressesOf(chunk); addresses != "" {
+			t.remark("allowed_ips: " + addresses)
+		}
+		if notes := chunk.GetSecurityNotes(); notes != "" {
+			t.remark("! " + notes)
+		}
+	}
+	return t
+}
+
+type historyEntryJSON struct {
+	TimestampMs int64  `json:"timestamp_ms"`
+	EventType   string `json:"event_type"`
+	ChunkID     string `json:"chunk_id"`
+	Actor       string `json:"actor"`
+	Description string `json:"description"`
+}
+
+func toHistoryEntryJSON(e *openshellv1.DraftHistoryEntry) historyEntryJSON {
+	return historyEntryJSON{e.GetTimestampMs(), e.GetEventType(), e.GetChunkId(), e.GetActor(), e.GetDescription()}
+}
+
+func (a *app) ruleHistoryCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "history [NAME]",
+		Short: "Show what was proposed and decided, and by whom, oldest first",
+		Example: `  openshell rule history
+  openshell rule history myproject -o json`,
+	}
+	return a.onSandbox(toShow, cmd, func(ctx context.Context, sandbox target) error {
+		history, err := sandbox.GetDraftHistory(ctx, &openshellv1.GetDraftHistoryRequest{Name: sandbox.name})
+		switch {
+		case err != nil:
+			return err
+		case a.wantsJSON():
+			return a.printJSON(struct {
+				Sandbox string             `json:"sandbox"`
+				Entries []historyEntryJSON `json:"entries"`
+			}{sandbox.name, listOf(history.GetEntries(), toHistoryEntryJSON)})
+		case len(history.GetEntries()) == 0:
+			a.notice("sandbox %q has no history", sandbox.name)
+			return nil
+		}
+		t := newTable("TIME", "EVENT", "CHUNK", "ACTOR", "DESCRIPTION")
+		for _, e := range history.GetEntries() {
+			t.add(timestamp(e.GetTimestampMs()), e.GetEventType(), shortID(e.GetChunkId()), e.GetActor(), e.GetDescription())
+		}
+		a.write(t.String())
+		return nil
+	})
+}
+
+func (a *app) ruleClearCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "clear [NAME]",
+		Short:   "Delete the pending chunks",
+		Long:    "Delete the pending chunks. A connection that is denied again is proposed again.",
+		Example: "  openshell rule clear myproject",
+	}
+	return a.onSandbox(toChange, cmd, func(ctx context.Context, sandbox target) error {
+		cleared, err := sandbox.ClearDraftChunks(ctx, &openshellv1.ClearDraftChunksRequest{Name: sandbox.name})
+		if err != nil {
+			return err
+		}
+		if a.wantsJSON() {
+			return a.printJSON(struct {
+				Sandbox string `json:"sandbox"`
+				Cleared uint32 `json:"cleared"`
+			}{sandbox.name, cleared.GetChunksCleared()})
+		}
+		a.result("cleared %s", text.Count(cleared.GetChunksCleared(), "pending chunk"))
+		return nil
+	})
+}

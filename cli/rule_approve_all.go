@@ -1,0 +1,110 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/openshell/openshell/internal/text"
+	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
+	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
+)
+
+func (a *app) ruleApproveAllCommand() *cobra.Command {
+	var include, skip bool
+	cmd := &cobra.Command{
+		Use:   "approve-all [NAME]",
+		Short: "Approve every pending chunk, in one revision",
+		Long: `Approve every pending chunk, in one revision, and print their security notes. If any
+has notes, a terminal is asked first; without a terminal they are approved.`,
+		Example: `  openshell rule approve-all
+  openshell rule approve-all myproject --skip-security-flagged`,
+	}
+	cmd.Flags().BoolVar(&include, "include-security-flagged", false, "approve chunks with security notes without asking")
+	cmd.Flags().BoolVar(&skip, "skip-security-flagged", false, "leave chunks with security notes pending")
+	cmd.MarkFlagsMutuallyExclusive("include-security-flagged", "skip-security-flagged")
+	return a.onSandbox(toChange, cmd, func(ctx context.Context, sandbox target) error {
+		r := &review{app: a, sandbox: sandbox}
+		return r.conclude(r.approveAll(ctx, skip, a.canAsk() && !include && !skip))
+	})
+}
+
+func (r *review) approveAll(ctx context.Context, skipFlagged, ask bool) error {
+	draft, err := r.sandbox.GetDraftPolicy(ctx, &openshellv1.GetDraftPolicyRequest{Name: r.sandbox.name, StatusFilter: statusPending})
+	if err != nil {
+		return err
+	}
+	chosen, flagged := r.choose(draft.GetChunks(), skipFlagged)
+	if len(chosen) == 0 {
+		return r.approveNothing(ctx)
+	}
+	question := fmt.Sprintf("Approve %s, %d with security notes?", text.Count(len(chosen), "chunk"), flagged)
+	if ask && flagged > 0 && !r.confirm(question) {
+		return errors.New("nothing was approved; to approve only the chunks without notes, add --skip-security-flagged")
+	}
+	if err := r.approveAsShown(ctx, chosen); err != nil {
+		return err
+	}
+	return r.offerFollowUps(ctx, ask)
+}
+
+// choose returns the chunks to approve, oldest first, and prints their notes.
+func (r *review) choose(pending []*openshellv1.PolicyChunk, skipFlagged bool) (chosen []*openshellv1.PolicyChunk, flagged int) {
+	for _, chunk := range slices.Backward(pending) {
+		switch notes := chunk.GetSecurityNotes(); {
+		case needsOwnApproval(chunk):
+			r.skip(chunk, "it can only be approved by its id")
+		case notes != "" && skipFlagged:
+			r.skip(chunk, notes)
+		case notes != "":
+			r.notice("security notes on %s (%s): %s", shortID(chunk.GetId()), describeChunk(chunk), notes)
+			flagged++
+			fallthrough
+		default:
+			chosen = append(chosen, chunk)
+		}
+	}
+	return chosen, flagged
+}
+
+func (r *review) skip(chunk *openshellv1.PolicyChunk, why string) {
+	r.skipped = append(r.skipped, chunk)
+	r.notice("skipped %s (%s): %s", shortID(chunk.GetId()), describeChunk(chunk), why)
+}
+
+// approveNothing only learns the version: to the gateway, an empty list of approvals means all.
+func (r *review) approveNothing(ctx context.Context) error {
+	current, err := r.sandbox.revision(ctx, 0)
+	if err != nil {
+		return err
+	}
+	r.rollout = &openshellv1.Rollout{Version: current.GetRevision().GetVersion(), PolicyHash: current.GetRevision().GetPolicyHash()}
+	r.notice("nothing to approve in sandbox %q", r.sandbox.name)
+	return nil
+}
+
+func (r *review) approveAsShown(ctx context.Context, chunks []*openshellv1.PolicyChunk) error {
+	response, err := r.sandbox.ApproveAllDraftChunks(ctx, &openshellv1.ApproveAllDraftChunksRequest{
+		Name: r.sandbox.name, IncludeSecurityFlagged: true, Approvals: listOf(chunks, asShown),
+	})
+	if err != nil {
+		return err
+	}
+	approved := map[string]bool{}
+	for _, id := range response.GetApprovedChunkIds() {
+		approved[id] = true
+	}
+	var decided []*controlv1.Decided
+	for _, chunk := range chunks {
+		if !approved[chunk.GetId()] {
+			r.skip(chunk, "it changed after it was listed")
+			continue
+		}
+		chunk.Status = statusApproved
+		decided = append(decided, &controlv1.Decided{Chunk: chunk, PreviousStatus: statusPending})
+	}
+	return r.record(decided, response.GetRollout())
+}

@@ -1,0 +1,59 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
+	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
+)
+
+func byID(id string) *openshellv1.DraftChunkApproval {
+	return &openshellv1.DraftChunkApproval{ChunkId: id}
+}
+
+func (a *app) ruleApproveCommand() *cobra.Command {
+	var ids []string
+	cmd := &cobra.Command{
+		Use:   "approve [NAME] --chunk-id ID",
+		Short: "Add chunks to the policy",
+		Long: `Add chunks to the policy, in one revision. Running commands have the access by the
+time this returns.
+
+A host that turns out to have a private address stays blocked until a follow-up
+chunk with that address is approved too. On a terminal, this command offers it.`,
+		Example: `  openshell rule approve --chunk-id 3f9a
+  openshell rule approve myproject --chunk-id 3f9a --chunk-id 77c0`,
+	}
+	addChunkIDFlag(cmd, &ids, a.completeChunks(toChange, statusPending, statusRejected))
+	return a.onSandbox(toChange, cmd, func(ctx context.Context, sandbox target) error {
+		r := &review{app: a, sandbox: sandbox}
+		err := r.decide(ctx, controlv1.Verdict_VERDICT_APPROVE, listOf(ids, byID), "")
+		if err == nil {
+			err = r.offerFollowUps(ctx, a.canAsk())
+		}
+		return r.conclude(err)
+	})
+}
+
+func (a *app) ruleRejectCommand() *cobra.Command {
+	var ids []string
+	var reason string
+	cmd := &cobra.Command{
+		Use:     "reject [NAME] --chunk-id ID",
+		Aliases: []string{"revoke"},
+		Short:   "Reject pending chunks, or revoke approved ones",
+		Long: `Reject pending chunks, or revoke approved ones with their follow-ups, in one
+revision. Connections that are no longer allowed are cut. The base policy never
+changes, and a rejected chunk can be approved later.`,
+		Example: `  openshell rule reject --chunk-id 3f9a
+  openshell rule reject myproject --chunk-id 3f9a --reason "telemetry"`,
+	}
+	addChunkIDFlag(cmd, &ids, a.completeChunks(toChange, statusPending, statusApproved))
+	cmd.Flags().StringVar(&reason, "reason", "", "`TEXT` to keep with the chunks and in the history")
+	return a.onSandbox(toChange, cmd, func(ctx context.Context, sandbox target) error {
+		r := &review{app: a, sandbox: sandbox}
+		return r.conclude(r.decide(ctx, controlv1.Verdict_VERDICT_REJECT, listOf(ids, byID), reason))
+	})
+}

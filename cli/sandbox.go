@@ -1,0 +1,182 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os/user"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
+	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
+)
+
+func (a *app) sandboxCommand() *cobra.Command {
+	return parent(&cobra.Command{
+		Use:   "sandbox",
+		Short: "Manage sandboxes",
+		Long: `A sandbox is a name with a base policy, chunks and history. It outlives its commands,
+so what was approved for one run serves the next.`,
+		Example: `  openshell sandbox list
+  openshell sandbox delete myproject`,
+	},
+		a.sandboxListCommand(),
+		a.sandboxGetCommand(),
+		a.sandboxDeleteCommand(),
+	)
+}
+
+type sandboxJSON struct {
+	ID             string `json:"id"`
+	Name           string `json:"name"`
+	Directory      string `json:"directory"`
+	OwnerUID       uint32 `json:"owner_uid"`
+	PolicyVersion  uint32 `json:"policy_version"`
+	PendingChunks  uint32 `json:"pending_chunks"`
+	ApprovedChunks uint32 `json:"approved_chunks"`
+	CreatedAtMs    int64  `json:"created_at_ms"`
+	LastUsedMs     int64  `json:"last_used_ms"`
+}
+
+func toSandboxJSON(sandbox *openshellv1.Sandbox) sandboxJSON {
+	meta, status := sandbox.GetMetadata(), sandbox.GetStatus()
+	return sandboxJSON{
+		ID:             meta.GetId(),
+		Name:           meta.GetName(),
+		Directory:      status.GetDirectory(),
+		OwnerUID:       status.GetOwnerUid(),
+		PolicyVersion:  status.GetCurrentPolicyVersion(),
+		PendingChunks:  status.GetPendingChunks(),
+		ApprovedChunks: status.GetApprovedChunks(),
+		CreatedAtMs:    meta.GetCreatedAtMs(),
+		LastUsedMs:     status.GetLastUsedMs(),
+	}
+}
+
+func (a *app) allSandboxes(ctx context.Context) ([]*openshellv1.Sandbox, error) {
+	gateway, err := a.gateway()
+	if err != nil {
+		return nil, err
+	}
+	return allPages(0, func(offset, size uint32) ([]*openshellv1.Sandbox, error) {
+		page, err := gateway.ListSandboxes(ctx, &openshellv1.ListSandboxesRequest{Offset: offset, Limit: size})
+		return page.GetSandboxes(), err
+	})
+}
+
+func (a *app) sandboxListCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "list",
+		Aliases: []string{"ls"},
+		Short:   "List the sandboxes",
+		Example: `  openshell sandbox list
+  openshell sandbox list -o json`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			all, err := a.allSandboxes(cmd.Context())
+			sandboxes := listOf(all, toSandboxJSON)
+			switch {
+			case err != nil:
+				return err
+			case a.wantsJSON():
+				return a.printJSON(struct {
+					Sandboxes []sandboxJSON `json:"sandboxes"`
+				}{sandboxes})
+			case len(sandboxes) == 0:
+				a.notice("%s", errNoSandbox)
+				return nil
+			}
+			t, now := newTable("NAME", "VERSION", "PENDING", "APPROVED", "LAST USED", "DIRECTORY"), time.Now()
+			for _, s := range sandboxes {
+				t.add(s.Name, fmt.Sprint(s.PolicyVersion), fmt.Sprint(s.PendingChunks), fmt.Sprint(s.ApprovedChunks), ago(s.LastUsedMs, now), s.Directory)
+			}
+			a.write(t.String())
+			return nil
+		},
+	}
+}
+
+func (a *app) sandboxGetCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "get [NAME]",
+		Short: "Show one sandbox",
+		Example: `  openshell sandbox get
+  openshell sandbox get myproject -o json`,
+	}
+	return a.onSandbox(toShow, cmd, func(ctx context.Context, sandbox target) error {
+		response, err := sandbox.GetSandbox(ctx, &openshellv1.GetSandboxRequest{Name: sandbox.name})
+		if err != nil {
+			return err
+		}
+		s := toSandboxJSON(response.GetSandbox())
+		if a.wantsJSON() {
+			return a.printJSON(s)
+		}
+		t := &table{}
+		t.field("Name", s.Name)
+		t.field("ID", s.ID)
+		t.field("Directory", s.Directory)
+		t.field("Owner", userName(s.OwnerUID))
+		t.field("Policy version", fmt.Sprint(s.PolicyVersion))
+		t.field("Pending chunks", fmt.Sprint(s.PendingChunks))
+		t.field("Approved chunks", fmt.Sprint(s.ApprovedChunks))
+		t.field("Created", timestamp(s.CreatedAtMs))
+		t.field("Last used", timestamp(s.LastUsedMs))
+		a.write(t.String())
+		return nil
+	})
+}
+
+func userName(uid uint32) string {
+	if account, err := user.LookupId(fmt.Sprint(uid)); err == nil {
+		return account.Username
+	}
+	return fmt.Sprint("uid ", uid)
+}
+
+func (a *app) sandboxDeleteCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "delete NAME...",
+		Aliases: []string{"rm"},
+		Short:   "Delete sandboxes with their policies, chunks and history",
+		Long: `Delete sandboxes with their policies, chunks and history, and end their running
+commands. This cannot be undone, so NAME has no default.`,
+		Example:           "  openshell sandbox delete myproject",
+		Args:              cobra.MinimumNArgs(1),
+		ValidArgsFunction: a.completeSandboxes,
+		RunE: func(cmd *cobra.Command, names []string) error {
+			deleted, err := a.deleteSandboxes(cmd.Context(), slices.Compact(slices.Sorted(slices.Values(names))))
+			if a.wantsJSON() && len(deleted) > 0 {
+				return cmp.Or(err, a.printJSON(struct {
+					Deleted []string `json:"deleted"`
+				}{deleted}))
+			}
+			for _, name := range deleted {
+				a.result("deleted sandbox %q", name)
+			}
+			return err
+		},
+	}
+}
+
+// deleteSandboxes looks up every name first, so that one typo deletes nothing.
+func (a *app) deleteSandboxes(ctx context.Context, names []string) (deleted []string, err error) {
+	gateway, err := a.gateway()
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		if _, err := gateway.GetSandbox(ctx, &openshellv1.GetSandboxRequest{Name: name}); err != nil {
+			return nil, err
+		}
+	}
+	for i, name := range names {
+		if _, err := gateway.DeleteSandbox(ctx, &controlv1.DeleteSandboxRequest{Name: name}); err != nil {
+			return names[:i], err
+		}
+	}
+	return names, nil
+}

@@ -1,0 +1,80 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/openshell/openshell/internal/client"
+	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
+)
+
+var errNoSandbox = errors.New("there is no sandbox yet; make one with: openshell run -- COMMAND")
+
+// A target is the sandbox that a command is about.
+type target struct {
+	*client.Gateway
+	name string
+}
+
+// An intent says whether a command may fall back to the sandbox used last: a
+// change must never land on one that the user did not mean.
+type intent bool
+
+const (
+	toShow   intent = true
+	toChange intent = false
+)
+
+// onSandbox completes a command whose one argument is an optional sandbox name.
+func (a *app) onSandbox(purpose intent, cmd *cobra.Command, run func(context.Context, target) error) *cobra.Command {
+	cmd.Args = cobra.MaximumNArgs(1)
+	cmd.ValidArgsFunction = a.completeFirstSandbox
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		sandbox, err := a.findTarget(cmd.Context(), args, purpose)
+		if err != nil {
+			return err
+		}
+		return run(cmd.Context(), sandbox)
+	}
+	return cmd
+}
+
+// findTarget returns the sandbox that args names, or else the default one.
+func (a *app) findTarget(ctx context.Context, args []string, purpose intent) (target, error) {
+	sandbox, guessed, err := a.lookUpTarget(ctx, args, purpose)
+	if guessed {
+		a.notice("this directory has no sandbox; showing %q, which was used last", sandbox.name)
+	}
+	return sandbox, err
+}
+
+func (a *app) lookUpTarget(ctx context.Context, args []string, purpose intent) (sandbox target, guessed bool, err error) {
+	gateway, err := a.gateway()
+	switch {
+	case err != nil:
+		return target{}, false, err
+	case len(args) > 0 && args[0] == "":
+		return target{}, false, errors.New("the sandbox's name is empty")
+	case len(args) > 0:
+		return target{gateway, args[0]}, false, nil
+	}
+	place, err := callerPlace()
+	if err != nil {
+		return target{}, false, err
+	}
+	found, err := gateway.FindSandbox(ctx, &controlv1.FindSandboxRequest{Place: place, OrLastUsed: purpose == toShow})
+	switch missing := status.Code(err) == codes.NotFound; {
+	case missing && purpose == toShow:
+		return target{}, false, errNoSandbox
+	case missing:
+		return target{}, false, fmt.Errorf("%s has no sandbox; give the name of one from: %s", place.GetDirectory(), a.commandLine("sandbox", "list"))
+	case err != nil:
+		return target{}, false, err
+	}
+	return target{gateway, found.GetName()}, !found.GetOfPlace(), nil
+}
