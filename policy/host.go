@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"golang.org/x/net/idna"
 )
@@ -59,6 +60,9 @@ func normalizePattern(host string) (string, error) {
 	if len(host) > 4*maxHostLength {
 		return "", fmt.Errorf("a name has at most %d characters", maxHostLength)
 	}
+	if !utf8.ValidString(host) {
+		return "", errors.New("a name must be valid UTF-8")
+	}
 	bare := host
 	if strings.HasPrefix(host, "[") && strings.HasSuffix(host, "]") {
 		bare = host[1 : len(host)-1]
@@ -86,11 +90,18 @@ func normalizePattern(host string) (string, error) {
 			return "", err
 		}
 	}
-	// Clients disagree on what 010.1 or 2130706433 means.
-	if strings.Trim(labels[len(labels)-1], "0123456789") == "" {
+	// Clients disagree on what 010.1, 2130706433 or 0x7f000001 means.
+	if isNumber(labels[len(labels)-1]) {
 		return "", errors.New("neither a name nor an IP address in its usual form")
 	}
 	return name, checkWildcards(labels)
+}
+
+func isNumber(label string) bool {
+	if digits, hex := strings.CutPrefix(label, "0x"); hex {
+		return strings.Trim(digits, "0123456789abcdef") == ""
+	}
+	return strings.Trim(label, "0123456789") == ""
 }
 
 func checkLabel(label string) error {

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -39,7 +40,7 @@ func readDocument(r *report, data []byte) *yaml.Node {
 		return nil
 	}
 	var root *yaml.Node
-	for documents := yaml.NewDecoder(bytes.NewReader(data)); ; {
+	for documents := yaml.NewDecoder(bytes.NewReader(withYAMLEscapes(data))); ; {
 		var document yaml.Node
 		err := documents.Decode(&document)
 		switch {
@@ -65,6 +66,22 @@ func readDocument(r *report, data []byte) *yaml.Node {
 	}
 }
 
+var jsonEscapes = regexp.MustCompile(`(?i)\\[\\/]|\\ud[89ab]..\\ud[c-f]..`)
+
+// withYAMLEscapes rewrites the escapes of JSON that the YAML library lacks: \/ and surrogate pairs.
+func withYAMLEscapes(data []byte) []byte {
+	if !json.Valid(data) {
+		return data
+	}
+	return jsonEscapes.ReplaceAllFunc(data, func(escape []byte) []byte {
+		var character string
+		if err := json.Unmarshal(fmt.Appendf(nil, `"%s"`, escape), &character); err != nil {
+			return escape
+		}
+		return bytes.Trim(strconv.AppendQuoteToASCII(nil, character), `"`)
+	})
+}
+
 // The YAML library gives the line of a syntax error only in its text.
 var syntaxError = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)$`)
 
@@ -75,10 +92,17 @@ func reportSyntax(r *report, data []byte, err error) {
 		message = parts[2]
 	}
 	lines := strings.Split(string(data), "\n")
-	for i := max(line-1, 0); i < min(line+1, len(lines)); i++ {
+	// The library notices a fault up to two lines late, or names the line before it.
+	for i := max(line-3, 0); i < min(line+1, len(lines)); i++ {
 		switch text := lines[i]; {
 		case strings.HasPrefix(strings.TrimLeft(text, " "), "\t"):
 			line, message = i+1, "this line is indented with a tab; YAML needs spaces"
+		case strings.HasPrefix(text, "```"):
+			line, message = i+1, "this line is a Markdown code fence; delete it"
+		case strings.HasPrefix(strings.TrimSpace(text), "//"):
+			line, message = i+1, "a comment starts with #, not //"
+		case strings.Contains(text, "\u00a0"):
+			line, message = i+1, "this line has a no-break space (U+00A0); replace it with a plain one"
 		case strings.Contains(text, ": *"):
 			line, message = i+1, message+`; a value that starts with * needs quotes, as in "*.example.com"`
 		default:
