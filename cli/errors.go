@@ -106,14 +106,6 @@ func (a *app) explainStatus(s *status.Status) string {
 	return s.Message()
 }
 
-// hintIf adds what to do next to an error with this gRPC code.
-func hintIf(err error, code codes.Code, hint string) error {
-	if status.Code(err) != code {
-		return err
-	}
-	return fmt.Errorf("%w; %s", err, hint)
-}
-
 // commandLine writes a command for the user to copy. It names the home, because
 // sudo drops OPENSHELL_HOME.
 func (a *app) commandLine(args ...string) string {
