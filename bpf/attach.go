@@ -1,0 +1,193 @@
+package bpf
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/btf"
+	"github.com/cilium/ebpf/link"
+	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sys/unix"
+)
+
+// Hooks is the programs on one cgroup, and their maps. They are pinned, so they
+// go on denying after Close and after the process dies. It is safe for concurrent use.
+type Hooks struct {
+	maps  hooksMaps
+	paths *lru.Cache[uint64, string]
+	// NoScripts says why rules cannot name scripts, and is nil if they can.
+	NoScripts error
+
+	watcher
+
+	mu      sync.Mutex
+	tallies map[RunID]*tally
+}
+
+// ErrOtherVersion means that the pins were made by a build with other programs.
+var ErrOtherVersion = errors.New("the running sandboxes belong to another version of openshell")
+
+const pathCacheSize = 8192
+
+// Attach puts the hooks on a cgroup, or takes over those that are pinned. It
+// mounts a bpffs at pins. A process below that cgroup has no network until its
+// own cgroup is added as a run.
+//
+// onDenial hears of what the kernel refused. It is called from one goroutine,
+// from Start on, and must not call the methods of Hooks.
+func Attach(cgroup, pins string, onDenial func(Denial)) (*Hooks, error) {
+	folder, err := preparePins(pins)
+	if err != nil {
+		return nil, err
+	}
+	spec, err := loadHooks()
+	if err != nil {
+		return nil, err
+	}
+	var key [8]byte
+	_, _ = rand.Read(key[:]) // never fails
+	if err := spec.Variables[hooksVarHashKey].Set(binary.NativeEndian.Uint64(key[:])); err != nil {
+		return nil, err
+	}
+	h := &Hooks{tallies: map[RunID]*tally{}}
+	h.paths, _ = lru.New[uint64, string](pathCacheSize) // fails only for a size below one
+	l := loader{spec, cgroup, folder, btf.NewCache()}
+	if err := spec.LoadAndAssign(&h.maps, l.options()); err != nil {
+		return nil, fmt.Errorf("create eBPF maps: %w", err)
+	}
+	if err = l.attach(ebpf.CGroupSockAddr, ebpf.CGroupSock, ebpf.SockOps, ebpf.CGroupSKB, ebpf.CGroupDevice); err == nil {
+		h.NoScripts = l.attach(ebpf.Tracing)
+		err = errors.Join(h.dropFlows(), h.loadTallies())
+	}
+	if err == nil {
+		err = h.watch(onDenial)
+	}
+	if err != nil {
+		h.maps.Close()
+		return nil, err
+	}
+	return h, nil
+}
+
+// Close lets go of the hooks, which stay in force.
+func (h *Hooks) Close() error { return errors.Join(h.stopWatching(), h.maps.Close()) }
+
+// Detach removes the pins, and with them every hook that no process holds. This
+// opens the cgroup, so end its processes first.
+func Detach(pins string) error {
+	if isBPFFS(pins) {
+		// A copy of the mount in another namespace would keep the pins.
+		entries, _ := os.ReadDir(pins)
+		for _, entry := range entries {
+			if entry.IsDir() {
+				if err := os.RemoveAll(filepath.Join(pins, entry.Name())); err != nil {
+					return err
+				}
+			}
+		}
+		if err := unix.Unmount(pins, unix.MNT_DETACH); err != nil {
+			return fmt.Errorf("unmount %s: %w", pins, err)
+		}
+	}
+	if err := os.Remove(pins); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+func isBPFFS(path string) bool {
+	var stat unix.Statfs_t
+	return unix.Statfs(path, &stat) == nil && stat.Type == unix.BPF_FS_MAGIC
+}
+
+// preparePins returns a folder named after the programs, so that maps are never
+// read with another build's layout.
+func preparePins(pins string) (string, error) {
+	if err := os.MkdirAll(pins, 0o700); err != nil {
+		return "", err
+	}
+	if !isBPFFS(pins) {
+		if err := unix.Mount("bpf", pins, "bpf", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "mode=700"); err != nil {
+			return "", fmt.Errorf("mount a bpffs at %s: %w", pins, err)
+		}
+	}
+	sum := sha256.Sum256(_HooksBytes)
+	name := hex.EncodeToString(sum[:8])
+	entries, err := os.ReadDir(pins)
+	if err != nil {
+		return "", err
+	}
+	for _, entry := range entries {
+		if entry.IsDir() && entry.Name() != name {
+			return "", ErrOtherVersion
+		}
+	}
+	folder := filepath.Join(pins, name)
+	return folder, os.MkdirAll(folder, 0o700)
+}
+
+type loader struct {
+	spec           *ebpf.CollectionSpec
+	cgroup, folder string
+	kernelTypes    *btf.Cache
+}
+
+func (l loader) options() *ebpf.CollectionOptions {
+	return &ebpf.CollectionOptions{Maps: ebpf.MapOptions{PinPath: l.folder}, Cache: l.kernelTypes}
+}
+
+func (l loader) pinOf(program string) string { return filepath.Join(l.folder, "link_"+program) }
+
+// attach loads the programs of some types that have no pinned link yet.
+func (l loader) attach(types ...ebpf.ProgramType) error {
+	wanted := l.spec.Copy()
+	missing := map[string]*ebpf.ProgramSpec{}
+	for name, program := range wanted.Programs {
+		_, err := os.Stat(l.pinOf(name))
+		for _, kind := range types {
+			if program.Type == kind && err != nil {
+				missing[name] = program
+			}
+		}
+	}
+	if wanted.Programs = missing; len(missing) == 0 {
+		return nil
+	}
+	loaded, err := ebpf.NewCollectionWithOptions(wanted, *l.options())
+	if err != nil {
+		return fmt.Errorf("load eBPF programs: %w", err)
+	}
+	defer loaded.Close()
+	for name, program := range loaded.Programs {
+		attached, err := l.link(program, missing[name].AttachType)
+		if err == nil {
+			err = errors.Join(attached.Pin(l.pinOf(name)), attached.Close())
+		}
+		if err != nil {
+			return fmt.Errorf("attach %s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// link avoids link.AttachCgroup, which may fall back to an attachment that cannot be pinned.
+func (l loader) link(program *ebpf.Program, hook ebpf.AttachType) (link.Link, error) {
+	if program.Type() == ebpf.Tracing {
+		return link.AttachTracing(link.TracingOptions{Program: program})
+	}
+	cgroup, err := os.Open(l.cgroup)
+	if err != nil {
+		return nil, err
+	}
+	defer cgroup.Close()
+	return link.AttachRawLink(link.RawLinkOptions{Target: int(cgroup.Fd()), Program: program, Attach: hook})
+}

@@ -1,0 +1,127 @@
+// Decides where a socket may be aimed: connect, sendto and bind.
+#pragma once
+
+#include "identity.h"
+#include "listeners.h"
+#include "report.h"
+
+static __always_inline int fail_with(int errno)
+{
+	bpf_set_retval(-errno);
+	return DENY;
+}
+
+static __always_inline bool is_routed(__u64 sandbox, const struct flow_key *to)
+{
+	struct route route = { .sandbox = sandbox, .address = to->server, .port = to->server_port };
+
+	if (bpf_map_lookup_elem(&routes, &route))
+		return true;
+	route.address = (struct address){};
+	return !is_localhost(&to->server) && bpf_map_lookup_elem(&routes, &route);
+}
+
+// Sends a socket to one of the agent's services. With the agent gone, whoever
+// has taken its port gets nothing.
+static __always_inline int redirect(struct bpf_sock_addr *ctx, struct socket_state *state, struct flow_key *to, enum service service)
+{
+	state->original = to->server;
+	state->original_port = to->server_port;
+	to->server_port = service_port(service, &to->server);
+	to->server = localhost_like(&to->server);
+	if (owner_of(ctx, service != RESOLVER_UDP, to, state->sandbox) != AGENT)
+		return fail_with(ECONNREFUSED);
+	state->redirected = true;
+	return ALLOW;
+}
+
+static __always_inline struct socket_state *claim_socket(struct bpf_sock *sk, __u64 run_id, const struct run *run)
+{
+	struct socket_state *state = bpf_sk_storage_get(&sockets, sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
+
+	if (state) {
+		state->sandbox = run->sandbox;
+		state->run = run_id;
+	}
+	return state;
+}
+
+// Judges a destination, and may change it. sending tells sendto from connect.
+static __always_inline int aim(struct bpf_sock_addr *ctx, struct flow_key *to, bool sending)
+{
+	__u64 run_id = cgroup_of(current_task());
+	struct run *run = bpf_map_lookup_elem(&runs, &run_id);
+	bool tcp = !sending && ctx->type == SOCK_STREAM, unspecified = is_unspecified(&to->server);
+	enum service service = RELAY;
+	struct socket_state *state;
+	struct attempt *attempt;
+
+	if (!run || !(state = claim_socket(ctx->sk, run_id, run)))
+		return DENY;
+	if (!sending)
+		state->redirected = false;
+	if (!tcp && to->server_port == DNS_PORT)
+		return redirect(ctx, state, to, RESOLVER_UDP);
+	// Resolver libraries connect UDP sockets only to sort addresses. What is sent meets egress.
+	if (!tcp && (!sending || unspecified || is_loopback(&to->server)))
+		return ALLOW;
+
+	if (tcp && is_localhost(&to->server) && to->server_port == run->proxy_port) {
+		service = PROXY;
+	} else if (tcp && to->server_port == DNS_PORT) {
+		service = RESOLVER_TCP;
+	} else if (tcp && (unspecified || is_loopback(&to->server))) {
+		struct address asked = to->server;
+		enum owner owner;
+
+		if (unspecified)
+			to->server = localhost_like(&asked);
+		owner = owner_of(ctx, true, to, run->sandbox);
+		if (owner == SAME_SANDBOX)
+			return ALLOW;
+		// To let this pass would race with a listener, and reach ports that NAT forwards.
+		if (owner == NOBODY && !is_routed(run->sandbox, to))
+			return fail_with(ECONNREFUSED);
+		to->server = asked;
+	}
+
+	attempt = identify(ctx->sk, run_id, &to->server, to->server_port, tcp ? IPPROTO_TCP : IPPROTO_UDP);
+	if (attempt && tcp && (service != RELAY || is_routed(run->sandbox, to)))
+		return redirect(ctx, state, to, service);
+	report(run_id, attempt);
+	return DENY;
+}
+
+// With SO_REUSEPORT a sandbox could share a port with a server of the host, and
+// take its clients.
+static __always_inline int check_bind(struct bpf_sock_addr *ctx, struct flow_key *to)
+{
+	__u64 run_id = cgroup_of(current_task());
+	struct run *run = bpf_map_lookup_elem(&runs, &run_id);
+	bool tcp = ctx->type == SOCK_STREAM;
+	enum owner owner;
+
+	if (!run)
+		return DENY;
+	if (!to->server_port)
+		return ALLOW;
+	if (tcp && to->server_port == run->proxy_port)
+		return fail_with(EADDRINUSE);
+	if (is_unspecified(&to->server))
+		to->server = localhost_like(&to->server);
+	owner = owner_of(ctx, tcp, to, run->sandbox);
+	return owner == NOBODY || owner == SAME_SANDBOX ? ALLOW : fail_with(EADDRINUSE);
+}
+
+// Shows a redirected socket the peer that it asked for.
+static __always_inline void restore(struct bpf_sock_addr *ctx, struct flow_key *from)
+{
+	struct socket_state *state = bpf_sk_storage_get(&sockets, ctx->sk, NULL, 0);
+
+	if (!state || !state->redirected || is_v4(&state->original) != is_v4(&from->server))
+		return;
+	if (ctx->type == SOCK_DGRAM && from->server_port != service_port(RESOLVER_UDP, &from->server))
+		return;
+	from->server = state->original;
+	from->server_port = state->original_port;
+}

@@ -1,0 +1,162 @@
+// The entry points. The kernel lends its tracing helpers only to GPL-compatible programs.
+
+#include "connect.h"
+#include "packets.h"
+#include "scripts.h"
+
+char _license[] SEC("license") = "Dual MIT/GPL";
+
+static __always_inline struct flow_key read4(struct bpf_sock_addr *ctx)
+{
+	return (struct flow_key){ .server = from_v4(ctx->user_ip4), .server_port = bpf_ntohs(ctx->user_port) };
+}
+
+static __always_inline struct flow_key read6(struct bpf_sock_addr *ctx)
+{
+	return (struct flow_key){
+		.server = { { ctx->user_ip6[0], ctx->user_ip6[1], ctx->user_ip6[2], ctx->user_ip6[3] } },
+		.server_port = bpf_ntohs(ctx->user_port),
+	};
+}
+
+static __always_inline void write4(struct bpf_sock_addr *ctx, const struct flow_key *flow)
+{
+	ctx->user_ip4 = flow->server.word[3];
+	ctx->user_port = bpf_htons(flow->server_port);
+}
+
+static __always_inline void write6(struct bpf_sock_addr *ctx, const struct flow_key *flow)
+{
+	ctx->user_ip6[0] = flow->server.word[0];
+	ctx->user_ip6[1] = flow->server.word[1];
+	ctx->user_ip6[2] = flow->server.word[2];
+	ctx->user_ip6[3] = flow->server.word[3];
+	ctx->user_port = bpf_htons(flow->server_port);
+}
+
+#define AIM(hook, family, sending)                        \
+	SEC("cgroup/" #hook #family)                      \
+	int hook##family(struct bpf_sock_addr *ctx)       \
+	{                                                 \
+		struct flow_key to = read##family(ctx);   \
+		if (aim(ctx, &to, sending) != ALLOW)      \
+			return DENY;                      \
+		write##family(ctx, &to);                  \
+		return ALLOW;                             \
+	}
+
+#define RESTORE(hook, family)                             \
+	SEC("cgroup/" #hook #family)                      \
+	int hook##family(struct bpf_sock_addr *ctx)       \
+	{                                                 \
+		struct flow_key from = read##family(ctx); \
+		restore(ctx, &from);                      \
+		write##family(ctx, &from);                \
+		return ALLOW;                             \
+	}
+
+#define BIND(family)                                      \
+	SEC("cgroup/bind" #family)                        \
+	int bind##family(struct bpf_sock_addr *ctx)       \
+	{                                                 \
+		struct flow_key to = read##family(ctx);   \
+		return check_bind(ctx, &to);              \
+	}
+
+AIM(connect, 4, false)
+AIM(connect, 6, false)
+AIM(sendmsg, 4, true)
+AIM(sendmsg, 6, true)
+RESTORE(recvmsg, 4)
+RESTORE(recvmsg, 6)
+RESTORE(getpeername, 4)
+RESTORE(getpeername, 6)
+BIND(4)
+BIND(6)
+
+// Raw, ICMP, SCTP and MPTCP sockets would pass by the hooks above.
+SEC("cgroup/sock_create")
+int sock_create(struct bpf_sock *sk)
+{
+	__u64 run_id = cgroup_of(current_task());
+	struct run *run = bpf_map_lookup_elem(&runs, &run_id);
+	bool tcp = sk->type == SOCK_STREAM && sk->protocol == IPPROTO_TCP;
+	bool udp = sk->type == SOCK_DGRAM && sk->protocol == IPPROTO_UDP;
+
+	return (tcp || udp) && run && claim_socket(sk, run_id, run) ? ALLOW : DENY;
+}
+
+SEC("cgroup/sock_release")
+int sock_release(struct bpf_sock *sk)
+{
+	struct socket_state *state = bpf_sk_storage_get(&sockets, sk, NULL, 0);
+
+	if (state && sk->type == SOCK_DGRAM)
+		bpf_map_delete_elem(&askers, &state->flow);
+	return ALLOW;
+}
+
+// A redirected socket gets its source port only after the connect hook. From then
+// on the agent can find it, and takes the entry when it accepts.
+SEC("sockops")
+int track_flows(struct bpf_sock_ops *ops)
+{
+	struct bpf_sock *sk = ops->sk;
+	struct socket_state *state;
+	struct attempt *attempt;
+	bool connecting = ops->op == BPF_SOCK_OPS_TCP_CONNECT_CB;
+
+	if (!sk || !(connecting || ops->op == BPF_SOCK_OPS_STATE_CB))
+		return ALLOW;
+	state = bpf_sk_storage_get(&sockets, sk, NULL, 0);
+	attempt = bpf_sk_storage_get(&attempts, sk, NULL, 0);
+	if (!state || !attempt || !state->redirected)
+		return ALLOW;
+	if (!connecting) {
+		if (ops->args[0] == BPF_TCP_SYN_SENT && ops->args[1] == BPF_TCP_CLOSE)
+			bpf_map_delete_elem(&flows, &state->flow);
+		return ALLOW;
+	}
+	state->flow.client = (struct address){ { sk->src_ip6[0], sk->src_ip6[1], sk->src_ip6[2], sk->src_ip6[3] } };
+	if (is_v4(&state->original))
+		state->flow.client = from_v4(ops->local_ip4);
+	state->flow.server = localhost_like(&state->original);
+	state->flow.client_port = ops->local_port;
+	state->flow.server_port = bpf_ntohl(ops->remote_port);
+	bpf_map_update_elem(&flows, &state->flow, attempt, BPF_ANY);
+	bpf_sock_ops_cb_flags_set(ops, BPF_SOCK_OPS_STATE_CB_FLAG);
+	return ALLOW;
+}
+
+SEC("cgroup_skb/egress")
+int egress(struct __sk_buff *skb)
+{
+	return check_egress(skb) ? ALLOW : DENY;
+}
+
+SEC("cgroup_skb/ingress")
+int ingress(struct __sk_buff *skb)
+{
+	return check_ingress(skb);
+}
+
+// A command that runs as root owns the disks' device files, and could read any file through them.
+SEC("cgroup/dev")
+int open_device(struct bpf_cgroup_dev_ctx *device)
+{
+	return device->access_type & BPF_DEVCG_DEV_BLOCK ? DENY : ALLOW;
+}
+
+SEC("tp_btf/sched_process_exec")
+int on_exec(__u64 *args)
+{
+	note_exec(current_task(), (struct linux_binprm *)args[2]);
+	return 0;
+}
+
+SEC("tp_btf/sched_process_exit")
+int on_exit(__u64 *args)
+{
+	note_exit(current_task());
+	return 0;
+}

@@ -1,0 +1,192 @@
+// Names the current process and its ancestors, as /proc/PID/exe would.
+#pragma once
+
+#include "maps.h"
+
+#define MAX_PATH_STEPS 512
+
+// Random, so that a sandbox cannot aim one path's id at another's.
+const volatile __u64 hash_key;
+
+static __always_inline __u64 mix(__u64 hash, __u64 value)
+{
+	hash = (hash ^ value) * 0xbf58476d1ce4e5b9;
+	hash = (hash ^ hash >> 29) * 0x94d049bb133111eb;
+	return (hash ^ hash >> 32) + hash_key;
+}
+
+static __always_inline struct task_struct *current_task(void)
+{
+	return (struct task_struct *)bpf_get_current_task();
+}
+
+static __always_inline __u64 cgroup_of(struct task_struct *task)
+{
+	return BPF_CORE_READ(task, cgroups, dfl_cgrp, kn, id);
+}
+
+static __always_inline struct script *blank_script(void)
+{
+	__u32 first = 0;
+
+	return bpf_map_lookup_elem(&blank, &first);
+}
+
+struct walk {
+	struct vfsmount *mount;
+	struct dentry *dentry;
+	struct vfsmount *root_mount;
+	struct dentry *root;
+	struct path_text *text; // NULL only hashes
+	__u64 hash;
+	bool complete;
+};
+
+static __always_inline bool append_part(struct path_text *text, const void *name)
+{
+	__u64 at = text->length;
+	long copied;
+
+	if (at >= PATH_BYTES)
+		return false;
+	copied = bpf_probe_read_kernel_str(&text->parts[at], NAME_BYTES, name);
+	text->length = at + copied;
+	return copied > 0;
+}
+
+// A walk that ends anywhere but at the process's root found a file with no path,
+// such as a memfd.
+static long step_up(__u32 index, struct walk *walk)
+{
+	struct vfsmount *vfsmount = walk->mount;
+	struct dentry *dentry = walk->dentry, *parent;
+
+	if (dentry == walk->root && vfsmount == walk->root_mount) {
+		walk->complete = true;
+		return 1;
+	}
+	if (dentry == BPF_CORE_READ(vfsmount, mnt_root)) {
+		__u64 offset = bpf_core_field_offset(struct mount, mnt);
+		struct mount *mount = (void *)vfsmount - offset;
+		struct mount *above = BPF_CORE_READ(mount, mnt_parent);
+
+		walk->dentry = BPF_CORE_READ(mount, mnt_mountpoint);
+		walk->mount = (void *)above + offset;
+		return above == mount;
+	}
+	parent = BPF_CORE_READ(dentry, d_parent);
+	walk->dentry = parent;
+	walk->hash = mix(mix(walk->hash, (__u64)dentry), BPF_CORE_READ(dentry, d_name.hash_len));
+	if (walk->text && !append_part(walk->text, BPF_CORE_READ(dentry, d_name.name)))
+		return 1;
+	return parent == dentry;
+}
+
+// Returns a hash of the path, or zero if it has none. It appends to text, if given.
+static __always_inline __u64 walk_path(struct task_struct *task, struct path *path, __u64 seed, struct path_text *text)
+{
+	struct fs_struct *fs = BPF_CORE_READ(task, fs);
+	struct walk walk = {
+		.mount = BPF_CORE_READ(path, mnt),
+		.dentry = BPF_CORE_READ(path, dentry),
+		.root_mount = BPF_CORE_READ(fs, root.mnt),
+		.root = BPF_CORE_READ(fs, root.dentry),
+		.text = text,
+		.hash = seed,
+	};
+
+	if (!walk.dentry)
+		return 0;
+	bpf_loop(MAX_PATH_STEPS, step_up, &walk, 0);
+	return walk.complete ? walk.hash | 1 : 0;
+}
+
+// Adds an entry to paths, within the run's share. It fails if there is one.
+static __always_inline bool add_path(__u64 *run, __u64 *id, struct path_text *text)
+{
+	struct usage *usage = bpf_map_lookup_elem(&usages, run);
+	__u64 *removed = bpf_map_lookup_elem(&reclaimed, run);
+
+	if (!usage || !removed || (__s64)(usage->paths_added - *removed) >= PATHS_PER_RUN)
+		return false;
+	if (bpf_map_update_elem(&paths, id, text, BPF_NOEXIST))
+		return false;
+	__sync_fetch_and_add(&usage->paths_added, 1);
+	return true;
+}
+
+// The text of a path is copied once. Afterwards its id stands for it.
+static __always_inline __u64 program_of(struct task_struct *task, __u64 *run)
+{
+	struct file *file = BPF_CORE_READ(task, mm, exe_file);
+	struct inode *inode = BPF_CORE_READ(file, f_path.dentry, d_inode);
+	struct path *path = (void *)file + bpf_core_field_offset(struct file, f_path);
+	__u64 seed = mix(mix(*run, BPF_CORE_READ(inode, i_ino)), BPF_CORE_READ(inode, i_generation));
+	__u64 id = walk_path(task, path, seed, NULL);
+	struct script *zeroes = blank_script();
+	struct path_text *text;
+
+	if (!id || !zeroes || bpf_map_lookup_elem(&paths, &id) || !add_path(run, &id, &zeroes->text))
+		return id;
+	text = bpf_map_lookup_elem(&paths, &id);
+	if (text) {
+		text->run = *run;
+		// Atomic, so that the text is in memory before its state says so.
+		__sync_lock_test_and_set(&text->state, walk_path(task, path, seed, text) ? PATH_READY : PATH_BROKEN);
+	}
+	return id;
+}
+
+static __always_inline __u64 script_of(struct task_struct *task, __u64 *run)
+{
+	__u32 pid = BPF_CORE_READ(task, tgid);
+	struct script *script = bpf_map_lookup_elem(&scripts, &pid);
+
+	if (!script || !script->id || script->start_time != BPF_CORE_READ(task, group_leader, start_time))
+		return 0;
+	if (!bpf_map_lookup_elem(&paths, &script->id))
+		add_path(run, &script->id, &script->text);
+	return script->id;
+}
+
+struct lineage {
+	struct task_struct *task;
+	struct attempt *attempt;
+};
+
+static long name_generation(__u32 index, struct lineage *lineage)
+{
+	struct task_struct *task = lineage->task;
+	struct attempt *attempt = lineage->attempt;
+	__u64 program, script, at = index;
+
+	if (cgroup_of(task) != attempt->key.run)
+		return 1;
+	program = program_of(task, &attempt->key.run);
+	script = script_of(task, &attempt->key.run);
+	barrier_var(at);
+	if (at >= CHAIN_LENGTH)
+		return 1;
+	attempt->programs[at] = program;
+	attempt->scripts[at] = script;
+	attempt->key.chain_hash = mix(mix(attempt->key.chain_hash, program), script);
+	lineage->task = BPF_CORE_READ(task, real_parent);
+	return 0;
+}
+
+// Describes the current process's attempt, in the socket's scratch space.
+static __always_inline struct attempt *identify(struct bpf_sock *sk, __u64 run, const struct address *to, __u16 port, __u8 protocol)
+{
+	struct attempt *attempt = bpf_sk_storage_get(&attempts, sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
+	struct lineage lineage = { .task = current_task(), .attempt = attempt };
+
+	if (!attempt)
+		return NULL;
+	__builtin_memset(attempt, 0, sizeof(*attempt));
+	attempt->key.run = run;
+	attempt->key.address = *to;
+	attempt->key.port = port;
+	attempt->key.protocol = protocol;
+	bpf_loop(CHAIN_LENGTH, name_generation, &lineage, 0);
+	return attempt;
+}

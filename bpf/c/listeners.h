@@ -1,0 +1,87 @@
+// Addresses, and whose socket is behind one on this host.
+#pragma once
+
+#include "maps.h"
+
+#define DENY 0
+#define ALLOW 1
+
+#define DNS_PORT 53
+
+static __always_inline struct address from_v4(__u32 v4)
+{
+	return (struct address){ { 0, 0, bpf_htonl(0xffff), v4 } };
+}
+
+static __always_inline bool is_v4(const struct address *a)
+{
+	return !(a->word[0] | a->word[1]) && a->word[2] == bpf_htonl(0xffff);
+}
+
+static __always_inline bool is_unspecified(const struct address *a)
+{
+	return !a->word[3] && (is_v4(a) || !(a->word[0] | a->word[1] | a->word[2]));
+}
+
+// 127.0.0.1 or ::1.
+static __always_inline bool is_localhost(const struct address *a)
+{
+	if (is_v4(a))
+		return a->word[3] == bpf_htonl(INADDR_LOOPBACK);
+	return !(a->word[0] | a->word[1] | a->word[2]) && a->word[3] == bpf_htonl(1);
+}
+
+static __always_inline bool is_loopback(const struct address *a)
+{
+	return is_localhost(a) || (is_v4(a) && bpf_ntohl(a->word[3]) >> 24 == IN_LOOPBACKNET);
+}
+
+static __always_inline struct address localhost_like(const struct address *a)
+{
+	return is_v4(a) ? from_v4(bpf_htonl(INADDR_LOOPBACK)) : (struct address){ { 0, 0, 0, bpf_htonl(1) } };
+}
+
+static __always_inline __u16 service_port(__u32 service, const struct address *family)
+{
+	struct ports *ports = bpf_map_lookup_elem(&services, &service);
+
+	if (!ports)
+		return 0;
+	return is_v4(family) ? ports->v4 : ports->v6;
+}
+
+enum owner { NOBODY, STRANGER, SAME_SANDBOX, AGENT };
+
+// Says whose socket would get a packet. Only the server of the flow must be set.
+static __always_inline enum owner owner_of(void *ctx, bool tcp, const struct flow_key *flow, __u64 sandbox)
+{
+	struct bpf_sock_tuple tuple = {};
+	struct socket_state *state;
+	enum owner owner = STRANGER;
+	struct bpf_sock *sk;
+
+	if (is_v4(&flow->server)) {
+		tuple.ipv4.saddr = flow->client.word[3];
+		tuple.ipv4.daddr = flow->server.word[3];
+		tuple.ipv4.sport = bpf_htons(flow->client_port);
+		tuple.ipv4.dport = bpf_htons(flow->server_port);
+		sk = tcp ? bpf_sk_lookup_tcp(ctx, &tuple, sizeof(tuple.ipv4), BPF_F_CURRENT_NETNS, 0) :
+			   bpf_sk_lookup_udp(ctx, &tuple, sizeof(tuple.ipv4), BPF_F_CURRENT_NETNS, 0);
+	} else {
+		__builtin_memcpy(tuple.ipv6.saddr, &flow->client, sizeof(flow->client));
+		__builtin_memcpy(tuple.ipv6.daddr, &flow->server, sizeof(flow->server));
+		tuple.ipv6.sport = bpf_htons(flow->client_port);
+		tuple.ipv6.dport = bpf_htons(flow->server_port);
+		sk = tcp ? bpf_sk_lookup_tcp(ctx, &tuple, sizeof(tuple.ipv6), BPF_F_CURRENT_NETNS, 0) :
+			   bpf_sk_lookup_udp(ctx, &tuple, sizeof(tuple.ipv6), BPF_F_CURRENT_NETNS, 0);
+	}
+	if (!sk)
+		return NOBODY;
+	state = bpf_sk_storage_get(&sockets, sk, NULL, 0);
+	if (state && state->of_agent)
+		owner = AGENT;
+	else if (state && state->sandbox == sandbox)
+		owner = SAME_SANDBOX;
+	bpf_sk_release(sk);
+	return owner;
+}

@@ -1,0 +1,146 @@
+// What the hooks and the agent share. Ports are in host order.
+#pragma once
+
+#include "kernel.h"
+
+#define CHAIN_LENGTH 33 // a program and 32 ancestors
+#define PATH_BYTES 4096
+#define NAME_BYTES 256
+
+// Each run's share of the maps, so that one cannot fill them for the others.
+#define PATHS_PER_RUN 2048
+#define SCRIPTS_PER_RUN 2048
+#define COUNTERS_PER_RUN 4096
+
+// An IPv6 address, or an IPv4 address in its mapped form.
+struct address {
+	__u32 word[4];
+};
+
+struct run {
+	__u64 sandbox;
+	__u16 proxy_port; // as in the run's environment, which outlives an agent
+	__u8 pad[6];
+};
+
+// Written by the hooks, where struct run is written by the agent.
+struct usage {
+	__u64 paths_added;
+	__u64 scripts;
+	__u64 counters;
+	__u64 lost_denials;
+};
+
+enum service { PROXY, RELAY, RESOLVER_TCP, RESOLVER_UDP, SERVICES };
+
+// Where one of the agent's services listens, on 127.0.0.1 and on ::1.
+struct ports {
+	__u16 v4;
+	__u16 v6;
+};
+
+// A destination that some rule might allow. The zero address stands for any.
+struct route {
+	__u64 sandbox;
+	struct address address;
+	__u16 port;
+	__u8 pad[6];
+};
+
+// The parts of a path from the last to the first, each ending in NUL.
+struct path_text {
+	__u64 run;
+	__u32 length;
+	__u32 state;
+	char parts[PATH_BYTES + NAME_BYTES];
+};
+
+enum { PATH_FILLING, PATH_READY, PATH_BROKEN };
+
+struct attempt_key {
+	__u64 run;
+	__u64 chain_hash;
+	struct address address;
+	__u16 port;
+	__u8 protocol;
+	__u8 pad[5];
+};
+
+// Who tried to reach what. The ids are keys of paths; zero is unknown, or none.
+struct attempt {
+	struct attempt_key key;
+	__u64 count;
+	__u64 programs[CHAIN_LENGTH];
+	__u64 scripts[CHAIN_LENGTH];
+};
+
+// A conversation with the agent, as the agent sees it.
+struct flow_key {
+	struct address client;
+	struct address server;
+	__u16 client_port;
+	__u16 server_port;
+};
+
+struct socket_state {
+	__u64 sandbox;
+	__u64 run;
+	struct address original; // where the program believes that it is connected
+	struct flow_key flow;
+	__u16 original_port;
+	__u8 redirected;
+	__u8 of_agent;
+};
+
+struct script {
+	__u64 id;
+	__u64 start_time;
+	__u64 run_by_env;
+	struct path_text text;
+};
+
+struct name_key {
+	__u64 sandbox;
+	struct address address;
+};
+
+struct name {
+	__u8 text[NAME_BYTES];
+};
+
+#define MAP(name, kind, key_type, value_type, size, flags) \
+	struct {                                           \
+		__uint(type, BPF_MAP_TYPE_##kind);         \
+		__type(key, key_type);                     \
+		__type(value, value_type);                 \
+		__uint(max_entries, size);                 \
+		__uint(map_flags, flags);                  \
+		__uint(pinning, LIBBPF_PIN_BY_NAME);       \
+	} name SEC(".maps")
+
+#define TABLE(name, key, value, size) MAP(name, HASH, key, value, size, BPF_F_NO_PREALLOC)
+
+TABLE(runs, __u64, struct run, 4096); // by cgroup id
+TABLE(usages, __u64, struct usage, 4096);
+TABLE(reclaimed, __u64, __u64, 4096); // how many of a run's paths the agent has removed
+TABLE(routes, struct route, __u8, 1 << 19);
+TABLE(paths, __u64, struct path_text, 1 << 16);
+TABLE(scripts, __u32, struct script, 1 << 16); // by process id
+TABLE(denials, struct attempt_key, struct attempt, 1 << 17);
+TABLE(flows, struct flow_key, struct attempt, 1 << 16);
+TABLE(askers, struct flow_key, __u64, 1 << 16); // the run behind a UDP socket that asks the resolver
+MAP(udp_callers, LRU_HASH, struct flow_key, __u8, 4096, 0);
+MAP(services, ARRAY, __u32, struct ports, SERVICES, 0);
+MAP(blank, ARRAY, __u32, struct script, 1, 0); // zeroes, too many for the stack
+MAP(sockets, SK_STORAGE, int, struct socket_state, 0, BPF_F_NO_PREALLOC);
+MAP(attempts, SK_STORAGE, int, struct attempt, 0, BPF_F_NO_PREALLOC); // per-CPU scratch is not safe under preemption
+
+// Only the agent uses these. They are pinned with the rest, for the next agent.
+TABLE(names, struct name_key, struct name, 1 << 18);
+TABLE(settled, struct attempt_key, __u64, 1 << 17);
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 1 << 22);
+	__uint(pinning, LIBBPF_PIN_BY_NAME);
+} events SEC(".maps");

@@ -1,0 +1,87 @@
+// The last word on each packet: nothing enters or leaves but over loopback.
+#pragma once
+
+#include "identity.h"
+#include "listeners.h"
+#include "report.h"
+
+// Reads a UDP packet's addresses, with its sender as the client.
+static __always_inline bool read_datagram(struct __sk_buff *skb, struct flow_key *flow)
+{
+	__u32 header_bytes = 40, v4[2];
+	__u16 ports[2];
+	__u8 start[8];
+
+	if (bpf_skb_load_bytes_relative(skb, 0, start, sizeof(start), BPF_HDR_START_NET))
+		return false;
+	if (start[0] >> 4 == 4) {
+		header_bytes = (start[0] & 0xf) * 4;
+		if (bpf_skb_load_bytes_relative(skb, 12, v4, sizeof(v4), BPF_HDR_START_NET))
+			return false;
+		flow->client = from_v4(v4[0]);
+		flow->server = from_v4(v4[1]);
+	} else if (start[6] != IPPROTO_UDP || // an extension header would pose as the ports
+		   bpf_skb_load_bytes_relative(skb, 8, flow, 2 * sizeof(struct address), BPF_HDR_START_NET)) {
+		return false;
+	}
+	if (bpf_skb_load_bytes(skb, header_bytes, ports, sizeof(ports)))
+		return false;
+	flow->client_port = bpf_ntohs(ports[0]);
+	flow->server_port = bpf_ntohs(ports[1]);
+	return true;
+}
+
+static __always_inline struct bpf_sock *udp_socket_of(struct __sk_buff *skb)
+{
+	struct bpf_sock *sk = skb->sk;
+
+	sk = sk ? bpf_sk_fullsock(sk) : NULL;
+	return sk && sk->type == SOCK_DGRAM ? sk : NULL;
+}
+
+static __always_inline int check_egress(struct __sk_buff *skb)
+{
+	struct bpf_sock *sk = udp_socket_of(skb);
+	bool local = skb->ifindex == LOOPBACK_IFINDEX;
+	struct socket_state *state;
+	struct flow_key flow = {};
+
+	if (!sk)
+		return local;
+	state = bpf_sk_storage_get(&sockets, sk, NULL, 0);
+	if (!state || !read_datagram(skb, &flow))
+		return DENY;
+	if (local && is_loopback(&flow.server)) {
+		enum owner owner = owner_of(skb, false, &flow, state->sandbox);
+
+		if (owner == AGENT) {
+			if (state->flow.client_port != flow.client_port || state->flow.client.word[3] != flow.client.word[3] ||
+			    state->flow.server_port != flow.server_port)
+				bpf_map_delete_elem(&askers, &state->flow);
+			state->flow = flow;
+			return !bpf_map_update_elem(&askers, &flow, &state->run, BPF_ANY);
+		}
+		if (owner == NOBODY)
+			return DENY;
+		if (owner == SAME_SANDBOX || bpf_map_lookup_elem(&udp_callers, &flow))
+			return ALLOW;
+	}
+	report(state->run, identify(sk, state->run, &flow.server, flow.server_port, IPPROTO_UDP));
+	return DENY;
+}
+
+// A UDP server in a sandbox may answer whoever called it from the host.
+static __always_inline int check_ingress(struct __sk_buff *skb)
+{
+	struct flow_key call = {};
+	__u8 seen = 1;
+
+	if (skb->ingress_ifindex != LOOPBACK_IFINDEX)
+		return DENY;
+	if (udp_socket_of(skb) && read_datagram(skb, &call) && call.client_port != service_port(RESOLVER_UDP, &call.client)) {
+		struct flow_key answer = { call.server, call.client, call.server_port, call.client_port };
+
+		bpf_map_update_elem(&udp_callers, &answer, &seen, BPF_ANY);
+	}
+	return ALLOW;
+}

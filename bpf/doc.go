@@ -1,0 +1,5 @@
+// Package bpf loads the kernel hooks, and is the agent's typed view of their maps.
+// It is not part of the module's Go API.
+package bpf
+
+//go:generate go tool bpf2go -cc clang-19 -strip llvm-strip-19 -target amd64,arm64 -type address hooks c/hooks.c -- -mcpu=v3 -Wall -Werror -idirafter /usr/include/x86_64-linux-gnu -idirafter /usr/include/aarch64-linux-gnu

@@ -1,0 +1,189 @@
+package bpf
+
+import (
+	"crypto/rand"
+	"net"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/openshell/openshell/internal/cgroup"
+	"github.com/openshell/openshell/internal/kerneltest"
+)
+
+func TestMain(m *testing.M) {
+	kerneltest.Isolate()
+	m.Run()
+}
+
+const (
+	python    = "/usr/bin/python3"
+	proxyPort = 3128
+)
+
+// A rig is the hooks on a cgroup of the test's own.
+type rig struct {
+	*testing.T
+	*Hooks
+	top  cgroup.Group
+	pins string
+
+	heard   sync.Mutex
+	denials []Denial
+}
+
+func must[T comparable](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// newPausedRig returns a rig that reads no events before Start.
+func newPausedRig(t *testing.T) *rig {
+	kerneltest.Require(t)
+	r := &rig{T: t, top: must(cgroup.Root()).Child("hooks-test-" + rand.Text()), pins: filepath.Join(t.TempDir(), "pins")}
+	check(t, r.top.Create())
+	t.Cleanup(func() {
+		check(t, r.top.Destroy())
+		if r.Hooks != nil {
+			check(t, r.Close())
+		}
+		check(t, Detach(r.pins))
+	})
+	r.attach()
+	return r
+}
+
+func newRig(t *testing.T) *rig {
+	r := newPausedRig(t)
+	r.Start()
+	return r
+}
+
+func (r *rig) attach() {
+	hooks, err := Attach(string(r.top), r.pins, func(d Denial) {
+		r.heard.Lock()
+		defer r.heard.Unlock()
+		r.denials = append(r.denials, d)
+	})
+	if err != nil {
+		r.Fatalf("%+v", err)
+	}
+	r.Hooks = hooks
+}
+
+// swept returns the denials since the last call.
+func (r *rig) swept() []Denial {
+	check(r.T, r.Sweep())
+	r.heard.Lock()
+	defer r.heard.Unlock()
+	denials := r.denials
+	r.denials = nil
+	return denials
+}
+
+func (r *rig) onlyDenial() Denial {
+	r.Helper()
+	denials := r.swept()
+	if len(denials) != 1 {
+		r.Fatalf("want one denial, got %+v", denials)
+	}
+	return denials[0]
+}
+
+func total(denials []Denial) (count uint64) {
+	for _, d := range denials {
+		count += d.Count
+	}
+	return count
+}
+
+type testRun struct {
+	*testing.T
+	id    RunID
+	group *os.File
+}
+
+func (r *rig) newRun(sandbox SandboxID) testRun {
+	group := r.top.Child(rand.Text())
+	check(r.T, group.Create())
+	run := testRun{r.T, RunID(must(group.ID())), must(group.Open())}
+	r.Cleanup(func() { run.group.Close() })
+	check(r.T, r.AddRun(run.id, sandbox, proxyPort))
+	return run
+}
+
+func (r testRun) command(name string, args ...string) *exec.Cmd {
+	cmd := exec.Command(name, args...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: int(r.group.Fd())}
+	return cmd
+}
+
+func (r testRun) output(name string, args ...string) string {
+	out, _ := r.command(name, args...).CombinedOutput()
+	return strings.TrimSpace(string(out))
+}
+
+// try runs Python statements, each with fresh errors, and returns "ok" or the errno's name for each.
+func (r testRun) try(statements ...string) []string {
+	const driver = `
+import errno, sys
+from socket import *
+setdefaulttimeout(60)
+for statement in sys.argv[1:]:
+    try:
+        exec(statement)
+        print("ok")
+    except OSError as e:
+        print(errno.errorcode.get(e.errno, repr(e)))
+`
+	return strings.Split(r.output(python, append([]string{"-c", driver}, statements...)...), "\n")
+}
+
+// expect takes pairs of a statement and what try should say of it.
+func (r testRun) expect(pairs ...string) {
+	r.Helper()
+	var statements, want []string
+	for pair := range slices.Chunk(pairs, 2) {
+		statements, want = append(statements, pair[0]), append(want, pair[1])
+	}
+	if got := r.try(statements...); !slices.Equal(got, want) {
+		r.Errorf("%s\n got %q\nwant %q", strings.Join(statements, "\n"), got, want)
+	}
+}
+
+func listen(t *testing.T, address string) *net.TCPListener {
+	var config net.ListenConfig
+	config.SetMultipathTCP(false)
+	listener := must(config.Listen(t.Context(), "tcp", address)).(*net.TCPListener)
+	t.Cleanup(func() { listener.Close() })
+	return listener
+}
+
+func addressOf(addr net.Addr) netip.AddrPort { return netip.MustParseAddrPort(addr.String()) }
+
+func (r *rig) serve(service Service, address string) *net.TCPListener {
+	listener := listen(r.T, address)
+	check(r.T, r.Register(service, listener, addressOf(listener.Addr())))
+	return listener
+}
+
+func (r *rig) accept(listener net.Listener) (Attempt, bool) {
+	conn := must(listener.Accept())
+	defer conn.Close()
+	return r.TakeFlow(addressOf(conn.RemoteAddr()), addressOf(conn.LocalAddr()))
+}

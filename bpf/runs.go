@@ -1,0 +1,106 @@
+package bpf
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+)
+
+// RunID is the id of a run's cgroup, which is its folder's inode number.
+type RunID uint64
+
+// SandboxID groups the runs that share routes, names and listeners. It is not zero.
+type SandboxID uint64
+
+// AddRun makes a cgroup a run. Its connections to proxyPort on loopback go to [Proxy].
+func (h *Hooks) AddRun(run RunID, sandbox SandboxID, proxyPort uint16) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.tallies[run] = newTally()
+	err := errors.Join(h.maps.Reclaimed.Put(run, uint64(0)), h.maps.Usages.Put(run, hooksUsage{}))
+	if err == nil {
+		err = h.maps.Runs.Put(run, hooksRun{Sandbox: uint64(sandbox), ProxyPort: proxyPort})
+	}
+	if errors.Is(err, unix.E2BIG) {
+		return fmt.Errorf("the host is at its limit of %d runs", h.maps.Runs.MaxEntries())
+	}
+	return err
+}
+
+// RemoveRun forgets a run whose processes have ended. Sweep first, or its last denials are lost.
+func (h *Hooks) RemoveRun(run RunID) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.tallies, run)
+	id := uint64(run)
+	return errors.Join(
+		remove(h.maps.Runs, run), remove(h.maps.Usages, run), remove(h.maps.Reclaimed, run),
+		removeIf(h.maps.Paths, func(_ uint64, text *hooksPathText) bool { return text.Run == id }),
+		removeIf(h.maps.Denials, func(key hooksAttemptKey, _ *hooksAttempt) bool { return key.Run == id }),
+		removeIf(h.maps.Settled, func(key hooksAttemptKey, _ *uint64) bool { return key.Run == id }),
+		removeIf(h.maps.Askers, func(_ hooksFlowKey, asker *uint64) bool { return *asker == id }))
+}
+
+// Table is one sandbox's part of the maps.
+type Table struct {
+	maps    *hooksMaps
+	sandbox uint64
+}
+
+// Table returns a sandbox's routes and names.
+func (h *Hooks) Table(sandbox SandboxID) Table { return Table{&h.maps, uint64(sandbox)} }
+
+// AnyAddress in a route stands for every address but 127.0.0.1 and ::1.
+func AnyAddress() netip.Addr { return netip.IPv6Unspecified() }
+
+func (t Table) route(to netip.AddrPort) hooksRoute {
+	return hooksRoute{Sandbox: t.sandbox, Address: toAddress(to.Addr()), Port: to.Port()}
+}
+
+// AddRoute sends connections to a destination to [Relay], where they were refused at once.
+func (t Table) AddRoute(to netip.AddrPort) error { return t.maps.Routes.Put(t.route(to), uint8(1)) }
+
+// RemoveRoute undoes AddRoute.
+func (t Table) RemoveRoute(to netip.AddrPort) error { return remove(t.maps.Routes, t.route(to)) }
+
+// Routes lists what AddRoute has added, in this process or an earlier one.
+func (t Table) Routes() (routes []netip.AddrPort, err error) {
+	err = each(t.maps.Routes, func(route hooksRoute, _ *uint8) {
+		if route.Sandbox == t.sandbox {
+			routes = append(routes, netip.AddrPortFrom(route.Address.addr(), route.Port))
+		}
+	})
+	return routes, err
+}
+
+// SaveName keeps the name behind a stand-in address for the next agent.
+func (t Table) SaveName(standIn netip.Addr, name string) error {
+	var value hooksName
+	copy(value.Text[:len(value.Text)-1], name)
+	return t.maps.Names.Put(hooksNameKey{Sandbox: t.sandbox, Address: toAddress(standIn)}, &value)
+}
+
+// RemoveName undoes SaveName.
+func (t Table) RemoveName(standIn netip.Addr) error {
+	return remove(t.maps.Names, hooksNameKey{Sandbox: t.sandbox, Address: toAddress(standIn)})
+}
+
+// Names returns what SaveName has kept.
+func (t Table) Names() (map[netip.Addr]string, error) {
+	names := map[netip.Addr]string{}
+	err := each(t.maps.Names, func(key hooksNameKey, name *hooksName) {
+		if key.Sandbox == t.sandbox {
+			names[key.Address.addr()] = unix.ByteSliceToString(name.Text[:])
+		}
+	})
+	return names, err
+}
+
+// Clear removes the sandbox's routes and names.
+func (t Table) Clear() error {
+	return errors.Join(
+		removeIf(t.maps.Routes, func(route hooksRoute, _ *uint8) bool { return route.Sandbox == t.sandbox }),
+		removeIf(t.maps.Names, func(key hooksNameKey, _ *hooksName) bool { return key.Sandbox == t.sandbox }))
+}
