@@ -1,0 +1,80 @@
+package gateway
+
+import (
+	"context"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/openshell/openshell/gateway/internal/review"
+	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
+	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
+)
+
+func (s *service) DecideChunks(ctx context.Context, request *controlv1.DecideChunksRequest) (_ *controlv1.DecideChunksResponse, err error) {
+	ref, actor := review.Named(request.GetName()), actorOf(ctx)
+	var decisions review.Decisions
+	switch request.GetVerdict() {
+	case controlv1.Verdict_VERDICT_APPROVE:
+		decisions, err = s.desk.Approve(ctx, ref, actor, request.GetChunks())
+	case controlv1.Verdict_VERDICT_REJECT:
+		decisions, err = s.desk.Reject(ctx, ref, actor, request.GetChunks(), request.GetReason())
+	default:
+		err = status.Error(codes.InvalidArgument, "the verdict must be APPROVE or REJECT")
+	}
+	if err != nil {
+		return nil, err
+	}
+	s.announce(actor, decisions)
+	return &controlv1.DecideChunksResponse{Decided: each(decisions.Decided, decidedMessage), Rollout: s.awaitRollout(ctx, decisions.Result)}, nil
+}
+
+func (s *service) ApproveDraftChunk(ctx context.Context, request *openshellv1.ApproveDraftChunkRequest) (*openshellv1.ApproveDraftChunkResponse, error) {
+	decided, err := s.DecideChunks(ctx, &controlv1.DecideChunksRequest{
+		Name: request.GetName(), Verdict: controlv1.Verdict_VERDICT_APPROVE,
+		Chunks: []*openshellv1.DraftChunkApproval{{ChunkId: request.GetChunkId(), ReviewToken: request.GetReviewToken()}},
+	})
+	rollout := decided.GetRollout()
+	return &openshellv1.ApproveDraftChunkResponse{PolicyVersion: rollout.GetVersion(), PolicyHash: rollout.GetPolicyHash(), Rollout: rollout}, err
+}
+
+func (s *service) RejectDraftChunk(ctx context.Context, request *openshellv1.RejectDraftChunkRequest) (*openshellv1.RejectDraftChunkResponse, error) {
+	decided, err := s.DecideChunks(ctx, &controlv1.DecideChunksRequest{
+		Name: request.GetName(), Verdict: controlv1.Verdict_VERDICT_REJECT, Reason: request.GetReason(),
+		Chunks: []*openshellv1.DraftChunkApproval{{ChunkId: request.GetChunkId()}},
+	})
+	return &openshellv1.RejectDraftChunkResponse{Rollout: decided.GetRollout()}, err
+}
+
+func (s *service) ApproveAllDraftChunks(ctx context.Context, request *openshellv1.ApproveAllDraftChunksRequest) (*openshellv1.ApproveAllDraftChunksResponse, error) {
+	actor := actorOf(ctx)
+	decisions, err := s.desk.ApproveAll(ctx, review.Named(request.GetName()), actor, request.GetApprovals(), request.GetIncludeSecurityFlagged())
+	if err != nil {
+		return nil, err
+	}
+	s.announce(actor, decisions)
+	response := &openshellv1.ApproveAllDraftChunksResponse{
+		ChunksApproved: uint32(len(decisions.Decided)), ChunksSkipped: decisions.Skipped,
+		ApprovedChunkIds: each(decisions.Decided, func(d *review.Decided) string { return d.Chunk.ID }),
+		Rollout:          s.awaitRollout(ctx, decisions.Result),
+	}
+	if response.ChunksApproved > 0 { // upstream's clients take version 0 to mean that all were skipped
+		response.PolicyVersion, response.PolicyHash = response.Rollout.Version, response.Rollout.PolicyHash
+	}
+	return response, nil
+}
+
+// announce logs and counts the decisions that changed something.
+func (s *service) announce(actor string, decisions review.Decisions) {
+	for _, decided := range decisions.Decided {
+		if event, chunk := string(decided.Event()), decided.Chunk; event != "" {
+			s.metrics.decisions.WithLabelValues(decisions.Sandbox.Name, event).Inc()
+			s.logger.Info("review", "decision", event, "sandbox", decisions.Sandbox.Name, "chunk", chunk.ID,
+				"host", chunk.Host, "port", chunk.Port, "binary", chunk.Binary, "actor", actor, "version", decisions.Sandbox.PolicyVersion)
+		}
+	}
+}
+
+func decidedMessage(d *review.Decided) *controlv1.Decided {
+	return &controlv1.Decided{Chunk: chunkMessage(d.Chunk), PreviousStatus: string(d.Previous), StillAllowedBy: d.StillAllowedBy}
+}

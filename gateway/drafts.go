@@ -1,0 +1,79 @@
+package gateway
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/openshell/openshell/gateway/internal/review"
+	"github.com/openshell/openshell/gateway/internal/store"
+	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
+	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
+)
+
+func (s *service) SubmitPolicyAnalysis(ctx context.Context, request *openshellv1.SubmitPolicyAnalysisRequest) (*openshellv1.SubmitPolicyAnalysisResponse, error) {
+	return s.desk.Submit(ctx, actorOf(ctx), request)
+}
+
+func (s *service) GetDraftPolicy(ctx context.Context, request *openshellv1.GetDraftPolicyRequest) (*openshellv1.GetDraftPolicyResponse, error) {
+	filter := store.Status(request.GetStatusFilter())
+	if !slices.Contains([]store.Status{"", store.Pending, store.Approved, store.Rejected}, filter) {
+		return nil, status.Errorf(codes.InvalidArgument, "unknown status %.80q; want pending, approved or rejected", filter)
+	}
+	response := &openshellv1.GetDraftPolicyResponse{}
+	return response, s.desk.View(ctx, review.Named(request.GetName()), func(tx store.Tx, sandbox store.Sandbox) error {
+		chunks, err := tx.Chunks(sandbox.ID, filter)
+		response.Chunks, response.DraftVersion = each(chunks, chunkMessage), uint64(sandbox.DraftVersion)
+		if len(chunks) > 0 {
+			response.LastAnalyzedAtMs = chunks[0].CreatedAtMs
+		}
+		return err
+	})
+}
+
+func (s *service) GetChunk(ctx context.Context, request *controlv1.GetChunkRequest) (*controlv1.GetChunkResponse, error) {
+	response := &controlv1.GetChunkResponse{}
+	return response, s.desk.View(ctx, review.Named(request.GetName()), func(tx store.Tx, sandbox store.Sandbox) error {
+		chunk, err := review.FindChunk(tx, sandbox, request.GetChunkId())
+		if err != nil {
+			return err
+		}
+		effect, err := review.EffectOf(tx, sandbox, chunk)
+		response.Chunk, response.RulesWithout, response.RulesWith = chunkMessage(chunk), effect.Without, effect.With
+		return err
+	})
+}
+
+func (s *service) ClearDraftChunks(ctx context.Context, request *openshellv1.ClearDraftChunksRequest) (*openshellv1.ClearDraftChunksResponse, error) {
+	cleared, err := s.desk.Clear(ctx, review.Named(request.GetName()), actorOf(ctx))
+	return &openshellv1.ClearDraftChunksResponse{ChunksCleared: cleared}, err
+}
+
+func (s *service) GetDraftHistory(ctx context.Context, request *openshellv1.GetDraftHistoryRequest) (*openshellv1.GetDraftHistoryResponse, error) {
+	response := &openshellv1.GetDraftHistoryResponse{}
+	return response, s.desk.View(ctx, review.Named(request.GetName()), func(tx store.Tx, sandbox store.Sandbox) error {
+		events, err := tx.History(sandbox.ID)
+		response.Entries = each(events, eventMessage)
+		return err
+	})
+}
+
+func eventMessage(e store.Event) *openshellv1.DraftHistoryEntry {
+	return &openshellv1.DraftHistoryEntry{
+		TimestampMs: e.TimestampMs, EventType: string(e.Type), Description: e.Description, ChunkId: e.ChunkID, Actor: e.Actor,
+	}
+}
+
+func chunkMessage(c *store.Chunk) *openshellv1.PolicyChunk {
+	return &openshellv1.PolicyChunk{
+		Id: c.ID, Status: string(c.Status), Origin: string(c.Origin), SupersedesChunkId: c.ParentID,
+		Host: c.Host, Port: uint32(c.Port), Binary: c.Binary, Ancestors: c.Ancestors, CommonAncestors: c.CommonAncestors,
+		RuleName: c.Rule.GetName(), ProposedRule: c.Rule, ReviewToken: review.Token(c),
+		Rationale: c.Rationale, SecurityNotes: c.SecurityNotes, Confidence: c.Confidence, DenialStage: c.Stage,
+		HitCount: int32(min(c.Hits, math.MaxInt32)), TotalHits: new(c.Hits), FirstSeenMs: c.FirstSeenMs, LastSeenMs: c.LastSeenMs,
+		CreatedAtMs: c.CreatedAtMs, DecidedAtMs: c.DecidedAtMs, RejectionReason: c.RejectionReason,
+	}
+}

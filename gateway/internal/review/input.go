@@ -1,0 +1,109 @@
+package review
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/openshell/openshell/gateway/internal/store"
+	"github.com/openshell/openshell/internal/text"
+)
+
+const (
+	maxPendingChunks = 10_000
+	maxListLength    = 10_000 // of proposals or chunk ids in one call
+	maxNameLength    = 63
+	maxIDBytes       = 256
+	maxPathBytes     = 4096
+	maxProseBytes    = 4096
+	maxBinaryBytes   = 2048 // with the host, it must fit a row of a Postgres index
+	maxRuleNameBytes = 400  // leaves room for the merge's suffix
+	maxRuleBytes     = 16 << 10
+	maxAncestors     = 64
+	maxAncestorBytes = 8 << 10
+)
+
+var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
+
+func invalid(format string, args ...any) error {
+	return status.Errorf(codes.InvalidArgument, format, args...)
+}
+
+func checkName(name string) error {
+	switch {
+	case name == "":
+		return invalid("a sandbox name is required")
+	case len(name) > maxNameLength || !validName.MatchString(name):
+		return invalid(`%s cannot name a sandbox: use 1 to %d letters, digits, ".", "_" or "-", and start with a letter or digit`, quote(name), maxNameLength)
+	}
+	return nil
+}
+
+// checkText refuses what is too long, or what a database cannot hold as text.
+func checkText(what, value string, maxBytes int) error {
+	switch {
+	case len(value) > maxBytes:
+		return invalid("%s is over the limit of %d bytes", what, maxBytes)
+	case strings.ContainsRune(value, 0) || !utf8.ValidString(value):
+		return invalid("%s must be UTF-8 text without NUL", what)
+	}
+	return nil
+}
+
+// CheckAgentID refuses an id that cannot be stored. An empty one passes.
+func CheckAgentID(id string) error { return checkText("the agent id", id, maxIDBytes) }
+
+func checkLength(what string, length int) error {
+	if length > maxListLength {
+		return invalid("%d %s are over the limit of 10,000 in one call", length, what)
+	}
+	return nil
+}
+
+// shorten cuts prose to its limit, on a character's edge.
+func shorten(prose string) string {
+	const ellipsis = "..."
+	if len(prose) <= maxProseBytes {
+		return prose
+	}
+	return strings.ToValidUTF8(prose[:maxProseBytes-len(ellipsis)], "") + ellipsis
+}
+
+// quote keeps a caller's value short and printable.
+func quote(value string) string {
+	const limit = 80
+	if len(value) > limit {
+		return strconv.Quote(value[:limit]) + "..."
+	}
+	return strconv.Quote(value)
+}
+
+// describe names a chunk's access in text that is safe to print.
+func describe(chunk *store.Chunk) string {
+	return text.Printable(text.Endpoint(chunk.Host, chunk.Port) + " for " + chunk.Binary)
+}
+
+// A refusal turns down one proposal, and lets the rest of its batch go on.
+type refusal string
+
+func (r refusal) Error() string { return string(r) }
+
+func refuse(format string, args ...any) error { return refusal(fmt.Sprintf(format, args...)) }
+
+// asRefusal turns the first of some checks' errors into a refusal.
+func asRefusal(checks ...error) error {
+	for _, err := range checks {
+		if err != nil {
+			return refusal(status.Convert(err).Message())
+		}
+	}
+	return nil
+}
+
+func refusalIn(err error) (refusal, bool) { return errors.AsType[refusal](err) }

@@ -1,0 +1,121 @@
+package review
+
+import (
+	"context"
+	"fmt"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/openshell/openshell/gateway/internal/store"
+	"github.com/openshell/openshell/gateway/internal/watch"
+	"github.com/openshell/openshell/internal/text"
+	"github.com/openshell/openshell/policy"
+	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
+)
+
+// A basePolicy is a checked policy that a person wrote.
+type basePolicy struct {
+	policy *sandboxv1.SandboxPolicy
+	hash   string
+}
+
+func (d *Desk) readBase(sent *sandboxv1.SandboxPolicy) (basePolicy, error) {
+	normal, _, err := policy.Normalize(sent, d.network)
+	if err != nil {
+		return basePolicy{}, invalid("%v", err)
+	}
+	return basePolicy{normal, policy.Hash(normal)}, nil
+}
+
+// SetBase replaces a sandbox's base policy, and returns how many approvals stay on
+// top of it. If expectedVersion is not 0, it must be the sandbox's resource version.
+func (d *Desk) SetBase(ctx context.Context, ref Ref, actor string, sent *sandboxv1.SandboxPolicy, expectedVersion uint64) (result Result, kept uint32, err error) {
+	if sent == nil {
+		return Result{}, 0, invalid("a policy is required")
+	}
+	base, err := d.readBase(sent)
+	if err != nil {
+		return Result{}, 0, err
+	}
+	result, err = d.update(ctx, ref, actor, func(c *change) error {
+		if expectedVersion != 0 && expectedVersion != uint64(c.sandbox.ResourceVersion) {
+			return status.Errorf(codes.Aborted, "the sandbox has changed: its resource version is %d, not %d", c.sandbox.ResourceVersion, expectedVersion)
+		}
+		if err := c.setBase(base); err != nil {
+			return err
+		}
+		summary, err := c.tx.Summary(c.sandbox.ID)
+		kept = summary.Approved
+		return err
+	})
+	return result, kept, err
+}
+
+func (c *change) setBase(base basePolicy) error {
+	if c.sandbox.PolicyVersion > 0 {
+		if latest, err := c.tx.Revision(c.sandbox.ID, c.sandbox.PolicyVersion); err != nil || latest.BaseHash == base.hash {
+			return err
+		}
+	}
+	if err := c.tx.SaveBase(c.sandbox.ID, base.hash, base.policy); err != nil {
+		return err
+	}
+	active, err := c.revise(base)
+	if err != nil {
+		return err
+	}
+	if err := checkLimits(active); err != nil {
+		return err
+	}
+	rules := len(base.policy.GetNetworkPolicies())
+	if c.sandbox.PolicyVersion > 1 || rules > 0 { // every sandbox starts from an empty base
+		description := fmt.Sprintf("base policy with %s; policy version %d", text.Count(rules, "rule"), c.sandbox.PolicyVersion)
+		if err := c.record(store.EventPolicySet, "", description); err != nil {
+			return err
+		}
+	}
+	return c.dropCovered(active, active.policy)
+}
+
+func (c *change) currentBase() (basePolicy, error) {
+	latest, err := c.tx.Revision(c.sandbox.ID, c.sandbox.PolicyVersion)
+	if err != nil {
+		return basePolicy{}, err
+	}
+	stored, err := c.tx.Base(c.sandbox.ID, latest.Version)
+	return basePolicy{stored, latest.BaseHash}, err
+}
+
+// revise merges a base with the approved chunks, and makes a revision if the
+// result is new. If it is not, the latest revision takes the base.
+func (c *change) revise(base basePolicy) (*activePolicy, error) {
+	approved, err := c.tx.ApprovedRules(c.sandbox.ID)
+	if err != nil {
+		return nil, err
+	}
+	merged := policy.Merge(base.policy, approved)
+	active := c.remember(c.sandbox.ID, policy.Hash(merged), merged)
+	c.sandbox.ResourceVersion++
+	if active.hash == c.sandbox.PolicyHash {
+		latest, err := c.tx.Revision(c.sandbox.ID, c.sandbox.PolicyVersion)
+		if err != nil {
+			return nil, err
+		}
+		latest.BaseHash = base.hash
+		return active, c.tx.SaveRevision(c.sandbox.ID, latest)
+	}
+	c.sandbox.PolicyVersion++
+	c.sandbox.PolicyHash = active.hash
+	c.topics |= watch.Policy
+	return active, c.tx.InsertRevision(c.sandbox.ID, store.Revision{
+		Version: c.sandbox.PolicyVersion, PolicyHash: active.hash, BaseHash: base.hash, CreatedAtMs: c.nowMs,
+	})
+}
+
+func checkLimits(active *activePolicy) error {
+	if err := policy.CheckLimits(active.policy); err != nil {
+		return status.Errorf(codes.FailedPrecondition, "with its approvals, %v", err)
+	}
+	return nil
+}

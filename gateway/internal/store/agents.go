@@ -1,0 +1,63 @@
+package store
+
+import (
+	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
+)
+
+// An agent may take a new id at each start, so a sandbox remembers only the latest.
+const rememberedAgents = 1000
+
+// Batch is a sender's last submission, and the answer that it got.
+type Batch struct {
+	Number   int64
+	Response *openshellv1.SubmitPolicyAnalysisResponse
+}
+
+// LastBatch returns a sender's last batch, or ErrNotFound.
+func (t Tx) LastBatch(sandboxID, senderID string) (Batch, error) {
+	return one(t, func(b *Batch) []any { return []any{&b.Number, into(&b.Response)} },
+		`SELECT batch_number, response FROM batches WHERE sandbox_id = $1 AND sender_id = $2`, sandboxID, senderID)
+}
+
+// SaveBatch replaces a sender's last batch.
+func (t Tx) SaveBatch(sandboxID, senderID string, b Batch, nowMs int64) error {
+	err := t.exec(`INSERT INTO batches (sandbox_id, sender_id, batch_number, response, updated_at_ms) VALUES ($1, $2, $3, $4, $5)
+		ON CONFLICT (sandbox_id, sender_id) DO UPDATE
+		SET batch_number = excluded.batch_number, response = excluded.response, updated_at_ms = excluded.updated_at_ms`,
+		sandboxID, senderID, b.Number, wire{b.Response}, nowMs)
+	if err != nil {
+		return err
+	}
+	return t.forgetOldest("batches", sandboxID)
+}
+
+// Acknowledgement is an agent's report on a revision.
+type Acknowledgement struct {
+	AgentID string
+	Version uint32
+	// LoadError is empty if the agent loaded the revision.
+	LoadError string
+}
+
+// SaveAcknowledgement keeps a report, unless the agent has reported on a later version.
+func (t Tx) SaveAcknowledgement(sandboxID string, a Acknowledgement, nowMs int64) error {
+	err := t.exec(`INSERT INTO acknowledgements (sandbox_id, agent_id, version, load_error, updated_at_ms) VALUES ($1, $2, $3, $4, $5)
+		ON CONFLICT (sandbox_id, agent_id) DO UPDATE
+		SET version = excluded.version, load_error = excluded.load_error, updated_at_ms = excluded.updated_at_ms
+		WHERE excluded.version >= acknowledgements.version`, sandboxID, a.AgentID, a.Version, a.LoadError, nowMs)
+	if err != nil {
+		return err
+	}
+	return t.forgetOldest("acknowledgements", sandboxID)
+}
+
+// Acknowledgements returns the reports on a version or a later one.
+func (t Tx) Acknowledgements(sandboxID string, version uint32) ([]Acknowledgement, error) {
+	return all(t, func(a *Acknowledgement) []any { return []any{&a.AgentID, &a.Version, &a.LoadError} },
+		`SELECT agent_id, version, load_error FROM acknowledgements WHERE sandbox_id = $1 AND version >= $2 ORDER BY agent_id`, sandboxID, version)
+}
+
+func (t Tx) forgetOldest(table, sandboxID string) error {
+	return t.exec(`DELETE FROM `+table+` WHERE sandbox_id = $1 AND updated_at_ms <
+		(SELECT updated_at_ms FROM `+table+` WHERE sandbox_id = $1 ORDER BY updated_at_ms DESC LIMIT 1 OFFSET $2)`, sandboxID, rememberedAgents-1)
+}

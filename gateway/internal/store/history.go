@@ -1,0 +1,34 @@
+package store
+
+// EventType says what happened.
+type EventType string
+
+// The event types. The first six are about one chunk.
+const (
+	EventProposed  EventType = "proposed"
+	EventApproved  EventType = "approved"
+	EventRejected  EventType = "rejected"
+	EventRevoked   EventType = "revoked"
+	EventCleared   EventType = "cleared"
+	EventCovered   EventType = "covered"
+	EventPolicySet EventType = "policy_set"
+)
+
+// Event is one line of a sandbox's history.
+type Event struct {
+	TimestampMs                 int64
+	Type                        EventType
+	ChunkID, Actor, Description string
+}
+
+// AppendEvent adds a line to a sandbox's history.
+func (t Tx) AppendEvent(sandboxID string, e Event) error {
+	return t.exec(`INSERT INTO history (sandbox_id, timestamp_ms, event_type, chunk_id, actor, description) VALUES ($1, $2, $3, $4, $5, $6)`,
+		sandboxID, e.TimestampMs, e.Type, e.ChunkID, e.Actor, e.Description)
+}
+
+// History returns a sandbox's history, oldest first.
+func (t Tx) History(sandboxID string) ([]Event, error) {
+	return all(t, func(e *Event) []any { return []any{&e.TimestampMs, &e.Type, &e.ChunkID, &e.Actor, &e.Description} },
+		`SELECT timestamp_ms, event_type, chunk_id, actor, description FROM history WHERE sandbox_id = $1 ORDER BY id`, sandboxID)
+}

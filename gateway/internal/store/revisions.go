@@ -1,0 +1,77 @@
+package store
+
+import (
+	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
+)
+
+// Revision is one version of a sandbox's active policy: a base, and the grants in force.
+type Revision struct {
+	Version              uint32
+	PolicyHash, BaseHash string
+	// LoadError is set if the last report on this version was a failure.
+	LoadError               string
+	CreatedAtMs, LoadedAtMs int64
+}
+
+const selectRevisions = `SELECT version, policy_hash, base_hash, load_error, created_at_ms, loaded_at_ms FROM policy_revisions `
+
+func (r *Revision) columns() []any {
+	return []any{&r.Version, &r.PolicyHash, &r.BaseHash, &r.LoadError, &r.CreatedAtMs, &r.LoadedAtMs}
+}
+
+// Revision returns one revision, or ErrNotFound.
+func (t Tx) Revision(sandboxID string, version uint32) (Revision, error) {
+	return one(t, (*Revision).columns, selectRevisions+`WHERE sandbox_id = $1 AND version = $2`, sandboxID, version)
+}
+
+// Revisions returns a page of revisions, highest version first.
+func (t Tx) Revisions(sandboxID string, limit, offset uint32) ([]Revision, error) {
+	return all(t, (*Revision).columns, selectRevisions+`WHERE sandbox_id = $1 ORDER BY version DESC LIMIT $2 OFFSET $3`, sandboxID, limit, offset)
+}
+
+// InsertRevision adds a revision. A version that exists is a conflict.
+func (t Tx) InsertRevision(sandboxID string, r Revision) error {
+	return t.exec(`INSERT INTO policy_revisions (sandbox_id, version, policy_hash, base_hash, load_error, created_at_ms, loaded_at_ms)
+		VALUES ($1, $2, $3, $4, '', $5, 0)`, sandboxID, r.Version, r.PolicyHash, r.BaseHash, r.CreatedAtMs)
+}
+
+// SaveRevision writes what can change about a revision.
+func (t Tx) SaveRevision(sandboxID string, r Revision) error {
+	return t.exec(`UPDATE policy_revisions SET base_hash = $3, load_error = $4, loaded_at_ms = $5 WHERE sandbox_id = $1 AND version = $2`,
+		sandboxID, r.Version, r.BaseHash, r.LoadError, r.LoadedAtMs)
+}
+
+// SaveBase stores a base policy, which revisions name by its hash.
+func (t Tx) SaveBase(sandboxID, hash string, base *sandboxv1.SandboxPolicy) error {
+	return t.exec(`INSERT INTO base_policies (sandbox_id, hash, policy) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`, sandboxID, hash, wire{base})
+}
+
+// Base returns a revision's base policy, or ErrNotFound.
+func (t Tx) Base(sandboxID string, version uint32) (*sandboxv1.SandboxPolicy, error) {
+	return one(t, func(base **sandboxv1.SandboxPolicy) []any { return []any{into(base)} },
+		`SELECT b.policy FROM policy_revisions r JOIN base_policies b ON b.sandbox_id = r.sandbox_id AND b.hash = r.base_hash
+		WHERE r.sandbox_id = $1 AND r.version = $2`, sandboxID, version)
+}
+
+// StartGrant puts a chunk in force from a version on.
+func (t Tx) StartGrant(c *Chunk, version uint32) error {
+	return t.exec(`INSERT INTO grants (sandbox_id, chunk_id, from_version) VALUES ($1, $2, $3)`, c.SandboxID, c.ID, version)
+}
+
+// EndGrant takes a chunk out of force from a version on.
+func (t Tx) EndGrant(c *Chunk, version uint32) error {
+	return t.exec(`UPDATE grants SET until_version = $2 WHERE chunk_id = $1 AND until_version IS NULL`, c.ID, version)
+}
+
+func scanRule(rule **sandboxv1.NetworkPolicyRule) []any { return []any{into(rule)} }
+
+// ApprovedRules returns the rules of the chunks that are approved now.
+func (t Tx) ApprovedRules(sandboxID string) ([]*sandboxv1.NetworkPolicyRule, error) {
+	return all(t, scanRule, `SELECT proposed_rule FROM draft_policy_chunks WHERE sandbox_id = $1 AND status = 'approved'`, sandboxID)
+}
+
+// GrantedRules returns the rules of the chunks in force in a revision.
+func (t Tx) GrantedRules(sandboxID string, version uint32) ([]*sandboxv1.NetworkPolicyRule, error) {
+	return all(t, scanRule, `SELECT (SELECT proposed_rule FROM draft_policy_chunks WHERE id = chunk_id) FROM grants
+		WHERE sandbox_id = $1 AND from_version <= $2 AND (until_version IS NULL OR until_version > $2)`, sandboxID, version)
+}

@@ -1,0 +1,116 @@
+package store
+
+// Sandbox is a named record that owns chunks, revisions and history.
+type Sandbox struct {
+	ID, Name string
+	// Home is the key of the place that the sandbox was made for, or empty.
+	Home string
+	// Directory and OwnerUID are those of the last run.
+	Directory       string
+	OwnerUID        uint32
+	ResourceVersion int64
+	// DraftVersion is the number of chunks that were ever proposed.
+	DraftVersion int64
+	// PolicyVersion and PolicyHash are those of the latest revision.
+	PolicyVersion uint32
+	PolicyHash    string
+	// LoadedVersion is the highest that an agent has loaded.
+	LoadedVersion           uint32
+	CreatedAtMs, LastUsedMs int64
+}
+
+const sandboxColumns = `id, name, COALESCE(home, ''), directory, owner_uid, resource_version, draft_version,
+	policy_version, policy_hash, loaded_version, created_at_ms, last_used_ms`
+
+func (s *Sandbox) columns() []any {
+	return []any{
+		&s.ID, &s.Name, &s.Home, &s.Directory, &s.OwnerUID, &s.ResourceVersion, &s.DraftVersion,
+		&s.PolicyVersion, &s.PolicyHash, &s.LoadedVersion, &s.CreatedAtMs, &s.LastUsedMs,
+	}
+}
+
+// A Selector picks one sandbox.
+type Selector struct{ column, value string }
+
+// ByID picks a sandbox by its id.
+func ByID(id string) Selector { return Selector{"id", id} }
+
+// ByName picks a sandbox by its name.
+func ByName(name string) Selector { return Selector{"name", name} }
+
+// ByHome picks the sandbox that was made for a place.
+func ByHome(place string) Selector { return Selector{"home", place} }
+
+// Sandbox returns a sandbox, or ErrNotFound.
+func (t Tx) Sandbox(which Selector) (Sandbox, error) {
+	return one(t, (*Sandbox).columns, `SELECT `+sandboxColumns+` FROM sandboxes WHERE `+which.column+` = $1`, which.value)
+}
+
+// LockSandbox is like Sandbox, and holds off others who lock it until the transaction ends.
+func (t Tx) LockSandbox(which Selector) (Sandbox, error) {
+	return one(t, (*Sandbox).columns,
+		`UPDATE sandboxes SET draft_version = draft_version WHERE `+which.column+` = $1 RETURNING `+sandboxColumns, which.value)
+}
+
+// InsertSandbox adds a sandbox that has no revision yet.
+func (t Tx) InsertSandbox(s Sandbox) error {
+	return t.exec(`INSERT INTO sandboxes (id, name, home, directory, owner_uid, resource_version, draft_version,
+		policy_version, policy_hash, loaded_version, created_at_ms, last_used_ms)
+		VALUES ($1, $2, NULLIF($3, ''), '', $4, 0, 0, 0, '', 0, $5, 0)`, s.ID, s.Name, s.Home, s.OwnerUID, s.CreatedAtMs)
+}
+
+// SaveSandbox writes what can change about a sandbox.
+func (t Tx) SaveSandbox(s Sandbox) error {
+	return t.exec(`UPDATE sandboxes SET directory = $2, owner_uid = $3, resource_version = $4, draft_version = $5,
+		policy_version = $6, policy_hash = $7, loaded_version = $8, last_used_ms = $9 WHERE id = $1`,
+		s.ID, s.Directory, s.OwnerUID, s.ResourceVersion, s.DraftVersion, s.PolicyVersion, s.PolicyHash, s.LoadedVersion, s.LastUsedMs)
+}
+
+// DeleteSandbox deletes a sandbox and all that it owns.
+func (t Tx) DeleteSandbox(id string) error { return t.exec(`DELETE FROM sandboxes WHERE id = $1`, id) }
+
+// Summary is a sandbox with the number of its chunks.
+type Summary struct {
+	Sandbox
+	Pending, Approved uint32
+}
+
+const selectSummaries = `SELECT ` + sandboxColumns + `,
+	(SELECT COUNT(*) FROM draft_policy_chunks WHERE sandbox_id = sandboxes.id AND status = 'pending'),
+	(SELECT COUNT(*) FROM draft_policy_chunks WHERE sandbox_id = sandboxes.id AND status = 'approved')
+	FROM sandboxes `
+
+func (s *Summary) columns() []any { return append(s.Sandbox.columns(), &s.Pending, &s.Approved) }
+
+// Summary returns one sandbox's summary, or ErrNotFound.
+func (t Tx) Summary(sandboxID string) (Summary, error) {
+	return one(t, (*Summary).columns, selectSummaries+`WHERE id = $1`, sandboxID)
+}
+
+// Summaries returns a page of sandboxes, in the order of their names.
+func (t Tx) Summaries(limit, offset uint32) ([]Summary, error) {
+	return all(t, (*Summary).columns, selectSummaries+`ORDER BY name LIMIT $1 OFFSET $2`, limit, offset)
+}
+
+// LastUseMs returns when any sandbox was last used, or 0.
+func (t Tx) LastUseMs() (int64, error) {
+	return one(t, onlyColumn[int64], `SELECT COALESCE(MAX(last_used_ms), 0) FROM sandboxes`)
+}
+
+// RecordUse notes that a sandbox's last run was from a place.
+func (t Tx) RecordUse(s Sandbox, place string) error {
+	return t.exec(`INSERT INTO sandbox_uses (sandbox_id, place, owner_uid, last_used_ms) VALUES ($1, $2, $3, $4)
+		ON CONFLICT (sandbox_id, place) DO UPDATE SET last_used_ms = excluded.last_used_ms`, s.ID, place, s.OwnerUID, s.LastUsedMs)
+}
+
+const selectUsedName = `SELECT s.name FROM sandbox_uses u JOIN sandboxes s ON s.id = u.sandbox_id `
+
+// NameLastUsedFrom returns the sandbox last run from a place, or ErrNotFound.
+func (t Tx) NameLastUsedFrom(place string) (string, error) {
+	return one(t, onlyColumn[string], selectUsedName+`WHERE u.place = $1 ORDER BY u.last_used_ms DESC LIMIT 1`, place)
+}
+
+// NameLastUsed returns the sandbox that an owner used last, or else that anyone did, or ErrNotFound.
+func (t Tx) NameLastUsed(ownerUID uint32) (string, error) {
+	return one(t, onlyColumn[string], selectUsedName+`ORDER BY u.owner_uid = $1 DESC, u.last_used_ms DESC LIMIT 1`, ownerUID)
+}

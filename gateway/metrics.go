@@ -1,0 +1,65 @@
+package gateway
+
+import (
+	"context"
+	"log/slog"
+	"math"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/openshell/openshell/gateway/internal/store"
+)
+
+const scrapeTimeout = 5 * time.Second
+
+// metrics is a [prometheus.Collector].
+type metrics struct {
+	store     *store.Store
+	logger    *slog.Logger
+	pending   *prometheus.Desc // read from the store, so that it is right after a restart
+	decisions *prometheus.CounterVec
+	push      prometheus.Histogram
+}
+
+func newMetrics(s *store.Store, logger *slog.Logger) *metrics {
+	return &metrics{
+		store: s, logger: logger,
+		pending: prometheus.NewDesc("openshell_pending_chunks", "Proposals that wait for review.", []string{"sandbox"}, nil),
+		decisions: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "openshell_decisions_total", Help: "Chunks that were approved, rejected or revoked.",
+		}, []string{"sandbox", "decision"}),
+		push: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name: "openshell_policy_push_seconds", Help: "Time from a new revision until the agents that watch it have answered.",
+			Buckets: prometheus.ExponentialBuckets(0.001, 2, 15),
+		}),
+	}
+}
+
+func (m *metrics) Describe(descriptions chan<- *prometheus.Desc) {
+	descriptions <- m.pending
+	m.decisions.Describe(descriptions)
+	m.push.Describe(descriptions)
+}
+
+func (m *metrics) Collect(samples chan<- prometheus.Metric) {
+	m.decisions.Collect(samples)
+	m.push.Collect(samples)
+	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
+	defer cancel()
+	var sandboxes []store.Summary
+	err := m.store.View(ctx, func(tx store.Tx) (err error) {
+		sandboxes, err = tx.Summaries(math.MaxInt32, 0)
+		return err
+	})
+	if err != nil { // to fail the scrape would hide every other metric, just when they are needed
+		m.logger.Warn("cannot count pending chunks", "error", err)
+	}
+	for _, sandbox := range sandboxes {
+		samples <- prometheus.MustNewConstMetric(m.pending, prometheus.GaugeValue, float64(sandbox.Pending), sandbox.Name)
+	}
+}
+
+func (m *metrics) forget(sandbox string) {
+	m.decisions.DeletePartialMatch(prometheus.Labels{"sandbox": sandbox})
+}

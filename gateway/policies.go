@@ -1,0 +1,107 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/openshell/openshell/gateway/internal/review"
+	"github.com/openshell/openshell/gateway/internal/store"
+	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
+	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
+	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
+)
+
+const defaultRevisionPage = 50
+
+func (s *service) GetSandboxConfig(ctx context.Context, request *sandboxv1.GetSandboxConfigRequest) (config *sandboxv1.GetSandboxConfigResponse, err error) {
+	err = s.desk.View(ctx, review.WithID(request.GetSandboxId()), func(tx store.Tx, sandbox store.Sandbox) error {
+		unchecked, err := tx.UncheckedChunks(sandbox.ID)
+		if err != nil {
+			return err
+		}
+		config = &sandboxv1.GetSandboxConfigResponse{
+			Version: sandbox.PolicyVersion, PolicyHash: sandbox.PolicyHash, ConfigRevision: uint64(sandbox.PolicyVersion),
+			PolicySource: sandboxv1.PolicySource_POLICY_SOURCE_SANDBOX, Workspace: workspace,
+			SandboxName: sandbox.Name, UncheckedGrants: each(unchecked, grantMessage),
+		}
+		if request.GetKnownVersion() != sandbox.PolicyVersion {
+			config.Policy, err = s.desk.Policy(tx, sandbox, sandbox.PolicyVersion)
+		}
+		return err
+	})
+	return config, err
+}
+
+func (s *service) UpdateConfig(ctx context.Context, request *openshellv1.UpdateConfigRequest) (*openshellv1.UpdateConfigResponse, error) {
+	if request.GetSettingKey() != "" {
+		return nil, status.Error(codes.InvalidArgument, "the gateway keeps no settings; they are flags of the daemon")
+	}
+	if len(request.ProtoReflect().GetUnknown()) > 0 && request.GetPolicy() == nil {
+		return nil, status.Error(codes.InvalidArgument, "merge operations are not supported; send the whole policy")
+	}
+	actor := actorOf(ctx)
+	result, kept, err := s.desk.SetBase(ctx, review.Named(request.GetName()), actor, request.GetPolicy(), request.GetExpectedResourceVersion())
+	if err != nil {
+		return nil, err
+	}
+	if result.Revised {
+		s.logger.Info("base policy set", "sandbox", result.Sandbox.Name, "actor", actor, "version", result.Sandbox.PolicyVersion)
+	}
+	rollout := s.awaitRollout(ctx, result)
+	return &openshellv1.UpdateConfigResponse{Version: rollout.Version, PolicyHash: rollout.PolicyHash, Rollout: rollout, ApprovalsKept: kept}, nil
+}
+
+func (s *service) GetSandboxPolicyStatus(ctx context.Context, request *openshellv1.GetSandboxPolicyStatusRequest) (*openshellv1.GetSandboxPolicyStatusResponse, error) {
+	response := &openshellv1.GetSandboxPolicyStatusResponse{}
+	return response, s.desk.View(ctx, review.Named(request.GetName()), func(tx store.Tx, sandbox store.Sandbox) error {
+		revision, err := review.FindRevision(tx, sandbox, request.GetVersion())
+		if err != nil {
+			return err
+		}
+		response.Revision, response.ActiveVersion = revisionMessage(sandbox, revision), sandbox.LoadedVersion
+		if response.BasePolicy, err = tx.Base(sandbox.ID, revision.Version); err != nil {
+			return err
+		}
+		response.Revision.Policy, err = s.desk.Policy(tx, sandbox, revision.Version)
+		return err
+	})
+}
+
+func (s *service) ListSandboxPolicies(ctx context.Context, request *openshellv1.ListSandboxPoliciesRequest) (*openshellv1.ListSandboxPoliciesResponse, error) {
+	response := &openshellv1.ListSandboxPoliciesResponse{}
+	return response, s.desk.View(ctx, review.Named(request.GetName()), func(tx store.Tx, sandbox store.Sandbox) error {
+		page, err := tx.Revisions(sandbox.ID, min(cmp.Or(request.GetLimit(), defaultRevisionPage), maxPage), request.GetOffset())
+		response.Revisions = each(page, func(r store.Revision) *openshellv1.SandboxPolicyRevision { return revisionMessage(sandbox, r) })
+		return err
+	})
+}
+
+func (s *service) ReportPolicyStatus(ctx context.Context, request *openshellv1.ReportPolicyStatusRequest) (*openshellv1.ReportPolicyStatusResponse, error) {
+	return &openshellv1.ReportPolicyStatusResponse{}, s.desk.Acknowledge(ctx, request)
+}
+
+func (s *service) ReportChecks(ctx context.Context, request *controlv1.ReportChecksRequest) (*controlv1.ReportChecksResponse, error) {
+	return &controlv1.ReportChecksResponse{}, s.desk.RecordChecks(ctx, actorOf(ctx), request)
+}
+
+func grantMessage(c *store.Chunk) *sandboxv1.Grant {
+	return &sandboxv1.Grant{ChunkId: c.ID, Host: c.Host, Port: uint32(c.Port), Binary: c.Binary, Ancestors: c.Ancestors}
+}
+
+func revisionMessage(sandbox store.Sandbox, r store.Revision) *openshellv1.SandboxPolicyRevision {
+	state := openshellv1.PolicyStatus_POLICY_STATUS_PENDING
+	switch {
+	case r.LoadError != "":
+		state = openshellv1.PolicyStatus_POLICY_STATUS_FAILED
+	case r.Version < sandbox.PolicyVersion:
+		state = openshellv1.PolicyStatus_POLICY_STATUS_SUPERSEDED
+	case r.LoadedAtMs != 0:
+		state = openshellv1.PolicyStatus_POLICY_STATUS_LOADED
+	}
+	return &openshellv1.SandboxPolicyRevision{
+		Version: r.Version, PolicyHash: r.PolicyHash, Status: state, LoadError: r.LoadError, CreatedAtMs: r.CreatedAtMs, LoadedAtMs: r.LoadedAtMs,
+	}
+}

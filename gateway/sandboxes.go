@@ -1,0 +1,119 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/openshell/openshell/gateway/internal/review"
+	"github.com/openshell/openshell/gateway/internal/store"
+	"github.com/openshell/openshell/internal/peer"
+	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
+	datamodelv1 "github.com/openshell/openshell/proto/openshell/datamodel/v1"
+	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
+)
+
+const (
+	defaultSandboxPage = 100
+	maxPage            = 1000
+)
+
+func (s *service) GetSandbox(ctx context.Context, request *openshellv1.GetSandboxRequest) (*openshellv1.SandboxResponse, error) {
+	sandbox, err := s.sandboxWithBase(ctx, review.Named(request.GetName()))
+	return &openshellv1.SandboxResponse{Sandbox: sandbox}, err
+}
+
+func (s *service) ListSandboxes(ctx context.Context, request *openshellv1.ListSandboxesRequest) (*openshellv1.ListSandboxesResponse, error) {
+	if request.GetLabelSelector() != "" {
+		return nil, status.Error(codes.InvalidArgument, "sandboxes have no labels to select by")
+	}
+	response := &openshellv1.ListSandboxesResponse{}
+	return response, s.store.View(ctx, func(tx store.Tx) error {
+		page, err := tx.Summaries(min(cmp.Or(request.GetLimit(), defaultSandboxPage), maxPage), request.GetOffset())
+		response.Sandboxes = each(page, sandboxMessage)
+		return err
+	})
+}
+
+func (s *service) OpenSandbox(ctx context.Context, request *controlv1.OpenSandboxRequest) (*controlv1.OpenSandboxResponse, error) {
+	place, err := placeOf(ctx, request.GetPlace())
+	if err != nil {
+		return nil, err
+	}
+	result, created, err := s.desk.Open(ctx, actorOf(ctx), review.Opening{
+		Name: request.GetName(), Place: place, Policy: request.GetPolicy(), DefaultPolicy: request.GetDefaultPolicy(),
+	})
+	if err != nil {
+		return nil, err
+	}
+	response := &controlv1.OpenSandboxResponse{Created: created, Rollout: rolloutMessage(result)}
+	if request.GetPolicy() != nil {
+		response.Rollout = s.awaitRollout(ctx, result)
+	}
+	response.Sandbox, err = s.sandboxWithBase(ctx, review.WithID(result.Sandbox.ID))
+	return response, err
+}
+
+func (s *service) FindSandbox(ctx context.Context, request *controlv1.FindSandboxRequest) (*controlv1.FindSandboxResponse, error) {
+	place, err := placeOf(ctx, request.GetPlace())
+	if err != nil {
+		return nil, err
+	}
+	name, ofPlace, err := s.desk.Find(ctx, place, request.GetOrLastUsed())
+	return &controlv1.FindSandboxResponse{Name: name, OfPlace: ofPlace}, err
+}
+
+func (s *service) DeleteSandbox(ctx context.Context, request *controlv1.DeleteSandboxRequest) (*controlv1.DeleteSandboxResponse, error) {
+	if err := s.desk.Delete(ctx, review.Named(request.GetName())); err != nil {
+		return nil, err
+	}
+	s.metrics.forget(request.GetName())
+	s.logger.Info("sandbox deleted", "sandbox", request.GetName(), "actor", actorOf(ctx))
+	return &controlv1.DeleteSandboxResponse{}, nil
+}
+
+func placeOf(ctx context.Context, sent *controlv1.Place) (review.Place, error) {
+	caller, err := peer.Caller(ctx)
+	return placeFor(caller, sent), err
+}
+
+// placeFor lets only root speak for another owner.
+func placeFor(caller peer.Peer, sent *controlv1.Place) review.Place {
+	return review.Place{Directory: sent.GetDirectory(), OwnerUID: cmp.Or(caller.UID, sent.GetOwnerUid())}
+}
+
+func (s *service) sandboxWithBase(ctx context.Context, ref review.Ref) (message *openshellv1.Sandbox, err error) {
+	err = s.desk.View(ctx, ref, func(tx store.Tx, sandbox store.Sandbox) error {
+		summary, err := tx.Summary(sandbox.ID)
+		if err != nil {
+			return err
+		}
+		message = sandboxMessage(summary)
+		message.Spec = &openshellv1.SandboxSpec{}
+		message.Spec.Policy, err = tx.Base(sandbox.ID, sandbox.PolicyVersion)
+		return err
+	})
+	return message, err
+}
+
+func sandboxMessage(s store.Summary) *openshellv1.Sandbox {
+	return &openshellv1.Sandbox{
+		Metadata: &datamodelv1.ObjectMeta{
+			Id: s.ID, Name: s.Name, CreatedAtMs: s.CreatedAtMs, ResourceVersion: uint64(s.ResourceVersion), Workspace: workspace,
+		},
+		Status: &openshellv1.SandboxStatus{
+			SandboxName: s.Name, Phase: openshellv1.SandboxPhase_SANDBOX_PHASE_READY, CurrentPolicyVersion: s.PolicyVersion,
+			Directory: s.Directory, OwnerUid: s.OwnerUID, LastUsedMs: s.LastUsedMs, PendingChunks: s.Pending, ApprovedChunks: s.Approved,
+		},
+	}
+}
+
+func each[Record, Message any](records []Record, convert func(Record) Message) []Message {
+	messages := make([]Message, len(records))
+	for i, record := range records {
+		messages[i] = convert(record)
+	}
+	return messages
+}

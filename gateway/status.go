@@ -1,0 +1,36 @@
+package gateway
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"github.com/openshell/openshell/internal/version"
+	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
+	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
+)
+
+const pingTimeout = 2 * time.Second
+
+func (s *service) Health(ctx context.Context, _ *openshellv1.HealthRequest) (*openshellv1.HealthResponse, error) {
+	response := &openshellv1.HealthResponse{Status: openshellv1.ServiceStatus_SERVICE_STATUS_HEALTHY, Version: version.String()}
+	if s.databaseError(ctx) != "" {
+		response.Status = openshellv1.ServiceStatus_SERVICE_STATUS_UNHEALTHY
+	}
+	return response, nil
+}
+
+func (s *service) GetGatewayStatus(ctx context.Context, _ *controlv1.GetGatewayStatusRequest) (*controlv1.GetGatewayStatusResponse, error) {
+	return &controlv1.GetGatewayStatusResponse{
+		Pid: int32(os.Getpid()), Version: version.String(), Settings: s.config.Settings, DatabaseError: s.databaseError(ctx),
+	}, nil
+}
+
+func (s *service) databaseError(ctx context.Context) string {
+	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
+	defer cancel()
+	if err := s.store.Ping(ctx); err != nil {
+		return err.Error()
+	}
+	return ""
+}

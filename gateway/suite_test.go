@@ -1,0 +1,35 @@
+package gateway
+
+import (
+	"path"
+	"reflect"
+	"runtime"
+	"testing"
+
+	"github.com/openshell/openshell/internal/pgtest"
+)
+
+// suite lists what must hold on both databases.
+var suite = []func(*testing.T, *bench){
+	repeatsAddUp, countsAreExactAndNeverWrap, upstreamProposalsTakeTheirKeyFromTheRule, loopbackSpellingsAreOneChunk,
+	notesFollowParsedAddresses, pendingChunksGatherReasons, lateFlushesChangeOnlyCounters, batchesCountOnce,
+	batchesDoNotReachANamesake, badProposalsAreRefusedOneByOne, hostileTextStaysText, aFullRuleStopsGrowing,
+	otherOriginsStandAlone,
+}
+
+func TestSQLite(t *testing.T) { runSuite(t, sqliteFile) }
+
+func TestPostgres(t *testing.T) {
+	server := pgtest.Start(t)
+	runSuite(t, func(t testing.TB) string { return freshDatabase(t, server) })
+}
+
+func runSuite(t *testing.T, database func(testing.TB) string) {
+	for _, test := range suite {
+		name := path.Ext(runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name())[1:]
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, start(t, Config{Database: database(t)}))
+		})
+	}
+}
