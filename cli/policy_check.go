@@ -48,7 +48,7 @@ to a private address. With --policy it needs neither root nor a daemon.`,
 			if err != nil {
 				return err
 			}
-			active, err := a.policyToCheck(cmd.Context(), args[:len(args)-1], files)
+			active, err := a.policyToCheck(cmd, args[:len(args)-1], files)
 			if err != nil {
 				return err
 			}
@@ -90,16 +90,16 @@ func realPath(path string) string {
 }
 
 // policyToCheck lets a name on the command line win over a file from the environment.
-func (a *app) policyToCheck(ctx context.Context, name, files []string) (*sandboxv1.SandboxPolicy, error) {
+func (a *app) policyToCheck(cmd *cobra.Command, name, files []string) (*sandboxv1.SandboxPolicy, error) {
 	if len(name) == 0 && len(files) > 0 {
 		return a.loadPolicies(files)
 	}
-	sandbox, err := a.findTarget(ctx, name, toShow)
+	sandbox, err := a.findTarget(cmd.Context(), name, toShow)
 	if err != nil {
 		return nil, err
 	}
-	response, err := sandbox.revision(ctx, 0)
-	return response.GetRevision().GetPolicy(), err
+	response, err := sandbox.revision(cmd.Context(), 0)
+	return response.GetRevision().GetPolicy(), a.whereToLook(cmd, sandbox, err)
 }
 
 func (a *app) check(ctx context.Context, active *sandboxv1.SandboxPolicy, c policy.Connection) error {

@@ -148,7 +148,7 @@ commands. This cannot be undone, so NAME has no default.`,
 		Args:              cobra.MinimumNArgs(1),
 		ValidArgsFunction: a.completeSandboxes,
 		RunE: func(cmd *cobra.Command, names []string) error {
-			deleted, err := a.deleteSandboxes(cmd.Context(), slices.Compact(slices.Sorted(slices.Values(names))))
+			deleted, err := a.deleteSandboxes(cmd, slices.Compact(slices.Sorted(slices.Values(names))))
 			if a.wantsJSON() && len(deleted) > 0 {
 				return cmp.Or(err, a.printJSON(struct {
 					Deleted []string `json:"deleted"`
@@ -163,18 +163,18 @@ commands. This cannot be undone, so NAME has no default.`,
 }
 
 // deleteSandboxes looks up every name first, so that one typo deletes nothing.
-func (a *app) deleteSandboxes(ctx context.Context, names []string) (deleted []string, err error) {
+func (a *app) deleteSandboxes(cmd *cobra.Command, names []string) (deleted []string, err error) {
 	gateway, err := a.gateway()
 	if err != nil {
 		return nil, err
 	}
 	for _, name := range names {
-		if _, err := gateway.GetSandbox(ctx, &openshellv1.GetSandboxRequest{Name: name}); err != nil {
-			return nil, err
+		if _, err := gateway.GetSandbox(cmd.Context(), &openshellv1.GetSandboxRequest{Name: name}); err != nil {
+			return nil, a.whereToLook(cmd, target{gateway, name}, err)
 		}
 	}
 	for i, name := range names {
-		if _, err := gateway.DeleteSandbox(ctx, &controlv1.DeleteSandboxRequest{Name: name}); err != nil {
+		if _, err := gateway.DeleteSandbox(cmd.Context(), &controlv1.DeleteSandboxRequest{Name: name}); err != nil {
 			return names[:i], err
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/openshell/openshell/internal/client"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
+	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
 var errNoSandbox = errors.New("there is no sandbox yet; make one with: openshell run -- COMMAND")
@@ -39,9 +40,24 @@ func (a *app) onSandbox(purpose intent, cmd *cobra.Command, run func(context.Con
 		if err != nil {
 			return err
 		}
-		return run(cmd.Context(), sandbox)
+		return a.whereToLook(cmd, sandbox, run(cmd.Context(), sandbox))
 	}
 	return cmd
+}
+
+// whereToLook adds to a NOT_FOUND the command that lists what there is.
+func (a *app) whereToLook(cmd *cobra.Command, sandbox target, err error) error {
+	if status.Code(err) != codes.NotFound {
+		return err
+	}
+	_, sandboxErr := sandbox.GetSandbox(cmd.Context(), &openshellv1.GetSandboxRequest{Name: sandbox.name})
+	switch {
+	case sandboxErr != nil:
+		return fmt.Errorf("%w; see: %s", err, a.commandLine("sandbox", "list"))
+	case cmd.Flags().Changed(chunkIDFlag):
+		return fmt.Errorf("%w; see: %s", err, a.commandLine("rule", "get", sandbox.name))
+	}
+	return err
 }
 
 // findTarget returns the sandbox that args names, or else the default one.
