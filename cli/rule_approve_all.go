@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -103,7 +104,7 @@ func (r *review) approveAsShown(ctx context.Context, chunks []*openshellv1.Polic
 			r.skip(chunk, "it changed after it was listed")
 			continue
 		}
-		chunk.Status = statusApproved
+		chunk.Status, chunk.DecidedAtMs = statusApproved, time.Now().UnixMilli() // the answer holds only ids
 		decided = append(decided, &controlv1.Decided{Chunk: chunk, PreviousStatus: statusPending})
 	}
 	return r.record(decided, response.GetRollout())
