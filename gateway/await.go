@@ -22,15 +22,15 @@ func rolloutMessage(result review.Result) *openshellv1.Rollout {
 // revision. The change is made by then, so whatever goes wrong only leaves agents silent.
 func (s *service) awaitRollout(ctx context.Context, result review.Result) *openshellv1.Rollout {
 	id, rollout := result.Sandbox.ID, rolloutMessage(result)
-	agents := s.hub.AgentsWatching(id, watch.Policy)
+	agents := result.Agents
 	if len(agents) == 0 {
 		return rollout
 	}
 	start := time.Now()
-	ctx, cancel := context.WithTimeout(ctx, s.rolloutWait)
+	waiting, cancel := context.WithTimeout(ctx, s.rolloutWait)
 	defer cancel()
 	rollout.SilentAgents = slices.Clone(agents)
-	err := s.follow(ctx, watch.Interest{SandboxID: id, Topics: watch.Agents}, func() (bool, error) {
+	err := s.follow(waiting, watch.Interest{SandboxID: id, Topics: watch.Agents}, func() (bool, error) {
 		watching := s.hub.AgentsWatching(id, watch.Policy)
 		answered := map[string]bool{}
 		err := s.store.View(ctx, func(tx store.Tx) error {

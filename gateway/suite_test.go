@@ -9,12 +9,37 @@ import (
 	"github.com/openshell/openshell/internal/pgtest"
 )
 
-// suite lists what must hold on both databases.
+// suite lists what must hold on both databases. The linter finds a case that is left out.
 var suite = []func(*testing.T, *bench){
 	repeatsAddUp, countsAreExactAndNeverWrap, upstreamProposalsTakeTheirKeyFromTheRule, loopbackSpellingsAreOneChunk,
 	notesFollowParsedAddresses, pendingChunksGatherReasons, lateFlushesChangeOnlyCounters, batchesCountOnce,
 	batchesDoNotReachANamesake, badProposalsAreRefusedOneByOne, hostileTextStaysText, aFullRuleStopsGrowing,
 	otherOriginsStandAlone,
+
+	statusesToggle, approvalsGrantOnlyTheirOwnAccess, programsShareARule, chunksBelongToOneSandbox, prefixesMustBeUnique,
+	decisionsAreAllOrNothing, approveAllSkipsWhatItShould, rejectionSaysWhatStillAllows, clearKeepsDecisions,
+
+	equalPoliciesMakeNoRevision, anExportAsBaseOutlivesARevoke, revisionsKeepTheirPolicies, reportsSetARevisionsStatus,
+	staleResourceVersionsAbort, aNewBaseDropsWhatItCovers, anAncestorsGrantCoversOnlyWhatAlwaysRanUnderIt,
+	agentsReportWhatLinksCover,
+
+	aMovedNameOpensAFollowUp, aRejectedReasonIsNotRaisedAgain, aRejectedChunkHasFollowUpsOnlyWhereTheNameIsAllowed,
+	aReasonThatTheBaseCoversOpensNothing, revokingAChunkRevokesItsFollowUps, revokingAFollowUpNeverWidensAccess,
+	aFollowUpKeepsItsParentsRequestRules,
+
+	approvalWaitsForEveryAgent, anApprovedNameIsLookedUp, nobodyWaitsForAnAbsentAgent, aStreamSendsEachPolicyOnce,
+	watchersHearOfEveryChange,
+
+	namesFollowFromPlaces, placesFindTheirSandbox, ownersDoNotShareAPlace, defaultPoliciesAreForNewSandboxes,
+	deletingLeavesNothing,
+
+	concurrentChangesLoseNothingAndDoubleNothing, concurrentRunsMakeOneSandboxForEachPlace,
+
+	everyCallRefusesABadSandbox, badRequestsChangeNothing,
+
+	pendingChunksAreLimited,
+
+	reopeningKeepsEverything, aNewerSchemaIsRefused,
 }
 
 func TestSQLite(t *testing.T) { runSuite(t, sqliteFile) }
@@ -29,7 +54,7 @@ func runSuite(t *testing.T, database func(testing.TB) string) {
 		name := path.Ext(runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name())[1:]
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(t, start(t, Config{Database: database(t)}))
+			test(t, start(t, Config{Database: database(t)}, patient))
 		})
 	}
 }

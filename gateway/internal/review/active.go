@@ -68,6 +68,11 @@ func (a *activePolicy) decide(ctx context.Context, chunk *store.Chunk, addresses
 	if err != nil {
 		return policy.Decision{}, err
 	}
+	if !engine.Names(chunk.Host) { // most proposals match no rule at all, which this finds at no cost
+		if ports, err := engine.Ports(ctx, chunk.Host); err != nil || len(ports) == 0 {
+			return policy.Decision{}, err
+		}
+	}
 	return engine.Decide(ctx, policy.Connection{
 		Host: chunk.Host, Port: chunk.Port, Program: chunk.Binary, Ancestors: chunk.CommonAncestors, Addresses: addresses,
 	})
@@ -81,7 +86,7 @@ func (a *activePolicy) allowsName(ctx context.Context, chunk *store.Chunk) (bool
 
 // ruleCovering replays a chunk's denials, and returns a rule that now allows them, or "".
 func (a *activePolicy) ruleCovering(ctx context.Context, chunk *store.Chunk) (string, error) {
-	if !isExact(chunk) || len(a.policy.GetNetworkPolicies()) == 0 {
+	if !isExact(chunk) {
 		return "", nil
 	}
 	var addresses []policy.Address

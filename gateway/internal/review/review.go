@@ -85,6 +85,8 @@ type Result struct {
 	Sandbox store.Sandbox
 	// Revised is true if the change made a revision.
 	Revised bool
+	// Agents are those that were watching the sandbox's policy.
+	Agents []string
 }
 
 // A change is one transaction on a sandbox whose row is locked.
@@ -120,13 +122,12 @@ func (d *Desk) lockAndUpdate(ctx context.Context, lock func(store.Tx) (store.San
 		c.topics |= watch.Records
 		return tx.SaveSandbox(c.sandbox)
 	})
-	if applied != nil { // a commit may go through although its answer is lost
-		d.hub.Notify(applied.sandbox.ID, applied.topics)
-	}
-	if err != nil {
+	if applied == nil {
 		return Result{}, err
 	}
-	return Result{applied.sandbox, applied.topics&watch.Policy != 0}, nil
+	result := Result{applied.sandbox, applied.topics&watch.Policy != 0, d.hub.AgentsWatching(applied.sandbox.ID, watch.Policy)}
+	d.hub.Notify(applied.sandbox.ID, applied.topics) // also after an error: a commit may go through although its answer is lost
+	return result, err
 }
 
 // record adds a line to the history. chunkID is empty if the event is not about a chunk.

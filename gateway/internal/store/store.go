@@ -42,6 +42,8 @@ func (s *Store) Ping(ctx context.Context) error {
 type Tx struct {
 	ctx context.Context
 	tx  *sql.Tx
+	// A batch repeats a few queries, and SQLite takes longer to parse one than to run it.
+	prepared map[string]*sql.Stmt
 }
 
 // View runs read on a snapshot.
@@ -67,7 +69,7 @@ func transact(ctx context.Context, db *sql.DB, options *sql.TxOptions, use func(
 		return err
 	}
 	defer func() { _ = tx.Rollback() }() // does nothing after a commit
-	if err := use(Tx{ctx, tx}); err != nil {
+	if err := use(Tx{ctx, tx, map[string]*sql.Stmt{}}); err != nil {
 		return err
 	}
 	return tx.Commit()
@@ -85,14 +87,29 @@ func isConflict(err error) bool {
 	return false
 }
 
+// prepare returns a statement that is closed with the transaction.
+func (t Tx) prepare(query string) (_ *sql.Stmt, err error) {
+	if t.prepared[query] == nil {
+		t.prepared[query], err = t.tx.PrepareContext(t.ctx, query)
+	}
+	return t.prepared[query], err
+}
+
 func (t Tx) exec(query string, args ...any) error {
-	_, err := t.tx.ExecContext(t.ctx, query, args...)
+	statement, err := t.prepare(query)
+	if err == nil {
+		_, err = statement.ExecContext(t.ctx, args...)
+	}
 	return err
 }
 
 // all returns a query's rows. columns says where in a T each column goes.
 func all[T any](t Tx, columns func(*T) []any, query string, args ...any) ([]T, error) {
-	rows, err := t.tx.QueryContext(t.ctx, query, args...)
+	statement, err := t.prepare(query)
+	if err != nil {
+		return nil, err
+	}
+	rows, err := statement.QueryContext(t.ctx, args...)
 	if err != nil {
 		return nil, err
 	}

@@ -18,7 +18,7 @@ const (
 	Policy
 	// Unchecked is an approval whose host an agent should look up.
 	Unchecked
-	// Agents is an agent's report, or its leaving.
+	// Agents is an agent's report, or the end of its stream.
 	Agents
 )
 
