@@ -22,8 +22,10 @@ import (
 // Hooks is the programs on one cgroup, and their maps. They are pinned, so they
 // go on denying after Close and after the process dies. It is safe for concurrent use.
 type Hooks struct {
-	maps  hooksMaps
-	paths *lru.Cache[uint64, string]
+	maps   hooksMaps
+	loader loader
+	owns   *ebpf.Program
+	paths  *lru.Cache[uint64, string]
 	// NoScripts says why rules cannot name scripts, and is nil if they can.
 	NoScripts error
 
@@ -61,9 +63,15 @@ func Attach(cgroup, pins string, onDenial func(Denial)) (*Hooks, error) {
 	h := &Hooks{tallies: map[RunID]*tally{}}
 	h.paths, _ = lru.New[uint64, string](pathCacheSize) // fails only for a size below one
 	l := loader{spec, cgroup, folder, btf.NewCache()}
-	if err := spec.LoadAndAssign(&h.maps, l.options()); err != nil {
+	var loaded struct {
+		hooksMaps
+		Owns *ebpf.Program `ebpf:"owns_listener"`
+	}
+	if err := spec.LoadAndAssign(&loaded, l.options()); err != nil {
 		return nil, fmt.Errorf("create eBPF maps: %w", err)
 	}
+	h.maps, h.owns = loaded.hooksMaps, loaded.Owns
+	h.loader = loader{spec, cgroup, folder, nil} // the kernel's types are large
 	if err = l.attach(ebpf.CGroupSockAddr, ebpf.CGroupSock, ebpf.SockOps, ebpf.CGroupSKB, ebpf.CGroupDevice); err == nil {
 		h.NoScripts = l.attach(ebpf.Tracing)
 		err = errors.Join(h.dropFlows(), h.loadTallies())
@@ -73,13 +81,14 @@ func Attach(cgroup, pins string, onDenial func(Denial)) (*Hooks, error) {
 	}
 	if err != nil {
 		h.maps.Close()
+		h.owns.Close()
 		return nil, err
 	}
 	return h, nil
 }
 
 // Close lets go of the hooks, which stay in force.
-func (h *Hooks) Close() error { return errors.Join(h.stopWatching(), h.maps.Close()) }
+func (h *Hooks) Close() error { return errors.Join(h.stopWatching(), h.maps.Close(), h.owns.Close()) }
 
 // Detach removes the pins, and with them every hook that no process holds. This
 // opens the cgroup, so end its processes first.
@@ -181,8 +190,11 @@ func (l loader) attach(types ...ebpf.ProgramType) error {
 
 // link avoids link.AttachCgroup, which may fall back to an attachment that cannot be pinned.
 func (l loader) link(program *ebpf.Program, hook ebpf.AttachType) (link.Link, error) {
-	if program.Type() == ebpf.Tracing {
+	switch program.Type() {
+	case ebpf.Tracing:
 		return link.AttachTracing(link.TracingOptions{Program: program})
+	case ebpf.LSM:
+		return link.AttachLSM(link.LSMOptions{Program: program})
 	}
 	cgroup, err := os.Open(l.cgroup)
 	if err != nil {

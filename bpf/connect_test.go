@@ -82,6 +82,13 @@ udp.sendto(*udp.recvfrom(9)); input()`)
 
 	r.newRun(1).expect("create_connection(('127.0.0.1', 7010))", "ok")
 	r.newRun(2).expect("create_connection(('127.0.0.1', 7010))", "EPERM")
+	listen(t, "127.0.0.1:7011")
+	owns := func(sandbox SandboxID, at string) bool {
+		return r.Table(sandbox).OwnsListener(netip.MustParseAddrPort(at))
+	}
+	if !owns(1, "127.0.0.1:7010") || owns(2, "127.0.0.1:7010") || owns(1, "[::1]:7010") || owns(1, "127.0.0.1:7011") {
+		t.Error("the agent is told of another owner than the hook sees")
+	}
 	must(net.Dial("tcp", "127.0.0.1:7010")).Close()
 	udp := must(net.Dial("udp", "127.0.0.1:7010"))
 	defer udp.Close()

@@ -92,6 +92,13 @@ type hooksScript struct {
 	Text      hooksPathText
 }
 
+type hooksSocketFile struct {
+	_      structs.HostLayout
+	Run    uint64
+	Device uint64
+	Inode  uint64
+}
+
 type hooksSocketState struct {
 	_            structs.HostLayout
 	Sandbox      uint64
@@ -109,6 +116,9 @@ type hooksUsage struct {
 	Scripts     uint64
 	Counters    uint64
 	LostDenials uint64
+	Period      uint64
+	Calls       uint64
+	Throttled   uint64
 }
 
 // Names of all BPF objects in the ELF.
@@ -121,6 +131,7 @@ const (
 	hooksMapDenials       = "denials"
 	hooksMapEvents        = "events"
 	hooksMapFlows         = "flows"
+	hooksMapLsmCalled     = "lsm_called"
 	hooksMapNames         = "names"
 	hooksMapPaths         = "paths"
 	hooksMapReclaimed     = "reclaimed"
@@ -129,6 +140,7 @@ const (
 	hooksMapScripts       = "scripts"
 	hooksMapServices      = "services"
 	hooksMapSettled       = "settled"
+	hooksMapSocketFiles   = "socket_files"
 	hooksMapSockets       = "sockets"
 	hooksMapUdpCallers    = "udp_callers"
 	hooksMapUsages        = "usages"
@@ -143,6 +155,7 @@ const (
 	hooksProgOnExec       = "on_exec"
 	hooksProgOnExit       = "on_exit"
 	hooksProgOpenDevice   = "open_device"
+	hooksProgOwnsListener = "owns_listener"
 	hooksProgRecvmsg4     = "recvmsg4"
 	hooksProgRecvmsg6     = "recvmsg6"
 	hooksProgSendmsg4     = "sendmsg4"
@@ -150,6 +163,8 @@ const (
 	hooksProgSockCreate   = "sock_create"
 	hooksProgSockRelease  = "sock_release"
 	hooksProgTrackFlows   = "track_flows"
+	hooksProgUnixConnect  = "unix_connect"
+	hooksProgUnixSend     = "unix_send"
 	hooksVarHashKey       = "hash_key"
 )
 
@@ -206,6 +221,7 @@ type hooksProgramSpecs struct {
 	OnExec       *ebpf.ProgramSpec `ebpf:"on_exec"`
 	OnExit       *ebpf.ProgramSpec `ebpf:"on_exit"`
 	OpenDevice   *ebpf.ProgramSpec `ebpf:"open_device"`
+	OwnsListener *ebpf.ProgramSpec `ebpf:"owns_listener"`
 	Recvmsg4     *ebpf.ProgramSpec `ebpf:"recvmsg4"`
 	Recvmsg6     *ebpf.ProgramSpec `ebpf:"recvmsg6"`
 	Sendmsg4     *ebpf.ProgramSpec `ebpf:"sendmsg4"`
@@ -213,29 +229,33 @@ type hooksProgramSpecs struct {
 	SockCreate   *ebpf.ProgramSpec `ebpf:"sock_create"`
 	SockRelease  *ebpf.ProgramSpec `ebpf:"sock_release"`
 	TrackFlows   *ebpf.ProgramSpec `ebpf:"track_flows"`
+	UnixConnect  *ebpf.ProgramSpec `ebpf:"unix_connect"`
+	UnixSend     *ebpf.ProgramSpec `ebpf:"unix_send"`
 }
 
 // hooksMapSpecs contains maps before they are loaded into the kernel.
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type hooksMapSpecs struct {
-	Askers     *ebpf.MapSpec `ebpf:"askers"`
-	Attempts   *ebpf.MapSpec `ebpf:"attempts"`
-	Blank      *ebpf.MapSpec `ebpf:"blank"`
-	Denials    *ebpf.MapSpec `ebpf:"denials"`
-	Events     *ebpf.MapSpec `ebpf:"events"`
-	Flows      *ebpf.MapSpec `ebpf:"flows"`
-	Names      *ebpf.MapSpec `ebpf:"names"`
-	Paths      *ebpf.MapSpec `ebpf:"paths"`
-	Reclaimed  *ebpf.MapSpec `ebpf:"reclaimed"`
-	Routes     *ebpf.MapSpec `ebpf:"routes"`
-	Runs       *ebpf.MapSpec `ebpf:"runs"`
-	Scripts    *ebpf.MapSpec `ebpf:"scripts"`
-	Services   *ebpf.MapSpec `ebpf:"services"`
-	Settled    *ebpf.MapSpec `ebpf:"settled"`
-	Sockets    *ebpf.MapSpec `ebpf:"sockets"`
-	UdpCallers *ebpf.MapSpec `ebpf:"udp_callers"`
-	Usages     *ebpf.MapSpec `ebpf:"usages"`
+	Askers      *ebpf.MapSpec `ebpf:"askers"`
+	Attempts    *ebpf.MapSpec `ebpf:"attempts"`
+	Blank       *ebpf.MapSpec `ebpf:"blank"`
+	Denials     *ebpf.MapSpec `ebpf:"denials"`
+	Events      *ebpf.MapSpec `ebpf:"events"`
+	Flows       *ebpf.MapSpec `ebpf:"flows"`
+	LsmCalled   *ebpf.MapSpec `ebpf:"lsm_called"`
+	Names       *ebpf.MapSpec `ebpf:"names"`
+	Paths       *ebpf.MapSpec `ebpf:"paths"`
+	Reclaimed   *ebpf.MapSpec `ebpf:"reclaimed"`
+	Routes      *ebpf.MapSpec `ebpf:"routes"`
+	Runs        *ebpf.MapSpec `ebpf:"runs"`
+	Scripts     *ebpf.MapSpec `ebpf:"scripts"`
+	Services    *ebpf.MapSpec `ebpf:"services"`
+	Settled     *ebpf.MapSpec `ebpf:"settled"`
+	SocketFiles *ebpf.MapSpec `ebpf:"socket_files"`
+	Sockets     *ebpf.MapSpec `ebpf:"sockets"`
+	UdpCallers  *ebpf.MapSpec `ebpf:"udp_callers"`
+	Usages      *ebpf.MapSpec `ebpf:"usages"`
 }
 
 // hooksVariableSpecs contains global variables before they are loaded into the kernel.
@@ -265,23 +285,25 @@ func (o *hooksObjects) Close() error {
 //
 // It can be passed to loadHooksObjects or ebpf.CollectionSpec.LoadAndAssign.
 type hooksMaps struct {
-	Askers     *ebpf.Map `ebpf:"askers"`
-	Attempts   *ebpf.Map `ebpf:"attempts"`
-	Blank      *ebpf.Map `ebpf:"blank"`
-	Denials    *ebpf.Map `ebpf:"denials"`
-	Events     *ebpf.Map `ebpf:"events"`
-	Flows      *ebpf.Map `ebpf:"flows"`
-	Names      *ebpf.Map `ebpf:"names"`
-	Paths      *ebpf.Map `ebpf:"paths"`
-	Reclaimed  *ebpf.Map `ebpf:"reclaimed"`
-	Routes     *ebpf.Map `ebpf:"routes"`
-	Runs       *ebpf.Map `ebpf:"runs"`
-	Scripts    *ebpf.Map `ebpf:"scripts"`
-	Services   *ebpf.Map `ebpf:"services"`
-	Settled    *ebpf.Map `ebpf:"settled"`
-	Sockets    *ebpf.Map `ebpf:"sockets"`
-	UdpCallers *ebpf.Map `ebpf:"udp_callers"`
-	Usages     *ebpf.Map `ebpf:"usages"`
+	Askers      *ebpf.Map `ebpf:"askers"`
+	Attempts    *ebpf.Map `ebpf:"attempts"`
+	Blank       *ebpf.Map `ebpf:"blank"`
+	Denials     *ebpf.Map `ebpf:"denials"`
+	Events      *ebpf.Map `ebpf:"events"`
+	Flows       *ebpf.Map `ebpf:"flows"`
+	LsmCalled   *ebpf.Map `ebpf:"lsm_called"`
+	Names       *ebpf.Map `ebpf:"names"`
+	Paths       *ebpf.Map `ebpf:"paths"`
+	Reclaimed   *ebpf.Map `ebpf:"reclaimed"`
+	Routes      *ebpf.Map `ebpf:"routes"`
+	Runs        *ebpf.Map `ebpf:"runs"`
+	Scripts     *ebpf.Map `ebpf:"scripts"`
+	Services    *ebpf.Map `ebpf:"services"`
+	Settled     *ebpf.Map `ebpf:"settled"`
+	SocketFiles *ebpf.Map `ebpf:"socket_files"`
+	Sockets     *ebpf.Map `ebpf:"sockets"`
+	UdpCallers  *ebpf.Map `ebpf:"udp_callers"`
+	Usages      *ebpf.Map `ebpf:"usages"`
 }
 
 func (m *hooksMaps) Close() error {
@@ -292,6 +314,7 @@ func (m *hooksMaps) Close() error {
 		m.Denials,
 		m.Events,
 		m.Flows,
+		m.LsmCalled,
 		m.Names,
 		m.Paths,
 		m.Reclaimed,
@@ -300,6 +323,7 @@ func (m *hooksMaps) Close() error {
 		m.Scripts,
 		m.Services,
 		m.Settled,
+		m.SocketFiles,
 		m.Sockets,
 		m.UdpCallers,
 		m.Usages,
@@ -328,6 +352,7 @@ type hooksPrograms struct {
 	OnExec       *ebpf.Program `ebpf:"on_exec"`
 	OnExit       *ebpf.Program `ebpf:"on_exit"`
 	OpenDevice   *ebpf.Program `ebpf:"open_device"`
+	OwnsListener *ebpf.Program `ebpf:"owns_listener"`
 	Recvmsg4     *ebpf.Program `ebpf:"recvmsg4"`
 	Recvmsg6     *ebpf.Program `ebpf:"recvmsg6"`
 	Sendmsg4     *ebpf.Program `ebpf:"sendmsg4"`
@@ -335,6 +360,8 @@ type hooksPrograms struct {
 	SockCreate   *ebpf.Program `ebpf:"sock_create"`
 	SockRelease  *ebpf.Program `ebpf:"sock_release"`
 	TrackFlows   *ebpf.Program `ebpf:"track_flows"`
+	UnixConnect  *ebpf.Program `ebpf:"unix_connect"`
+	UnixSend     *ebpf.Program `ebpf:"unix_send"`
 }
 
 func (p *hooksPrograms) Close() error {
@@ -350,6 +377,7 @@ func (p *hooksPrograms) Close() error {
 		p.OnExec,
 		p.OnExit,
 		p.OpenDevice,
+		p.OwnsListener,
 		p.Recvmsg4,
 		p.Recvmsg6,
 		p.Sendmsg4,
@@ -357,6 +385,8 @@ func (p *hooksPrograms) Close() error {
 		p.SockCreate,
 		p.SockRelease,
 		p.TrackFlows,
+		p.UnixConnect,
+		p.UnixSend,
 	)
 }
 

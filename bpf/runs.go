@@ -1,10 +1,14 @@
 package bpf
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
+	"slices"
 
+	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 )
 
@@ -29,6 +33,13 @@ func (h *Hooks) AddRun(run RunID, sandbox SandboxID, proxyPort uint16) error {
 	return err
 }
 
+// Runs lists what AddRun has added, in this process or an earlier one.
+func (h *Hooks) Runs() []RunID {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Collect(maps.Keys(h.tallies))
+}
+
 // RemoveRun forgets a run whose processes have ended. Sweep first, or its last denials are lost.
 func (h *Hooks) RemoveRun(run RunID) error {
 	h.mu.Lock()
@@ -40,17 +51,26 @@ func (h *Hooks) RemoveRun(run RunID) error {
 		removeIf(h.maps.Paths, func(_ uint64, text *hooksPathText) bool { return text.Run == id }),
 		removeIf(h.maps.Denials, func(key hooksAttemptKey, _ *hooksAttempt) bool { return key.Run == id }),
 		removeIf(h.maps.Settled, func(key hooksAttemptKey, _ *uint64) bool { return key.Run == id }),
+		removeIf(h.maps.SocketFiles, func(file hooksSocketFile, _ *uint8) bool { return file.Run == id }),
 		removeIf(h.maps.Askers, func(_ hooksFlowKey, asker *uint64) bool { return *asker == id }))
+}
+
+// Throttled returns how many of a run's connections and queries came too fast for the agent.
+func (h *Hooks) Throttled(run RunID) uint64 {
+	var usage hooksUsage
+	_ = h.maps.Usages.Lookup(run, &usage) // a run that is gone has none
+	return usage.Throttled
 }
 
 // Table is one sandbox's part of the maps.
 type Table struct {
 	maps    *hooksMaps
+	owns    *ebpf.Program
 	sandbox uint64
 }
 
 // Table returns a sandbox's routes and names.
-func (h *Hooks) Table(sandbox SandboxID) Table { return Table{&h.maps, uint64(sandbox)} }
+func (h *Hooks) Table(sandbox SandboxID) Table { return Table{&h.maps, h.owns, uint64(sandbox)} }
 
 // AnyAddress in a route stands for every address but 127.0.0.1 and ::1.
 func AnyAddress() netip.Addr { return netip.IPv6Unspecified() }
@@ -73,6 +93,17 @@ func (t Table) Routes() (routes []netip.AddrPort, err error) {
 		}
 	})
 	return routes, err
+}
+
+// OwnsListener reports whether a TCP connection to a loopback address would reach the sandbox itself.
+func (t Table) OwnsListener(at netip.AddrPort) bool {
+	const ethernetHeaderBytes = 14
+	question, err := binary.Append(make([]byte, ethernetHeaderBytes), binary.NativeEndian, t.route(at))
+	if err != nil {
+		return false
+	}
+	answer, err := t.owns.Run(&ebpf.RunOptions{Data: question})
+	return err == nil && answer == 1
 }
 
 // SaveName keeps the name behind a stand-in address for the next agent.

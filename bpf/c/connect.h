@@ -87,7 +87,7 @@ static __always_inline int aim(struct bpf_sock_addr *ctx, struct flow_key *to, b
 
 	attempt = identify(ctx->sk, run_id, &to->server, to->server_port, tcp ? IPPROTO_TCP : IPPROTO_UDP);
 	if (attempt && tcp && (service != RELAY || is_routed(run->sandbox, to)))
-		return redirect(ctx, state, to, service);
+		return may_call_agent(run_id) ? redirect(ctx, state, to, service) : fail_with(ENOBUFS);
 	report(run_id, attempt);
 	return DENY;
 }

@@ -3,6 +3,7 @@
 #include "connect.h"
 #include "packets.h"
 #include "scripts.h"
+#include "unix.h"
 
 char _license[] SEC("license") = "Dual MIT/GPL";
 
@@ -159,4 +160,31 @@ int on_exit(__u64 *args)
 {
 	note_exit(current_task());
 	return 0;
+}
+
+// The last argument of an LSM program is the verdict of the one before it.
+SEC("lsm/unix_stream_connect")
+int unix_connect(__u64 *args)
+{
+	return (int)args[3] ? -EACCES : check_unix_peer((struct sock *)args[1]);
+}
+
+SEC("lsm/unix_may_send")
+int unix_send(__u64 *args)
+{
+	return (int)args[2] ? -EACCES : check_unix_peer(BPF_CORE_READ((struct socket *)args[1], sk));
+}
+
+// Not attached: the agent runs it, with a route after an Ethernet header as the packet.
+SEC("tc")
+int owns_listener(struct __sk_buff *question)
+{
+	struct flow_key flow = {};
+	struct route route;
+
+	if (bpf_skb_load_bytes(question, ETHERNET_HEADER_BYTES, &route, sizeof(route)))
+		return false;
+	flow.server = route.address;
+	flow.server_port = route.port;
+	return owner_of(question, true, &flow, route.sandbox) == SAME_SANDBOX;
 }

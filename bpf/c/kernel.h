@@ -14,6 +14,7 @@
 #define SOCK_STREAM 1
 #define SOCK_DGRAM 2
 #define LOOPBACK_IFINDEX 1
+#define ETHERNET_HEADER_BYTES 14
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -22,7 +23,12 @@ struct qstr {
 	const unsigned char *name;
 };
 
+struct super_block {
+	__u32 s_dev;
+};
+
 struct inode {
+	struct super_block *i_sb;
 	unsigned long i_ino;
 	__u32 i_generation;
 };
@@ -90,6 +96,22 @@ struct task_struct {
 	struct fs_struct *fs;
 	struct css_set *cgroups;
 	struct signal_struct *signal;
+};
+
+struct sock_cgroup_data {
+	struct cgroup *cgroup;
+};
+
+struct sock {
+	struct sock_cgroup_data sk_cgrp_data;
+};
+
+struct unix_sock {
+	struct path path;
+};
+
+struct socket {
+	struct sock *sk;
 };
 
 struct linux_binprm {

@@ -50,6 +50,24 @@ static __always_inline __u16 service_port(__u32 service, const struct address *f
 	return is_v4(family) ? ports->v4 : ports->v6;
 }
 
+// All runs share the agent's listeners, so none may call faster than it drains them.
+static __always_inline bool may_call_agent(__u64 run)
+{
+	struct usage *usage = bpf_map_lookup_elem(&usages, &run);
+	__u64 period = bpf_ktime_get_ns() >> PERIOD_BITS;
+
+	if (!usage)
+		return false;
+	if (usage->period != period) {
+		usage->period = period;
+		usage->calls = 0;
+	}
+	if (__sync_fetch_and_add(&usage->calls, 1) < CALLS_PER_PERIOD)
+		return true;
+	__sync_fetch_and_add(&usage->throttled, 1);
+	return false;
+}
+
 enum owner { NOBODY, STRANGER, SAME_SANDBOX, AGENT };
 
 // Says whose socket would get a packet. Only the server of the flow must be set.

@@ -11,6 +11,9 @@
 #define PATHS_PER_RUN 2048
 #define SCRIPTS_PER_RUN 2048
 #define COUNTERS_PER_RUN 4096
+// And of the agent's queues, in a period of 2^28 ns: about a quarter of a second.
+#define CALLS_PER_PERIOD 2048
+#define PERIOD_BITS 28
 
 // An IPv6 address, or an IPv4 address in its mapped form.
 struct address {
@@ -29,6 +32,9 @@ struct usage {
 	__u64 scripts;
 	__u64 counters;
 	__u64 lost_denials;
+	__u64 period;
+	__u64 calls; // connections and queries to the agent in that period
+	__u64 throttled;
 };
 
 enum service { PROXY, RELAY, RESOLVER_TCP, RESOLVER_UDP, SERVICES };
@@ -108,6 +114,13 @@ struct name {
 	__u8 text[NAME_BYTES];
 };
 
+// A Unix socket of the host that a run may reach.
+struct socket_file {
+	__u64 run;
+	__u64 device;
+	__u64 inode;
+};
+
 #define MAP(name, kind, key_type, value_type, size, flags) \
 	struct {                                           \
 		__uint(type, BPF_MAP_TYPE_##kind);         \
@@ -129,6 +142,8 @@ TABLE(scripts, __u32, struct script, 1 << 16); // by process id
 TABLE(denials, struct attempt_key, struct attempt, 1 << 17);
 TABLE(flows, struct flow_key, struct attempt, 1 << 16);
 TABLE(askers, struct flow_key, __u64, 1 << 16); // the run behind a UDP socket that asks the resolver
+TABLE(socket_files, struct socket_file, __u8, 1 << 14);
+MAP(lsm_called, ARRAY, __u32, __u32, 1, 0); // LSM programs attach even where the kernel never calls them
 MAP(udp_callers, LRU_HASH, struct flow_key, __u8, 4096, 0);
 MAP(services, ARRAY, __u32, struct ports, SERVICES, 0);
 MAP(blank, ARRAY, __u32, struct script, 1, 0); // zeroes, too many for the stack

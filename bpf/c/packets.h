@@ -55,6 +55,8 @@ static __always_inline int check_egress(struct __sk_buff *skb)
 		enum owner owner = owner_of(skb, false, &flow, state->sandbox);
 
 		if (owner == AGENT) {
+			if (!may_call_agent(state->run))
+				return DENY;
 			if (state->flow.client_port != flow.client_port || state->flow.client.word[3] != flow.client.word[3] ||
 			    state->flow.server_port != flow.server_port)
 				bpf_map_delete_elem(&askers, &state->flow);

@@ -1,0 +1,57 @@
+package bpf
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/cilium/ebpf"
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+)
+
+// GuardUnixSockets keeps every run from the Unix sockets that were made outside
+// it. It fails on a kernel without the BPF security module.
+func (h *Hooks) GuardUnixSockets() error {
+	if err := h.loader.attach(ebpf.LSM); err != nil {
+		return err
+	}
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(pair[0])
+	defer unix.Close(pair[1])
+	var called uint32
+	_, err = unix.Write(pair[0], []byte{0})
+	if err = errors.Join(err, h.maps.LsmCalled.Lookup(uint32(0), &called)); err == nil && called == 0 {
+		return errors.New("the kernel's BPF security module is off")
+	}
+	return err
+}
+
+// SocketFile is the file of a Unix socket, as the kernel numbers it.
+type SocketFile struct{ device, inode uint64 }
+
+// SocketFileAt identifies the file at a path.
+func SocketFileAt(path string) (SocketFile, error) {
+	var stat unix.Statx_t
+	if err := unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_INO|unix.STATX_MNT_ID, &stat); err != nil {
+		return SocketFile{}, fmt.Errorf("%s: %w", path, err)
+	}
+	// On btrfs and overlayfs, stat gives another device than the file system has.
+	mounts, err := procfs.GetMounts()
+	at := slices.IndexFunc(mounts, func(m *procfs.MountInfo) bool { return uint64(m.MountID) == stat.Mnt_id })
+	if at < 0 {
+		return SocketFile{}, errors.Join(err, fmt.Errorf("%s is on no known mount", path))
+	}
+	const minorBits = 20
+	var major, minor uint64
+	_, err = fmt.Sscanf(mounts[at].MajorMinorVer, "%d:%d", &major, &minor)
+	return SocketFile{major<<minorBits | minor, stat.Ino}, err
+}
+
+// AllowSocket makes an exception to GuardUnixSockets.
+func (h *Hooks) AllowSocket(run RunID, file SocketFile) error {
+	return h.maps.SocketFiles.Put(hooksSocketFile{Run: uint64(run), Device: file.device, Inode: file.inode}, uint8(1))
+}
