@@ -79,10 +79,10 @@ func TestOpenNamesTheCauseAndNoPassword(t *testing.T) {
 		filepath.Join(folder, "a", "db"):      "no such file",
 		"mysql://u:hunter2@localhost/db":      "mysql:// is not a supported database",
 		"postgres://u:hunter2@/db?" + nowhere: "open the Postgres database",
-		"postgresql:///db?password=hunter2&" + nowhere:      "open the Postgres database",
-		"postgres://u:hunter2%zz@/db?" + nowhere:            "not valid",
+		"postgresql:///db?password=hunter2&" + nowhere:             "open the Postgres database",
+		"postgres://u:hunter2%zz@/db?" + nowhere:                   "not valid",
 		"postgres://u:hunter2@/db?connect_timeout=soon&" + nowhere: "not valid",
-		"postgres://localhost:1/hunter2@x/db?" + nowhere:    "not valid",
+		"postgres://localhost:1/hunter2@x/db?" + nowhere:           "not valid",
 	} {
 		message := fmt.Sprint(errorOf(Open(t.Context(), Config{Database: database})))
 		contains(t, database, message, want)

@@ -44,6 +44,7 @@ func (s *service) OpenSandbox(ctx context.Context, request *controlv1.OpenSandbo
 	}
 	result, created, err := s.desk.Open(ctx, actorOf(ctx), review.Opening{
 		Name: request.GetName(), Place: place, Policy: request.GetPolicy(), DefaultPolicy: request.GetDefaultPolicy(),
+		Sockets: request.GetSockets(), ForgetSockets: request.GetForgetSockets(),
 	})
 	if err != nil {
 		return nil, err
@@ -92,6 +93,9 @@ func (s *service) sandboxWithBase(ctx context.Context, ref review.Ref) (message 
 		}
 		message = sandboxMessage(summary)
 		message.Spec = &openshellv1.SandboxSpec{}
+		if message.Spec.Sockets, err = tx.Sockets(sandbox.ID); err != nil {
+			return err
+		}
 		message.Spec.Policy, err = tx.Base(sandbox.ID, sandbox.PolicyVersion)
 		return err
 	})

@@ -5,6 +5,8 @@ CREATE TABLE sandboxes (
     -- The key of the place that the sandbox was made for, if any.
     home             TEXT UNIQUE,
     directory        TEXT NOT NULL,
+    -- A HostSockets message.
+    sockets          BYTEA,
     owner_uid        BIGINT NOT NULL,
     resource_version BIGINT NOT NULL,
     draft_version    BIGINT NOT NULL,

@@ -5,6 +5,8 @@ CREATE TABLE sandboxes (
     -- The key of the place that the sandbox was made for, if any.
     home             TEXT UNIQUE,
     directory        TEXT NOT NULL,
+    -- A HostSockets message.
+    sockets          BLOB,
     owner_uid        INTEGER NOT NULL,
     resource_version INTEGER NOT NULL,
     draft_version    INTEGER NOT NULL,

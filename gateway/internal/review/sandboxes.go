@@ -19,6 +19,7 @@ import (
 	"github.com/openshell/openshell/gateway/internal/store"
 	"github.com/openshell/openshell/gateway/internal/watch"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
+	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
 var notInName = regexp.MustCompile(`[^A-Za-z0-9._-]+`)
@@ -60,6 +61,9 @@ type Opening struct {
 	Place Place
 	// Policy, if set, becomes the base. Without it a new sandbox takes DefaultPolicy.
 	Policy, DefaultPolicy *sandboxv1.SandboxPolicy
+	// Sockets are added to those remembered, which ForgetSockets empties first.
+	Sockets       *openshellv1.HostSockets
+	ForgetSockets bool
 }
 
 // Open returns a sandbox, creating it if need be, and marks it as used.
@@ -92,6 +96,9 @@ func (d *Desk) Open(ctx context.Context, actor string, o Opening) (result Result
 			if err != nil {
 				return err
 			}
+		}
+		if err := c.rememberSockets(o.Sockets, o.ForgetSockets); err != nil {
+			return err
 		}
 		return c.markUsed(o.Place)
 	})

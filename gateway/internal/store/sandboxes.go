@@ -1,5 +1,7 @@
 package store
 
+import openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
+
 // Sandbox is a named record that owns chunks, revisions and history.
 type Sandbox struct {
 	ID, Name string
@@ -64,6 +66,17 @@ func (t Tx) SaveSandbox(s Sandbox) error {
 	return t.exec(`UPDATE sandboxes SET directory = $2, owner_uid = $3, resource_version = $4, draft_version = $5,
 		policy_version = $6, policy_hash = $7, loaded_version = $8, last_used_ms = $9 WHERE id = $1`,
 		s.ID, s.Directory, s.OwnerUID, s.ResourceVersion, s.DraftVersion, s.PolicyVersion, s.PolicyHash, s.LoadedVersion, s.LastUsedMs)
+}
+
+// Sockets returns the host's sockets that a sandbox may reach.
+func (t Tx) Sockets(sandboxID string) (*openshellv1.HostSockets, error) {
+	columns := func(sockets **openshellv1.HostSockets) []any { return []any{into(sockets)} }
+	return one(t, columns, `SELECT sockets FROM sandboxes WHERE id = $1`, sandboxID)
+}
+
+// SaveSockets replaces what Sockets returns.
+func (t Tx) SaveSockets(sandboxID string, sockets *openshellv1.HostSockets) error {
+	return t.exec(`UPDATE sandboxes SET sockets = $2 WHERE id = $1`, sandboxID, wire{sockets})
 }
 
 // DeleteSandbox deletes a sandbox and all that it owns.

@@ -210,6 +210,7 @@ type SandboxSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The base policy.
 	Policy        *v11.SandboxPolicy `protobuf:"bytes,7,opt,name=policy,proto3" json:"policy,omitempty"`
+	Sockets       *HostSockets       `protobuf:"bytes,100,opt,name=sockets,proto3" json:"sockets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -251,6 +252,68 @@ func (x *SandboxSpec) GetPolicy() *v11.SandboxPolicy {
 	return nil
 }
 
+func (x *SandboxSpec) GetSockets() *HostSockets {
+	if x != nil {
+		return x.Sockets
+	}
+	return nil
+}
+
+// The Unix sockets of its host that a sandbox may reach.
+type HostSockets struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Absolute, and without symbolic links. At most 63.
+	Paths []string `protobuf:"bytes,1,rep,name=paths,proto3" json:"paths,omitempty"`
+	// The socket that SSH_AUTH_SOCK names when a run starts.
+	SshAgent      bool `protobuf:"varint,2,opt,name=ssh_agent,json=sshAgent,proto3" json:"ssh_agent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HostSockets) Reset() {
+	*x = HostSockets{}
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HostSockets) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HostSockets) ProtoMessage() {}
+
+func (x *HostSockets) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HostSockets.ProtoReflect.Descriptor instead.
+func (*HostSockets) Descriptor() ([]byte, []int) {
+	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *HostSockets) GetPaths() []string {
+	if x != nil {
+		return x.Paths
+	}
+	return nil
+}
+
+func (x *HostSockets) GetSshAgent() bool {
+	if x != nil {
+		return x.SshAgent
+	}
+	return false
+}
+
 type SandboxStatus struct {
 	state                protoimpl.MessageState `protogen:"open.v1"`
 	SandboxName          string                 `protobuf:"bytes,1,opt,name=sandbox_name,json=sandboxName,proto3" json:"sandbox_name,omitempty"`
@@ -268,7 +331,7 @@ type SandboxStatus struct {
 
 func (x *SandboxStatus) Reset() {
 	*x = SandboxStatus{}
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[2]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -280,7 +343,7 @@ func (x *SandboxStatus) String() string {
 func (*SandboxStatus) ProtoMessage() {}
 
 func (x *SandboxStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[2]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -293,7 +356,7 @@ func (x *SandboxStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxStatus.ProtoReflect.Descriptor instead.
 func (*SandboxStatus) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{2}
+	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *SandboxStatus) GetSandboxName() string {
@@ -362,7 +425,7 @@ type GetSandboxRequest struct {
 
 func (x *GetSandboxRequest) Reset() {
 	*x = GetSandboxRequest{}
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[3]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -374,7 +437,7 @@ func (x *GetSandboxRequest) String() string {
 func (*GetSandboxRequest) ProtoMessage() {}
 
 func (x *GetSandboxRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[3]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -387,7 +450,7 @@ func (x *GetSandboxRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSandboxRequest.ProtoReflect.Descriptor instead.
 func (*GetSandboxRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{3}
+	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *GetSandboxRequest) GetName() string {
@@ -413,7 +476,7 @@ type SandboxResponse struct {
 
 func (x *SandboxResponse) Reset() {
 	*x = SandboxResponse{}
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[4]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -425,7 +488,7 @@ func (x *SandboxResponse) String() string {
 func (*SandboxResponse) ProtoMessage() {}
 
 func (x *SandboxResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[4]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -438,7 +501,7 @@ func (x *SandboxResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxResponse.ProtoReflect.Descriptor instead.
 func (*SandboxResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{4}
+	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *SandboxResponse) GetSandbox() *Sandbox {
@@ -463,7 +526,7 @@ type ListSandboxesRequest struct {
 
 func (x *ListSandboxesRequest) Reset() {
 	*x = ListSandboxesRequest{}
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[5]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -475,7 +538,7 @@ func (x *ListSandboxesRequest) String() string {
 func (*ListSandboxesRequest) ProtoMessage() {}
 
 func (x *ListSandboxesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[5]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -488,7 +551,7 @@ func (x *ListSandboxesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSandboxesRequest.ProtoReflect.Descriptor instead.
 func (*ListSandboxesRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{5}
+	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ListSandboxesRequest) GetLimit() uint32 {
@@ -535,7 +598,7 @@ type ListSandboxesResponse struct {
 
 func (x *ListSandboxesResponse) Reset() {
 	*x = ListSandboxesResponse{}
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[6]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -547,7 +610,7 @@ func (x *ListSandboxesResponse) String() string {
 func (*ListSandboxesResponse) ProtoMessage() {}
 
 func (x *ListSandboxesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[6]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -560,7 +623,7 @@ func (x *ListSandboxesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSandboxesResponse.ProtoReflect.Descriptor instead.
 func (*ListSandboxesResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{6}
+	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListSandboxesResponse) GetSandboxes() []*Sandbox {
@@ -587,7 +650,7 @@ type UpdateConfigRequest struct {
 
 func (x *UpdateConfigRequest) Reset() {
 	*x = UpdateConfigRequest{}
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[7]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -599,7 +662,7 @@ func (x *UpdateConfigRequest) String() string {
 func (*UpdateConfigRequest) ProtoMessage() {}
 
 func (x *UpdateConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[7]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -612,7 +675,7 @@ func (x *UpdateConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateConfigRequest.ProtoReflect.Descriptor instead.
 func (*UpdateConfigRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{7}
+	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *UpdateConfigRequest) GetName() string {
@@ -670,7 +733,7 @@ type UpdateConfigResponse struct {
 
 func (x *UpdateConfigResponse) Reset() {
 	*x = UpdateConfigResponse{}
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[8]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -682,7 +745,7 @@ func (x *UpdateConfigResponse) String() string {
 func (*UpdateConfigResponse) ProtoMessage() {}
 
 func (x *UpdateConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[8]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -695,7 +758,7 @@ func (x *UpdateConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateConfigResponse.ProtoReflect.Descriptor instead.
 func (*UpdateConfigResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{8}
+	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *UpdateConfigResponse) GetVersion() uint32 {
@@ -743,7 +806,7 @@ type Rollout struct {
 
 func (x *Rollout) Reset() {
 	*x = Rollout{}
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[9]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -755,7 +818,7 @@ func (x *Rollout) String() string {
 func (*Rollout) ProtoMessage() {}
 
 func (x *Rollout) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[9]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -768,7 +831,7 @@ func (x *Rollout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollout.ProtoReflect.Descriptor instead.
 func (*Rollout) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{9}
+	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Rollout) GetVersion() uint32 {
@@ -819,7 +882,7 @@ type GetSandboxPolicyStatusRequest struct {
 
 func (x *GetSandboxPolicyStatusRequest) Reset() {
 	*x = GetSandboxPolicyStatusRequest{}
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[10]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -831,7 +894,7 @@ func (x *GetSandboxPolicyStatusRequest) String() string {
 func (*GetSandboxPolicyStatusRequest) ProtoMessage() {}
 
 func (x *GetSandboxPolicyStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[10]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -844,7 +907,7 @@ func (x *GetSandboxPolicyStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSandboxPolicyStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetSandboxPolicyStatusRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{10}
+	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GetSandboxPolicyStatusRequest) GetName() string {
@@ -888,7 +951,7 @@ type GetSandboxPolicyStatusResponse struct {
 
 func (x *GetSandboxPolicyStatusResponse) Reset() {
 	*x = GetSandboxPolicyStatusResponse{}
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[11]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -900,7 +963,7 @@ func (x *GetSandboxPolicyStatusResponse) String() string {
 func (*GetSandboxPolicyStatusResponse) ProtoMessage() {}
 
 func (x *GetSandboxPolicyStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[11]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -913,7 +976,7 @@ func (x *GetSandboxPolicyStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSandboxPolicyStatusResponse.ProtoReflect.Descriptor instead.
 func (*GetSandboxPolicyStatusResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{11}
+	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GetSandboxPolicyStatusResponse) GetRevision() *SandboxPolicyRevision {
@@ -951,7 +1014,7 @@ type ListSandboxPoliciesRequest struct {
 
 func (x *ListSandboxPoliciesRequest) Reset() {
 	*x = ListSandboxPoliciesRequest{}
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[12]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -963,7 +1026,7 @@ func (x *ListSandboxPoliciesRequest) String() string {
 func (*ListSandboxPoliciesRequest) ProtoMessage() {}
 
 func (x *ListSandboxPoliciesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[12]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -976,7 +1039,7 @@ func (x *ListSandboxPoliciesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSandboxPoliciesRequest.ProtoReflect.Descriptor instead.
 func (*ListSandboxPoliciesRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{12}
+	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListSandboxPoliciesRequest) GetName() string {
@@ -1024,7 +1087,7 @@ type ListSandboxPoliciesResponse struct {
 
 func (x *ListSandboxPoliciesResponse) Reset() {
 	*x = ListSandboxPoliciesResponse{}
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[13]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1036,7 +1099,7 @@ func (x *ListSandboxPoliciesResponse) String() string {
 func (*ListSandboxPoliciesResponse) ProtoMessage() {}
 
 func (x *ListSandboxPoliciesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[13]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1049,7 +1112,7 @@ func (x *ListSandboxPoliciesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSandboxPoliciesResponse.ProtoReflect.Descriptor instead.
 func (*ListSandboxPoliciesResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{13}
+	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListSandboxPoliciesResponse) GetRevisions() []*SandboxPolicyRevision {
@@ -1074,7 +1137,7 @@ type SandboxPolicyRevision struct {
 
 func (x *SandboxPolicyRevision) Reset() {
 	*x = SandboxPolicyRevision{}
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[14]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1086,7 +1149,7 @@ func (x *SandboxPolicyRevision) String() string {
 func (*SandboxPolicyRevision) ProtoMessage() {}
 
 func (x *SandboxPolicyRevision) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[14]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1099,7 +1162,7 @@ func (x *SandboxPolicyRevision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxPolicyRevision.ProtoReflect.Descriptor instead.
 func (*SandboxPolicyRevision) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{14}
+	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SandboxPolicyRevision) GetVersion() uint32 {
@@ -1166,7 +1229,7 @@ type ReportPolicyStatusRequest struct {
 
 func (x *ReportPolicyStatusRequest) Reset() {
 	*x = ReportPolicyStatusRequest{}
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[15]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1178,7 +1241,7 @@ func (x *ReportPolicyStatusRequest) String() string {
 func (*ReportPolicyStatusRequest) ProtoMessage() {}
 
 func (x *ReportPolicyStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[15]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1191,7 +1254,7 @@ func (x *ReportPolicyStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportPolicyStatusRequest.ProtoReflect.Descriptor instead.
 func (*ReportPolicyStatusRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{15}
+	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ReportPolicyStatusRequest) GetSandboxId() string {
@@ -1237,7 +1300,7 @@ type ReportPolicyStatusResponse struct {
 
 func (x *ReportPolicyStatusResponse) Reset() {
 	*x = ReportPolicyStatusResponse{}
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[16]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1249,7 +1312,7 @@ func (x *ReportPolicyStatusResponse) String() string {
 func (*ReportPolicyStatusResponse) ProtoMessage() {}
 
 func (x *ReportPolicyStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_sandboxes_proto_msgTypes[16]
+	mi := &file_openshell_v1_sandboxes_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1262,7 +1325,7 @@ func (x *ReportPolicyStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportPolicyStatusResponse.ProtoReflect.Descriptor instead.
 func (*ReportPolicyStatusResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{16}
+	return file_openshell_v1_sandboxes_proto_rawDescGZIP(), []int{17}
 }
 
 var File_openshell_v1_sandboxes_proto protoreflect.FileDescriptor
@@ -1273,9 +1336,13 @@ const file_openshell_v1_sandboxes_proto_rawDesc = "" +
 	"\aSandbox\x12>\n" +
 	"\bmetadata\x18\x01 \x01(\v2\".openshell.datamodel.v1.ObjectMetaR\bmetadata\x12-\n" +
 	"\x04spec\x18\x02 \x01(\v2\x19.openshell.v1.SandboxSpecR\x04spec\x123\n" +
-	"\x06status\x18\x03 \x01(\v2\x1b.openshell.v1.SandboxStatusR\x06statusJ\x04\b\x04\x10\x05J\x04\b\x05\x10\x06\"J\n" +
+	"\x06status\x18\x03 \x01(\v2\x1b.openshell.v1.SandboxStatusR\x06statusJ\x04\b\x04\x10\x05J\x04\b\x05\x10\x06\"\x7f\n" +
 	"\vSandboxSpec\x12;\n" +
-	"\x06policy\x18\a \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\x06policy\"\xc7\x02\n" +
+	"\x06policy\x18\a \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\x06policy\x123\n" +
+	"\asockets\x18d \x01(\v2\x19.openshell.v1.HostSocketsR\asockets\"@\n" +
+	"\vHostSockets\x12\x14\n" +
+	"\x05paths\x18\x01 \x03(\tR\x05paths\x12\x1b\n" +
+	"\tssh_agent\x18\x02 \x01(\bR\bsshAgent\"\xc7\x02\n" +
 	"\rSandboxStatus\x12!\n" +
 	"\fsandbox_name\x18\x01 \x01(\tR\vsandboxName\x120\n" +
 	"\x05phase\x18\x06 \x01(\x0e2\x1a.openshell.v1.SandboxPhaseR\x05phase\x124\n" +
@@ -1390,51 +1457,53 @@ func file_openshell_v1_sandboxes_proto_rawDescGZIP() []byte {
 }
 
 var file_openshell_v1_sandboxes_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_openshell_v1_sandboxes_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_openshell_v1_sandboxes_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_openshell_v1_sandboxes_proto_goTypes = []any{
 	(SandboxPhase)(0),                      // 0: openshell.v1.SandboxPhase
 	(PolicyStatus)(0),                      // 1: openshell.v1.PolicyStatus
 	(*Sandbox)(nil),                        // 2: openshell.v1.Sandbox
 	(*SandboxSpec)(nil),                    // 3: openshell.v1.SandboxSpec
-	(*SandboxStatus)(nil),                  // 4: openshell.v1.SandboxStatus
-	(*GetSandboxRequest)(nil),              // 5: openshell.v1.GetSandboxRequest
-	(*SandboxResponse)(nil),                // 6: openshell.v1.SandboxResponse
-	(*ListSandboxesRequest)(nil),           // 7: openshell.v1.ListSandboxesRequest
-	(*ListSandboxesResponse)(nil),          // 8: openshell.v1.ListSandboxesResponse
-	(*UpdateConfigRequest)(nil),            // 9: openshell.v1.UpdateConfigRequest
-	(*UpdateConfigResponse)(nil),           // 10: openshell.v1.UpdateConfigResponse
-	(*Rollout)(nil),                        // 11: openshell.v1.Rollout
-	(*GetSandboxPolicyStatusRequest)(nil),  // 12: openshell.v1.GetSandboxPolicyStatusRequest
-	(*GetSandboxPolicyStatusResponse)(nil), // 13: openshell.v1.GetSandboxPolicyStatusResponse
-	(*ListSandboxPoliciesRequest)(nil),     // 14: openshell.v1.ListSandboxPoliciesRequest
-	(*ListSandboxPoliciesResponse)(nil),    // 15: openshell.v1.ListSandboxPoliciesResponse
-	(*SandboxPolicyRevision)(nil),          // 16: openshell.v1.SandboxPolicyRevision
-	(*ReportPolicyStatusRequest)(nil),      // 17: openshell.v1.ReportPolicyStatusRequest
-	(*ReportPolicyStatusResponse)(nil),     // 18: openshell.v1.ReportPolicyStatusResponse
-	(*v1.ObjectMeta)(nil),                  // 19: openshell.datamodel.v1.ObjectMeta
-	(*v11.SandboxPolicy)(nil),              // 20: openshell.sandbox.v1.SandboxPolicy
+	(*HostSockets)(nil),                    // 4: openshell.v1.HostSockets
+	(*SandboxStatus)(nil),                  // 5: openshell.v1.SandboxStatus
+	(*GetSandboxRequest)(nil),              // 6: openshell.v1.GetSandboxRequest
+	(*SandboxResponse)(nil),                // 7: openshell.v1.SandboxResponse
+	(*ListSandboxesRequest)(nil),           // 8: openshell.v1.ListSandboxesRequest
+	(*ListSandboxesResponse)(nil),          // 9: openshell.v1.ListSandboxesResponse
+	(*UpdateConfigRequest)(nil),            // 10: openshell.v1.UpdateConfigRequest
+	(*UpdateConfigResponse)(nil),           // 11: openshell.v1.UpdateConfigResponse
+	(*Rollout)(nil),                        // 12: openshell.v1.Rollout
+	(*GetSandboxPolicyStatusRequest)(nil),  // 13: openshell.v1.GetSandboxPolicyStatusRequest
+	(*GetSandboxPolicyStatusResponse)(nil), // 14: openshell.v1.GetSandboxPolicyStatusResponse
+	(*ListSandboxPoliciesRequest)(nil),     // 15: openshell.v1.ListSandboxPoliciesRequest
+	(*ListSandboxPoliciesResponse)(nil),    // 16: openshell.v1.ListSandboxPoliciesResponse
+	(*SandboxPolicyRevision)(nil),          // 17: openshell.v1.SandboxPolicyRevision
+	(*ReportPolicyStatusRequest)(nil),      // 18: openshell.v1.ReportPolicyStatusRequest
+	(*ReportPolicyStatusResponse)(nil),     // 19: openshell.v1.ReportPolicyStatusResponse
+	(*v1.ObjectMeta)(nil),                  // 20: openshell.datamodel.v1.ObjectMeta
+	(*v11.SandboxPolicy)(nil),              // 21: openshell.sandbox.v1.SandboxPolicy
 }
 var file_openshell_v1_sandboxes_proto_depIdxs = []int32{
-	19, // 0: openshell.v1.Sandbox.metadata:type_name -> openshell.datamodel.v1.ObjectMeta
+	20, // 0: openshell.v1.Sandbox.metadata:type_name -> openshell.datamodel.v1.ObjectMeta
 	3,  // 1: openshell.v1.Sandbox.spec:type_name -> openshell.v1.SandboxSpec
-	4,  // 2: openshell.v1.Sandbox.status:type_name -> openshell.v1.SandboxStatus
-	20, // 3: openshell.v1.SandboxSpec.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	0,  // 4: openshell.v1.SandboxStatus.phase:type_name -> openshell.v1.SandboxPhase
-	2,  // 5: openshell.v1.SandboxResponse.sandbox:type_name -> openshell.v1.Sandbox
-	2,  // 6: openshell.v1.ListSandboxesResponse.sandboxes:type_name -> openshell.v1.Sandbox
-	20, // 7: openshell.v1.UpdateConfigRequest.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	11, // 8: openshell.v1.UpdateConfigResponse.rollout:type_name -> openshell.v1.Rollout
-	16, // 9: openshell.v1.GetSandboxPolicyStatusResponse.revision:type_name -> openshell.v1.SandboxPolicyRevision
-	20, // 10: openshell.v1.GetSandboxPolicyStatusResponse.base_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	16, // 11: openshell.v1.ListSandboxPoliciesResponse.revisions:type_name -> openshell.v1.SandboxPolicyRevision
-	1,  // 12: openshell.v1.SandboxPolicyRevision.status:type_name -> openshell.v1.PolicyStatus
-	20, // 13: openshell.v1.SandboxPolicyRevision.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	1,  // 14: openshell.v1.ReportPolicyStatusRequest.status:type_name -> openshell.v1.PolicyStatus
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	5,  // 2: openshell.v1.Sandbox.status:type_name -> openshell.v1.SandboxStatus
+	21, // 3: openshell.v1.SandboxSpec.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	4,  // 4: openshell.v1.SandboxSpec.sockets:type_name -> openshell.v1.HostSockets
+	0,  // 5: openshell.v1.SandboxStatus.phase:type_name -> openshell.v1.SandboxPhase
+	2,  // 6: openshell.v1.SandboxResponse.sandbox:type_name -> openshell.v1.Sandbox
+	2,  // 7: openshell.v1.ListSandboxesResponse.sandboxes:type_name -> openshell.v1.Sandbox
+	21, // 8: openshell.v1.UpdateConfigRequest.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	12, // 9: openshell.v1.UpdateConfigResponse.rollout:type_name -> openshell.v1.Rollout
+	17, // 10: openshell.v1.GetSandboxPolicyStatusResponse.revision:type_name -> openshell.v1.SandboxPolicyRevision
+	21, // 11: openshell.v1.GetSandboxPolicyStatusResponse.base_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	17, // 12: openshell.v1.ListSandboxPoliciesResponse.revisions:type_name -> openshell.v1.SandboxPolicyRevision
+	1,  // 13: openshell.v1.SandboxPolicyRevision.status:type_name -> openshell.v1.PolicyStatus
+	21, // 14: openshell.v1.SandboxPolicyRevision.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	1,  // 15: openshell.v1.ReportPolicyStatusRequest.status:type_name -> openshell.v1.PolicyStatus
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_openshell_v1_sandboxes_proto_init() }
@@ -1448,7 +1517,7 @@ func file_openshell_v1_sandboxes_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_v1_sandboxes_proto_rawDesc), len(file_openshell_v1_sandboxes_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

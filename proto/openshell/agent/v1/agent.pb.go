@@ -68,6 +68,7 @@ type GetAgentStatusResponse struct {
 	GatewayConnected bool              `protobuf:"varint,4,opt,name=gateway_connected,json=gatewayConnected,proto3" json:"gateway_connected,omitempty"`
 	ProxyAddress     string            `protobuf:"bytes,5,opt,name=proxy_address,json=proxyAddress,proto3" json:"proxy_address,omitempty"`
 	Sandboxes        []*SandboxHealth  `protobuf:"bytes,6,rep,name=sandboxes,proto3" json:"sandboxes,omitempty"`
+	Protections      []*Protection     `protobuf:"bytes,7,rep,name=protections,proto3" json:"protections,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
 }
@@ -144,6 +145,84 @@ func (x *GetAgentStatusResponse) GetSandboxes() []*SandboxHealth {
 	return nil
 }
 
+func (x *GetAgentStatusResponse) GetProtections() []*Protection {
+	if x != nil {
+		return x.Protections
+	}
+	return nil
+}
+
+// One part of the sandbox's boundary, and whether this host has it.
+type Protection struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Name   string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Active bool                   `protobuf:"varint,2,opt,name=active,proto3" json:"active,omitempty"`
+	// What provides it, or else what is open without it.
+	Detail string `protobuf:"bytes,3,opt,name=detail,proto3" json:"detail,omitempty"`
+	// How to get it.
+	Remedy        string `protobuf:"bytes,4,opt,name=remedy,proto3" json:"remedy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Protection) Reset() {
+	*x = Protection{}
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Protection) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Protection) ProtoMessage() {}
+
+func (x *Protection) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Protection.ProtoReflect.Descriptor instead.
+func (*Protection) Descriptor() ([]byte, []int) {
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Protection) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Protection) GetActive() bool {
+	if x != nil {
+		return x.Active
+	}
+	return false
+}
+
+func (x *Protection) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
+func (x *Protection) GetRemedy() string {
+	if x != nil {
+		return x.Remedy
+	}
+	return ""
+}
+
 type SandboxHealth struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -157,7 +236,7 @@ type SandboxHealth struct {
 
 func (x *SandboxHealth) Reset() {
 	*x = SandboxHealth{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[2]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -169,7 +248,7 @@ func (x *SandboxHealth) String() string {
 func (*SandboxHealth) ProtoMessage() {}
 
 func (x *SandboxHealth) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[2]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -182,7 +261,7 @@ func (x *SandboxHealth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxHealth.ProtoReflect.Descriptor instead.
 func (*SandboxHealth) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{2}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *SandboxHealth) GetName() string {
@@ -214,19 +293,23 @@ func (x *SandboxHealth) GetLoadError() string {
 }
 
 type StartRunRequest struct {
-	state       protoimpl.MessageState `protogen:"open.v1"`
-	SandboxName string                 `protobuf:"bytes,1,opt,name=sandbox_name,json=sandboxName,proto3" json:"sandbox_name,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SandboxId string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
 	// NAME or UID, with an optional :GROUP. Only root may name another user.
 	User string `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
 	// The user who called sudo. It counts only for root, and only without user.
-	SudoUser      string `protobuf:"bytes,3,opt,name=sudo_user,json=sudoUser,proto3" json:"sudo_user,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	SudoUser string `protobuf:"bytes,3,opt,name=sudo_user,json=sudoUser,proto3" json:"sudo_user,omitempty"`
+	// The command's working directory, for a policy's include_workdir.
+	Directory []byte `protobuf:"bytes,4,opt,name=directory,proto3" json:"directory,omitempty"`
+	// The host's Unix sockets to let through, as absolute paths.
+	AllowedSockets []string `protobuf:"bytes,5,rep,name=allowed_sockets,json=allowedSockets,proto3" json:"allowed_sockets,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *StartRunRequest) Reset() {
 	*x = StartRunRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[3]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -238,7 +321,7 @@ func (x *StartRunRequest) String() string {
 func (*StartRunRequest) ProtoMessage() {}
 
 func (x *StartRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[3]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -251,12 +334,12 @@ func (x *StartRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartRunRequest.ProtoReflect.Descriptor instead.
 func (*StartRunRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{3}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{4}
 }
 
-func (x *StartRunRequest) GetSandboxName() string {
+func (x *StartRunRequest) GetSandboxId() string {
 	if x != nil {
-		return x.SandboxName
+		return x.SandboxId
 	}
 	return ""
 }
@@ -275,6 +358,20 @@ func (x *StartRunRequest) GetSudoUser() string {
 	return ""
 }
 
+func (x *StartRunRequest) GetDirectory() []byte {
+	if x != nil {
+		return x.Directory
+	}
+	return nil
+}
+
+func (x *StartRunRequest) GetAllowedSockets() []string {
+	if x != nil {
+		return x.AllowedSockets
+	}
+	return nil
+}
+
 type StartRunResponse struct {
 	state            protoimpl.MessageState `protogen:"open.v1"`
 	RunId            string                 `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
@@ -291,7 +388,7 @@ type StartRunResponse struct {
 
 func (x *StartRunResponse) Reset() {
 	*x = StartRunResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[4]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -303,7 +400,7 @@ func (x *StartRunResponse) String() string {
 func (*StartRunResponse) ProtoMessage() {}
 
 func (x *StartRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[4]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -316,7 +413,7 @@ func (x *StartRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartRunResponse.ProtoReflect.Descriptor instead.
 func (*StartRunResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{4}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *StartRunResponse) GetRunId() string {
@@ -371,7 +468,7 @@ type Account struct {
 
 func (x *Account) Reset() {
 	*x = Account{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[5]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -383,7 +480,7 @@ func (x *Account) String() string {
 func (*Account) ProtoMessage() {}
 
 func (x *Account) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[5]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -396,7 +493,7 @@ func (x *Account) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Account.ProtoReflect.Descriptor instead.
 func (*Account) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{5}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Account) GetName() string {
@@ -422,7 +519,7 @@ type WatchRunRequest struct {
 
 func (x *WatchRunRequest) Reset() {
 	*x = WatchRunRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[6]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -434,7 +531,7 @@ func (x *WatchRunRequest) String() string {
 func (*WatchRunRequest) ProtoMessage() {}
 
 func (x *WatchRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[6]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -447,7 +544,7 @@ func (x *WatchRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRunRequest.ProtoReflect.Descriptor instead.
 func (*WatchRunRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{6}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *WatchRunRequest) GetRunId() string {
@@ -470,7 +567,7 @@ type WatchRunResponse struct {
 
 func (x *WatchRunResponse) Reset() {
 	*x = WatchRunResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[7]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -482,7 +579,7 @@ func (x *WatchRunResponse) String() string {
 func (*WatchRunResponse) ProtoMessage() {}
 
 func (x *WatchRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[7]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -495,7 +592,7 @@ func (x *WatchRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRunResponse.ProtoReflect.Descriptor instead.
 func (*WatchRunResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{7}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *WatchRunResponse) GetEvent() isWatchRunResponse_Event {
@@ -549,17 +646,15 @@ type Denial struct {
 	Stage  string `protobuf:"bytes,4,opt,name=stage,proto3" json:"stage,omitempty"`
 	Reason string `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
 	// Whether a rule is proposed for it.
-	Proposed bool `protobuf:"varint,6,opt,name=proposed,proto3" json:"proposed,omitempty"`
-	Udp      bool `protobuf:"varint,7,opt,name=udp,proto3" json:"udp,omitempty"`
-	// Whether a reviewer has rejected that proposal.
-	Rejected      bool `protobuf:"varint,8,opt,name=rejected,proto3" json:"rejected,omitempty"`
+	Proposed      bool `protobuf:"varint,6,opt,name=proposed,proto3" json:"proposed,omitempty"`
+	Udp           bool `protobuf:"varint,7,opt,name=udp,proto3" json:"udp,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Denial) Reset() {
 	*x = Denial{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -571,7 +666,7 @@ func (x *Denial) String() string {
 func (*Denial) ProtoMessage() {}
 
 func (x *Denial) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -584,7 +679,7 @@ func (x *Denial) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Denial.ProtoReflect.Descriptor instead.
 func (*Denial) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{8}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Denial) GetHost() string {
@@ -636,13 +731,6 @@ func (x *Denial) GetUdp() bool {
 	return false
 }
 
-func (x *Denial) GetRejected() bool {
-	if x != nil {
-		return x.Rejected
-	}
-	return false
-}
-
 type RunSummary struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Denials uint64                 `protobuf:"varint,1,opt,name=denials,proto3" json:"denials,omitempty"`
@@ -650,15 +738,19 @@ type RunSummary struct {
 	Proposals uint32 `protobuf:"varint,2,opt,name=proposals,proto3" json:"proposals,omitempty"`
 	// Denials that got no notice, because the run had too many.
 	NoticesShed uint64 `protobuf:"varint,3,opt,name=notices_shed,json=noticesShed,proto3" json:"notices_shed,omitempty"`
-	// Set if some proposals have not reached the gateway yet.
-	SubmitError   string `protobuf:"bytes,4,opt,name=submit_error,json=submitError,proto3" json:"submit_error,omitempty"`
+	// Set if the gateway has not taken all of the proposals.
+	SubmitError string `protobuf:"bytes,4,opt,name=submit_error,json=submitError,proto3" json:"submit_error,omitempty"`
+	// How many of the run's proposals a reviewer has rejected.
+	Rejected uint32 `protobuf:"varint,5,opt,name=rejected,proto3" json:"rejected,omitempty"`
+	// Connections and look-ups that were refused because a limit was reached.
+	OverLimit     uint64 `protobuf:"varint,6,opt,name=over_limit,json=overLimit,proto3" json:"over_limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RunSummary) Reset() {
 	*x = RunSummary{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -670,7 +762,7 @@ func (x *RunSummary) String() string {
 func (*RunSummary) ProtoMessage() {}
 
 func (x *RunSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -683,7 +775,7 @@ func (x *RunSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunSummary.ProtoReflect.Descriptor instead.
 func (*RunSummary) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{9}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RunSummary) GetDenials() uint64 {
@@ -714,6 +806,20 @@ func (x *RunSummary) GetSubmitError() string {
 	return ""
 }
 
+func (x *RunSummary) GetRejected() uint32 {
+	if x != nil {
+		return x.Rejected
+	}
+	return 0
+}
+
+func (x *RunSummary) GetOverLimit() uint64 {
+	if x != nil {
+		return x.OverLimit
+	}
+	return 0
+}
+
 type ShutdownRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -722,7 +828,7 @@ type ShutdownRequest struct {
 
 func (x *ShutdownRequest) Reset() {
 	*x = ShutdownRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -734,7 +840,7 @@ func (x *ShutdownRequest) String() string {
 func (*ShutdownRequest) ProtoMessage() {}
 
 func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -747,7 +853,7 @@ func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownRequest.ProtoReflect.Descriptor instead.
 func (*ShutdownRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{10}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{11}
 }
 
 type ShutdownResponse struct {
@@ -760,7 +866,7 @@ type ShutdownResponse struct {
 
 func (x *ShutdownResponse) Reset() {
 	*x = ShutdownResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -772,7 +878,7 @@ func (x *ShutdownResponse) String() string {
 func (*ShutdownResponse) ProtoMessage() {}
 
 func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -785,7 +891,7 @@ func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownResponse.ProtoReflect.Descriptor instead.
 func (*ShutdownResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ShutdownResponse) GetPid() int32 {
@@ -807,27 +913,37 @@ var File_openshell_agent_v1_agent_proto protoreflect.FileDescriptor
 const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"\x1eopenshell/agent/v1/agent.proto\x12\x12openshell.agent.v1\"\x17\n" +
-	"\x15GetAgentStatusRequest\"\xea\x02\n" +
+	"\x15GetAgentStatusRequest\"\xac\x03\n" +
 	"\x16GetAgentStatusResponse\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12T\n" +
 	"\bsettings\x18\x03 \x03(\v28.openshell.agent.v1.GetAgentStatusResponse.SettingsEntryR\bsettings\x12+\n" +
 	"\x11gateway_connected\x18\x04 \x01(\bR\x10gatewayConnected\x12#\n" +
 	"\rproxy_address\x18\x05 \x01(\tR\fproxyAddress\x12?\n" +
-	"\tsandboxes\x18\x06 \x03(\v2!.openshell.agent.v1.SandboxHealthR\tsandboxes\x1a;\n" +
+	"\tsandboxes\x18\x06 \x03(\v2!.openshell.agent.v1.SandboxHealthR\tsandboxes\x12@\n" +
+	"\vprotections\x18\a \x03(\v2\x1e.openshell.agent.v1.ProtectionR\vprotections\x1a;\n" +
 	"\rSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"}\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"h\n" +
+	"\n" +
+	"Protection\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06active\x18\x02 \x01(\bR\x06active\x12\x16\n" +
+	"\x06detail\x18\x03 \x01(\tR\x06detail\x12\x16\n" +
+	"\x06remedy\x18\x04 \x01(\tR\x06remedy\"}\n" +
 	"\rSandboxHealth\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04runs\x18\x02 \x01(\rR\x04runs\x12%\n" +
 	"\x0epolicy_version\x18\x03 \x01(\rR\rpolicyVersion\x12\x1d\n" +
 	"\n" +
-	"load_error\x18\x04 \x01(\tR\tloadError\"e\n" +
-	"\x0fStartRunRequest\x12!\n" +
-	"\fsandbox_name\x18\x01 \x01(\tR\vsandboxName\x12\x12\n" +
+	"load_error\x18\x04 \x01(\tR\tloadError\"\xa8\x01\n" +
+	"\x0fStartRunRequest\x12\x1d\n" +
+	"\n" +
+	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x1b\n" +
-	"\tsudo_user\x18\x03 \x01(\tR\bsudoUser\"\xd3\x02\n" +
+	"\tsudo_user\x18\x03 \x01(\tR\bsudoUser\x12\x1c\n" +
+	"\tdirectory\x18\x04 \x01(\fR\tdirectory\x12'\n" +
+	"\x0fallowed_sockets\x18\x05 \x03(\tR\x0eallowedSockets\"\xd3\x02\n" +
 	"\x10StartRunResponse\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12+\n" +
 	"\x11supervisor_socket\x18\x02 \x01(\tR\x10supervisorSocket\x12\x1b\n" +
@@ -846,7 +962,7 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\x10WatchRunResponse\x124\n" +
 	"\x06denial\x18\x01 \x01(\v2\x1a.openshell.agent.v1.DenialH\x00R\x06denial\x12:\n" +
 	"\asummary\x18\x02 \x01(\v2\x1e.openshell.agent.v1.RunSummaryH\x00R\asummaryB\a\n" +
-	"\x05event\"\xc0\x01\n" +
+	"\x05event\"\xa4\x01\n" +
 	"\x06Denial\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x16\n" +
@@ -854,14 +970,16 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\x05stage\x18\x04 \x01(\tR\x05stage\x12\x16\n" +
 	"\x06reason\x18\x05 \x01(\tR\x06reason\x12\x1a\n" +
 	"\bproposed\x18\x06 \x01(\bR\bproposed\x12\x10\n" +
-	"\x03udp\x18\a \x01(\bR\x03udp\x12\x1a\n" +
-	"\brejected\x18\b \x01(\bR\brejected\"\x8a\x01\n" +
+	"\x03udp\x18\a \x01(\bR\x03udp\"\xc5\x01\n" +
 	"\n" +
 	"RunSummary\x12\x18\n" +
 	"\adenials\x18\x01 \x01(\x04R\adenials\x12\x1c\n" +
 	"\tproposals\x18\x02 \x01(\rR\tproposals\x12!\n" +
 	"\fnotices_shed\x18\x03 \x01(\x04R\vnoticesShed\x12!\n" +
-	"\fsubmit_error\x18\x04 \x01(\tR\vsubmitError\"\x11\n" +
+	"\fsubmit_error\x18\x04 \x01(\tR\vsubmitError\x12\x1a\n" +
+	"\brejected\x18\x05 \x01(\rR\brejected\x12\x1d\n" +
+	"\n" +
+	"over_limit\x18\x06 \x01(\x04R\toverLimit\"\x11\n" +
 	"\x0fShutdownRequest\"C\n" +
 	"\x10ShutdownResponse\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x1d\n" +
@@ -885,43 +1003,45 @@ func file_openshell_agent_v1_agent_proto_rawDescGZIP() []byte {
 	return file_openshell_agent_v1_agent_proto_rawDescData
 }
 
-var file_openshell_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_openshell_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_openshell_agent_v1_agent_proto_goTypes = []any{
 	(*GetAgentStatusRequest)(nil),  // 0: openshell.agent.v1.GetAgentStatusRequest
 	(*GetAgentStatusResponse)(nil), // 1: openshell.agent.v1.GetAgentStatusResponse
-	(*SandboxHealth)(nil),          // 2: openshell.agent.v1.SandboxHealth
-	(*StartRunRequest)(nil),        // 3: openshell.agent.v1.StartRunRequest
-	(*StartRunResponse)(nil),       // 4: openshell.agent.v1.StartRunResponse
-	(*Account)(nil),                // 5: openshell.agent.v1.Account
-	(*WatchRunRequest)(nil),        // 6: openshell.agent.v1.WatchRunRequest
-	(*WatchRunResponse)(nil),       // 7: openshell.agent.v1.WatchRunResponse
-	(*Denial)(nil),                 // 8: openshell.agent.v1.Denial
-	(*RunSummary)(nil),             // 9: openshell.agent.v1.RunSummary
-	(*ShutdownRequest)(nil),        // 10: openshell.agent.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),       // 11: openshell.agent.v1.ShutdownResponse
-	nil,                            // 12: openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
-	nil,                            // 13: openshell.agent.v1.StartRunResponse.SettingsEntry
+	(*Protection)(nil),             // 2: openshell.agent.v1.Protection
+	(*SandboxHealth)(nil),          // 3: openshell.agent.v1.SandboxHealth
+	(*StartRunRequest)(nil),        // 4: openshell.agent.v1.StartRunRequest
+	(*StartRunResponse)(nil),       // 5: openshell.agent.v1.StartRunResponse
+	(*Account)(nil),                // 6: openshell.agent.v1.Account
+	(*WatchRunRequest)(nil),        // 7: openshell.agent.v1.WatchRunRequest
+	(*WatchRunResponse)(nil),       // 8: openshell.agent.v1.WatchRunResponse
+	(*Denial)(nil),                 // 9: openshell.agent.v1.Denial
+	(*RunSummary)(nil),             // 10: openshell.agent.v1.RunSummary
+	(*ShutdownRequest)(nil),        // 11: openshell.agent.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),       // 12: openshell.agent.v1.ShutdownResponse
+	nil,                            // 13: openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
+	nil,                            // 14: openshell.agent.v1.StartRunResponse.SettingsEntry
 }
 var file_openshell_agent_v1_agent_proto_depIdxs = []int32{
-	12, // 0: openshell.agent.v1.GetAgentStatusResponse.settings:type_name -> openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
-	2,  // 1: openshell.agent.v1.GetAgentStatusResponse.sandboxes:type_name -> openshell.agent.v1.SandboxHealth
-	5,  // 2: openshell.agent.v1.StartRunResponse.account:type_name -> openshell.agent.v1.Account
-	13, // 3: openshell.agent.v1.StartRunResponse.settings:type_name -> openshell.agent.v1.StartRunResponse.SettingsEntry
-	8,  // 4: openshell.agent.v1.WatchRunResponse.denial:type_name -> openshell.agent.v1.Denial
-	9,  // 5: openshell.agent.v1.WatchRunResponse.summary:type_name -> openshell.agent.v1.RunSummary
-	0,  // 6: openshell.agent.v1.AgentService.GetAgentStatus:input_type -> openshell.agent.v1.GetAgentStatusRequest
-	3,  // 7: openshell.agent.v1.AgentService.StartRun:input_type -> openshell.agent.v1.StartRunRequest
-	6,  // 8: openshell.agent.v1.AgentService.WatchRun:input_type -> openshell.agent.v1.WatchRunRequest
-	10, // 9: openshell.agent.v1.AgentService.Shutdown:input_type -> openshell.agent.v1.ShutdownRequest
-	1,  // 10: openshell.agent.v1.AgentService.GetAgentStatus:output_type -> openshell.agent.v1.GetAgentStatusResponse
-	4,  // 11: openshell.agent.v1.AgentService.StartRun:output_type -> openshell.agent.v1.StartRunResponse
-	7,  // 12: openshell.agent.v1.AgentService.WatchRun:output_type -> openshell.agent.v1.WatchRunResponse
-	11, // 13: openshell.agent.v1.AgentService.Shutdown:output_type -> openshell.agent.v1.ShutdownResponse
-	10, // [10:14] is the sub-list for method output_type
-	6,  // [6:10] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	13, // 0: openshell.agent.v1.GetAgentStatusResponse.settings:type_name -> openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
+	3,  // 1: openshell.agent.v1.GetAgentStatusResponse.sandboxes:type_name -> openshell.agent.v1.SandboxHealth
+	2,  // 2: openshell.agent.v1.GetAgentStatusResponse.protections:type_name -> openshell.agent.v1.Protection
+	6,  // 3: openshell.agent.v1.StartRunResponse.account:type_name -> openshell.agent.v1.Account
+	14, // 4: openshell.agent.v1.StartRunResponse.settings:type_name -> openshell.agent.v1.StartRunResponse.SettingsEntry
+	9,  // 5: openshell.agent.v1.WatchRunResponse.denial:type_name -> openshell.agent.v1.Denial
+	10, // 6: openshell.agent.v1.WatchRunResponse.summary:type_name -> openshell.agent.v1.RunSummary
+	0,  // 7: openshell.agent.v1.AgentService.GetAgentStatus:input_type -> openshell.agent.v1.GetAgentStatusRequest
+	4,  // 8: openshell.agent.v1.AgentService.StartRun:input_type -> openshell.agent.v1.StartRunRequest
+	7,  // 9: openshell.agent.v1.AgentService.WatchRun:input_type -> openshell.agent.v1.WatchRunRequest
+	11, // 10: openshell.agent.v1.AgentService.Shutdown:input_type -> openshell.agent.v1.ShutdownRequest
+	1,  // 11: openshell.agent.v1.AgentService.GetAgentStatus:output_type -> openshell.agent.v1.GetAgentStatusResponse
+	5,  // 12: openshell.agent.v1.AgentService.StartRun:output_type -> openshell.agent.v1.StartRunResponse
+	8,  // 13: openshell.agent.v1.AgentService.WatchRun:output_type -> openshell.agent.v1.WatchRunResponse
+	12, // 14: openshell.agent.v1.AgentService.Shutdown:output_type -> openshell.agent.v1.ShutdownResponse
+	11, // [11:15] is the sub-list for method output_type
+	7,  // [7:11] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_openshell_agent_v1_agent_proto_init() }
@@ -929,7 +1049,7 @@ func file_openshell_agent_v1_agent_proto_init() {
 	if File_openshell_agent_v1_agent_proto != nil {
 		return
 	}
-	file_openshell_agent_v1_agent_proto_msgTypes[7].OneofWrappers = []any{
+	file_openshell_agent_v1_agent_proto_msgTypes[8].OneofWrappers = []any{
 		(*WatchRunResponse_Denial)(nil),
 		(*WatchRunResponse_Summary)(nil),
 	}
@@ -939,7 +1059,7 @@ func file_openshell_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_agent_v1_agent_proto_rawDesc), len(file_openshell_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -242,6 +242,10 @@ type OpenSandboxRequest struct {
 	Policy *v1.SandboxPolicy `protobuf:"bytes,3,opt,name=policy,proto3" json:"policy,omitempty"`
 	// Becomes the base policy only of a new sandbox, and only without policy.
 	DefaultPolicy *v1.SandboxPolicy `protobuf:"bytes,4,opt,name=default_policy,json=defaultPolicy,proto3" json:"default_policy,omitempty"`
+	// Added to the sockets that the sandbox remembers.
+	Sockets *v11.HostSockets `protobuf:"bytes,5,opt,name=sockets,proto3" json:"sockets,omitempty"`
+	// Forgets the remembered sockets first.
+	ForgetSockets bool `protobuf:"varint,6,opt,name=forget_sockets,json=forgetSockets,proto3" json:"forget_sockets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -302,6 +306,20 @@ func (x *OpenSandboxRequest) GetDefaultPolicy() *v1.SandboxPolicy {
 		return x.DefaultPolicy
 	}
 	return nil
+}
+
+func (x *OpenSandboxRequest) GetSockets() *v11.HostSockets {
+	if x != nil {
+		return x.Sockets
+	}
+	return nil
+}
+
+func (x *OpenSandboxRequest) GetForgetSockets() bool {
+	if x != nil {
+		return x.ForgetSockets
+	}
+	return false
 }
 
 type OpenSandboxResponse struct {
@@ -1255,12 +1273,14 @@ const file_openshell_control_v1_control_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"B\n" +
 	"\x05Place\x12\x1c\n" +
 	"\tdirectory\x18\x01 \x01(\tR\tdirectory\x12\x1b\n" +
-	"\towner_uid\x18\x02 \x01(\rR\bownerUid\"\xe4\x01\n" +
+	"\towner_uid\x18\x02 \x01(\rR\bownerUid\"\xc0\x02\n" +
 	"\x12OpenSandboxRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x121\n" +
 	"\x05place\x18\x02 \x01(\v2\x1b.openshell.control.v1.PlaceR\x05place\x12;\n" +
 	"\x06policy\x18\x03 \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\x06policy\x12J\n" +
-	"\x0edefault_policy\x18\x04 \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\rdefaultPolicy\"\x91\x01\n" +
+	"\x0edefault_policy\x18\x04 \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\rdefaultPolicy\x123\n" +
+	"\asockets\x18\x05 \x01(\v2\x19.openshell.v1.HostSocketsR\asockets\x12%\n" +
+	"\x0eforget_sockets\x18\x06 \x01(\bR\rforgetSockets\"\x91\x01\n" +
 	"\x13OpenSandboxResponse\x12/\n" +
 	"\asandbox\x18\x01 \x01(\v2\x15.openshell.v1.SandboxR\asandbox\x12\x18\n" +
 	"\acreated\x18\x02 \x01(\bR\acreated\x12/\n" +
@@ -1382,58 +1402,60 @@ var file_openshell_control_v1_control_proto_goTypes = []any{
 	nil,                                 // 24: openshell.control.v1.GetChunkResponse.RulesWithoutEntry
 	nil,                                 // 25: openshell.control.v1.GetChunkResponse.RulesWithEntry
 	(*v1.SandboxPolicy)(nil),            // 26: openshell.sandbox.v1.SandboxPolicy
-	(*v11.Sandbox)(nil),                 // 27: openshell.v1.Sandbox
-	(*v11.Rollout)(nil),                 // 28: openshell.v1.Rollout
-	(*v11.PolicyChunk)(nil),             // 29: openshell.v1.PolicyChunk
-	(*v11.DraftChunkApproval)(nil),      // 30: openshell.v1.DraftChunkApproval
-	(*v1.GetSandboxConfigResponse)(nil), // 31: openshell.sandbox.v1.GetSandboxConfigResponse
-	(*v1.NetworkPolicyRule)(nil),        // 32: openshell.sandbox.v1.NetworkPolicyRule
+	(*v11.HostSockets)(nil),             // 27: openshell.v1.HostSockets
+	(*v11.Sandbox)(nil),                 // 28: openshell.v1.Sandbox
+	(*v11.Rollout)(nil),                 // 29: openshell.v1.Rollout
+	(*v11.PolicyChunk)(nil),             // 30: openshell.v1.PolicyChunk
+	(*v11.DraftChunkApproval)(nil),      // 31: openshell.v1.DraftChunkApproval
+	(*v1.GetSandboxConfigResponse)(nil), // 32: openshell.sandbox.v1.GetSandboxConfigResponse
+	(*v1.NetworkPolicyRule)(nil),        // 33: openshell.sandbox.v1.NetworkPolicyRule
 }
 var file_openshell_control_v1_control_proto_depIdxs = []int32{
 	23, // 0: openshell.control.v1.GetGatewayStatusResponse.settings:type_name -> openshell.control.v1.GetGatewayStatusResponse.SettingsEntry
 	3,  // 1: openshell.control.v1.OpenSandboxRequest.place:type_name -> openshell.control.v1.Place
 	26, // 2: openshell.control.v1.OpenSandboxRequest.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
 	26, // 3: openshell.control.v1.OpenSandboxRequest.default_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	27, // 4: openshell.control.v1.OpenSandboxResponse.sandbox:type_name -> openshell.v1.Sandbox
-	28, // 5: openshell.control.v1.OpenSandboxResponse.rollout:type_name -> openshell.v1.Rollout
-	3,  // 6: openshell.control.v1.FindSandboxRequest.place:type_name -> openshell.control.v1.Place
-	29, // 7: openshell.control.v1.GetChunkResponse.chunk:type_name -> openshell.v1.PolicyChunk
-	24, // 8: openshell.control.v1.GetChunkResponse.rules_without:type_name -> openshell.control.v1.GetChunkResponse.RulesWithoutEntry
-	25, // 9: openshell.control.v1.GetChunkResponse.rules_with:type_name -> openshell.control.v1.GetChunkResponse.RulesWithEntry
-	0,  // 10: openshell.control.v1.DecideChunksRequest.verdict:type_name -> openshell.control.v1.Verdict
-	30, // 11: openshell.control.v1.DecideChunksRequest.chunks:type_name -> openshell.v1.DraftChunkApproval
-	14, // 12: openshell.control.v1.DecideChunksResponse.decided:type_name -> openshell.control.v1.Decided
-	28, // 13: openshell.control.v1.DecideChunksResponse.rollout:type_name -> openshell.v1.Rollout
-	29, // 14: openshell.control.v1.Decided.chunk:type_name -> openshell.v1.PolicyChunk
-	29, // 15: openshell.control.v1.AwaitFollowUpsResponse.follow_ups:type_name -> openshell.v1.PolicyChunk
-	31, // 16: openshell.control.v1.WatchPolicyResponse.config:type_name -> openshell.sandbox.v1.GetSandboxConfigResponse
-	32, // 17: openshell.control.v1.GetChunkResponse.RulesWithoutEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	32, // 18: openshell.control.v1.GetChunkResponse.RulesWithEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	1,  // 19: openshell.control.v1.ControlService.GetGatewayStatus:input_type -> openshell.control.v1.GetGatewayStatusRequest
-	4,  // 20: openshell.control.v1.ControlService.OpenSandbox:input_type -> openshell.control.v1.OpenSandboxRequest
-	6,  // 21: openshell.control.v1.ControlService.FindSandbox:input_type -> openshell.control.v1.FindSandboxRequest
-	8,  // 22: openshell.control.v1.ControlService.DeleteSandbox:input_type -> openshell.control.v1.DeleteSandboxRequest
-	10, // 23: openshell.control.v1.ControlService.GetChunk:input_type -> openshell.control.v1.GetChunkRequest
-	12, // 24: openshell.control.v1.ControlService.DecideChunks:input_type -> openshell.control.v1.DecideChunksRequest
-	15, // 25: openshell.control.v1.ControlService.AwaitFollowUps:input_type -> openshell.control.v1.AwaitFollowUpsRequest
-	17, // 26: openshell.control.v1.ControlService.WatchChanges:input_type -> openshell.control.v1.WatchChangesRequest
-	19, // 27: openshell.control.v1.ControlService.WatchPolicy:input_type -> openshell.control.v1.WatchPolicyRequest
-	21, // 28: openshell.control.v1.ControlService.ReportChecks:input_type -> openshell.control.v1.ReportChecksRequest
-	2,  // 29: openshell.control.v1.ControlService.GetGatewayStatus:output_type -> openshell.control.v1.GetGatewayStatusResponse
-	5,  // 30: openshell.control.v1.ControlService.OpenSandbox:output_type -> openshell.control.v1.OpenSandboxResponse
-	7,  // 31: openshell.control.v1.ControlService.FindSandbox:output_type -> openshell.control.v1.FindSandboxResponse
-	9,  // 32: openshell.control.v1.ControlService.DeleteSandbox:output_type -> openshell.control.v1.DeleteSandboxResponse
-	11, // 33: openshell.control.v1.ControlService.GetChunk:output_type -> openshell.control.v1.GetChunkResponse
-	13, // 34: openshell.control.v1.ControlService.DecideChunks:output_type -> openshell.control.v1.DecideChunksResponse
-	16, // 35: openshell.control.v1.ControlService.AwaitFollowUps:output_type -> openshell.control.v1.AwaitFollowUpsResponse
-	18, // 36: openshell.control.v1.ControlService.WatchChanges:output_type -> openshell.control.v1.WatchChangesResponse
-	20, // 37: openshell.control.v1.ControlService.WatchPolicy:output_type -> openshell.control.v1.WatchPolicyResponse
-	22, // 38: openshell.control.v1.ControlService.ReportChecks:output_type -> openshell.control.v1.ReportChecksResponse
-	29, // [29:39] is the sub-list for method output_type
-	19, // [19:29] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	27, // 4: openshell.control.v1.OpenSandboxRequest.sockets:type_name -> openshell.v1.HostSockets
+	28, // 5: openshell.control.v1.OpenSandboxResponse.sandbox:type_name -> openshell.v1.Sandbox
+	29, // 6: openshell.control.v1.OpenSandboxResponse.rollout:type_name -> openshell.v1.Rollout
+	3,  // 7: openshell.control.v1.FindSandboxRequest.place:type_name -> openshell.control.v1.Place
+	30, // 8: openshell.control.v1.GetChunkResponse.chunk:type_name -> openshell.v1.PolicyChunk
+	24, // 9: openshell.control.v1.GetChunkResponse.rules_without:type_name -> openshell.control.v1.GetChunkResponse.RulesWithoutEntry
+	25, // 10: openshell.control.v1.GetChunkResponse.rules_with:type_name -> openshell.control.v1.GetChunkResponse.RulesWithEntry
+	0,  // 11: openshell.control.v1.DecideChunksRequest.verdict:type_name -> openshell.control.v1.Verdict
+	31, // 12: openshell.control.v1.DecideChunksRequest.chunks:type_name -> openshell.v1.DraftChunkApproval
+	14, // 13: openshell.control.v1.DecideChunksResponse.decided:type_name -> openshell.control.v1.Decided
+	29, // 14: openshell.control.v1.DecideChunksResponse.rollout:type_name -> openshell.v1.Rollout
+	30, // 15: openshell.control.v1.Decided.chunk:type_name -> openshell.v1.PolicyChunk
+	30, // 16: openshell.control.v1.AwaitFollowUpsResponse.follow_ups:type_name -> openshell.v1.PolicyChunk
+	32, // 17: openshell.control.v1.WatchPolicyResponse.config:type_name -> openshell.sandbox.v1.GetSandboxConfigResponse
+	33, // 18: openshell.control.v1.GetChunkResponse.RulesWithoutEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	33, // 19: openshell.control.v1.GetChunkResponse.RulesWithEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	1,  // 20: openshell.control.v1.ControlService.GetGatewayStatus:input_type -> openshell.control.v1.GetGatewayStatusRequest
+	4,  // 21: openshell.control.v1.ControlService.OpenSandbox:input_type -> openshell.control.v1.OpenSandboxRequest
+	6,  // 22: openshell.control.v1.ControlService.FindSandbox:input_type -> openshell.control.v1.FindSandboxRequest
+	8,  // 23: openshell.control.v1.ControlService.DeleteSandbox:input_type -> openshell.control.v1.DeleteSandboxRequest
+	10, // 24: openshell.control.v1.ControlService.GetChunk:input_type -> openshell.control.v1.GetChunkRequest
+	12, // 25: openshell.control.v1.ControlService.DecideChunks:input_type -> openshell.control.v1.DecideChunksRequest
+	15, // 26: openshell.control.v1.ControlService.AwaitFollowUps:input_type -> openshell.control.v1.AwaitFollowUpsRequest
+	17, // 27: openshell.control.v1.ControlService.WatchChanges:input_type -> openshell.control.v1.WatchChangesRequest
+	19, // 28: openshell.control.v1.ControlService.WatchPolicy:input_type -> openshell.control.v1.WatchPolicyRequest
+	21, // 29: openshell.control.v1.ControlService.ReportChecks:input_type -> openshell.control.v1.ReportChecksRequest
+	2,  // 30: openshell.control.v1.ControlService.GetGatewayStatus:output_type -> openshell.control.v1.GetGatewayStatusResponse
+	5,  // 31: openshell.control.v1.ControlService.OpenSandbox:output_type -> openshell.control.v1.OpenSandboxResponse
+	7,  // 32: openshell.control.v1.ControlService.FindSandbox:output_type -> openshell.control.v1.FindSandboxResponse
+	9,  // 33: openshell.control.v1.ControlService.DeleteSandbox:output_type -> openshell.control.v1.DeleteSandboxResponse
+	11, // 34: openshell.control.v1.ControlService.GetChunk:output_type -> openshell.control.v1.GetChunkResponse
+	13, // 35: openshell.control.v1.ControlService.DecideChunks:output_type -> openshell.control.v1.DecideChunksResponse
+	16, // 36: openshell.control.v1.ControlService.AwaitFollowUps:output_type -> openshell.control.v1.AwaitFollowUpsResponse
+	18, // 37: openshell.control.v1.ControlService.WatchChanges:output_type -> openshell.control.v1.WatchChangesResponse
+	20, // 38: openshell.control.v1.ControlService.WatchPolicy:output_type -> openshell.control.v1.WatchPolicyResponse
+	22, // 39: openshell.control.v1.ControlService.ReportChecks:output_type -> openshell.control.v1.ReportChecksResponse
+	30, // [30:40] is the sub-list for method output_type
+	20, // [20:30] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_openshell_control_v1_control_proto_init() }
