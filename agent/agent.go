@@ -1,0 +1,189 @@
+// Package agent is the privileged daemon of a host: it starts runs, enforces their
+// policies, and turns their denials into proposals. It is not part of the module's Go API.
+package agent
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc"
+
+	"github.com/openshell/openshell/agent/internal/advisor"
+	"github.com/openshell/openshell/agent/internal/host"
+	"github.com/openshell/openshell/agent/internal/link"
+	"github.com/openshell/openshell/agent/internal/metrics"
+	"github.com/openshell/openshell/agent/internal/proxy"
+	"github.com/openshell/openshell/agent/internal/sandbox"
+	"github.com/openshell/openshell/internal/client"
+	"github.com/openshell/openshell/internal/instance"
+	"github.com/openshell/openshell/internal/peer"
+	"github.com/openshell/openshell/policy"
+	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
+)
+
+// Which denied names the mapper may look up.
+const (
+	ResolveInternal = "internal"
+	ResolveAll      = "all"
+	ResolveNone     = "none"
+)
+
+// Config says how an agent runs. Every field but Metrics and the lists is required.
+type Config struct {
+	Instance                    instance.Instance
+	Network                     policy.Network
+	Door                        peer.Door
+	FlushInterval, PollInterval time.Duration
+	ResolveDenied               string
+	InternalDomains             []string
+	// OwnPorts are the product's other listeners, which no rule can allow.
+	OwnPorts []uint16
+	// ReviewCommand gives the command that shows a sandbox's proposals.
+	ReviewCommand func(sandbox string) string
+	// Settings is reported as it is.
+	Settings map[string]string
+	Logger   *slog.Logger
+	Metrics  prometheus.Registerer
+}
+
+// Agent holds an instance's cgroups and hooks. Only one may at a time.
+type Agent struct {
+	agentv1.UnsafeAgentServiceServer
+	config   Config
+	layout   layout
+	boundary boundary
+	registry *sandbox.Registry
+	link     *link.Link
+	proxy    *proxy.Server
+
+	// ctx outlasts Serve's, so that the last denials can be flushed.
+	ctx      context.Context
+	stop     context.CancelFunc
+	shutdown context.CancelFunc
+	work     sync.WaitGroup
+
+	mu        sync.Mutex
+	sandboxes map[string]*activeSandbox
+	runs      map[string]*activeRun
+	// starting is held for reading while a run is set up, and guards closing.
+	starting sync.RWMutex
+	closing  bool
+}
+
+// Open attaches the hooks, and takes over the runs that an earlier agent left.
+func Open(c Config) (_ *Agent, err error) {
+	raiseDescriptorLimit()
+	c.Network.StandIns = cmp.Or(c.Network.StandIns, policy.DefaultStandIns())
+	a := &Agent{config: c, sandboxes: map[string]*activeSandbox{}, runs: map[string]*activeRun{}}
+	a.ctx, a.stop = context.WithCancel(context.Background())
+	a.registry = &sandbox.Registry{Network: &host.Network{Site: c.Network}, Metrics: metrics.New(c.Metrics), Logger: c.Logger}
+	for _, port := range c.OwnPorts {
+		a.registry.Network.Reserve(port)
+	}
+	if a.layout, err = newLayout(c.Instance); err != nil {
+		return nil, err
+	}
+	gateway, err := client.NewGateway(c.Instance.GatewaySocket())
+	if err != nil {
+		return nil, err
+	}
+	machine, _ := os.Hostname()
+	a.link = &link.Link{
+		Gateway: gateway, AgentID: fmt.Sprintf("%.40s-%.8s", machine, rand.Text()), Registry: a.registry,
+		Mapper:        advisor.Mapper{Site: c.Network, LookUp: c.lookUpDenied, Classify: a.registry.Network.Classify},
+		FlushInterval: c.FlushInterval, PollInterval: c.PollInterval,
+	}
+	if a.registry.Hooks, err = a.layout.attach(a.registry.Denied); err != nil {
+		return nil, errors.Join(err, gateway.Close(), a.layout.removeIfIdle())
+	}
+	a.boundary = findBoundary(a.registry.Hooks)
+	if a.proxy, err = proxy.Listen(a.registry, c.ReviewCommand); err != nil {
+		return nil, errors.Join(err, a.release())
+	}
+	a.takeOver()
+	a.registry.Hooks.Start()
+	a.proxy.Start()
+	return a, nil
+}
+
+func (c Config) lookUpDenied(ctx context.Context, name string, inRule bool) (ips []netip.Addr) {
+	switch {
+	case c.ResolveDenied == ResolveNone:
+	case c.ResolveDenied == ResolveAll, inRule, host.IsInternal(name, c.InternalDomains):
+		ips, _ = host.Resolve(ctx, name)
+	default:
+		ips, _ = host.ResolveOffline(ctx, name)
+	}
+	return ips
+}
+
+// Each connection of a sandbox takes two descriptors. Go has raised the limit as far as needs no privilege.
+func raiseDescriptorLimit() {
+	const wanted = 1 << 20
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil && limit.Max < wanted {
+		_ = unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: wanted, Max: wanted})
+	}
+}
+
+// CountDenials brings the metrics up to date with the kernel's counters.
+func (a *Agent) CountDenials() {
+	if len(a.registry.Runs()) == 0 {
+		return
+	}
+	if err := a.registry.Hooks.Sweep(); err != nil && a.ctx.Err() == nil {
+		a.config.Logger.Warn("denials not read from the kernel", "error", err)
+	}
+}
+
+// Serve answers calls on a Unix socket until ctx ends or Shutdown is called. Then
+// it lets go of everything. Runs that are left stay closed until the next agent.
+func (a *Agent) Serve(ctx context.Context, l net.Listener) error {
+	ctx, a.shutdown = context.WithCancel(ctx)
+	defer a.shutdown()
+	a.work.Go(func() { a.link.Run(a.ctx) })
+	server := grpc.NewServer(append(a.config.Door.ServerOptions(), grpc.WaitForHandlers(true))...)
+	agentv1.RegisterAgentServiceServer(server, a)
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(l) }()
+
+	var err error
+	for sweeps := time.Tick(time.Second); ctx.Err() == nil && err == nil; {
+		select {
+		case <-sweeps:
+			a.CountDenials()
+		case err = <-failed:
+		case <-ctx.Done():
+		}
+	}
+	a.refuseRuns()
+	a.proxy.Close()
+	a.flushAll()
+	const grace = 200 * time.Millisecond
+	defer time.AfterFunc(grace, server.Stop).Stop()
+	server.GracefulStop()
+	return errors.Join(err, a.release())
+}
+
+func (a *Agent) refuseRuns() {
+	a.starting.Lock()
+	defer a.starting.Unlock()
+	a.closing = true
+}
+
+func (a *Agent) release() error {
+	a.stop()
+	a.work.Wait()
+	return errors.Join(a.link.Gateway.Close(), a.registry.Hooks.Close(), a.layout.removeIfIdle())
+}

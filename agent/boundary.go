@@ -1,0 +1,92 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/openshell/openshell/bpf"
+	"github.com/openshell/openshell/internal/instance"
+	"github.com/openshell/openshell/internal/supervisor"
+	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
+)
+
+// A boundary is what this kernel can do for a run, beyond the hooks that every run needs.
+type boundary struct {
+	landlock  int
+	lsm       bool // eBPF guards the Unix sockets
+	noScripts error
+}
+
+func findBoundary(hooks *bpf.Hooks) boundary {
+	b := boundary{landlock: supervisor.LandlockVersion(), noScripts: hooks.NoScripts}
+	b.lsm = b.landlock < supervisor.LandlockSockets && hooks.GuardUnixSockets() == nil
+	return b
+}
+
+func (b boundary) coversSockets() bool { return b.landlock < supervisor.LandlockSockets && !b.lsm }
+func (b boundary) confinesFiles() bool { return b.landlock >= supervisor.LandlockFiles }
+
+const (
+	filesProtection    = "filesystem_policy"
+	truncateProtection = "truncation"
+	scriptsProtection  = "scripts in rules"
+)
+
+func (b boundary) protections() []*agentv1.Protection {
+	const useLSM = "add bpf to the kernel's lsm= parameter, or use Linux "
+	sockets := "Landlock"
+	if b.lsm {
+		sockets = "the BPF security module"
+	}
+	protection := func(name string, active bool, by, without, remedy string) *agentv1.Protection {
+		if active {
+			return &agentv1.Protection{Name: name, Active: true, Detail: by}
+		}
+		return &agentv1.Protection{Name: name, Detail: without, Remedy: remedy}
+	}
+	return []*agentv1.Protection{
+		{Name: "network", Active: true, Detail: "pinned eBPF programs on the runs' cgroup"},
+		{Name: "processes and mounts", Active: true, Detail: "namespaces, seccomp and no capabilities"},
+		protection("Unix sockets with a path", !b.coversSockets(), sockets,
+			"only the host's Unix sockets that exist when a run starts are hidden", useLSM+"7.1 with Landlock"),
+		protection("abstract Unix sockets", b.lsm || b.landlock >= supervisor.LandlockAbstractSockets, sockets,
+			"the host's abstract Unix sockets are within reach", useLSM+"6.12 with Landlock"),
+		protection(filesProtection, b.confinesFiles(), "Landlock",
+			"filesystem_policy is not enforced", "add landlock to the kernel's lsm= parameter"),
+		protection(truncateProtection, b.landlock >= supervisor.LandlockTruncate, "Landlock",
+			"filesystem_policy does not stop a file from being truncated", "use Linux 6.2 with Landlock"),
+		protection(scriptsProtection, b.noScripts == nil, "a tracepoint on exec",
+			"a rule that names a script matches nothing", fmt.Sprintf("use a kernel with CONFIG_BPF_EVENTS (%v)", b.noScripts)),
+	}
+}
+
+// gaps returns the missing protections that matter to a run.
+func (b boundary) gaps(confinesFiles bool) []*agentv1.Protection {
+	return slices.DeleteFunc(b.protections(), func(p *agentv1.Protection) bool {
+		aboutFiles := p.GetName() == filesProtection || p.GetName() == truncateProtection
+		return p.GetActive() || (aboutFiles && !confinesFiles)
+	})
+}
+
+// Probe attaches the hooks to a cgroup of its own, to find out which protections
+// an agent would have here. It needs root, and leaves nothing behind.
+func Probe() (_ []*agentv1.Protection, err error) {
+	home, err := os.MkdirTemp("", "openshell-probe")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(home)
+	l, err := newLayout(instance.Instance{Runtime: home})
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, l.remove()) }()
+	hooks, err := l.attach(func(bpf.Denial) {})
+	if err != nil {
+		return nil, err
+	}
+	defer hooks.Close()
+	return findBoundary(hooks).protections(), nil
+}

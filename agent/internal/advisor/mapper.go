@@ -1,0 +1,111 @@
+package advisor
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/openshell/openshell/policy"
+	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
+	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
+)
+
+// Mapper writes one chunk for each summary. The same input always gives the same chunk.
+type Mapper struct {
+	Site policy.Network
+	// LookUp returns the addresses of a denied name, or none if it may not or cannot
+	// be resolved. inRule says that a rule gives the name exactly.
+	LookUp   func(ctx context.Context, name string, inRule bool) []netip.Addr
+	Classify func(ips []netip.Addr, port uint16) ([]policy.Address, error)
+}
+
+// Chunk returns nil if no rule could fix the denials.
+func (m Mapper) Chunk(ctx context.Context, engine *policy.Engine, s *Summary) *openshellv1.PolicyChunk {
+	allowedIPs, ok := m.allowedIPs(ctx, engine, s)
+	if !ok {
+		return nil
+	}
+	endpoint := inspectionOf(engine, s.Key)
+	endpoint.Host, endpoint.Port, endpoint.Ports, endpoint.AllowedIps = s.Host, uint32(s.Port), []uint32{uint32(s.Port)}, allowedIPs
+	if len(s.Requests) > 0 {
+		endpoint.Protocol, endpoint.Tls, endpoint.Enforcement, endpoint.Access = "rest", "terminate", "enforce", ""
+		if endpoint.Rules = requestRules(s.Requests); len(endpoint.Rules) == 0 {
+			return nil
+		}
+	}
+	rule := &sandboxv1.NetworkPolicyRule{
+		Name:      ruleName(s.Host, s.Port),
+		Endpoints: []*sandboxv1.NetworkEndpoint{endpoint},
+		Binaries:  []*sandboxv1.NetworkBinary{{Path: s.Program}},
+	}
+	var notes []string
+	if s.Stage == SSRF {
+		notes = append(notes, "It was refused for its address, which is the guard against SSRF.")
+	}
+	return &openshellv1.PolicyChunk{
+		RuleName: rule.Name, ProposedRule: rule, Origin: "denial",
+		Host: s.Host, Port: uint32(s.Port), Binary: s.Program,
+		Ancestors: s.Ancestors, CommonAncestors: s.Common, DenialStage: string(s.Stage),
+		TotalHits: new(s.Count), FirstSeenMs: s.First.UnixMilli(), LastSeenMs: s.Last.UnixMilli(),
+		Confidence:    policy.Confidence(s.Count, s.Port, s.Stage == SSRF),
+		Rationale:     rationale(s, endpoint),
+		SecurityNotes: strings.Join(append(notes, policy.SecurityNotes(rule, m.Site)...), " "),
+	}
+}
+
+// allowedIPs lists every address as soon as one must be listed, because a list admits no others.
+func (m Mapper) allowedIPs(ctx context.Context, engine *policy.Engine, s *Summary) (list []string, ok bool) {
+	if s.Program == "" || WhyNotProposable(s.Program) != "" {
+		return nil, false
+	}
+	if _, err := netip.ParseAddr(s.Host); err == nil || s.Host == policy.Localhost {
+		return nil, true
+	}
+	ips, needed := s.Addresses, len(s.Addresses) > 0
+	if !needed {
+		ips = m.LookUp(ctx, s.Host, engine.Names(s.Host))
+	}
+	addresses, err := m.Classify(slices.SortedFunc(slices.Values(ips), netip.Addr.Compare), s.Port)
+	for _, address := range addresses {
+		if address.Class == policy.Never {
+			return nil, false
+		}
+		needed = needed || address.Class == policy.Private
+		list = append(list, address.IP.String())
+	}
+	if !needed || err != nil {
+		return nil, true
+	}
+	return list, true
+}
+
+// inspectionOf returns a copy of the strictest endpoint that the policy has for
+// the destination, so that a new program gets no more than the others have.
+func inspectionOf(engine *policy.Engine, key Key) *sandboxv1.NetworkEndpoint {
+	// Not under the batch's deadline: a decision that failed would lose the inspection.
+	decision, _ := engine.Decide(context.Background(), policy.Connection{Host: key.Host, Port: key.Port, Program: key.Program})
+	strictest := &sandboxv1.NetworkEndpoint{}
+	strictness := func(e *sandboxv1.NetworkEndpoint) int {
+		switch {
+		case e.GetProtocol() == "" || e.GetProtocol() == "tcp":
+			return 0
+		case e.GetEnforcement() != "enforce":
+			return 1
+		}
+		return 2
+	}
+	for _, endpoint := range decision.Listed {
+		if strictness(endpoint) > strictness(strictest) {
+			strictest = endpoint
+		}
+	}
+	return proto.CloneOf(strictest)
+}
+
+func ruleName(host string, port uint16) string {
+	return fmt.Sprintf("allow_%s_%d", strings.NewReplacer(".", "_", "-", "_", ":", "").Replace(host), port)
+}

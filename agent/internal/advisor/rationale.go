@@ -1,0 +1,55 @@
+package advisor
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/openshell/openshell/internal/text"
+	"github.com/openshell/openshell/policy"
+	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
+)
+
+var (
+	shells       = []string{"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "nu", "pwsh", "tcsh", "zsh"}
+	interpreters = []string{"beam.smp", "bun", "deno", "dotnet", "java", "lua", "luajit", "node", "nodejs", "perl", "php", "pypy", "python", "ruby", "tclsh"}
+)
+
+func rationale(s *Summary, endpoint *sandboxv1.NetworkEndpoint) string {
+	program := text.Printable(path.Base(s.Program))
+	sentence := "Let " + program + " connect to " + text.Endpoint(s.Host, s.Port)
+	if service := policy.Service(s.Port); service != "" {
+		sentence += " (" + service + ")"
+	}
+	if ips := endpoint.GetAllowedIps(); len(ips) > 0 {
+		sentence += ", which resolves to " + abridged(ips)
+	}
+	if len(s.Requests) > 0 {
+		var requests []string
+		for _, rule := range endpoint.GetRules() {
+			requests = append(requests, text.Printable(rule.GetAllow().GetMethod()+" "+rule.GetAllow().GetPath()))
+		}
+		sentence += ", for " + abridged(requests)
+	} else if endpoint.GetProtocol() != "" {
+		sentence += ", under the request rules that the policy already has for it"
+	}
+	sentences := []string{sentence + "."}
+	switch unversioned := strings.TrimRight(program, "0123456789.-"); {
+	case slices.Contains(shells, unversioned):
+		sentences = append(sentences, program+" is a shell: every command that it starts inherits the grant.")
+	case slices.Contains(interpreters, unversioned):
+		sentences = append(sentences, program+" is an interpreter: every script that it runs, and their children, inherit the grant.")
+	}
+	if s.Replaceable {
+		sentences = append(sentences, "The sandbox can overwrite this program, and so give the grant to any other.")
+	}
+	return strings.Join(sentences, " ")
+}
+
+func abridged(items []string) string {
+	const shown = 4
+	if len(items) > shown {
+		return strings.Join(items[:shown], ", ") + " and " + text.Count(len(items)-shown, "other")
+	}
+	return strings.Join(items, ", ")
+}

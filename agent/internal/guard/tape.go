@@ -1,0 +1,110 @@
+package guard
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"slices"
+)
+
+// MaxHeldBytes bounds a ClientHello, or a request's line and headers.
+const MaxHeldBytes = 128 << 10
+
+var errTooLong = errors.New("it is too long")
+
+// What a tape does with the bytes that have been parsed, when it must wait for more.
+type mode int
+
+const (
+	// Sends them on, since the server may owe an answer to them, and keeps them for rewind.
+	sniffing mode = iota
+	// Keeps them back.
+	holding
+	// Sends them on, and forgets them.
+	streaming
+)
+
+// A tape sends on the very bytes that a parser has read, and only when told to.
+type tape struct {
+	*bufio.Reader // what parsers read from
+	from          io.Reader
+	to            io.Writer
+	mode          mode
+	failure       error // of from or to, as opposed to a parser's
+
+	recorded   []byte // since the start of the message
+	read, sent int
+}
+
+func newTape(to io.Writer, from io.Reader) *tape {
+	t := &tape{from: from, to: to}
+	t.Reader = bufio.NewReader(readerFunc(t.play))
+	return t
+}
+
+type readerFunc func([]byte) (int, error)
+
+func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
+
+func (t *tape) play(p []byte) (int, error) {
+	if t.read == len(t.recorded) {
+		if err := t.recordMore(); err != nil {
+			return 0, err
+		}
+	}
+	n := copy(p, t.recorded[t.read:])
+	t.read += n
+	return n, nil
+}
+
+func (t *tape) recordMore() error {
+	room := 2 << 10
+	switch t.mode {
+	case sniffing:
+		t.send(t.parsed())
+	case streaming:
+		t.cut()
+		room = 32 << 10
+	}
+	if t.failure != nil {
+		return t.failure
+	}
+	if len(t.recorded) >= MaxHeldBytes {
+		return errTooLong
+	}
+	t.recorded = slices.Grow(t.recorded, room)
+	n, err := io.ReadAtLeast(t.from, t.recorded[len(t.recorded):min(cap(t.recorded), MaxHeldBytes)], 1)
+	t.recorded, t.failure = t.recorded[:len(t.recorded)+n], err
+	return err
+}
+
+func (t *tape) parsed() int { return t.read - t.Buffered() }
+
+func (t *tape) send(upTo int) {
+	if upTo > t.sent && t.failure == nil {
+		_, t.failure = t.to.Write(t.recorded[t.sent:upTo])
+		t.sent = upTo
+	}
+}
+
+// cut sends what has been parsed, and starts the next message after it.
+func (t *tape) cut() {
+	end := t.parsed()
+	t.send(end)
+	t.recorded = t.recorded[:copy(t.recorded, t.recorded[end:])]
+	t.read, t.sent = t.read-end, max(t.sent-end, 0)
+}
+
+// rewind goes back to the start of the message, and holds back what follows.
+func (t *tape) rewind() {
+	t.mode, t.read = holding, 0
+	t.Reset(readerFunc(t.play))
+}
+
+// flush sends all that has been read from the client.
+func (t *tape) flush() error {
+	if t.send(len(t.recorded)); errors.Is(t.failure, io.EOF) {
+		return nil
+	}
+	return t.failure
+}

@@ -1,0 +1,53 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"time"
+)
+
+const (
+	dialTimeout = 30 * time.Second
+	headStart   = 250 * time.Millisecond // RFC 8305
+)
+
+// Dial connects to one of these very addresses. Each gets a head start over the
+// next, so that one that is down costs little.
+func Dial(ctx context.Context, ips []netip.Addr, port uint16) (*net.TCPConn, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	won, failed := make(chan *net.TCPConn), make(chan error, len(ips))
+	try := func(ip netip.Addr) {
+		conn, err := new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(ip, port))
+		if err != nil {
+			failed <- err
+			return
+		}
+		select {
+		case won <- conn:
+		case <-ctx.Done():
+			conn.Close()
+			failed <- ctx.Err()
+		}
+	}
+	firstErr := errors.New("no address")
+	for started, failures := 0, 0; failures < len(ips); {
+		var next <-chan time.Time
+		if started < len(ips) {
+			go try(ips[started])
+			started, next = started+1, time.After(headStart)
+		}
+		select {
+		case conn := <-won:
+			return conn, nil
+		case err := <-failed:
+			if failures++; failures == 1 {
+				firstErr = err
+			}
+		case <-next:
+		}
+	}
+	return nil, firstErr
+}

@@ -1,0 +1,110 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/miekg/dns"
+	"golang.org/x/net/publicsuffix"
+
+	"github.com/openshell/openshell/policy"
+)
+
+const maxAddresses = 64
+
+// servers reads the file at every call, because Go's resolver notices a change only after seconds.
+func servers() (addresses, search []string) {
+	config, err := dns.ClientConfigFromFile("/etc/resolv.conf")
+	if err != nil {
+		return nil, nil
+	}
+	for _, server := range config.Servers {
+		addresses = append(addresses, net.JoinHostPort(server, config.Port))
+	}
+	return addresses, config.Search
+}
+
+var (
+	nextServer atomic.Uint32
+
+	resolver = &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, server string) (net.Conn, error) {
+		if current, _ := servers(); len(current) > 0 && !slices.Contains(current, server) {
+			server = current[int(nextServer.Add(1))%len(current)]
+		}
+		return new(net.Dialer).DialContext(ctx, network, server)
+	}}
+	hostsFile = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
+		return nil, errors.New("not in the hosts file")
+	}}
+)
+
+// Resolve returns where a normalised host leads. It may send a query.
+func Resolve(ctx context.Context, host string) ([]netip.Addr, error) {
+	return lookUp(ctx, resolver, host)
+}
+
+// ResolveOffline is like Resolve, but sends no query.
+func ResolveOffline(ctx context.Context, host string) ([]netip.Addr, error) {
+	return lookUp(ctx, hostsFile, host)
+}
+
+func lookUp(ctx context.Context, r *net.Resolver, host string) ([]netip.Addr, error) {
+	if host == policy.Localhost {
+		return Loopback(), nil
+	}
+	found, err := r.LookupNetIP(ctx, "ip", host)
+	var ips []netip.Addr
+	for _, ip := range found {
+		if ip = ip.Unmap().WithZone(""); !slices.Contains(ips, ip) && len(ips) < maxAddresses {
+			ips = append(ips, ip)
+		}
+	}
+	return ips, err
+}
+
+// IsInternal reports whether a query for a name stays where no outsider can read
+// it. domains are those that count as internal besides the search domains.
+func IsInternal(name string, domains []string) bool {
+	last := name[strings.LastIndex(name, ".")+1:]
+	if last == name || !isTopLevelDomain(last) {
+		return true
+	}
+	_, search := servers()
+	return slices.ContainsFunc(slices.Concat(domains, search), func(domain string) bool {
+		domain = strings.ToLower(strings.Trim(domain, "."))
+		// Anyone can register a name under a search domain such as "com".
+		suffix, _ := publicsuffix.PublicSuffix(domain)
+		return suffix != domain && strings.HasSuffix("."+name, "."+domain)
+	})
+}
+
+func isTopLevelDomain(label string) bool {
+	// Some, such as za, are on the list only through the domains below them.
+	return slices.ContainsFunc([]string{"a.", "a.co.", "a.com."}, func(below string) bool {
+		_, icann := publicsuffix.PublicSuffix(below + label)
+		return icann
+	})
+}
+
+// Query asks the host's servers for records of one name and type. Nothing else of
+// a sandbox's query is sent on.
+func Query(ctx context.Context, name string, kind uint16) (*dns.Msg, error) {
+	query := new(dns.Msg).SetQuestion(dns.Fqdn(name), kind)
+	addresses, _ := servers()
+	err := errors.New("the host has no name server")
+	for _, server := range addresses {
+		var answer *dns.Msg
+		if answer, _, err = new(dns.Client).ExchangeContext(ctx, query, server); err == nil && answer.Truncated {
+			answer, _, err = (&dns.Client{Net: "tcp"}).ExchangeContext(ctx, query, server)
+		}
+		if err == nil {
+			return answer, nil
+		}
+	}
+	return nil, err
+}

@@ -1,0 +1,103 @@
+// Package identity relates the paths in rules to the programs that the kernel names.
+package identity
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Viewer sees files as a run's command does, so that the agent lends it no power.
+type Viewer struct {
+	User syscall.Credential
+	// Confined means that only what is in or below Writable can be changed.
+	Confined bool
+	Writable []string
+}
+
+// As calls look on a thread that has the user's rights to files.
+func (v Viewer) As(look func()) error {
+	if int(v.User.Uid) == os.Geteuid() {
+		look()
+		return nil
+	}
+	runtime.LockOSThread()
+	own, err := unix.Getgroups()
+	groups := make([]int, len(v.User.Groups))
+	for i, group := range v.User.Groups {
+		groups[i] = int(group)
+	}
+	// Unlike package syscall's, these calls change only this thread.
+	if err = errors.Join(err, unix.Setgroups(groups), unix.Setfsgid(int(v.User.Gid)), unix.Setfsuid(int(v.User.Uid))); err == nil {
+		look()
+	}
+	restoreErr := errors.Join(unix.Setfsuid(os.Geteuid()), unix.Setfsgid(os.Getegid()), unix.Setgroups(own))
+	if restoreErr == nil { // otherwise the thread ends with the goroutine
+		runtime.UnlockOSThread()
+	}
+	return errors.Join(err, restoreErr)
+}
+
+// CanReplace reports whether the command could make a path lead to other content.
+func (v Viewer) CanReplace(path string) bool {
+	replaceable := true
+	_ = v.As(func() { replaceable = v.canReplace(path) }) // on failure, assume the worst
+	return replaceable
+}
+
+func (v Viewer) canReplace(path string) bool {
+	const maxLinks = 40
+	at, rest := "/", strings.Split(path, "/")
+	for links := 0; len(rest) > 0; {
+		folder, name := at, rest[0]
+		at, rest = filepath.Join(folder, name), rest[1:]
+		if name == "" || name == "." || name == ".." {
+			continue
+		}
+		entry, err := os.Lstat(at)
+		if err != nil {
+			return v.canChange(folder)
+		}
+		// What /proc shows the agent is not what it shows the command.
+		if at == "/proc" || (v.canChange(folder) && !v.protectedBySticky(folder, entry)) {
+			return true
+		}
+		if target, err := os.Readlink(at); err == nil {
+			if links++; links > maxLinks {
+				return true
+			}
+			if at, rest = folder, append(strings.Split(target, "/"), rest...); filepath.IsAbs(target) {
+				at = "/"
+			}
+		}
+	}
+	return v.canChange(at)
+}
+
+func (v Viewer) owns(info fs.FileInfo) bool { return info.Sys().(*syscall.Stat_t).Uid == v.User.Uid }
+
+func (v Viewer) protectedBySticky(folder string, entry fs.FileInfo) bool {
+	info, err := os.Stat(folder)
+	return err == nil && info.Mode()&fs.ModeSticky != 0 && !v.owns(info) && !v.owns(entry)
+}
+
+// canChange takes a path without links.
+func (v Viewer) canChange(path string) bool {
+	holds := func(writable string) bool {
+		writable, err := filepath.EvalSymlinks(writable)
+		return err == nil && strings.HasPrefix(path+"/", strings.TrimSuffix(writable, "/")+"/")
+	}
+	if v.Confined && !slices.ContainsFunc(v.Writable, holds) {
+		return false
+	}
+	denied := unix.Faccessat(unix.AT_FDCWD, path, unix.W_OK, unix.AT_EACCESS)
+	info, err := os.Stat(path)
+	return denied == nil || (err == nil && v.owns(info) && !errors.Is(denied, unix.EROFS)) // an owner can chmod
+}

@@ -1,0 +1,156 @@
+package link
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/openshell/openshell/agent/internal/sandbox"
+	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
+	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
+	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
+)
+
+// Events are what a feed tells the agent. They may be called at the same time.
+type Events struct {
+	// Loaded follows each new revision, before the gateway hears of it.
+	Loaded func()
+	// Flushed follows each batch that the gateway has taken.
+	Flushed func(*sandbox.Run)
+	// Deleted says that the gateway no longer has the sandbox.
+	Deleted func()
+}
+
+// Feed keeps one sandbox and the gateway in step.
+type Feed struct {
+	link    *Link
+	sandbox *sandbox.Sandbox
+	events  Events
+
+	watching      chan struct{}
+	flushes       chan chan struct{}
+	policyChanged atomic.Bool
+	submitErr     atomic.Pointer[error]
+
+	loading sync.Mutex
+	tried   uint32 // the latest version, whether it loaded or not
+	loadErr error
+}
+
+// Follow returns a feed that does nothing until Run.
+func (l *Link) Follow(s *sandbox.Sandbox, events Events) *Feed {
+	f := &Feed{link: l, sandbox: s, events: events, watching: make(chan struct{}), flushes: make(chan chan struct{}), tried: s.Revision().Version}
+	f.policyChanged.Store(true)
+	return f
+}
+
+// Run returns when ctx ends.
+func (f *Feed) Run(ctx context.Context) {
+	var loops sync.WaitGroup
+	loops.Go(func() { f.watch(ctx) })
+	loops.Go(func() { f.submitLoop(ctx) })
+	defer loops.Wait()
+	for pause(ctx, f.link.PollInterval); ctx.Err() == nil; pause(ctx, f.link.PollInterval) {
+		_ = f.poll(ctx) // the link's state says that the gateway is away
+	}
+}
+
+// Sync returns once a revision or a later one is in force, and the gateway waits
+// for this agent on every change. It fails if no policy is in force.
+func (f *Feed) Sync(ctx context.Context, latest *sandboxv1.GetSandboxConfigResponse) error {
+	f.load(ctx, latest) // the push of the same revision acknowledges it
+	select {
+	case <-f.watching:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if f.sandbox.Revision().Version == 0 {
+		return status.Error(codes.FailedPrecondition, f.LoadError().Error())
+	}
+	return nil
+}
+
+// LoadError says why the latest revision is not in force, or is nil.
+func (f *Feed) LoadError() error {
+	f.loading.Lock()
+	defer f.loading.Unlock()
+	return f.loadErr
+}
+
+func (f *Feed) watch(ctx context.Context) {
+	watching := sync.OnceFunc(func() { close(f.watching) })
+	request := &controlv1.WatchPolicyRequest{SandboxId: f.sandbox.ID, AgentId: f.link.AgentID}
+	for ; ctx.Err() == nil; pause(ctx, retryPause) {
+		stream, err := f.link.Gateway.WatchPolicy(ctx, request, grpc.WaitForReady(true))
+		for acknowledged := uint32(0); err == nil; {
+			var push *controlv1.WatchPolicyResponse
+			if push, err = stream.Recv(); err != nil {
+				break
+			}
+			f.load(ctx, push.GetConfig())
+			if version := push.GetConfig().GetVersion(); version != acknowledged && f.acknowledge(ctx) == nil {
+				acknowledged = version
+			}
+			watching()
+		}
+		if status.Code(err) == codes.NotFound {
+			f.events.Deleted()
+			return
+		}
+	}
+}
+
+func (f *Feed) poll(ctx context.Context) error {
+	f.loading.Lock()
+	request := &sandboxv1.GetSandboxConfigRequest{SandboxId: f.sandbox.ID, KnownVersion: f.tried}
+	f.loading.Unlock()
+	call, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	config, err := f.link.Gateway.GetSandboxConfig(call, request, grpc.WaitForReady(true))
+	if status.Code(err) == codes.NotFound {
+		f.events.Deleted()
+	}
+	if err == nil && f.load(ctx, config) {
+		err = f.acknowledge(ctx)
+	}
+	return err
+}
+
+// load reports whether the revision was new.
+func (f *Feed) load(ctx context.Context, config *sandboxv1.GetSandboxConfigResponse) bool {
+	f.loading.Lock()
+	defer f.loading.Unlock()
+	if config.GetVersion() <= f.tried {
+		return false
+	}
+	f.tried = config.GetVersion()
+	// A caller who gives up must not make the revision fail.
+	if f.loadErr = f.sandbox.Load(context.WithoutCancel(ctx), f.tried, config.GetPolicy()); f.loadErr != nil {
+		f.loadErr = fmt.Errorf("policy version %d cannot be loaded: %w", f.tried, f.loadErr)
+		f.link.Registry.Metrics.ReloadFailures.WithLabelValues(f.sandbox.Name).Inc()
+		f.link.log().Error("policy not loaded", "sandbox", f.sandbox.Name, "error", f.loadErr)
+		return true
+	}
+	f.link.log().Info("policy loaded", "sandbox", f.sandbox.Name, "version", f.tried)
+	f.events.Loaded()
+	f.policyChanged.Store(true)
+	return true
+}
+
+func (f *Feed) acknowledge(ctx context.Context) error {
+	report := &openshellv1.ReportPolicyStatusRequest{SandboxId: f.sandbox.ID, AgentId: f.link.AgentID, Status: openshellv1.PolicyStatus_POLICY_STATUS_LOADED}
+	f.loading.Lock()
+	if report.Version = f.tried; f.loadErr != nil {
+		report.Status, report.LoadError = openshellv1.PolicyStatus_POLICY_STATUS_FAILED, f.loadErr.Error()
+	}
+	f.loading.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	_, err := f.link.Gateway.ReportPolicyStatus(ctx, report)
+	return err
+}

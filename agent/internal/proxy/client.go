@@ -1,0 +1,75 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"net"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/openshell/openshell/agent/internal/sandbox"
+)
+
+// A client is a connection from a run. It is reset when the run or the server ends.
+type client struct {
+	*net.TCPConn
+	caller *sandbox.Caller
+	ctx    context.Context
+	end    context.CancelFunc
+	// A connection that was reset before it was accepted has given up its port, so
+	// caller may be whoever had that port next.
+	wasReset bool
+}
+
+func (s *Server) newClient(conn *net.TCPConn, caller *sandbox.Caller) *client {
+	c := &client{TCPConn: conn, caller: caller, wasReset: isReset(conn)}
+	c.ctx, c.end = context.WithCancel(caller.Run.Context())
+	detach := context.AfterFunc(s.ctx, c.end)
+	context.AfterFunc(c.ctx, func() {
+		detach()
+		reset(conn)
+		caller.Close()
+	})
+	return c
+}
+
+// Close ends the connection in good order.
+func (c *client) Close() error {
+	defer c.end()
+	return c.TCPConn.Close()
+}
+
+// abort ends the connection with an error that the client sees.
+func (c *client) abort() {
+	reset(c.TCPConn)
+	c.end()
+}
+
+// dial connects to the server, and has both ends reset if the grant goes.
+func (c *client) dial(passage *sandbox.Passage) (*net.TCPConn, error) {
+	if c.wasReset {
+		return nil, errors.New("the client has gone")
+	}
+	passage.OnCut(c.abort)
+	server, err := passage.Dial(c.ctx)
+	if err == nil {
+		passage.OnCut(func() { reset(server) })
+	}
+	return server, err
+}
+
+func reset(conn *net.TCPConn) {
+	_ = conn.SetLinger(0) // fails only if it is closed already
+	conn.Close()
+}
+
+func isReset(conn *net.TCPConn) bool {
+	closed := true
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
+			closed = err != nil || info.State == unix.BPF_TCP_CLOSE
+		})
+	}
+	return closed
+}

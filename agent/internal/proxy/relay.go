@@ -1,0 +1,91 @@
+package proxy
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/openshell/openshell/agent/internal/advisor"
+	"github.com/openshell/openshell/agent/internal/guard"
+	"github.com/openshell/openshell/agent/internal/sandbox"
+)
+
+// relay serves a captured socket. Its connect has succeeded, so a reset is the only way to refuse it.
+func (s *Server) relay(c *client) {
+	defer c.abort()
+	to := c.caller.Destination()
+	passage, err := c.caller.Admit(c.ctx, to.Addr().String(), to.Port(), advisor.Socket)
+	if err != nil {
+		return
+	}
+	defer passage.Close()
+	if server, err := c.dial(passage); err == nil {
+		join(c, nil, server, passage)
+	}
+}
+
+// join copies both ways until both sides are done, and closes them. early is what
+// has been read from the client already.
+func join(c *client, early []byte, server *net.TCPConn, passage *sandbox.Passage) {
+	defer c.Close()
+	defer server.Close()
+	defer context.AfterFunc(c.ctx, func() { reset(server) })()
+	answered := make(chan error, 1)
+	var refusing sync.Mutex
+	go func() {
+		err := pour(c.TCPConn, server)
+		if refusing.TryLock() {
+			pass(err, c.TCPConn)
+			refusing.Unlock()
+		}
+		answered <- err
+	}()
+
+	sent := io.MultiReader(bytes.NewReader(early), struct{ io.Reader }{c})
+	var err error
+	if passage.ByName() {
+		err = guard.Pass(server, sent, passage.Host)
+	}
+	if violation, ok := errors.AsType[*guard.Violation](err); ok {
+		refusing.Lock()
+		passage.Refuse(violation.Error())
+		reset(server)
+		_ = c.SetDeadline(time.Now().Add(time.Second))
+		<-answered
+		_, _ = c.Write(mismatchAnswer(violation, passage))
+		_ = c.CloseWrite()
+		_, _ = io.Copy(io.Discard, c) // to close over unread bytes would send a reset in place of the answer
+		return
+	}
+	if err == nil {
+		err = pour(server, sent)
+	}
+	pass(err, server)
+	<-answered
+}
+
+// pass tells the receiver how a copy to it ended. After a failed write there is
+// nothing to tell, and what the receiver said last is still to be read.
+func pass(outcome error, receiver *net.TCPConn) {
+	if failure, ok := errors.AsType[*net.OpError](outcome); ok && failure.Op == "read" {
+		reset(receiver)
+	} else {
+		_ = receiver.CloseWrite()
+	}
+}
+
+type buffer = [32 << 10]byte
+
+var buffers = sync.Pool{New: func() any { return new(buffer) }}
+
+// pour does not splice, which would cost each idle connection four more descriptors.
+func pour(to io.Writer, from io.Reader) error {
+	b := buffers.Get().(*buffer)
+	defer buffers.Put(b)
+	_, err := io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, b[:])
+	return err
+}

@@ -1,0 +1,108 @@
+// Package proxy serves the sockets that the hooks send a sandbox to: the HTTP
+// proxy, the relay for captured connections, and the resolver.
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/openshell/openshell/agent/internal/host"
+	"github.com/openshell/openshell/agent/internal/sandbox"
+	"github.com/openshell/openshell/bpf"
+)
+
+// Server listens on loopback, and serves only the processes of runs.
+type Server struct {
+	// Port is the HTTP proxy's, on 127.0.0.1.
+	Port uint16
+
+	registry *sandbox.Registry
+	review   func(sandbox string) string
+	ctx      context.Context
+	stop     context.CancelFunc
+	sockets  []io.Closer
+	loops    []func()
+	serving  sync.WaitGroup
+	web      *web
+	forwards forwardLimit
+}
+
+// Listen takes the ports, and has the hooks redirect to them. Clients wait until
+// Start. review gives the command that shows a sandbox's proposals.
+func Listen(registry *sandbox.Registry, review func(sandbox string) string) (*Server, error) {
+	s := &Server{registry: registry, review: review}
+	s.ctx, s.stop = context.WithCancel(context.Background())
+	s.web = newWeb(s)
+	s.loops = append(s.loops, s.web.serve)
+	for _, ip := range host.Loopback() {
+		err := errors.Join(
+			s.listenTCP(bpf.Proxy, ip, s.web.take), s.listenTCP(bpf.Relay, ip, s.relay),
+			s.listenTCP(bpf.ResolverTCP, ip, s.resolveStream), s.listenUDP(ip))
+		ipv6IsOff := ip.Is6() && (errors.Is(err, unix.EADDRNOTAVAIL) || errors.Is(err, unix.EAFNOSUPPORT))
+		if err != nil && !ipv6IsOff {
+			s.Close()
+			return nil, fmt.Errorf("listen on %s: %w", ip, err)
+		}
+	}
+	return s, nil
+}
+
+// Start begins to serve.
+func (s *Server) Start() {
+	for _, loop := range s.loops {
+		s.serving.Go(loop)
+	}
+}
+
+// Close resets every connection.
+func (s *Server) Close() {
+	s.stop()
+	for _, socket := range s.sockets {
+		socket.Close()
+	}
+	s.serving.Wait()
+}
+
+func (s *Server) listenTCP(service bpf.Service, ip netip.Addr, serve func(*client)) error {
+	var config net.ListenConfig
+	config.SetMultipathTCP(false) // the hooks would find a subflow, without the agent's mark
+	generic, err := config.Listen(s.ctx, "tcp", netip.AddrPortFrom(ip, 0).String())
+	if err != nil {
+		return err
+	}
+	listener := generic.(*net.TCPListener)
+	at := listener.Addr().(*net.TCPAddr).AddrPort()
+	if service == bpf.Proxy && ip.Is4() {
+		s.Port = at.Port()
+	}
+	s.registry.Network.Reserve(at.Port())
+	s.sockets = append(s.sockets, listener)
+	s.loops = append(s.loops, func() { s.accept(listener, at, serve) })
+	return s.registry.Hooks.Register(service, listener, at)
+}
+
+func (s *Server) accept(listener *net.TCPListener, at netip.AddrPort, serve func(*client)) {
+	for {
+		conn, err := listener.AcceptTCP()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil { // as when descriptors have run out for a moment
+			time.Sleep(20 * time.Millisecond)
+			continue
+		}
+		if caller := s.registry.Accept(conn.RemoteAddr().(*net.TCPAddr).AddrPort(), at); caller == nil {
+			reset(conn)
+		} else {
+			c := s.newClient(conn, caller)
+			s.serving.Go(func() { serve(c) })
+		}
+	}
+}

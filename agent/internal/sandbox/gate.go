@@ -1,0 +1,117 @@
+package sandbox
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/openshell/openshell/agent/internal/advisor"
+	"github.com/openshell/openshell/agent/internal/host"
+	"github.com/openshell/openshell/bpf"
+	"github.com/openshell/openshell/policy"
+)
+
+// Admit judges a connection to an address or a normalised host. A denial is
+// recorded, and is a [*Refusal]. Any other error means that the host is out of reach.
+func (c *Caller) Admit(ctx context.Context, given string, port uint16, stage advisor.Stage) (*Passage, error) {
+	defer c.Judged()
+	s := c.Run.Sandbox
+	p := &Passage{Host: s.hostBehind(given), Port: port, caller: c}
+	// The hook lets these pass, so a client that sends them to the proxy must get the same.
+	if own := s.ownListeners(p.Host, port); stage != advisor.Socket && len(own) > 0 {
+		p.ips = own
+		return p, nil
+	}
+	var err error
+	if p.addresses, err = s.literalAddresses(p.Host, port); err != nil {
+		return nil, err
+	}
+	for {
+		revision := s.Revision()
+		decision, err := p.decide(ctx, revision.Engine)
+		switch {
+		case err != nil:
+			return nil, err
+		case !decision.Allows() || decision.Inspection == policy.Enforced:
+			return nil, p.refuse(decision, stage)
+		case len(p.addresses) == 0: // only now may a query leave
+			if p.addresses, err = s.resolve(ctx, p.Host, port); err != nil {
+				return nil, err
+			}
+		case s.track(p, revision):
+			p.ips = ipsOf(p.addresses)
+			s.registry.Metrics.Allowed.WithLabelValues(s.Name).Inc()
+			c.Run.log("allowed", p.key(), stage, "rule", decision.Rule)
+			return p, nil
+		}
+	}
+}
+
+func (s *Sandbox) ownListeners(name string, port uint16) []netip.Addr {
+	var candidates []netip.Addr
+	if addr, _ := netip.ParseAddr(name); name == policy.Localhost || addr.IsUnspecified() {
+		candidates = host.Loopback()
+	} else if addr.IsLoopback() {
+		candidates = []netip.Addr{addr}
+	}
+	return slices.DeleteFunc(candidates, func(ip netip.Addr) bool { return !s.table.OwnsListener(netip.AddrPortFrom(ip, port)) })
+}
+
+// literalAddresses returns nothing for a host that must be looked up.
+func (s *Sandbox) literalAddresses(name string, port uint16) ([]policy.Address, error) {
+	if name == policy.Localhost {
+		return s.registry.Network.Classify(host.Loopback(), port)
+	}
+	if addr, err := netip.ParseAddr(name); err == nil {
+		return s.registry.Network.Classify([]netip.Addr{addr}, port)
+	}
+	return nil, nil
+}
+
+func (s *Sandbox) resolve(ctx context.Context, name string, port uint16) ([]policy.Address, error) {
+	ips, err := host.Resolve(ctx, name)
+	if err != nil || len(ips) == 0 {
+		// The resolver's own text would tell the sandbox the host's name servers.
+		return nil, fmt.Errorf("%s does not resolve", name)
+	}
+	return s.registry.Network.Classify(ips, port)
+}
+
+func ipsOf(addresses []policy.Address) []netip.Addr {
+	ips := make([]netip.Addr, len(addresses))
+	for i, address := range addresses {
+		ips[i] = address.IP
+	}
+	return ips
+}
+
+// decide asks the engine, for a process as the kernel named it and the links and scripts that stand for it.
+func (run *Run) decide(ctx context.Context, engine *policy.Engine, by bpf.Attempt, to policy.Connection) (policy.Decision, error) {
+	to.Program, to.Ancestors = by.Program, by.Ancestors
+	if len(by.Scripts) > 0 {
+		to.Ancestors = slices.Concat(by.Ancestors, run.links.WithTargets(by.Scripts))
+	}
+	to.Links = run.links.Leading(engine.Programs(to.Host, to.Port), append([]string{to.Program}, to.Ancestors...))
+	return engine.Decide(ctx, to)
+}
+
+// CoversByLink reports whether the policy allows a program only because a rule names a link to it.
+func (run *Run) CoversByLink(ctx context.Context, c policy.Connection) bool {
+	engine := run.Sandbox.Revision().Engine
+	if c.Links = run.links.Leading(engine.Programs(c.Host, c.Port), append([]string{c.Program}, c.Ancestors...)); len(c.Links) == 0 {
+		return false
+	}
+	decision, _ := engine.Decide(ctx, c) // an error denies
+	return decision.Allows() && decision.Inspection != policy.Enforced
+}
+
+// HasLinks reports whether a path in the policy is a symbolic link.
+func (run *Run) HasLinks() bool {
+	for path, target := range run.links.Pinned() {
+		if path != target {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,90 @@
+package sandbox
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"sync"
+
+	"github.com/openshell/openshell/agent/internal/advisor"
+	"github.com/openshell/openshell/agent/internal/host"
+	"github.com/openshell/openshell/policy"
+)
+
+// Passage is a connection that the policy allows, for as long as it does.
+type Passage struct {
+	Host string
+	Port uint16
+
+	caller    *Caller
+	addresses []policy.Address
+	ips       []netip.Addr
+
+	mu    sync.Mutex
+	isCut bool
+	onCut []func()
+}
+
+func (p *Passage) key() advisor.Key {
+	return advisor.Key{Host: p.Host, Port: p.Port, Program: p.caller.attempt.Program}
+}
+
+func (p *Passage) decide(ctx context.Context, engine *policy.Engine) (policy.Decision, error) {
+	return p.caller.Run.decide(ctx, engine, p.caller.attempt, policy.Connection{Host: p.Host, Port: p.Port, Addresses: p.addresses})
+}
+
+// track fails if the revision that allowed a passage has been replaced meanwhile.
+func (s *Sandbox) track(p *Passage, allowedBy *Revision) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.Revision() != allowedBy {
+		return false
+	}
+	s.passages[p] = struct{}{}
+	return true
+}
+
+// Close is called when the connection has ended.
+func (p *Passage) Close() {
+	s := p.caller.Run.Sandbox
+	s.mu.Lock()
+	delete(s.passages, p)
+	s.mu.Unlock()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.onCut = nil
+}
+
+// ByName reports whether the client must stick to Host, because others may share its addresses.
+func (p *Passage) ByName() bool {
+	_, err := netip.ParseAddr(p.Host)
+	return err != nil && p.Host != policy.Localhost
+}
+
+// Dial connects to one of the addresses that were judged.
+func (p *Passage) Dial(ctx context.Context) (*net.TCPConn, error) {
+	return host.Dial(ctx, p.ips, p.Port)
+}
+
+// OnCut has end called when a new policy denies the connection, or at once if one already has.
+func (p *Passage) OnCut(end func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.onCut = append(p.onCut, end); p.isCut {
+		end()
+	}
+}
+
+func (p *Passage) review(ctx context.Context, engine *policy.Engine) {
+	// An error denies, so the end of ctx must not be one.
+	if decision, _ := p.decide(context.WithoutCancel(ctx), engine); decision.Allows() && decision.Inspection != policy.Enforced {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.isCut = true
+	for _, end := range p.onCut {
+		end()
+	}
+	p.caller.Run.log("cut", p.key(), advisor.Socket, "reason", "the policy changed")
+}

@@ -1,0 +1,151 @@
+package sandbox
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/openshell/openshell/agent/internal/host"
+	"github.com/openshell/openshell/agent/internal/metrics"
+	"github.com/openshell/openshell/bpf"
+)
+
+// Registry finds the run behind whatever the kernel reports. It is safe for concurrent use.
+type Registry struct {
+	Hooks   *bpf.Hooks
+	Network *host.Network
+	Metrics *metrics.Set
+	Logger  *slog.Logger
+
+	mu   sync.RWMutex
+	runs map[bpf.RunID]*Run
+	// accepting is held for reading while a connection is neither the kernel's nor a run's.
+	accepting sync.RWMutex
+}
+
+// Start makes a cgroup a run of the sandbox.
+func (s *Sandbox) Start(record Record, proxyPort uint16) (*Run, error) {
+	run := s.Resume(record)
+	if err := s.registry.Hooks.AddRun(record.Cgroup, s.kernelID, proxyPort); err != nil {
+		_ = run.Remove() // the first error is the cause
+		return nil, err
+	}
+	return run, nil
+}
+
+// Resume takes over a run that the kernel already knows.
+func (s *Sandbox) Resume(record Record) *Run {
+	run, r := newRun(s, record), s.registry
+	run.links.Pin(s.Revision().programs)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.runs == nil {
+		r.runs = map[bpf.RunID]*Run{}
+	}
+	r.runs[record.Cgroup] = run
+	r.Metrics.Runs.Set(float64(len(r.runs)))
+	return run
+}
+
+// Remove forgets a run whose processes have ended.
+func (run *Run) Remove() error {
+	r := run.Sandbox.registry
+	r.mu.Lock()
+	delete(r.runs, run.Cgroup)
+	r.Metrics.Runs.Set(float64(len(r.runs)))
+	r.mu.Unlock()
+	return r.Hooks.RemoveRun(run.Cgroup)
+}
+
+// Runs returns the runs of all sandboxes.
+func (r *Registry) Runs() []*Run {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return slices.Collect(maps.Values(r.runs))
+}
+
+func (r *Registry) run(id bpf.RunID) *Run {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.runs[id]
+}
+
+// Asker returns the run that sent a datagram to the resolver, or nil.
+func (r *Registry) Asker(client, server netip.AddrPort) *Run {
+	if id, ok := r.Hooks.Asker(client, server); ok {
+		return r.run(id)
+	}
+	return nil
+}
+
+// MaxConnections is how many connections a sandbox may have open to the agent.
+const MaxConnections = 4096
+
+// Caller is the process behind a connection to the agent.
+type Caller struct {
+	Run     *Run
+	attempt bpf.Attempt
+	// Judged says that the run's summary need not wait for this connection any longer.
+	Judged func()
+	// Close gives back its share of the sandbox's limit.
+	Close func()
+}
+
+// Accept identifies a connection. It returns nil for a process outside the runs,
+// and for a sandbox that is at its limit.
+func (r *Registry) Accept(client, server netip.AddrPort) *Caller {
+	r.accepting.RLock()
+	defer r.accepting.RUnlock()
+	attempt, ok := r.Hooks.TakeFlow(client, server)
+	run := r.run(attempt.Run)
+	if !ok || run == nil {
+		return nil
+	}
+	if run.Sandbox.connections.Add(1) > MaxConnections {
+		run.Sandbox.connections.Add(-1)
+		run.OverLimit(metrics.ShedConnection)
+		return nil
+	}
+	run.unjudged.Add(1)
+	run.connections.Add(1)
+	c := &Caller{Run: run, attempt: attempt, Judged: sync.OnceFunc(func() { run.unjudged.Add(-1) })}
+	c.Close = sync.OnceFunc(func() {
+		c.Judged()
+		run.connections.Add(-1)
+		run.Sandbox.connections.Add(-1)
+	})
+	return c
+}
+
+// Destination returns where a captured socket was aimed.
+func (c *Caller) Destination() netip.AddrPort { return c.attempt.To }
+
+// AwaitVerdicts returns once every attempt of a run that has ended is counted.
+func (run *Run) AwaitVerdicts(ctx context.Context) error {
+	r := run.Sandbox.registry
+	pollUntil(ctx, func() bool {
+		if r.Hooks.HasFlows(run.Cgroup) {
+			return false
+		}
+		r.accepting.Lock()
+		defer r.accepting.Unlock()
+		return run.unjudged.Load() == 0
+	})
+	return r.Hooks.Sweep()
+}
+
+// Hangup lets a run's connections deliver what it sent last, and cuts them when ctx ends.
+func (run *Run) Hangup(ctx context.Context) {
+	pollUntil(ctx, func() bool { return run.connections.Load() == 0 })
+	run.cancel()
+}
+
+func pollUntil(ctx context.Context, holds func() bool) {
+	for pause := 200 * time.Microsecond; !holds() && ctx.Err() == nil; pause = min(2*pause, 50*time.Millisecond) {
+		time.Sleep(pause)
+	}
+}

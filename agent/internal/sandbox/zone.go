@@ -1,0 +1,73 @@
+package sandbox
+
+import (
+	"context"
+	"net/netip"
+
+	"github.com/openshell/openshell/agent/internal/metrics"
+	"github.com/openshell/openshell/agent/internal/names"
+	"github.com/openshell/openshell/policy"
+)
+
+// StandIn implements [names.Zone]. The kernel knows the name's routes by the time it returns.
+func (s *Sandbox) StandIn(name string, v6 bool) (netip.Addr, error) {
+	if v6 && !s.registry.Network.OnlyIPv6() {
+		return netip.Addr{}, nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	standIn, isNew := s.names.Assign(name, v6)
+	if !isNew {
+		return standIn, nil
+	}
+	if err := s.publish(standIn, name); err != nil {
+		s.names.Remove(standIn)
+		return netip.Addr{}, err
+	}
+	return standIn, nil
+}
+
+func (s *Sandbox) publish(standIn netip.Addr, name string) error {
+	ports, err := s.Revision().Engine.Ports(context.Background(), name)
+	if err != nil {
+		return err
+	}
+	if s.routes.count+len(ports) > MaxRoutes {
+		return errTooManyRoutes
+	}
+	if err := s.table.SaveName(standIn, name); err != nil {
+		return err
+	}
+	return s.routes.add(standIn, ports)
+}
+
+func (s *Sandbox) dropName(standIn netip.Addr) {
+	s.routes.keepOnly(standIn, nil)
+	_ = s.table.RemoveName(standIn) // the next name at this address overwrites it
+	s.shed(metrics.ShedName, 1)
+}
+
+// NameOf implements [names.Zone].
+func (s *Sandbox) NameOf(standIn netip.Addr) (string, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.names.Name(standIn)
+}
+
+// RuleGives implements [names.Zone].
+func (s *Sandbox) RuleGives(name string) bool { return s.Revision().Engine.Names(name) }
+
+// hostBehind takes an address or a normalised host, and returns the host that is judged.
+func (s *Sandbox) hostBehind(given string) string {
+	addr, err := netip.ParseAddr(given)
+	if err != nil {
+		return names.Fold(given)
+	}
+	if name, ok := s.NameOf(addr); ok {
+		return name
+	}
+	if normal, err := policy.NormalizeHost(given); err == nil {
+		return normal
+	}
+	return given
+}

@@ -1,0 +1,183 @@
+package agent
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/openshell/openshell/agent/internal/identity"
+	"github.com/openshell/openshell/agent/internal/sandbox"
+	"github.com/openshell/openshell/bpf"
+	"github.com/openshell/openshell/internal/instance"
+	"github.com/openshell/openshell/internal/peer"
+	"github.com/openshell/openshell/internal/supervisor"
+	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
+	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
+)
+
+const maxSockets = 64
+
+// StartRun implements the service.
+func (a *Agent) StartRun(ctx context.Context, request *agentv1.StartRunRequest) (*agentv1.StartRunResponse, error) {
+	caller, err := peer.Caller(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if !filepath.IsAbs(string(request.GetDirectory())) || len(request.GetAllowedSockets()) > maxSockets {
+		return nil, status.Errorf(codes.InvalidArgument, "a run needs an absolute directory, and may have at most %d sockets", maxSockets)
+	}
+	a.starting.RLock()
+	defer a.starting.RUnlock()
+	if a.closing {
+		return nil, status.Error(codes.Unavailable, "the agent is stopping")
+	}
+	owner, err := a.prepareSandbox(ctx, request.GetSandboxId())
+	if err != nil {
+		return nil, err
+	}
+	l := &launch{Agent: a, request: request, response: &agentv1.StartRunResponse{Settings: a.config.Settings}}
+	run, err := l.start(caller, owner)
+	if err != nil {
+		a.letGo(owner)
+		return nil, err
+	}
+	a.attend(run, owner)
+	a.config.Logger.Info("run started", "sandbox", owner.Name, "run", run.ID, "caller", caller.Name(), "uid", l.spec.User.Uid)
+	return l.response, nil
+}
+
+func (a *Agent) prepareSandbox(ctx context.Context, id string) (*activeSandbox, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*flushTimeout)
+	defer cancel()
+	config, err := a.link.Gateway.GetSandboxConfig(ctx, &sandboxv1.GetSandboxConfigRequest{SandboxId: id}, grpc.WaitForReady(true))
+	if err != nil {
+		return nil, err
+	}
+	owner, err := a.acquire(id, func() (*sandbox.Sandbox, error) { return a.registry.Open(id, config.GetSandboxName()) })
+	if err != nil {
+		return nil, err
+	}
+	if err := owner.feed.Sync(ctx, config); err != nil {
+		a.letGo(owner)
+		return nil, err
+	}
+	return owner, nil
+}
+
+// A launch decides a run's confines, and starts it.
+type launch struct {
+	*Agent
+	request  *agentv1.StartRunRequest
+	response *agentv1.StartRunResponse
+	spec     supervisor.Spec
+	viewer   identity.Viewer
+}
+
+func (l *launch) warnCaller(format string, args ...any) {
+	l.response.Warnings = append(l.response.Warnings, fmt.Sprintf(format, args...))
+}
+
+func (l *launch) start(caller peer.Peer, owner *activeSandbox) (*sandbox.Run, error) {
+	if err := owner.feed.LoadError(); err != nil {
+		l.warnCaller("%v; version %d stays in force", err, owner.Revision().Version)
+	}
+	if err := l.confine(caller, owner.Revision().Policy); err != nil {
+		return nil, err
+	}
+	id := strings.ToLower(rand.Text()[:12])
+	run, err := l.create(id, caller, owner)
+	if err != nil {
+		if err := l.layout.endRun(id); err == nil && run != nil {
+			l.warn("run not removed", run.Remove())
+		}
+		os.RemoveAll(l.layout.runFolder(id))
+		return nil, status.Errorf(codes.FailedPrecondition, "start the run: %v", err)
+	}
+	l.response.RunId, l.response.SupervisorSocket = id, supervisor.SocketIn(l.layout.runFolder(id))
+	l.response.ProxyUrl = fmt.Sprintf("http://127.0.0.1:%d", l.proxy.Port)
+	return run, nil
+}
+
+func (l *launch) confine(caller peer.Peer, p *sandboxv1.SandboxPolicy) error {
+	l.spec = supervisor.Spec{
+		Caller: caller.UID, Limits: limitsOf(caller.PID), CoverSockets: l.boundary.coversSockets(),
+		Strict: p.GetLandlock().GetCompatibility() == "hard_requirement",
+	}
+	own, machine := l.config.Instance, instance.Default()
+	if l.spec.Hidden = []string{own.Runtime, own.Data}; own != machine {
+		l.spec.Hidden = append(l.spec.Hidden, machine.Runtime, machine.Data)
+	}
+	if err := l.chooseUser(caller, p.GetProcess()); err != nil {
+		return err
+	}
+	l.viewer.User = l.spec.User
+	if files := p.GetFilesystem(); files.GetIncludeWorkdir() || len(files.GetReadOnly())+len(files.GetReadWrite()) > 0 {
+		l.spec.Filesystem = &supervisor.Filesystem{ReadOnly: files.GetReadOnly(), ReadWrite: slices.Clone(files.GetReadWrite())}
+		if files.GetIncludeWorkdir() {
+			l.spec.Filesystem.ReadWrite = append(l.spec.Filesystem.ReadWrite, string(l.request.GetDirectory()))
+		}
+		l.viewer.Confined, l.viewer.Writable = l.boundary.confinesFiles(), l.spec.Filesystem.ReadWrite
+	}
+	for _, gap := range l.boundary.gaps(l.spec.Filesystem != nil) {
+		if l.spec.Strict {
+			return status.Errorf(codes.FailedPrecondition, "landlock.compatibility is hard_requirement, but on this kernel %s; %s", gap.GetDetail(), gap.GetRemedy())
+		}
+		l.warnCaller("on this kernel %s; see: openshell doctor", gap.GetDetail())
+	}
+	return nil
+}
+
+// create returns the run even on failure, if the kernel knows it.
+func (l *launch) create(id string, caller peer.Peer, owner *activeSandbox) (*sandbox.Run, error) {
+	folder, command, home := l.layout.runFolder(id), l.layout.commands().Child(id), l.layout.supervisors().Child(id)
+	createErr := errors.Join(makeFolder(folder, 0o711), command.Create(), home.Create())
+	cgroupID, err := command.ID()
+	if err = errors.Join(createErr, err); err != nil {
+		return nil, err
+	}
+	run, err := owner.Start(sandbox.Record{ID: id, Cgroup: bpf.RunID(cgroupID), Caller: caller.UID, Viewer: l.viewer}, l.proxy.Port)
+	if err != nil {
+		return nil, err
+	}
+	for _, path := range l.request.GetAllowedSockets() {
+		if err := l.allowSocket(run.Cgroup, path); err != nil {
+			l.warnCaller("the socket %s stays hidden: %v", path, err)
+		}
+	}
+	if err := save(l.layout.runFile(id), run.Record()); err != nil {
+		return run, err
+	}
+	return run, supervisor.Start(l.spec, folder, home, command)
+}
+
+func (l *launch) allowSocket(run bpf.RunID, path string) (err error) {
+	if !filepath.IsAbs(path) {
+		return errors.New("its path is not absolute")
+	}
+	var fd int
+	if err := l.viewer.As(func() { fd, err = supervisor.OpenSocketFile(path) }); err != nil {
+		return err
+	}
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	if l.spec.Sockets = append(l.spec.Sockets, path); !l.boundary.lsm {
+		return nil
+	}
+	file, err := bpf.SocketFileAt(fmt.Sprint("/proc/self/fd/", fd))
+	if err != nil {
+		return err
+	}
+	return l.registry.Hooks.AllowSocket(run, file)
+}

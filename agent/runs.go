@@ -1,0 +1,160 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/status"
+
+	"github.com/openshell/openshell/agent/internal/sandbox"
+	"github.com/openshell/openshell/bpf"
+	"github.com/openshell/openshell/internal/supervisor"
+	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
+)
+
+const (
+	verdictTimeout = 2 * time.Second
+	// How long connections may go on after their run, to deliver what it sent last.
+	hangupGrace = 10 * time.Second
+	// How long a caller has to fetch the summary.
+	summaryKept = time.Minute
+)
+
+type activeRun struct {
+	*sandbox.Run
+	owner *activeSandbox
+	// finished is closed once the run has its summary, and nothing of it is left in the kernel.
+	finished chan struct{}
+
+	saving  sync.Mutex
+	saved   [3]uint64 // how much the record held when it was last written
+	removed bool
+}
+
+// attend watches a run to its end. It takes over the use of the sandbox.
+func (a *Agent) attend(run *sandbox.Run, owner *activeSandbox) {
+	active := &activeRun{Run: run, owner: owner, finished: make(chan struct{})}
+	a.mu.Lock()
+	a.runs[run.ID] = active
+	a.mu.Unlock()
+	a.work.Go(func() {
+		err := supervisor.Await(a.ctx, a.layout.runFolder(run.ID))
+		if a.ctx.Err() == nil {
+			a.warn("supervisor lost", err)
+			a.finish(active)
+		}
+	})
+}
+
+func (a *Agent) finish(run *activeRun) {
+	defer a.letGo(run.owner)
+	a.warn("run not ended", a.layout.endRun(run.ID))
+	a.within(verdictTimeout, func(ctx context.Context) { a.warn("denials not read from the kernel", run.AwaitVerdicts(ctx)) })
+	summary := &agentv1.RunSummary{}
+	var flushErr error
+	a.within(flushTimeout, func(ctx context.Context) {
+		if flushErr = run.owner.feed.Flush(ctx); flushErr != nil {
+			summary.SubmitError = "the gateway has not answered yet (" + status.Convert(flushErr).Message() + "); the agent keeps trying"
+			return
+		}
+		var err error
+		summary.Proposals, summary.Rejected, err = run.owner.feed.Reviewed(ctx, run.Record().Chunks)
+		a.warn("proposals not counted", err)
+	})
+	run.Finish(summary)
+	time.AfterFunc(summaryKept, func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		delete(a.runs, run.ID)
+	})
+	// Until the gateway has them, the denials stay in the kernel for the next agent.
+	if flushErr == nil || run.owner.feed.Flush(a.ctx) == nil {
+		run.saving.Lock()
+		run.removed = true
+		a.warn("run not removed", errors.Join(run.Remove(), os.RemoveAll(a.layout.runFolder(run.ID))))
+		run.saving.Unlock()
+	}
+	close(run.finished)
+	a.within(hangupGrace, run.Hangup)
+}
+
+func (a *Agent) within(limit time.Duration, do func(context.Context)) {
+	ctx, cancel := context.WithTimeout(a.ctx, limit)
+	defer cancel()
+	do(ctx)
+}
+
+func (a *Agent) findRun(id string) *activeRun {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.runs[id]
+}
+
+func (a *Agent) saveRun(of *sandbox.Run) {
+	run := a.findRun(of.ID)
+	if run == nil {
+		return
+	}
+	run.saving.Lock()
+	defer run.saving.Unlock()
+	record := run.Record()
+	if held := [3]uint64{record.Denials, uint64(len(record.Chunks)), uint64(len(record.Links))}; held != run.saved && !run.removed {
+		run.saved = held
+		a.warn("run not saved", save(a.layout.runFile(run.ID), record))
+	}
+}
+
+// takeOver resumes the runs that the kernel and the files agree on, and ends any other.
+func (a *Agent) takeOver() {
+	unclaimed := a.registry.Hooks.Runs()
+	resumed := map[*sandbox.Run]*activeSandbox{}
+	for _, id := range a.layout.runIDs() {
+		record, err := restore[sandbox.Record](a.layout.runFile(id))
+		if err == nil && !slices.Contains(unclaimed, record.Cgroup) {
+			err = errors.New("the hooks do not know it")
+		}
+		var owner *activeSandbox
+		if err == nil {
+			owner, err = a.acquire(record.SandboxID, func() (*sandbox.Sandbox, error) { return a.reopen(record.SandboxID) })
+		}
+		if err != nil {
+			a.config.Logger.Warn("run cannot be taken over, and is ended", "run", id, "error", errors.Join(err, a.layout.endRun(id), os.RemoveAll(a.layout.runFolder(id))))
+			continue
+		}
+		unclaimed = slices.DeleteFunc(unclaimed, func(known bpf.RunID) bool { return known == record.Cgroup })
+		resumed[owner.Resume(record)] = owner
+		a.config.Logger.Info("run taken over", "sandbox", owner.Name, "run", id)
+	}
+	for _, id := range unclaimed {
+		a.warn("run not removed", a.registry.Hooks.RemoveRun(id))
+	}
+	for run, owner := range resumed {
+		a.attend(run, owner)
+	}
+}
+
+// endRuns returns how many were running.
+func (a *Agent) endRuns() (ended uint32) {
+	runs := a.registry.Runs()
+	for _, run := range runs {
+		if supervisor.Alive(a.layout.runFolder(run.ID)) {
+			ended++
+		}
+		a.warn("run not ended", a.layout.endRun(run.ID))
+	}
+	a.within(verdictTimeout+flushTimeout, func(ctx context.Context) {
+		for _, run := range runs {
+			if active := a.findRun(run.ID); active != nil {
+				select {
+				case <-active.finished:
+				case <-ctx.Done():
+				}
+			}
+		}
+	})
+	return ended
+}
