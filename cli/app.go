@@ -24,6 +24,7 @@ type app struct {
 	writeErr      error // the first failure to write a result
 	answers       *bufio.Reader
 	connection    *client.Gateway
+	agentLink     *client.Agent
 }
 
 func (a *app) instance() (instance.Instance, error) {
@@ -47,12 +48,30 @@ func (a *app) gateway() (*client.Gateway, error) {
 	return a.connection, err
 }
 
+// agent is like gateway.
+func (a *app) agent() (*client.Agent, error) {
+	if a.agentLink != nil {
+		return a.agentLink, nil
+	}
+	inst, err := a.instance()
+	if err != nil {
+		return nil, err
+	}
+	a.agentLink, err = client.NewAgent(inst.AgentSocket())
+	return a.agentLink, err
+}
+
 func (a *app) network() policy.Network {
 	return policy.Network{Public: a.publicRanges, StandIns: a.standIns}
 }
 
+// close drops the clients. The next ones do not wait out these ones' back-off.
 func (a *app) close() {
 	if a.connection != nil {
 		a.connection.Close()
 	}
+	if a.agentLink != nil {
+		a.agentLink.Close()
+	}
+	a.connection, a.agentLink = nil, nil
 }

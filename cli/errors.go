@@ -87,9 +87,9 @@ func (a *app) explain(err error) string {
 }
 
 func (a *app) explainStatus(s *status.Status) string {
-	// gRPC passes on a dial error only as text.
-	dialing := s.Code() == codes.Unavailable && strings.Contains(s.Message(), "Error while dialing")
-	switch code := s.Code(); {
+	switch code, dialing := s.Code(), isDialError(s.Err()); {
+	case dialing && insideSandbox():
+		return "the daemon cannot be reached from inside a sandbox; run this command outside"
 	case dialing && strings.Contains(s.Message(), "permission denied"):
 		return "the daemon's folder is closed to this user; use sudo"
 	case dialing:
@@ -104,6 +104,16 @@ func (a *app) explainStatus(s *status.Status) string {
 		return "the daemon failed (" + s.Message() + "); check it with: " + a.commandLine("status")
 	}
 	return s.Message()
+}
+
+// gRPC passes on a dial error only as text.
+func isDialError(err error) bool {
+	return status.Code(err) == codes.Unavailable && strings.Contains(err.Error(), "Error while dialing")
+}
+
+// isAbsent reports whether a call failed because nothing listens.
+func isAbsent(err error) bool {
+	return isDialError(err) && !strings.Contains(err.Error(), "permission denied")
 }
 
 // commandLine writes a command for the user to copy. It names the home, because

@@ -76,7 +76,7 @@ func (l *rangeList) String() string {
 }
 
 func (l *rangeList) Set(list string) error {
-	for _, entry := range strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' }) {
+	for _, entry := range splitList(list) {
 		addresses, err := netip.ParsePrefix(entry)
 		if err != nil {
 			return fmt.Errorf("%q is not a range such as 203.0.113.0/24", entry)
@@ -86,6 +86,10 @@ func (l *rangeList) Set(list string) error {
 	return nil
 }
 
+func splitList(list string) []string {
+	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' })
+}
+
 type ipv4Range netip.Prefix
 
 func (r *ipv4Range) Type() string   { return "range" }
@@ -93,8 +97,8 @@ func (r *ipv4Range) String() string { return netip.Prefix(*r).String() }
 
 func (r *ipv4Range) Set(text string) error {
 	addresses, err := netip.ParsePrefix(strings.TrimSpace(text))
-	if err != nil || !addresses.Addr().Is4() {
-		return errors.New("want an IPv4 range such as 198.18.0.0/15")
+	if err != nil || !addresses.Addr().Is4() || addresses.Bits() > 24 {
+		return errors.New("want an IPv4 range of at least 256 addresses, such as 198.18.0.0/15")
 	}
 	*r = ipv4Range(addresses.Masked())
 	return nil

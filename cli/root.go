@@ -10,12 +10,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/openshell/openshell/internal/supervisor"
 	"github.com/openshell/openshell/internal/version"
 	"github.com/openshell/openshell/policy"
 )
 
 // Main runs the command line of this process, and returns its exit status.
 func Main() int {
+	supervisor.Dispatch()
 	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
 	return a.execute(context.Background(), os.Args[1:])
 }
@@ -52,13 +54,21 @@ becomes a proposed rule for that host, port and program. Approve it, and it is l
 	a.addGlobalFlags(root)
 
 	addGroup(root, "Sandboxes",
+		a.runCommand(),
 		a.sandboxCommand(),
 	)
 	addGroup(root, "Review",
 		a.ruleCommand(),
 		a.policyCommand(),
 	)
-	addGroup(root, "Daemons")
+	addGroup(root, "Daemons",
+		a.upCommand(),
+		a.downCommand(),
+		a.statusCommand(),
+		a.doctorCommand(),
+		a.gatewayCommand(),
+		a.agentCommand(),
+	)
 	return root
 }
 
@@ -88,10 +98,8 @@ func (a *app) acceptUsage(cmd *cobra.Command) error {
 }
 
 func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
 	for _, cmd := range commands {
-		if !root.ContainsGroup(title) {
-			root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
-		}
 		cmd.GroupID = title
 		root.AddCommand(cmd)
 	}

@@ -23,6 +23,7 @@ so what was approved for one run serves the next.`,
 		Example: `  openshell sandbox list
   openshell sandbox delete myproject`,
 	},
+		a.sandboxCreateCommand(),
 		a.sandboxListCommand(),
 		a.sandboxGetCommand(),
 		a.sandboxDeleteCommand(),
@@ -111,9 +112,13 @@ func (a *app) sandboxGetCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		s := toSandboxJSON(response.GetSandbox())
+		s, sockets := toSandboxJSON(response.GetSandbox()), response.GetSandbox().GetSpec().GetSockets()
 		if a.wantsJSON() {
-			return a.printJSON(s)
+			return a.printJSON(struct {
+				sandboxJSON
+				AllowedSockets []string `json:"allowed_sockets"`
+				SSHAgent       bool     `json:"ssh_agent"`
+			}{s, orEmpty(sockets.GetPaths()), sockets.GetSshAgent()})
 		}
 		t := &table{}
 		t.field("Name", s.Name)
@@ -123,6 +128,7 @@ func (a *app) sandboxGetCommand() *cobra.Command {
 		t.field("Policy version", fmt.Sprint(s.PolicyVersion))
 		t.field("Pending chunks", fmt.Sprint(s.PendingChunks))
 		t.field("Approved chunks", fmt.Sprint(s.ApprovedChunks))
+		t.field("Host sockets", describeSockets(sockets))
 		t.field("Created", timestamp(s.CreatedAtMs))
 		t.field("Last used", timestamp(s.LastUsedMs))
 		a.write(t.String())

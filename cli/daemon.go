@@ -1,0 +1,194 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/sys/unix"
+
+	"github.com/openshell/openshell/agent"
+	"github.com/openshell/openshell/gateway"
+	"github.com/openshell/openshell/internal/instance"
+	"github.com/openshell/openshell/internal/peer"
+)
+
+// A daemon is the gateway, the agent or both, in this process.
+type daemon struct {
+	*app
+	halves
+	settings *settings
+	log      io.Writer
+	// ready is called once every socket answers.
+	ready func() error
+
+	inst     instance.Instance
+	door     peer.Door
+	logger   *slog.Logger
+	registry *prometheus.Registry
+	shown    map[string]string
+	ownPorts []uint16
+	running  atomic.Pointer[agent.Agent]
+	undo     []func() error
+}
+
+func (d *daemon) serve(ctx context.Context) (err error) {
+	ctx, stop := signal.NotifyContext(ctx, unix.SIGINT, unix.SIGTERM)
+	defer stop()
+	// In reverse, so that the gateway is there for the agent's last denials.
+	defer func() {
+		for i := range d.undo {
+			err = errors.Join(err, d.undo[len(d.undo)-1-i]())
+		}
+	}()
+	if err := d.claimInstance(); err != nil {
+		return err
+	}
+	if err := d.serveMetrics(); err != nil {
+		return err
+	}
+	if d.halves.gateway {
+		if err := d.startGateway(ctx, stop); err != nil {
+			return err
+		}
+	}
+	if d.halves.agent {
+		if err := d.startAgent(stop); err != nil {
+			return err
+		}
+	}
+	if err := d.ready(); err != nil {
+		return err
+	}
+	d.logger.Info("serving", "gateway", d.halves.gateway, "agent", d.halves.agent, "pid", os.Getpid())
+	<-ctx.Done()
+	return nil
+}
+
+func (a *app) needRoot(purpose string, command ...string) error {
+	if insideSandbox() {
+		return fmt.Errorf("cannot %s from inside a sandbox", purpose)
+	} else if os.Geteuid() != 0 {
+		return fmt.Errorf("only root can %s; use: sudo %s", purpose, a.commandLine(command...))
+	}
+	return nil
+}
+
+func (d *daemon) claimInstance() (err error) {
+	if d.inst, err = d.instance(); err != nil {
+		return err
+	}
+	if d.door.Starter, err = callerUID(); err != nil {
+		return err
+	}
+	if err := d.inst.Create(); err != nil {
+		return fmt.Errorf("make the instance's folders: %w", err)
+	}
+	for name, wanted := range map[string]bool{"gateway": d.halves.gateway, "agent": d.halves.agent} {
+		if !wanted {
+			continue
+		}
+		lock, err := d.inst.TryLock(name)
+		if errors.Is(err, instance.ErrLocked) {
+			return fmt.Errorf("the %s is running already; see: %s", name, d.commandLine("status"))
+		} else if err != nil {
+			return err
+		}
+		d.undo = append(d.undo, lock.Close)
+	}
+	d.logger, d.registry = slog.New(slog.NewTextHandler(d.log, nil)), prometheus.NewRegistry()
+	if d.halves.gateway {
+		d.settings.database = cmp.Or(d.settings.database, d.inst.Database())
+	}
+	d.shown = d.settings.inForce()
+	return nil
+}
+
+func (d *daemon) serveMetrics() error {
+	if d.settings.metrics == metricsOff {
+		return nil
+	}
+	listener, err := net.Listen("tcp", d.settings.metrics)
+	if errors.Is(err, unix.EADDRINUSE) && !isGiven(d.settings.flags.Lookup("metrics")) {
+		d.notice("warning: %s is busy, so there are no metrics; choose another address with --metrics", defaultMetrics)
+		d.shown["metrics"] = metricsOff
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("serve metrics: %w", err)
+	}
+	d.ownPorts = append(d.ownPorts, listener.Addr().(*net.TCPAddr).AddrPort().Port())
+	d.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	routes, series := http.NewServeMux(), promhttp.HandlerFor(d.registry, promhttp.HandlerOpts{})
+	routes.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) {
+		if running := d.running.Load(); running != nil {
+			running.CountDenials()
+		}
+		series.ServeHTTP(w, r)
+	})
+	server := &http.Server{Handler: routes, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute}
+	go server.Serve(listener) //nolint:errcheck // it ends only with Close
+	d.undo = append(d.undo, server.Close)
+	return nil
+}
+
+func (d *daemon) startGateway(ctx context.Context, ended func()) error {
+	g, err := gateway.Open(ctx, gateway.Config{
+		Database: d.settings.database, Network: d.network(), Door: d.door, Settings: d.shown, Logger: d.logger, Metrics: d.registry,
+	})
+	if err != nil {
+		return err
+	}
+	d.undo = append(d.undo, g.Close)
+	listener, err := peer.Listen(d.inst.GatewaySocket())
+	if err == nil {
+		d.inBackground(g.Serve, listener, d.inst.GatewaySocket(), ended)
+	}
+	return err
+}
+
+func (d *daemon) startAgent(ended func()) error {
+	listener, err := peer.Listen(d.inst.AgentSocket())
+	if err != nil {
+		return err
+	}
+	s := d.settings
+	a, err := agent.Open(agent.Config{
+		Instance: d.inst, Network: d.network(), Door: d.door, OwnPorts: d.ownPorts, Settings: d.shown, Logger: d.logger, Metrics: d.registry,
+		FlushInterval: time.Duration(s.flushInterval), PollInterval: time.Duration(s.pollInterval),
+		ResolveDenied: s.resolveDenied, InternalDomains: s.internalDomains,
+		ReviewCommand: func(sandbox string) string { return d.commandLine("rule", "get", sandbox) },
+	})
+	if err != nil {
+		listener.Close()
+		return fmt.Errorf("start the agent: %w\nto check this machine: sudo %s", err, d.commandLine("doctor"))
+	}
+	d.running.Store(a)
+	d.inBackground(a.Serve, listener, d.inst.AgentSocket(), ended)
+	return nil
+}
+
+func (d *daemon) inBackground(serve func(context.Context, net.Listener) error, listener net.Listener, socket string, ended func()) {
+	ctx, stop := context.WithCancel(context.Background())
+	result := make(chan error, 1)
+	go func() {
+		result <- serve(ctx, listener)
+		ended()
+	}()
+	d.undo = append(d.undo, func() error {
+		stop()
+		defer os.Remove(socket)
+		return <-result
+	})
+}

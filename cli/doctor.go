@@ -1,0 +1,115 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/openshell/openshell/agent"
+	"github.com/openshell/openshell/internal/cgroup"
+	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
+)
+
+type findingJSON struct {
+	Name   string `json:"name"`
+	OK     bool   `json:"ok"`
+	Detail string `json:"detail"`
+	Remedy string `json:"remedy"`
+}
+
+func (a *app) doctorCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "doctor",
+		Short: "Check this machine, and list the protections that it has",
+		Long: `Check the kernel, cgroups and privileges, and list which protections are active and how
+to get the rest. The exit status is 1 if sandboxes cannot run here. With no daemon
+running, root is needed to try the eBPF programs.`,
+		Example: `  sudo openshell doctor
+  openshell doctor -o json`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			found, access := a.findProtections(cmd.Context())
+			checks := []findingJSON{checkKernel(), checkBTF(), checkCgroups(), access}
+			protections := listOf(found, func(p *agentv1.Protection) findingJSON {
+				return findingJSON{p.GetName(), p.GetActive(), p.GetDetail(), p.GetRemedy()}
+			})
+			var verdict error
+			if slices.ContainsFunc(checks, func(f findingJSON) bool { return !f.OK }) {
+				verdict = exitError{code: exitFailure}
+			}
+			if a.wantsJSON() {
+				return errors.Join(verdict, a.printJSON(struct {
+					OK          bool          `json:"ok"`
+					Checks      []findingJSON `json:"checks"`
+					Protections []findingJSON `json:"protections"`
+				}{verdict == nil, checks, protections}))
+			}
+			if a.write(findingsTable("CHECK", "ok", "FAILED", checks)); len(protections) > 0 {
+				a.write("\n" + findingsTable("PROTECTION", "active", "MISSING", protections))
+			}
+			return verdict
+		},
+	}
+}
+
+func findingsTable(heading, good, bad string, findings []findingJSON) string {
+	t := newTable(heading, "STATE", "DETAIL")
+	for _, f := range findings {
+		if f.OK {
+			t.add(f.Name, good, f.Detail)
+		} else {
+			t.add(f.Name, bad, f.Detail)
+			t.remark("fix: " + f.Remedy)
+		}
+	}
+	return t.String()
+}
+
+func finding(name, detail string, err error, remedy string) findingJSON {
+	if err != nil {
+		return findingJSON{name, false, err.Error(), remedy}
+	}
+	return findingJSON{name, true, detail, ""}
+}
+
+func checkKernel() findingJSON {
+	var system unix.Utsname
+	err := unix.Uname(&system)
+	release := unix.ByteSliceToString(system.Release[:])
+	version := make([]int, 2)
+	if _, scanErr := fmt.Sscanf(release, "%d.%d", &version[0], &version[1]); scanErr != nil || slices.Compare(version, []int{6, 1}) < 0 {
+		err = errors.Join(err, fmt.Errorf("the kernel is %s", release))
+	}
+	return finding("kernel", "Linux "+release, err, "use Linux 6.1 or later")
+}
+
+func checkBTF() findingJSON {
+	const types = "/sys/kernel/btf/vmlinux"
+	_, err := os.Stat(types)
+	return finding("BTF", types, err, "use a kernel with CONFIG_DEBUG_INFO_BTF, as the big distributions' are")
+}
+
+func checkCgroups() findingJSON {
+	root, err := cgroup.Root()
+	return finding("cgroup v2", string(root), err, "mount it, or start the container with --privileged")
+}
+
+func (a *app) findProtections(ctx context.Context) ([]*agentv1.Protection, findingJSON) {
+	const name = "privileges"
+	running, err := a.agentStatus(ctx)
+	switch {
+	case err == nil:
+		return running.GetProtections(), finding(name, fmt.Sprintf("the daemon, pid %d, serves this user", running.GetPid()), nil, "")
+	case !isAbsent(err) || insideSandbox():
+		return nil, finding(name, "", errors.New(a.explain(err)), "sudo "+a.commandLine("doctor"))
+	case os.Geteuid() != 0:
+		return nil, finding(name, "", errors.New("no daemon is running, and only root can start one"), "sudo "+a.commandLine("doctor"))
+	}
+	protections, err := agent.Probe()
+	return protections, finding(name, "root can attach the eBPF programs", err, "run it on the host, or in a container with --privileged")
+}

@@ -1,0 +1,185 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"github.com/openshell/openshell/internal/supervisor"
+	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
+	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
+)
+
+// A runner is one `run`: its flags, and then its steps.
+type runner struct {
+	*app
+	name, user              string
+	policies, sockets, env  []string
+	sshAgent, forgetSockets bool
+	transparent, quiet      bool
+}
+
+func (a *app) runCommand() *cobra.Command {
+	return a.withRunFlags(&cobra.Command{
+		Use:   "run [flags] -- COMMAND [ARG...]",
+		Short: "Run a command with no network but what its policy allows",
+		Long: `Run a command in a sandbox. Each connection that no rule allows is refused, and becomes
+a proposal. With no daemon running, this starts one, which needs sudo.
+
+The exit status is the command's. It is 125 if openshell failed, 126 if the command
+could not be started, and 127 if it was not found.`,
+		Example: `  sudo openshell run -- curl https://example.com
+  openshell run --name ci --policy policy.yaml -- make test
+  openshell run --ssh-agent -- git fetch`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return errors.New("a command is required, as in: openshell run -- curl https://example.com")
+			}
+			return nil
+		},
+	})
+}
+
+func (a *app) sandboxCreateCommand() *cobra.Command {
+	return a.withRunFlags(&cobra.Command{
+		Use:   "create [flags] [-- COMMAND [ARG...]]",
+		Short: "Register a sandbox, and run a command in it if one is given",
+		Example: `  openshell sandbox create --name ci --policy policy.yaml
+  openshell sandbox create --name ci -- make test`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 0 && cmd.ArgsLenAtDash() != 0 {
+				return fmt.Errorf("%q is neither a flag nor after --; to name the sandbox, use --name", args[0])
+			}
+			return nil
+		},
+	})
+}
+
+func (a *app) withRunFlags(cmd *cobra.Command) *cobra.Command {
+	r, flags := &runner{app: a}, cmd.Flags()
+	flags.SetInterspersed(false) // the command's own flags are its own
+	flags.StringVar(&r.name, "name", "", "the sandbox's `NAME` (default: that of the git root, or else of the directory)")
+	completeFlag(cmd, "name", a.completeSandboxes)
+	addPolicyFlag(cmd, &r.policies, "make `FILE` the base policy; approvals stay")
+	flags.StringArrayVar(&r.sockets, "allow-socket", nil, "let the command reach the host's Unix socket at `PATH`; the sandbox remembers it")
+	completeFlag(cmd, "allow-socket", cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault))
+	flags.BoolVar(&r.sshAgent, "ssh-agent", false, "let the command reach the ssh agent; the sandbox remembers it")
+	flags.BoolVar(&r.forgetSockets, "forget-sockets", false, "hide the sockets that the sandbox remembers")
+	flags.BoolVar(&r.transparent, "transparent", false, "set no proxy variables, so that the hook captures everything")
+	flags.StringVar(&r.user, "user", "", "run the command as `USER[:GROUP]`; for root only")
+	flags.StringArrayVarP(&r.env, "env", "e", nil, "set `NAME[=VALUE]` for the command")
+	flags.BoolVarP(&r.quiet, "quiet", "q", false, "print no notices and no summary")
+	for flag, variable := range map[string]string{
+		"name": "NAME", "allow-socket": "ALLOW_SOCKET", "ssh-agent": "SSH_AGENT", "transparent": "TRANSPARENT", "user": "USER", "quiet": "QUIET",
+	} {
+		bindEnv(flags, flag, "OPENSHELL_"+variable)
+	}
+	cmd.ValidArgsFunction = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
+	cmd.RunE = r.run
+	return failsWith(supervisor.ExitFailed, cmd)
+}
+
+// inform is for what --quiet leaves out.
+func (r *runner) inform(format string, args ...any) {
+	if !r.quiet {
+		r.notice(format, args...)
+	}
+}
+
+func (r *runner) run(cmd *cobra.Command, args []string) error {
+	ctx, wanted := cmd.Context(), newSettings(bothHalves)
+	opening, err := r.prepareOpening()
+	if err = errors.Join(err, r.checkEnv(), applyEnv(wanted.flags)); err != nil {
+		return err
+	}
+	running, started, err := r.ensureDaemon(ctx, wanted.adopt(cmd.Flags()))
+	if err != nil {
+		return err
+	}
+	if started {
+		r.inform("started the daemon, pid %d; stop it with: %s", running.GetPid(), r.commandLine("down"))
+	} else {
+		r.warnOfOthers(wanted, running.GetSettings())
+	}
+	opened, err := r.open(ctx, opening)
+	if err != nil {
+		return err
+	}
+	if len(args) == 0 {
+		return r.reportRegistered(opened)
+	}
+	sandbox := opened.GetSandbox()
+	status, denied, err := r.execute(ctx, sandbox, args, opened.GetCreated())
+	if err != nil {
+		return err
+	}
+	if failed := status.Exited() && status.ExitStatus() != 0 && status.ExitStatus() < supervisor.ExitFailed; failed && !denied && !opened.GetCreated() {
+		r.tellOfHiddenSockets(sandbox.GetSpec().GetSockets(), false)
+	}
+	return exitLike(status)
+}
+
+func (r *runner) execute(ctx context.Context, sandbox *openshellv1.Sandbox, args []string, isNew bool) (_ unix.WaitStatus, denied bool, err error) {
+	directory, err := os.Getwd()
+	if err != nil {
+		return 0, false, fmt.Errorf("find the working directory: %w", err)
+	}
+	daemon, err := r.agent()
+	if err != nil {
+		return 0, false, err
+	}
+	run, err := daemon.StartRun(ctx, &agentv1.StartRunRequest{
+		SandboxId: sandbox.GetMetadata().GetId(), User: r.user, SudoUser: sudoUser(), Directory: []byte(directory),
+		AllowedSockets: r.socketPaths(sandbox.GetSpec().GetSockets()),
+	})
+	if err != nil {
+		return 0, false, err
+	}
+	for _, warning := range run.GetWarnings() {
+		r.notice("warning: %s", warning)
+	}
+	if sudoUser() != "" && r.user == "" {
+		r.inform("once the daemon is up, run needs no sudo, which resets PATH and drops variables such as API keys")
+	}
+	if isNew {
+		r.tellOfHiddenSockets(sandbox.GetSpec().GetSockets(), true)
+	}
+	watch := r.watch(ctx, daemon, run.GetRunId())
+	defer watch.stop()
+	caller := supervisor.Caller{Streams: [3]*os.File{r.stdin, r.stdout, r.stderr}, Notices: watch.notices}
+	status, err := caller.Run(ctx, run.GetSupervisorSocket(), supervisor.Command{Args: args, Env: r.environment(run), Dir: directory})
+	if err != nil {
+		return 0, false, err
+	}
+	return status, r.summarize(watch, sandbox.GetMetadata().GetName()), nil
+}
+
+// sudoUser returns the id of the user who became root for this command, or "".
+func sudoUser() string {
+	if uid, err := callerUID(); err == nil && int(uid) != os.Getuid() {
+		return fmt.Sprint(uid)
+	}
+	return ""
+}
+
+func exitLike(status unix.WaitStatus) error {
+	const signalBase = 128
+	if !status.Signaled() {
+		return exitError{code: status.ExitStatus()}
+	}
+	// A shell leaves its loop or script on Ctrl-C only if the child died of it.
+	if status.Signal() == unix.SIGINT && !signal.Ignored(unix.SIGINT) && term.IsTerminal(unix.Stdin) {
+		signal.Reset(unix.SIGINT)
+		if unix.Kill(os.Getpid(), unix.SIGINT) == nil {
+			time.Sleep(time.Second) // another thread takes the signal
+		}
+	}
+	return exitError{code: signalBase + int(status.Signal())}
+}

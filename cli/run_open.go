@@ -1,0 +1,99 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/user"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/openshell/openshell/internal/text"
+	"github.com/openshell/openshell/policy"
+	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
+)
+
+// An opening is a request for a sandbox, with what to say if it takes the user's default policy.
+type opening struct {
+	*controlv1.OpenSandboxRequest
+	defaultFile     string
+	defaultWarnings policy.Problems
+}
+
+// prepareOpening reads every file first, so that a mistake starts and stores nothing.
+func (r *runner) prepareOpening() (o opening, err error) {
+	o.OpenSandboxRequest = &controlv1.OpenSandboxRequest{Name: r.name, ForgetSockets: r.forgetSockets}
+	if o.Place, err = callerPlace(); err != nil {
+		return o, err
+	}
+	if o.Sockets, err = r.givenSockets(); err != nil {
+		return o, err
+	}
+	if o.Policy, err = r.loadPolicies(r.policies); err != nil || o.Policy != nil {
+		return o, err
+	}
+	o.defaultFile = defaultPolicyFile()
+	data, err := readPolicyFile(o.defaultFile)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
+		return o, nil
+	} else if err != nil {
+		return o, fmt.Errorf("read your default policy: %w", err)
+	}
+	o.DefaultPolicy, o.defaultWarnings, err = policy.Parse(o.defaultFile, data, r.network())
+	return o, err
+}
+
+// defaultPolicyFile returns "" for a user with no config folder. Under sudo, HOME is root's.
+func defaultPolicyFile() string {
+	folder, err := os.UserConfigDir()
+	if uid := sudoUser(); uid != "" && os.Getenv("XDG_CONFIG_HOME") == "" {
+		var account *user.User
+		if account, err = user.LookupId(uid); err == nil {
+			folder = filepath.Join(account.HomeDir, ".config")
+		}
+	}
+	if err != nil {
+		return ""
+	}
+	return filepath.Join(folder, "openshell", "policy.yaml")
+}
+
+func (r *runner) open(ctx context.Context, o opening) (*controlv1.OpenSandboxResponse, error) {
+	gateway, err := r.gateway()
+	if err != nil {
+		return nil, err
+	}
+	opened, err := gateway.OpenSandbox(ctx, o.OpenSandboxRequest)
+	if isAbsent(err) {
+		return nil, fmt.Errorf("the agent is running, but its gateway is not; start it with: %s", r.commandLine("gateway", "serve"))
+	} else if err != nil {
+		return nil, err
+	}
+	name, approved := opened.GetSandbox().GetMetadata().GetName(), opened.GetSandbox().GetStatus().GetApprovedChunks()
+	if opened.GetCreated() && o.DefaultPolicy != nil {
+		r.inform("the new sandbox %q takes its base policy from %s", name, o.defaultFile)
+		for _, warning := range o.defaultWarnings {
+			r.notice("%s", warning)
+		}
+	}
+	if o.Policy != nil && approved > 0 {
+		r.inform("sandbox %q keeps %s on top of the base policy", name, text.Count(approved, "approval"))
+	}
+	return opened, r.checkRollout(opened.GetRollout())
+}
+
+func (r *runner) reportRegistered(opened *controlv1.OpenSandboxResponse) error {
+	s := toSandboxJSON(opened.GetSandbox())
+	switch {
+	case r.wantsJSON():
+		return r.printJSON(s)
+	case opened.GetCreated():
+		r.result("created sandbox %q; policy version %d", s.Name, s.PolicyVersion)
+	default:
+		r.result("sandbox %q exists; %s", s.Name, describeRollout(opened.GetRollout()))
+	}
+	return nil
+}

@@ -1,0 +1,137 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/openshell/openshell/agent"
+	"github.com/openshell/openshell/policy"
+)
+
+const (
+	defaultMetrics = "127.0.0.1:9464"
+	metricsOff     = "off"
+	databaseFlag   = "database"
+)
+
+// halves says which parts of the daemon a process runs.
+type halves struct{ gateway, agent bool }
+
+var bothHalves = halves{gateway: true, agent: true}
+
+// settings are a daemon's flags, with the global ones that it takes too.
+type settings struct {
+	flags *pflag.FlagSet
+
+	database, metrics, resolveDenied string
+	flushInterval, pollInterval      seconds
+	internalDomains                  domainList
+}
+
+func newSettings(of halves) *settings {
+	s := &settings{flags: pflag.NewFlagSet("", pflag.ContinueOnError), flushInterval: seconds(10 * time.Second), pollInterval: seconds(10 * time.Second)}
+	s.flags.StringVar(&s.metrics, "metrics", defaultMetrics, "serve Prometheus metrics at `ADDRESS`, or off")
+	if of.gateway {
+		s.flags.StringVar(&s.database, databaseFlag, "", "a postgres:// `URL` or an SQLite file (default: a file of the instance)")
+	}
+	if of.agent {
+		s.flags.Var(&s.flushInterval, "denial-flush-interval-secs", "how often repeated denials are submitted")
+		s.flags.Var(&s.pollInterval, "policy-poll-interval-secs", "how often the policy is polled, in case a push was lost")
+		choiceFlag(s.flags, &s.resolveDenied, "resolve-denied", "", agent.ResolveInternal, "`WHICH` denied names are looked up for their proposal",
+			agent.ResolveInternal, agent.ResolveAll, agent.ResolveNone)
+		s.flags.Var(&s.internalDomains, "internal-domains", "`DOMAINS` whose look-ups no outsider can see, with commas between")
+	}
+	s.flags.VisitAll(func(flag *pflag.Flag) {
+		bindEnv(s.flags, flag.Name, "OPENSHELL_"+strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_")))
+	})
+	return s
+}
+
+// adopt takes in the global flags that a daemon goes by.
+func (s *settings) adopt(command *pflag.FlagSet) *settings {
+	for _, name := range []string{"public-cidrs", "stand-in-range"} {
+		s.flags.AddFlag(command.Lookup(name))
+	}
+	return s
+}
+
+func variableOf(flag *pflag.Flag) string { return flag.Annotations[envAnnotation][0] }
+func isGiven(flag *pflag.Flag) bool      { return flag.Changed || os.Getenv(variableOf(flag)) != "" }
+
+// inForce returns every setting as it may be shown.
+func (s *settings) inForce() map[string]string {
+	shown := map[string]string{}
+	s.flags.VisitAll(func(flag *pflag.Flag) { shown[flag.Name] = flag.Value.String() })
+	if s.usesPostgres() {
+		shown[databaseFlag] = "postgres"
+		// The query may hold a password too.
+		if parsed, err := url.Parse(s.database); err == nil {
+			shown[databaseFlag] = (&url.URL{Scheme: parsed.Scheme, Host: parsed.Host, Path: parsed.Path}).String()
+		}
+	}
+	return shown
+}
+
+func (s *settings) usesPostgres() bool { return strings.Contains(s.database, "://") }
+
+// asEnvironment passes the flags to another process, where ps does not show them.
+func (s *settings) asEnvironment() (env []string) {
+	s.flags.VisitAll(func(flag *pflag.Flag) {
+		if flag.Changed {
+			env = append(env, variableOf(flag)+"="+flag.Value.String())
+		}
+	})
+	return env
+}
+
+// warnOfOthers names each setting that was given here, but is another in the daemon.
+func (a *app) warnOfOthers(own *settings, daemons map[string]string) {
+	wanted := own.inForce()
+	for _, name := range slices.Sorted(maps.Keys(wanted)) {
+		if has, known := daemons[name]; known && has != wanted[name] && isGiven(own.flags.Lookup(name)) {
+			a.notice("warning: the daemon runs with %s %q, not %q; to change it, restart the daemon: %s", name, has, wanted[name], a.commandLine("down"))
+		}
+	}
+}
+
+type seconds time.Duration
+
+func (s *seconds) Type() string { return "seconds" }
+func (s *seconds) String() string {
+	return strconv.FormatFloat(time.Duration(*s).Seconds(), 'f', -1, 64)
+}
+
+func (s *seconds) Set(text string) error {
+	const least, most = 0.05, 86400
+	n, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
+	if inRange := n >= least && n <= most; err != nil || !inRange {
+		return errors.New("want a number of seconds from 0.05 to 86400")
+	}
+	*s = seconds(n * float64(time.Second))
+	return nil
+}
+
+type domainList []string
+
+func (l *domainList) Type() string   { return "domains" }
+func (l *domainList) String() string { return strings.Join(*l, ",") }
+
+func (l *domainList) Set(list string) error {
+	for _, entry := range splitList(list) {
+		domain, err := policy.NormalizeHost(strings.TrimLeft(entry, "*."))
+		if err != nil {
+			return fmt.Errorf("%q is not a domain such as corp.example.com", entry)
+		}
+		*l = append(*l, domain)
+	}
+	return nil
+}

@@ -1,0 +1,134 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
+	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
+)
+
+const statusTimeout = 30 * time.Second
+
+type processJSON struct {
+	Running bool   `json:"running"`
+	PID     int32  `json:"pid"`
+	Version string `json:"version"`
+}
+
+type healthJSON struct {
+	Name          string `json:"name"`
+	Runs          uint32 `json:"runs"`
+	PolicyVersion uint32 `json:"policy_version"`
+	LoadError     string `json:"load_error"`
+}
+
+type statusJSON struct {
+	// The agent's, or else the gateway's.
+	PID     int32 `json:"pid"`
+	Gateway struct {
+		processJSON
+		DatabaseError string `json:"database_error"`
+	} `json:"gateway"`
+	Agent struct {
+		processJSON
+		GatewayConnected bool   `json:"gateway_connected"`
+		ProxyAddress     string `json:"proxy_address"`
+	} `json:"agent"`
+	Sandboxes []healthJSON      `json:"sandboxes"`
+	Settings  map[string]string `json:"settings"`
+}
+
+func (a *app) statusCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "status",
+		Short: "Show the daemon's health and settings",
+		Long:  "Show the health of the gateway, the agent and the running sandboxes, and the settings\nin force. The exit status is 1 when nothing is running.",
+		Example: `  openshell status
+  openshell status -o json`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			s, absent, err := a.gatherStatus(cmd.Context())
+			switch {
+			case err != nil:
+				return err
+			case a.wantsJSON():
+				return cmp.Or(a.printJSON(s), absent)
+			case absent == nil:
+				a.write(s.table())
+			}
+			return absent
+		},
+	}
+}
+
+// gatherStatus sets absent if neither half runs.
+func (a *app) gatherStatus(ctx context.Context) (s statusJSON, absent, err error) {
+	client, err := a.gateway()
+	if err != nil {
+		return s, nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
+	defer cancel()
+	gateway, gatewayErr := client.GetGatewayStatus(ctx, &controlv1.GetGatewayStatusRequest{})
+	agent, agentErr := a.agentStatus(ctx)
+	for _, err := range []error{gatewayErr, agentErr} {
+		if err != nil && !isAbsent(err) {
+			return s, nil, err
+		}
+	}
+	s.PID = cmp.Or(agent.GetPid(), gateway.GetPid())
+	s.Gateway.processJSON, s.Gateway.DatabaseError = processJSON{gatewayErr == nil, gateway.GetPid(), gateway.GetVersion()}, gateway.GetDatabaseError()
+	s.Agent.processJSON = processJSON{agentErr == nil, agent.GetPid(), agent.GetVersion()}
+	s.Agent.GatewayConnected, s.Agent.ProxyAddress = agent.GetGatewayConnected(), agent.GetProxyAddress()
+	s.Sandboxes = listOf(agent.GetSandboxes(), func(h *agentv1.SandboxHealth) healthJSON {
+		return healthJSON{h.GetName(), h.GetRuns(), h.GetPolicyVersion(), h.GetLoadError()}
+	})
+	s.Settings = map[string]string{}
+	maps.Copy(s.Settings, gateway.GetSettings())
+	maps.Copy(s.Settings, agent.GetSettings())
+	if agentErr != nil {
+		absent = gatewayErr
+	}
+	return s, absent, nil
+}
+
+func (p processJSON) describe(trouble string) string {
+	if !p.Running {
+		return "not running"
+	}
+	return fmt.Sprintf("%s; pid %d, version %s", cmp.Or(trouble, "running"), p.PID, p.Version)
+}
+
+func (s statusJSON) table() string {
+	var gatewayTrouble, agentTrouble string
+	if s.Gateway.DatabaseError != "" {
+		gatewayTrouble = "its database fails: " + s.Gateway.DatabaseError
+	}
+	if !s.Agent.GatewayConnected {
+		agentTrouble = "cut off from the gateway, and enforcing the last policies"
+	}
+	halves, settings := &table{}, newTable("SETTING", "VALUE")
+	halves.field("Gateway", s.Gateway.describe(gatewayTrouble))
+	halves.field("Agent", s.Agent.describe(agentTrouble))
+	for _, name := range slices.Sorted(maps.Keys(s.Settings)) {
+		settings.add(name, s.Settings[name])
+	}
+	shown := halves.String() + "\n" + settings.String()
+	if len(s.Sandboxes) == 0 {
+		return shown
+	}
+	sandboxes := newTable("SANDBOX", "RUNS", "POLICY VERSION")
+	for _, health := range s.Sandboxes {
+		if sandboxes.add(health.Name, fmt.Sprint(health.Runs), fmt.Sprint(health.PolicyVersion)); health.LoadError != "" {
+			sandboxes.remark(health.LoadError)
+		}
+	}
+	return shown + "\n" + sandboxes.String()
+}
