@@ -7,8 +7,6 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/prometheus/procfs"
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -83,23 +81,4 @@ func toID(text string) uint32 {
 	}
 	id, _ := strconv.ParseUint(text, 10, 32)
 	return uint32(id)
-}
-
-// limitsOf returns a caller's resource limits, so that the command gets neither the agent's nor more than the caller has.
-func limitsOf(pid int) map[int]unix.Rlimit {
-	limits := map[int]unix.Rlimit{}
-	for resource := range unix.RLIMIT_RTTIME + 1 {
-		var limit unix.Rlimit
-		if unix.Prlimit(pid, resource, nil, &limit) == nil {
-			limits[resource] = limit
-		}
-	}
-	// Go's runtime has raised the caller's soft limit on descriptors. Its parent has the one that the user set.
-	process, _ := procfs.NewProc(pid)
-	stat, err := process.Stat()
-	var parents unix.Rlimit
-	if own, known := limits[unix.RLIMIT_NOFILE]; known && err == nil && stat.PPID > 0 && unix.Prlimit(stat.PPID, unix.RLIMIT_NOFILE, nil, &parents) == nil {
-		limits[unix.RLIMIT_NOFILE] = unix.Rlimit{Cur: min(own.Cur, parents.Cur), Max: own.Max}
-	}
-	return limits
 }

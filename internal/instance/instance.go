@@ -71,13 +71,16 @@ func (i Instance) Pins() string { return filepath.Join(i.Runtime, "bpf") }
 // Runs returns the folder that holds a folder for each run.
 func (i Instance) Runs() string { return filepath.Join(i.Runtime, "runs") }
 
-// Cgroup returns the name of the instance's cgroup.
+// Cgroup returns the name of the instance's cgroup. Call it after Create.
 func (i Instance) Cgroup() string {
 	runtime, err := filepath.EvalSymlinks(i.Runtime)
 	if err != nil {
 		runtime = i.Runtime
 	}
-	sum := sha256.Sum256([]byte(runtime))
+	// The device tells apart the instances that have one path in different mount namespaces.
+	var folder unix.Stat_t
+	_ = unix.Stat(runtime, &folder)
+	sum := sha256.Sum256(fmt.Append(nil, folder.Dev, runtime))
 	return CgroupPrefix + hex.EncodeToString(sum[:6])
 }
 

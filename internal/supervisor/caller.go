@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -155,12 +156,22 @@ func (a *attendant) suspend(pid int) {
 	continued := make(chan os.Signal, 1)
 	signal.Notify(continued, unix.SIGCONT)
 	defer signal.Stop(continued)
-	signal.Reset(unix.SIGTSTP)
-	defer signal.Notify(a.signals, unix.SIGTSTP)
+	// signal.Reset would leave Go's handler in place, which ignores this signal.
+	var byDefault, handler sigaction
+	swapSigaction(unix.SIGTSTP, &byDefault, &handler)
+	defer swapSigaction(unix.SIGTSTP, &handler, nil)
 	_ = unix.Kill(pid, unix.SIGTSTP) // cannot fail for oneself
 	select {
 	case <-continued:
 	case <-time.After(200 * time.Millisecond): // a job with no shell is never stopped
 		a.send(order{Signal: unix.SIGCONT, ToGroup: true})
 	}
+}
+
+// As the kernel has it. The zero value is the default action.
+type sigaction struct{ _, _, _, _ uint64 }
+
+func swapSigaction(s unix.Signal, next, last *sigaction) {
+	const maskBytes = 8
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(s), uintptr(unsafe.Pointer(next)), uintptr(unsafe.Pointer(last)), maskBytes, 0, 0)
 }

@@ -29,7 +29,9 @@ func (m Mapper) Chunk(ctx context.Context, engine *policy.Engine, s *Summary) *o
 	if !ok {
 		return nil
 	}
-	endpoint := inspectionOf(engine, s.Key)
+	// Not under the batch's deadline: a decision that failed would lose the inspection.
+	present, _ := engine.Decide(context.WithoutCancel(ctx), policy.Connection{Host: s.Host, Port: s.Port, Program: s.Program, Ancestors: s.Common})
+	endpoint := strictestOf(present.Listed)
 	endpoint.Host, endpoint.Port, endpoint.Ports, endpoint.AllowedIps = s.Host, uint32(s.Port), []uint32{uint32(s.Port)}, allowedIPs
 	if len(s.Requests) > 0 {
 		endpoint.Protocol, endpoint.Tls, endpoint.Enforcement, endpoint.Access = "rest", "terminate", "enforce", ""
@@ -52,7 +54,7 @@ func (m Mapper) Chunk(ctx context.Context, engine *policy.Engine, s *Summary) *o
 		Ancestors: s.Ancestors, CommonAncestors: s.Common, DenialStage: string(s.Stage),
 		TotalHits: new(s.Count), FirstSeenMs: s.First.UnixMilli(), LastSeenMs: s.Last.UnixMilli(),
 		Confidence:    policy.Confidence(s.Count, s.Port, s.Stage == SSRF),
-		Rationale:     rationale(s, endpoint),
+		Rationale:     rationale(s, endpoint, present.Granting),
 		SecurityNotes: strings.Join(append(notes, policy.SecurityNotes(rule, m.Site)...), " "),
 	}
 }
@@ -83,11 +85,9 @@ func (m Mapper) allowedIPs(ctx context.Context, engine *policy.Engine, s *Summar
 	return list, true
 }
 
-// inspectionOf returns a copy of the strictest endpoint that the policy has for
-// the destination, so that a new program gets no more than the others have.
-func inspectionOf(engine *policy.Engine, key Key) *sandboxv1.NetworkEndpoint {
-	// Not under the batch's deadline: a decision that failed would lose the inspection.
-	decision, _ := engine.Decide(context.Background(), policy.Connection{Host: key.Host, Port: key.Port, Program: key.Program})
+// strictestOf returns a copy of the strictest endpoint that the policy has for
+// a destination, so that a new program gets no more than the others have.
+func strictestOf(listed []*sandboxv1.NetworkEndpoint) *sandboxv1.NetworkEndpoint {
 	strictest := &sandboxv1.NetworkEndpoint{}
 	strictness := func(e *sandboxv1.NetworkEndpoint) int {
 		switch {
@@ -98,7 +98,7 @@ func inspectionOf(engine *policy.Engine, key Key) *sandboxv1.NetworkEndpoint {
 		}
 		return 2
 	}
-	for _, endpoint := range decision.Listed {
+	for _, endpoint := range listed {
 		if strictness(endpoint) > strictness(strictest) {
 			strictest = endpoint
 		}

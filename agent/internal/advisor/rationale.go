@@ -15,7 +15,7 @@ var (
 	interpreters = []string{"beam.smp", "bun", "deno", "dotnet", "java", "lua", "luajit", "node", "nodejs", "perl", "php", "pypy", "python", "ruby", "tclsh"}
 )
 
-func rationale(s *Summary, endpoint *sandboxv1.NetworkEndpoint) string {
+func rationale(s *Summary, endpoint *sandboxv1.NetworkEndpoint, granting []*sandboxv1.NetworkEndpoint) string {
 	program := text.Printable(path.Base(s.Program))
 	sentence := "Let " + program + " connect to " + text.Endpoint(s.Host, s.Port)
 	if service := policy.Service(s.Port); service != "" {
@@ -34,6 +34,13 @@ func rationale(s *Summary, endpoint *sandboxv1.NetworkEndpoint) string {
 		sentence += ", under the request rules that the policy already has for it"
 	}
 	sentences := []string{sentence + "."}
+	var before []string
+	for _, granted := range granting {
+		before = append(before, granted.GetAllowedIps()...)
+	}
+	if slices.Sort(before); len(before) > 0 && len(endpoint.GetAllowedIps()) > 0 {
+		sentences = append(sentences, "So far it is allowed at "+abridged(slices.Compact(before))+".")
+	}
 	switch unversioned := strings.TrimRight(program, "0123456789.-"); {
 	case slices.Contains(shells, unversioned):
 		sentences = append(sentences, program+" is a shell: every command that it starts inherits the grant.")

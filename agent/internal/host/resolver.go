@@ -17,23 +17,28 @@ import (
 
 const maxAddresses = 64
 
-// servers reads the file at every call, because Go's resolver notices a change only after seconds.
-func servers() (addresses, search []string) {
+// readConfig reads the file at every call, because Go's resolver notices a change only after seconds.
+func readConfig() *dns.ClientConfig {
 	config, err := dns.ClientConfigFromFile("/etc/resolv.conf")
 	if err != nil {
-		return nil, nil
+		return &dns.ClientConfig{Ndots: 1}
 	}
+	return config
+}
+
+func servers() (addresses []string) {
+	config := readConfig()
 	for _, server := range config.Servers {
 		addresses = append(addresses, net.JoinHostPort(server, config.Port))
 	}
-	return addresses, config.Search
+	return addresses
 }
 
 var (
 	nextServer atomic.Uint32
 
 	resolver = &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, server string) (net.Conn, error) {
-		if current, _ := servers(); len(current) > 0 && !slices.Contains(current, server) {
+		if current := servers(); len(current) > 0 && !slices.Contains(current, server) {
 			server = current[int(nextServer.Add(1))%len(current)]
 		}
 		return new(net.Dialer).DialContext(ctx, network, server)
@@ -45,7 +50,14 @@ var (
 
 // Resolve returns where a normalised host leads. It may send a query.
 func Resolve(ctx context.Context, host string) ([]netip.Addr, error) {
-	return lookUp(ctx, resolver, host)
+	ips, err := ResolveOffline(ctx, host)
+	for _, name := range readConfig().NameList(host) {
+		if failure, ok := errors.AsType[*net.DNSError](err); err == nil || (ok && failure.IsTimeout) {
+			break
+		}
+		ips, err = lookUp(ctx, resolver, name)
+	}
+	return ips, err
 }
 
 // ResolveOffline is like Resolve, but sends no query.
@@ -74,8 +86,7 @@ func IsInternal(name string, domains []string) bool {
 	if last == name || !isTopLevelDomain(last) {
 		return true
 	}
-	_, search := servers()
-	return slices.ContainsFunc(slices.Concat(domains, search), func(domain string) bool {
+	return slices.ContainsFunc(slices.Concat(domains, readConfig().Search), func(domain string) bool {
 		domain = strings.ToLower(strings.Trim(domain, "."))
 		// Anyone can register a name under a search domain such as "com".
 		suffix, _ := publicsuffix.PublicSuffix(domain)
@@ -95,9 +106,8 @@ func isTopLevelDomain(label string) bool {
 // a sandbox's query is sent on.
 func Query(ctx context.Context, name string, kind uint16) (*dns.Msg, error) {
 	query := new(dns.Msg).SetQuestion(dns.Fqdn(name), kind)
-	addresses, _ := servers()
 	err := errors.New("the host has no name server")
-	for _, server := range addresses {
+	for _, server := range servers() {
 		var answer *dns.Msg
 		if answer, _, err = new(dns.Client).ExchangeContext(ctx, query, server); err == nil && answer.Truncated {
 			answer, _, err = (&dns.Client{Net: "tcp"}).ExchangeContext(ctx, query, server)

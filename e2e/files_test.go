@@ -1,0 +1,137 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/openshell/openshell/internal/pgtest"
+	"github.com/openshell/openshell/internal/supervisor"
+)
+
+type finding struct {
+	Name, Detail, Remedy string
+	OK                   bool
+}
+
+type doctorsReport struct {
+	OK                  bool
+	Checks, Protections []finding
+}
+
+func (l *lab) missingProtections() []finding {
+	l.Helper()
+	report := decoded[doctorsReport](l.call("doctor", "-o", "json").succeeds())
+	return slices.DeleteFunc(report.Protections, func(f finding) bool { return f.OK })
+}
+
+func TestDoctorWorksWithAndWithoutADaemon(t *testing.T) {
+	l := newBareLab(t)
+	before := l.cgroup().Child("..").Children()
+	alone := l.call("doctor").succeeds().prints("Linux", "abstract Unix sockets").stdout
+	l.expect(slices.Equal(before, l.cgroup().Child("..").Children()), "doctor left a cgroup behind")
+	l.as(bob).call("doctor").exits(1).prints("FAILED", "fix: sudo openshell doctor")
+	_, protections, _ := strings.Cut(alone, "PROTECTION")
+	l.up().as(bob).call("doctor").succeeds().prints(protections)
+	for _, missing := range l.missingProtections() {
+		// Every kernel that the tests run on has a way to all the others.
+		l.expect(missing.Name == "truncation" && supervisor.LandlockVersion() < supervisor.LandlockTruncate && missing.Remedy != "", "this kernel lacks %+v", missing)
+	}
+}
+
+const systemFolders = "/usr, /etc, /proc, /dev/urandom"
+
+func TestFilesystemPolicyIsEnforced(t *testing.T) {
+	l := newLab(t)
+	secret, manual, note := l.file("private/key", "secret"), l.file("docs/manual", "manual"), l.file("work/note", "note")
+	l.setPolicy(fmt.Sprintf("filesystem_policy: {include_workdir: true, read_only: [%s, %s/docs, /missing], read_write: [/dev/null]}\n", systemFolders, l.directory))
+	p := l.in("work").probe()
+	p.awaitNotice("/missing in filesystem_policy")
+	p.gets(fmt.Sprintf("open(%q).read() + open(%q).read()", manual, note), "manualnote")
+	p.gets("os.mkdir('sub'); os.rename('note', 'sub/note'); open('/dev/null', 'w')", "ok")
+	p.gets(fmt.Sprintf("os.symlink(%q, 'link')", secret), "ok")
+	for _, attempt := range []string{"open('link')", "open('../private/key')", "os.listdir('..')", "open('../docs/manual', 'w')", "os.remove('../docs/manual')", "open('../new', 'w')"} {
+		p.gets(attempt, "EACCES")
+	}
+	p.gets("os.link('../private/key', 'stolen')", "EXDEV", "EACCES")
+	if supervisor.LandlockVersion() >= supervisor.LandlockTruncate {
+		p.gets("os.truncate('../docs/manual', 0)", "EACCES")
+	} else {
+		p.awaitNotice("on this kernel", "truncated")
+	}
+	l.in("work").run(l.copyOf(bash, "private/shell")).exits(126).says("filesystem_policy")
+}
+
+func TestAHardRequirementRefusesToStart(t *testing.T) {
+	l := newLab(t)
+	const strict = "landlock: {compatibility: hard_requirement}\nfilesystem_policy: {read_only: [%s]}\n"
+	l.setPolicy(fmt.Sprintf(strict, systemFolders+", /missing"))
+	l.run("echo", "ran").exits(125).gives("").says("hard_requirement")
+	l.setPolicy(fmt.Sprintf(strict, systemFolders))
+	if missing := l.missingProtections(); len(missing) > 0 {
+		l.run("echo", "ran").exits(125).gives("").says("hard_requirement", missing[0].Detail)
+	} else {
+		l.run("echo", "ran").gives("ran\n")
+	}
+}
+
+func TestTheHostsUnixSocketsAreOutOfReach(t *testing.T) {
+	l := newLab(t)
+	host := l.hostProbe()
+	host.gets("def serve(path, kind=SOCK_STREAM): s = socket(AF_UNIX, kind); s.bind(path); outcome(s.listen); return s", "ok")
+	host.gets(`early = [serve('stream'), serve('other'), serve('\0abstract'), serve('letters', SOCK_DGRAM), serve('\0letters', SOCK_DGRAM)]`, "ok")
+	p := l.probe()
+	p.awaitNotice("Unix sockets are hidden", "--allow-socket")
+	host.gets("late = serve('late')", "ok")
+	for _, attempt := range []string{
+		"unix('stream')", "unix('late')", `unix('\0abstract')`, "unix('letters', SOCK_DGRAM)",
+		"socket(AF_UNIX, SOCK_DGRAM).sendto(b'x', 'letters') and None", `socket(AF_UNIX, SOCK_DGRAM).sendto(b'x', '\0letters') and None`,
+	} {
+		host.gets("_ = "+attempt, "ok")
+		p.gets(attempt, "EACCES", "EPERM")
+	}
+	p.gets(`own = [create_server(path, family=AF_UNIX) for path in ('own', '\0own')]; unix('own'); unix('\0own')`, "ok")
+
+	l.run("--allow-socket", "stream", "--", "true").succeeds()
+	p = l.probe()
+	p.awaitNotice("may reach " + l.directory + "/stream")
+	p.gets("unix('stream')", "ok")
+	p.gets("unix('other')", "EACCES", "EPERM")
+	p.gets("os.rename('stream', 'kept'); os.symlink('other', 'stream')", "ok")
+	p = l.probe()
+	p.awaitNotice("stays hidden", "symbolic link")
+	p.gets("unix('stream')", "EACCES", "EPERM")
+	check(os.Rename(l.directory+"/kept", l.directory+"/stream"))
+	l.probe("--forget-sockets").gets("unix('stream')", "EACCES", "EPERM")
+	l.run("--allow-socket", "/etc/passwd", "--", "true").exits(125).says("not a socket")
+}
+
+func TestPsqlWorksOverASocketThatIsLetThrough(t *testing.T) {
+	l := newLab(t)
+	url := pgtest.Start(t)
+	folder := strings.ReplaceAll(strings.Split(strings.Split(url, "host=")[1], "&")[0], "%2F", "/")
+	query := []string{"--", "psql", "-Atc", "select 6 * 7", url}
+	l.run(append([]string{"--user", "nobody"}, query...)...).fails().says("Unix sockets are hidden")
+	l.run(append([]string{"--user", "nobody", "--allow-socket", folder + "/.s.PGSQL.5432"}, query...)...).gives("42\n")
+}
+
+func TestGitOverSSHWorksWithTheAgent(t *testing.T) {
+	l := newLab(t)
+	l = l.with("SSH_AUTH_SOCK="+l.directory+"/agent", "GIT_SSH_COMMAND=ssh -F none -o BatchMode=yes -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null")
+	l.exec(bash, "-ec", "mkdir -p /run/sshd; for k in host user; do ssh-keygen -qN '' -t ed25519 -f $k; done; git init -q repo; git -C repo -c user.name=A -c user.email=a@example.com commit -qm first --allow-empty").succeeds()
+	l.background(l.command(l.Context(), "/usr/bin/ssh-agent", "-D", "-a", l.directory+"/agent"))
+	outside.inside(func() {
+		l.background(l.command(l.Context(), "/usr/sbin/sshd", "-D", "-f", "none", "-h", l.directory+"/host", "-o", "StrictModes=no", "-o", "PidFile=none",
+			"-o", "AuthorizedKeysFile="+l.directory+"/user.pub"))
+	})
+	remote := "root@git.example.com:" + l.directory + "/repo"
+	l.eventually("the agent and the server", func() bool { return l.exec(bash, "-c", "ssh-add user && git ls-remote "+remote).code == 0 })
+
+	l.run("git", "ls-remote", remote).says("denied git.example.com:22 for /usr/bin/ssh")
+	l.approve(l.chunk("git.example.com:22"))
+	l.run("--", bash, "-c", "git ls-remote "+remote+" || exit 1").fails().says("publickey", "the ssh agent (--ssh-agent)")
+	l.run("--ssh-agent", "--", "git", "clone", remote, "copy").succeeds()
+	l.run("git", "ls-remote", remote).prints("HEAD")
+}

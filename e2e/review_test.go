@@ -1,0 +1,101 @@
+package e2e
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+type chunk struct {
+	ID, Status, Host, Binary, Rationale string
+	Port                                int
+	Ancestors                           []string
+	Stage                               string `json:"denial_stage"`
+	Hits                                int    `json:"hit_count"`
+	Notes                               string `json:"security_notes"`
+	Supersedes                          string `json:"supersedes_chunk_id"`
+	Rule                                struct {
+		Endpoints []struct {
+			AllowedIPs []string `json:"allowed_ips"`
+		}
+	} `json:"proposed_rule"`
+}
+
+func (c chunk) String() string {
+	return fmt.Sprintf("%s %s:%d %s %s x%d", c.Status, c.Host, c.Port, c.Binary, c.Stage, c.Hits)
+}
+
+func (l *lab) chunks() []chunk {
+	l.Helper()
+	return decoded[struct{ Chunks []chunk }](l.call("rule", "get", l.name, "-o", "json").succeeds()).Chunks
+}
+
+// chunk waits for the one chunk whose String holds all the parts.
+func (l *lab) chunk(parts ...string) chunk {
+	l.Helper()
+	var all, found []chunk
+	defer func() {
+		if len(found) != 1 {
+			l.Fatalf("want one chunk with %q among %q", parts, all)
+		}
+	}()
+	l.eventually("a chunk", func() bool {
+		all = l.chunks()
+		found = slices.DeleteFunc(slices.Clone(all), func(c chunk) bool { return !holdsAll(c.String(), parts) })
+		return len(found) > 0
+	})
+	return found[0]
+}
+
+func (l *lab) hasChunks(count int) {
+	l.Helper()
+	all := l.chunks()
+	l.expect(len(all) == count, "want %d chunks, have %q", count, all)
+}
+
+func (l *lab) approve(c chunk, flags ...string) outcome {
+	l.Helper()
+	return l.call(append([]string{"rule", "approve", l.name, "--chunk-id", c.ID}, flags...)...).succeeds()
+}
+
+func (l *lab) reject(c chunk) outcome {
+	l.Helper()
+	return l.call("rule", "reject", l.name, "--chunk-id", c.ID).succeeds()
+}
+
+type daemonStatus struct {
+	PID   int
+	Agent struct {
+		Running          bool
+		GatewayConnected bool   `json:"gateway_connected"`
+		ProxyAddress     string `json:"proxy_address"`
+	}
+	Gateway   struct{ Running bool }
+	Sandboxes []struct {
+		Name      string
+		Runs      int
+		LoadError string `json:"load_error"`
+	}
+	Settings map[string]string
+}
+
+func (l *lab) status() daemonStatus {
+	l.Helper()
+	return decoded[daemonStatus](l.call("status", "-o", "json"))
+}
+
+// metric sums the series of this sandbox that hold all the parts.
+func (l *lab) metric(name string, parts ...string) (sum int) {
+	l.Helper()
+	response := must(http.Get("http://" + l.status().Settings["metrics"] + "/metrics"))
+	defer response.Body.Close()
+	for line := range strings.Lines(string(must(io.ReadAll(response.Body)))) {
+		if fields := strings.Fields(line); holdsAll(line, append(parts, name+"{", `sandbox="`+l.name+`"`)) {
+			sum += int(must(strconv.ParseFloat(fields[len(fields)-1], 64)))
+		}
+	}
+	return sum
+}
