@@ -3,7 +3,6 @@
 package guard
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -43,7 +42,7 @@ func Pass(server io.Writer, client io.Reader, name string) error {
 	t := newTape(server, client)
 	for {
 		more, err := passMessage(t, name)
-		if t.failure != nil && !errors.Is(t.failure, io.EOF) {
+		if t.failure != nil {
 			return t.failure
 		} else if err != nil {
 			return err

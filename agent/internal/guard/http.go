@@ -2,6 +2,7 @@ package guard
 
 import (
 	"cmp"
+	"errors"
 	"io"
 	"net/http"
 	"net/textproto"
@@ -27,7 +28,8 @@ func passRequest(t *tape, name string) error {
 		return err
 	}
 	t.mode = streaming
-	if _, err := io.Copy(io.Discard, request.Body); err != nil && t.failure == nil {
+	// A body that is cut short is the server's to judge, unless more is hidden behind it.
+	if _, err := io.Copy(io.Discard, request.Body); err != nil && (!errors.Is(err, io.ErrUnexpectedEOF) || t.Buffered() > 0) {
 		return unreadable
 	}
 	return nil

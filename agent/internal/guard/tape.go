@@ -74,7 +74,9 @@ func (t *tape) recordMore() error {
 	}
 	t.recorded = slices.Grow(t.recorded, room)
 	n, err := io.ReadAtLeast(t.from, t.recorded[len(t.recorded):min(cap(t.recorded), MaxHeldBytes)], 1)
-	t.recorded, t.failure = t.recorded[:len(t.recorded)+n], err
+	if t.recorded = t.recorded[:len(t.recorded)+n]; !errors.Is(err, io.EOF) {
+		t.failure = err
+	}
 	return err
 }
 
@@ -103,8 +105,6 @@ func (t *tape) rewind() {
 
 // flush sends all that has been read from the client.
 func (t *tape) flush() error {
-	if t.send(len(t.recorded)); errors.Is(t.failure, io.EOF) {
-		return nil
-	}
+	t.send(len(t.recorded))
 	return t.failure
 }
