@@ -5,8 +5,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime/debug"
-	"slices"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -25,7 +23,7 @@ const (
 var (
 	// scratch holds all that the tests write, and is open to every user.
 	scratch string
-	// program is the static build. daemonProgram has the race detector if the tests do.
+	// program is the static build. daemonProgram has the race detector under `make test`.
 	program, daemonProgram string
 	outside                *world
 	curl, bash, python     string
@@ -60,16 +58,16 @@ func runInLab(m *testing.M) (code int) {
 func build() {
 	program = scratch + "/bin/openshell"
 	daemonProgram = program
-	// A machine without Go, such as an emulated one, is given the program.
+	// The Makefile builds them, so that root does not write to the user's caches.
 	if given := os.Getenv("E2E_PROGRAM"); given != "" {
 		setUp("install", "-D", given, program)
+		if given = os.Getenv("E2E_DAEMON"); given != "" {
+			daemonProgram = scratch + "/race/openshell"
+			setUp("install", "-D", given, daemonProgram)
+		}
 		return
 	}
 	setUp("env", "CGO_ENABLED=0", "go", "build", "-buildvcs=false", "-o", program, "..")
-	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		daemonProgram = scratch + "/race/openshell"
-		setUp("go", "build", "-race", "-buildvcs=false", "-o", daemonProgram, "..")
-	}
 }
 
 // ownSystemFolders lets the tests change /etc, and use the default instance, unseen by the machine.
