@@ -1,0 +1,66 @@
+# Targets that need root ask for it with sudo.
+AS_ROOT := $(if $(filter 0,$(shell id -u)),env,sudo --preserve-env=CI,E2E_PROGRAM,E2E_DAEMON)
+TOOLS ?= $(HOME)/.cache/openshell-tools
+PREFIX ?= /usr/local
+LINT := $(TOOLS)/golangci-lint-2.15.0/golangci-lint
+BUF := $(TOOLS)/buf-1.75.0/buf
+export E2E_PROGRAM := $(CURDIR)/openshell
+export E2E_DAEMON := $(CURDIR)/.build/openshell-race
+
+.PHONY: build install demo test test-kernels test-install bench lint generate check-generated clean
+
+build:
+	@scripts/setup.sh build
+	CGO_ENABLED=0 go build -o openshell .
+
+install: build
+	$(AS_ROOT) install openshell $(PREFIX)/bin/openshell
+
+demo: build
+	@scripts/setup.sh demo
+	$(AS_ROOT) scripts/demo.sh ./openshell
+
+test: build
+	@scripts/setup.sh test
+	go build -race -o $(E2E_DAEMON) .
+	go test -race -count=1 -timeout=20m -exec '$(AS_ROOT)' ./...
+
+test-kernels: build
+	@scripts/setup.sh test kernels
+	scripts/test-kernels.sh 6.1 6.12
+
+test-install:
+	@scripts/setup.sh build test
+	AS_ROOT='$(AS_ROOT)' scripts/test-install.sh
+
+bench: build
+	@scripts/setup.sh test
+	E2E_DAEMON= go test -run '^$$' -bench . -benchtime 200x -exec '$(AS_ROOT)' ./e2e
+
+lint: $(LINT) $(BUF)
+	@scripts/setup.sh lint
+	go vet ./...
+	$(LINT) run ./...
+	$(BUF) lint
+	shellcheck .ci/run scripts/*.sh
+	ruby -c Vagrantfile
+
+generate: $(BUF)
+	@scripts/setup.sh generate
+	go generate ./...
+	$(BUF) generate
+	go mod tidy
+
+check-generated:
+	@before=$$(git ls-files -coz --exclude-standard | xargs -0 sha256sum) && $(MAKE) generate && \
+	after=$$(git ls-files -coz --exclude-standard | xargs -0 sha256sum) && \
+	test "$$before" = "$$after" || { git status --short; echo "generated code was stale; commit what make generate wrote"; exit 1; }
+
+$(LINT):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+$(BUF):
+	GOBIN=$(@D) go install github.com/bufbuild/buf/cmd/buf@v1.75.0
+
+clean:
+	rm -rf openshell .build
