@@ -25,5 +25,8 @@ linters:
               desc: users import policy, so it depends on proto alone
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # A transaction closes the statements that it has prepared.
+      - {path: gateway/internal/store/store.go, linters: [sqlclosecheck], text: Stmt}
 formatters:
   enable: [gofmt]

@@ -75,7 +75,7 @@ func TestCheckErrorsExitTwo(t *testing.T) {
 	s := newShell(t)
 	s.file("p.yaml", "process: {run_as_user: 7}")
 	s.file("other.yaml", "process: {run_as_user: 8}")
-	s.file("typo.yaml", "versions: 1\nproces: {}")
+	s.file("typo.yaml", "versions: 1\nprozess: {}")
 	for line, want := range map[string]string{
 		"--binary /x":                              "want HOST:PORT",
 		"a.test:1":                                 `"binary" not set`,

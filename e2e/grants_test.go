@@ -10,7 +10,7 @@ func TestAConnectionIsHeldToItsName(t *testing.T) {
 	l := newLab(t)
 	l.setRules(allow("host: a.example.com, ports: [80, 443]", curl, python))
 	for _, how := range [][]string{{"--proxytunnel"}, {"--noproxy", "*"}} {
-		other := append(how, "--connect-to", "::a.example.com:")
+		other := append([]string{"--connect-to", "::a.example.com:"}, how...)
 		l.curl(append(other, "https://other.example.com/")...).fails().says("names another host, other.example.com")
 		l.curl(append(other, "http://other.example.com/")...).prints("request_authority_mismatch")
 		l.curl(append(other, "--http2-prior-knowledge", "http://other.example.com/")...).fails()

@@ -61,9 +61,9 @@ func (l *lab) approve(c chunk, flags ...string) outcome {
 	return l.call(append([]string{"rule", "approve", l.name, "--chunk-id", c.ID}, flags...)...).succeeds()
 }
 
-func (l *lab) reject(c chunk) outcome {
+func (l *lab) reject(c chunk) {
 	l.Helper()
-	return l.call("rule", "reject", l.name, "--chunk-id", c.ID).succeeds()
+	l.call("rule", "reject", l.name, "--chunk-id", c.ID).succeeds()
 }
 
 type daemonStatus struct {
@@ -90,7 +90,8 @@ func (l *lab) status() daemonStatus {
 // metric sums the series of this sandbox that hold all the parts.
 func (l *lab) metric(name string, parts ...string) (sum int) {
 	l.Helper()
-	response := must(http.Get("http://" + l.status().Settings["metrics"] + "/metrics"))
+	response, err := http.Get("http://" + l.status().Settings["metrics"] + "/metrics")
+	check(err)
 	defer response.Body.Close()
 	for line := range strings.Lines(string(must(io.ReadAll(response.Body)))) {
 		if fields := strings.Fields(line); holdsAll(line, append(parts, name+"{", `sandbox="`+l.name+`"`)) {

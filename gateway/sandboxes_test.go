@@ -1,10 +1,12 @@
 package gateway
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/openshell/openshell/gateway/internal/review"
 	"github.com/openshell/openshell/internal/peer"
@@ -115,4 +117,18 @@ func deletingLeavesNothing(t *testing.T, b *bench) {
 	equal(t, "sandboxes with grants", len(unchecked.GetUncheckedSandboxIds()), 0)
 	b = b.in(b.name)
 	equal(t, "a namesake", []int{len(b.chunks("")), len(b.history()), int(b.config().GetVersion())}, []int{0, 0, 1})
+}
+
+func socketsAreRememberedUntilForgotten(t *testing.T, b *bench) {
+	open := func(forget bool, sockets *openshellv1.HostSockets) (string, error) {
+		opened, err := b.OpenSandbox(b.ctx, &controlv1.OpenSandboxRequest{Name: "sockets", Sockets: sockets, ForgetSockets: forget})
+		kept := opened.GetSandbox().GetSpec().GetSockets()
+		return fmt.Sprint(kept.GetPaths(), kept.GetSshAgent()), err
+	}
+	must(open(false, &openshellv1.HostSockets{Paths: []string{"/run/b"}, SshAgent: true}))(t)
+	equal(t, "added", must(open(false, &openshellv1.HostSockets{Paths: []string{"/run/a", "/run/b"}}))(t), "[/run/a /run/b] true")
+	_, err := open(true, &openshellv1.HostSockets{Paths: []string{"relative"}})
+	equal(t, "a relative path", status.Code(err), codes.InvalidArgument)
+	equal(t, "kept", must(open(false, nil))(t), "[/run/a /run/b] true")
+	equal(t, "forgotten", must(open(true, nil))(t), "[] false")
 }

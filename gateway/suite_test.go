@@ -31,7 +31,7 @@ var suite = []func(*testing.T, *bench){
 	watchersHearOfEveryChange,
 
 	namesFollowFromPlaces, placesFindTheirSandbox, ownersDoNotShareAPlace, defaultPoliciesAreForNewSandboxes,
-	deletingLeavesNothing,
+	deletingLeavesNothing, socketsAreRememberedUntilForgotten,
 
 	concurrentChangesLoseNothingAndDoubleNothing, concurrentRunsMakeOneSandboxForEachPlace,
 

@@ -68,7 +68,7 @@ func restrictFiles(spec Spec) error {
 	} else if spec.Filesystem == nil && scope == 0 {
 		return nil
 	}
-	ruleset, _, err := landlock.MustConfig(handled, scope).NewRulesetFD(rules...)
+	ruleset, _, err := landlock.Config{HandledAccessFS: handled, Scoped: scope}.NewRulesetFD(rules...)
 	if err == nil {
 		defer unix.Close(ruleset)
 		err = ll.LandlockRestrictSelf(ruleset, 0)

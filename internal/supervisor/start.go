@@ -40,13 +40,10 @@ func Start(spec Spec, folder string, home, run cgroup.Group) error {
 		return fmt.Errorf("make a FIFO in %s: %w", folder, err)
 	}
 	socket, socketErr := listener.File()
-	defer socket.Close()
 	runFile, runErr := run.Open()
-	defer runFile.Close()
 	lifeline, lifelineErr := os.OpenFile(lifelineIn(folder), os.O_RDWR, 0)
-	defer lifeline.Close()
 	homeFile, homeErr := home.Open()
-	defer homeFile.Close()
+	defer closeAll([]*os.File{socket, runFile, lifeline, homeFile})
 	if err := errors.Join(socketErr, runErr, lifelineErr, homeErr); err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@
 package guard
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"net"
@@ -42,11 +43,10 @@ func Pass(server io.Writer, client io.Reader, name string) error {
 	t := newTape(server, client)
 	for {
 		more, err := passMessage(t, name)
-		if t.failure != nil {
-			return t.failure
-		} else if err != nil {
+		if err := cmp.Or(t.failure, err); err != nil {
 			return err
-		} else if !more {
+		}
+		if !more {
 			return t.flush()
 		}
 		t.cut()

@@ -34,15 +34,15 @@ func join(c *client, early []byte, server *net.TCPConn, passage *sandbox.Passage
 	defer c.Close()
 	defer server.Close()
 	defer context.AfterFunc(c.ctx, func() { reset(server) })()
-	answered := make(chan error, 1)
+	answered := make(chan struct{})
 	var refusing sync.Mutex
 	go func() {
+		defer close(answered)
 		err := pour(c.TCPConn, server)
 		if refusing.TryLock() {
 			pass(err, c.TCPConn)
 			refusing.Unlock()
 		}
-		answered <- err
 	}()
 
 	sent := io.MultiReader(bytes.NewReader(early), struct{ io.Reader }{c})
