@@ -36,7 +36,7 @@ func (s *service) awaitRollout(ctx context.Context, result review.Result) *opens
 		err := s.store.View(ctx, func(tx store.Tx) error {
 			acks, err := tx.Acknowledgements(id, rollout.Version)
 			for _, ack := range acks {
-				if answered[ack.AgentID] = true; slices.Contains(agents, ack.AgentID) {
+				if answered[ack.AgentID] = ack.RefusalsVersion >= result.Sandbox.RefusalsVersion; slices.Contains(agents, ack.AgentID) {
 					rollout.LoadError = cmp.Or(rollout.LoadError, ack.LoadError)
 				}
 			}

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -16,7 +17,11 @@ func (s *service) DecideChunks(ctx context.Context, request *controlv1.DecideChu
 	var decisions review.Decisions
 	switch request.GetVerdict() {
 	case controlv1.Verdict_VERDICT_APPROVE:
-		decisions, err = s.desk.Approve(ctx, ref, actor, request.GetChunks())
+		if ms := request.GetDurationMs(); ms < 0 || ms > review.MaxDuration.Milliseconds() {
+			return nil, status.Error(codes.InvalidArgument, "a timed approval may last up to 366 days")
+		}
+		terms := review.Terms{Duration: time.Duration(request.GetDurationMs()) * time.Millisecond, AsLastShown: request.GetAsLastShown()}
+		decisions, err = s.desk.Approve(ctx, ref, actor, request.GetChunks(), terms)
 	case controlv1.Verdict_VERDICT_REJECT:
 		decisions, err = s.desk.Reject(ctx, ref, actor, request.GetChunks(), request.GetReason())
 	default:
@@ -64,10 +69,22 @@ func (s *service) ApproveAllDraftChunks(ctx context.Context, request *openshellv
 	return response, nil
 }
 
+func (s *service) RollbackPolicy(ctx context.Context, request *controlv1.RollbackPolicyRequest) (*controlv1.RollbackPolicyResponse, error) {
+	actor := actorOf(ctx)
+	decisions, err := s.desk.Rollback(ctx, review.Named(request.GetName()), actor, request.GetVersion())
+	if err != nil {
+		return nil, err
+	}
+	s.announce(actor, decisions)
+	return &controlv1.RollbackPolicyResponse{
+		Decided: each(decisions.Decided, decidedMessage), Expired: decisions.Skipped, Rollout: s.awaitRollout(ctx, decisions.Result),
+	}, nil
+}
+
 // announce logs and counts the decisions that changed something.
 func (s *service) announce(actor string, decisions review.Decisions) {
 	for _, decided := range decisions.Decided {
-		if event, chunk := string(decided.Event()), decided.Chunk; event != "" {
+		if event, chunk := string(decided.Event), decided.Chunk; event != "" {
 			s.metrics.decisions.WithLabelValues(decisions.Sandbox.Name, event).Inc()
 			s.logger.Info("review", "decision", event, "sandbox", decisions.Sandbox.Name, "chunk", chunk.ID,
 				"host", chunk.Host, "port", chunk.Port, "binary", chunk.Binary, "actor", actor, "version", decisions.Sandbox.PolicyVersion)
@@ -76,5 +93,5 @@ func (s *service) announce(actor string, decisions review.Decisions) {
 }
 
 func decidedMessage(d *review.Decided) *controlv1.Decided {
-	return &controlv1.Decided{Chunk: chunkMessage(d.Chunk), PreviousStatus: string(d.Previous), StillAllowedBy: d.StillAllowedBy}
+	return &controlv1.Decided{Chunk: chunkMessage(d.Chunk), PreviousStatus: string(d.Previous), StillAllowedBy: d.StillAllowedBy, Changed: d.Event != ""}
 }

@@ -1,9 +1,11 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"slices"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -30,7 +32,7 @@ func (s *service) GetDraftPolicy(ctx context.Context, request *openshellv1.GetDr
 		if len(chunks) > 0 {
 			response.LastAnalyzedAtMs = chunks[0].CreatedAtMs
 		}
-		return err
+		return cmp.Or(err, markHeld(tx, sandbox, response.Chunks...))
 	})
 }
 
@@ -43,8 +45,35 @@ func (s *service) GetChunk(ctx context.Context, request *controlv1.GetChunkReque
 		}
 		effect, err := review.EffectOf(tx, sandbox, chunk)
 		response.Chunk, response.RulesWithout, response.RulesWith = chunkMessage(chunk), effect.Without, effect.With
-		return err
+		response.DraftVersion = uint64(sandbox.DraftVersion)
+		return cmp.Or(err, markHeld(tx, sandbox, response.Chunk))
 	})
+}
+
+func markHeld(tx store.Tx, sandbox store.Sandbox, chunks ...*openshellv1.PolicyChunk) error {
+	held, err := tx.Holds(sandbox.ID, time.Now().UnixMilli())
+	for _, chunk := range chunks {
+		if chunk.Status == string(store.Pending) || chunk.Expired {
+			chunk.HeldConnections = held[chunk.Id]
+		}
+	}
+	return err
+}
+
+func (s *service) ReportHolds(ctx context.Context, request *controlv1.ReportHoldsRequest) (*controlv1.ReportHoldsResponse, error) {
+	return &controlv1.ReportHoldsResponse{}, s.desk.RecordHolds(ctx, request)
+}
+
+func (s *service) NoteShown(ctx context.Context, request *controlv1.NoteShownRequest) (*controlv1.NoteShownResponse, error) {
+	return &controlv1.NoteShownResponse{}, s.desk.NoteShown(ctx, review.Named(request.GetName()), actorOf(ctx), request.GetChunkId(), request.GetDraftVersion())
+}
+
+func (s *service) EditDraftChunk(ctx context.Context, request *openshellv1.EditDraftChunkRequest) (*openshellv1.EditDraftChunkResponse, error) {
+	chunk, fixes, err := s.desk.Edit(ctx, review.Named(request.GetName()), actorOf(ctx), request.GetChunkId(), request.GetReviewToken(), request.GetProposedRule())
+	if err != nil {
+		return nil, err
+	}
+	return &openshellv1.EditDraftChunkResponse{Chunk: chunkMessage(chunk), StillDenied: !fixes}, nil
 }
 
 func (s *service) ClearDraftChunks(ctx context.Context, request *openshellv1.ClearDraftChunksRequest) (*openshellv1.ClearDraftChunksResponse, error) {
@@ -75,5 +104,6 @@ func chunkMessage(c *store.Chunk) *openshellv1.PolicyChunk {
 		Rationale: c.Rationale, SecurityNotes: c.SecurityNotes, Confidence: c.Confidence, DenialStage: c.Stage,
 		HitCount: int32(min(c.Hits, math.MaxInt32)), TotalHits: new(c.Hits), FirstSeenMs: c.FirstSeenMs, LastSeenMs: c.LastSeenMs,
 		CreatedAtMs: c.CreatedAtMs, DecidedAtMs: c.DecidedAtMs, RejectionReason: c.RejectionReason,
+		ExpiresAtMs: c.ExpiresAtMs, Expired: c.Expired, Edited: c.Edited,
 	}
 }

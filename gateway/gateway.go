@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"maps"
 	"net"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -127,8 +128,11 @@ func (g *Gateway) Serve(ctx context.Context, l net.Listener) error {
 		defer time.AfterFunc(stopGrace, server.Stop).Stop()
 		server.GracefulStop()
 	})
+	var expiring sync.WaitGroup
+	expiring.Go(func() { s.expire(ctx) })
 	err := server.Serve(l)
 	cancel()
+	expiring.Wait()
 	<-stopped
 	if errors.Is(err, grpc.ErrServerStopped) {
 		return nil

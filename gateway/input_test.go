@@ -49,6 +49,7 @@ func everyCallRefusesABadSandbox(t *testing.T, b *bench) {
 			for name, filler := range map[protoreflect.Name]protoreflect.Value{
 				"name": protoreflect.ValueOf(b.name), "chunk_id": protoreflect.ValueOf("0"), "version": protoreflect.ValueOf(uint32(1)),
 				"status": protoreflect.ValueOfEnum(2), "policy": protoreflect.ValueOf(policyOf(nil).ProtoReflect()),
+				"proposed_rule": protoreflect.ValueOf(allow("example.com", 443, curl).ProtoReflect()),
 			} {
 				if fields.ByName(name) != nil {
 					request.Set(fields.ByName(name), filler)

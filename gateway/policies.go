@@ -25,10 +25,17 @@ func (s *service) GetSandboxConfig(ctx context.Context, request *sandboxv1.GetSa
 		config = &sandboxv1.GetSandboxConfigResponse{
 			Version: sandbox.PolicyVersion, PolicyHash: sandbox.PolicyHash, ConfigRevision: uint64(sandbox.PolicyVersion),
 			PolicySource: sandboxv1.PolicySource_POLICY_SOURCE_SANDBOX, Workspace: workspace,
-			SandboxName: sandbox.Name, UncheckedGrants: each(unchecked, grantMessage),
+			SandboxName: sandbox.Name, UncheckedGrants: each(unchecked, grantMessage), RefusalsVersion: sandbox.RefusalsVersion,
 		}
 		if request.GetKnownVersion() != sandbox.PolicyVersion {
-			config.Policy, err = s.desk.Policy(tx, sandbox, sandbox.PolicyVersion)
+			parts, err := s.desk.Policy(tx, sandbox, sandbox.PolicyVersion)
+			if err != nil {
+				return err
+			}
+			config.Policy, config.LastingPolicy, config.TimedRules = parts.Whole, parts.Lasting, parts.Timed
+		}
+		if request.GetKnownRefusalsVersion() != sandbox.RefusalsVersion {
+			config.Refusals, err = refusalsOf(tx, sandbox)
 		}
 		return err
 	})
@@ -65,7 +72,8 @@ func (s *service) GetSandboxPolicyStatus(ctx context.Context, request *openshell
 		if response.BasePolicy, err = tx.Base(sandbox.ID, revision.Version); err != nil {
 			return err
 		}
-		response.Revision.Policy, err = s.desk.Policy(tx, sandbox, revision.Version)
+		parts, err := s.desk.Policy(tx, sandbox, revision.Version)
+		response.Revision.Policy, response.LastingPolicy = parts.Whole, parts.Lasting
 		return err
 	})
 }
@@ -85,6 +93,18 @@ func (s *service) ReportPolicyStatus(ctx context.Context, request *openshellv1.R
 
 func (s *service) ReportChecks(ctx context.Context, request *controlv1.ReportChecksRequest) (*controlv1.ReportChecksResponse, error) {
 	return &controlv1.ReportChecksResponse{}, s.desk.RecordChecks(ctx, actorOf(ctx), request)
+}
+
+func refusalsOf(tx store.Tx, sandbox store.Sandbox) (refusals []*sandboxv1.Refusal, err error) {
+	rejected, err := tx.Chunks(sandbox.ID, store.Rejected)
+	for _, c := range rejected {
+		if !c.Expired && !c.EndedWithParent {
+			refusals = append(refusals, &sandboxv1.Refusal{
+				Host: c.Host, Port: uint32(c.Port), Binary: c.Binary, AllowedIps: c.Endpoint().GetAllowedIps(), FollowUp: c.ParentID != "",
+			})
+		}
+	}
+	return refusals, err
 }
 
 func grantMessage(c *store.Chunk) *sandboxv1.Grant {

@@ -37,6 +37,10 @@ var suite = []func(*testing.T, *bench){
 
 	everyCallRefusesABadSandbox, badRequestsChangeNothing,
 
+	timedApprovalsEndWithoutBeingRefused, aRevisionCarriesItsEnds, followUpsEndWithTheirParent, rollbackRestoresBaseAndApprovals,
+
+	anEditStaysAsItWasWritten, badEditsChangeNothing, anApprovalIsBoundToWhatWasLastShown, holdsAddUpAndRunOut,
+
 	pendingChunksAreLimited,
 
 	reopeningKeepsEverything, aNewerSchemaIsRefused,

@@ -24,13 +24,13 @@ func (s *service) WatchPolicy(request *controlv1.WatchPolicyRequest, stream grpc
 		return err
 	}
 	next := &sandboxv1.GetSandboxConfigRequest{SandboxId: id}
-	interest := watch.Interest{SandboxID: id, Topics: watch.Policy | watch.Unchecked, AgentID: request.GetAgentId()}
+	interest := watch.Interest{SandboxID: id, Topics: watch.Policy | watch.Refusals | watch.Unchecked, AgentID: request.GetAgentId()}
 	return s.follow(ctx, interest, func() (bool, error) {
 		config, err := s.GetSandboxConfig(ctx, next)
 		if err != nil {
 			return false, err
 		}
-		next.KnownVersion = config.GetVersion()
+		next.KnownVersion, next.KnownRefusalsVersion = config.GetVersion(), config.GetRefusalsVersion()
 		return false, stream.Send(&controlv1.WatchPolicyResponse{Config: config})
 	})
 }

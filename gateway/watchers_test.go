@@ -157,6 +157,7 @@ func watchersHearOfEveryChange(t *testing.T, b *bench) {
 		must(one.Recv())(t)
 		must(all.Recv())(t)
 	}
+	equal(t, "refusals pushed", len(must(policies.Recv())(t).GetConfig().GetRefusals()), 1)
 	must(b.DeleteSandbox(b.ctx, &controlv1.DeleteSandboxRequest{Name: b.name}))(t)
 	must(all.Recv())(t)
 	fails(t, errorOf(one.Recv()), codes.NotFound, "no sandbox")

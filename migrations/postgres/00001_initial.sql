@@ -13,6 +13,7 @@ CREATE TABLE sandboxes (
     policy_version   BIGINT NOT NULL,
     policy_hash      TEXT NOT NULL,
     loaded_version   BIGINT NOT NULL,
+    refusals_version BIGINT NOT NULL,
     created_at_ms    BIGINT NOT NULL,
     last_used_ms     BIGINT NOT NULL
 );
@@ -53,6 +54,11 @@ CREATE TABLE draft_policy_chunks (
     decided_at_ms       BIGINT NOT NULL,
     rejection_reason    TEXT NOT NULL,
     ended_with_parent   BOOLEAN NOT NULL,
+    -- The sandbox's draft_version when the rule last changed.
+    rule_version        BIGINT NOT NULL,
+    edited              BOOLEAN NOT NULL,
+    expires_at_ms       BIGINT NOT NULL,
+    expired             BOOLEAN NOT NULL,
     host_checked        BOOLEAN NOT NULL
 );
 CREATE UNIQUE INDEX idx_draft_chunks_endpoint ON draft_policy_chunks (sandbox_id, host, port, "binary")
@@ -62,6 +68,7 @@ CREATE UNIQUE INDEX idx_draft_chunks_pending_follow_up ON draft_policy_chunks (s
 CREATE INDEX idx_draft_chunks_key ON draft_policy_chunks (host, port, "binary");
 CREATE INDEX idx_draft_chunks_status ON draft_policy_chunks (sandbox_id, status);
 CREATE INDEX idx_draft_chunks_unchecked ON draft_policy_chunks (sandbox_id) WHERE NOT host_checked;
+CREATE INDEX idx_draft_chunks_expiry ON draft_policy_chunks (expires_at_ms) WHERE status = 'approved' AND expires_at_ms > 0;
 
 CREATE TABLE base_policies (
     sandbox_id TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
@@ -88,6 +95,7 @@ CREATE TABLE grants (
     sandbox_id    TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
     chunk_id      TEXT COLLATE "C" NOT NULL,
     from_version  BIGINT NOT NULL,
+    expires_at_ms BIGINT NOT NULL,
     until_version BIGINT
 );
 CREATE INDEX idx_grants_sandbox ON grants (sandbox_id);
@@ -119,7 +127,27 @@ CREATE TABLE acknowledgements (
     sandbox_id    TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
     agent_id      TEXT NOT NULL,
     version       BIGINT NOT NULL,
+    refusals_version BIGINT NOT NULL,
     load_error    TEXT NOT NULL,
     updated_at_ms BIGINT NOT NULL,
     PRIMARY KEY (sandbox_id, agent_id)
+);
+
+-- The draft_version at which each reviewer last saw a chunk, or with an empty id all pending ones.
+CREATE TABLE showings (
+    sandbox_id    TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
+    actor         TEXT NOT NULL,
+    chunk_id      TEXT NOT NULL,
+    draft_version BIGINT NOT NULL,
+    PRIMARY KEY (sandbox_id, actor, chunk_id)
+);
+
+-- The connections that each agent holds until a chunk is decided.
+CREATE TABLE holds (
+    sandbox_id  TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
+    agent_id    TEXT NOT NULL,
+    chunk_id    TEXT NOT NULL,
+    connections BIGINT NOT NULL,
+    until_ms    BIGINT NOT NULL,
+    PRIMARY KEY (sandbox_id, agent_id, chunk_id)
 );

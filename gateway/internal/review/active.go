@@ -13,54 +13,82 @@ import (
 
 // An activePolicy is a merged policy and its judge. It does not change.
 type activePolicy struct {
-	hash    string
-	policy  *sandboxv1.SandboxPolicy
+	Parts
+	hash string
+	// version tells apart equal policies whose parts differ.
+	version uint32
 	network policy.Network
 	engine  func() (*policy.Engine, error)
 }
 
-// remember caches a sandbox's policy. An entry is used only for its own hash, so
-// one from a transaction that fails does no harm.
-func (d *Desk) remember(sandboxID, hash string, merged *sandboxv1.SandboxPolicy) *activePolicy {
-	engine := sync.OnceValues(func() (*policy.Engine, error) { return policy.NewEngine(merged, d.network) })
-	active := &activePolicy{hash, merged, d.network, engine}
-	d.active.Add(sandboxID, active)
-	return active
+// Parts is a revision's policy, which the caller must not change.
+type Parts struct {
+	Whole *sandboxv1.SandboxPolicy
+	// Lasting is Whole without Timed. It is nil if nothing is timed.
+	Lasting *sandboxv1.SandboxPolicy
+	Timed   []*sandboxv1.TimedRule
 }
 
-func (d *Desk) activePolicy(tx store.Tx, sandbox store.Sandbox) (*activePolicy, error) {
-	if active, ok := d.active.Get(sandbox.ID); ok && active.hash == sandbox.PolicyHash {
+func partsOf(base *sandboxv1.SandboxPolicy, grants []store.Grant) (parts Parts) {
+	var all, lasting []*sandboxv1.NetworkPolicyRule
+	for _, grant := range grants {
+		if all = append(all, grant.Rule); grant.ExpiresAtMs == 0 {
+			lasting = append(lasting, grant.Rule)
+		} else {
+			parts.Timed = append(parts.Timed, &sandboxv1.TimedRule{Rule: grant.Rule, ExpiresAtMs: grant.ExpiresAtMs})
+		}
+	}
+	if parts.Whole = policy.Merge(base, all); len(parts.Timed) > 0 {
+		parts.Lasting = policy.Merge(base, lasting)
+	}
+	return parts
+}
+
+func (d *Desk) newActive(parts Parts, hash string, version uint32) *activePolicy {
+	engine := sync.OnceValues(func() (*policy.Engine, error) { return policy.NewEngine(parts.Whole, d.network) })
+	return &activePolicy{parts, hash, version, d.network, engine}
+}
+
+// activePolicy of a change sees what that change has made, which is cached only once it is committed.
+func (c *change) activePolicy() (*activePolicy, error) {
+	if c.revised != nil {
+		return c.revised, nil
+	}
+	return c.storedPolicy(c.tx, c.sandbox)
+}
+
+func (d *Desk) storedPolicy(tx store.Tx, sandbox store.Sandbox) (*activePolicy, error) {
+	if active, ok := d.active.Get(sandbox.ID); ok && active.hash == sandbox.PolicyHash && active.version == sandbox.PolicyVersion {
 		return active, nil
 	}
-	base, err := tx.Base(sandbox.ID, sandbox.PolicyVersion)
+	parts, err := readParts(tx, sandbox.ID, sandbox.PolicyVersion)
 	if err != nil {
 		return nil, err
 	}
-	approved, err := tx.ApprovedRules(sandbox.ID)
-	if err != nil {
-		return nil, err
-	}
-	return d.remember(sandbox.ID, sandbox.PolicyHash, policy.Merge(base, approved)), nil
+	active := d.newActive(parts, sandbox.PolicyHash, sandbox.PolicyVersion)
+	d.active.Add(sandbox.ID, active)
+	return active, nil
 }
 
-// Policy returns the merged policy of a revision, which the caller must not change.
-func (d *Desk) Policy(tx store.Tx, sandbox store.Sandbox, version uint32) (*sandboxv1.SandboxPolicy, error) {
-	if version == sandbox.PolicyVersion {
-		active, err := d.activePolicy(tx, sandbox)
-		if err != nil {
-			return nil, err
-		}
-		return active.policy, nil
-	}
-	base, err := tx.Base(sandbox.ID, version)
+func readParts(tx store.Tx, sandboxID string, version uint32) (Parts, error) {
+	base, err := tx.Base(sandboxID, version)
 	if err != nil {
-		return nil, err
+		return Parts{}, err
 	}
-	granted, err := tx.GrantedRules(sandbox.ID, version)
+	grants, err := tx.Grants(sandboxID, version)
+	return partsOf(base, grants), err
+}
+
+// Policy returns a revision's policy.
+func (d *Desk) Policy(tx store.Tx, sandbox store.Sandbox, version uint32) (Parts, error) {
+	if version != sandbox.PolicyVersion {
+		return readParts(tx, sandbox.ID, version)
+	}
+	active, err := d.storedPolicy(tx, sandbox)
 	if err != nil {
-		return nil, err
+		return Parts{}, err
 	}
-	return policy.Merge(base, granted), nil
+	return active.Parts, nil
 }
 
 func (a *activePolicy) decide(ctx context.Context, chunk *store.Chunk, addresses []policy.Address) (policy.Decision, error) {

@@ -3,6 +3,7 @@ package review
 import (
 	"context"
 	"slices"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -19,13 +20,21 @@ type Decisions struct {
 	Skipped uint32
 }
 
+// Terms are the conditions of an approval.
+type Terms struct {
+	// Duration is zero if it is for good.
+	Duration time.Duration
+	// AsLastShown binds a chunk without a token to what the actor was last shown of it.
+	AsLastShown bool
+}
+
 // Approve approves chunks in one revision: all of them, or none.
-func (d *Desk) Approve(ctx context.Context, ref Ref, actor string, named []*openshellv1.DraftChunkApproval) (Decisions, error) {
+func (d *Desk) Approve(ctx context.Context, ref Ref, actor string, named []*openshellv1.DraftChunkApproval, terms Terms) (Decisions, error) {
 	return d.decideEach(ctx, ref, actor, named, func(v *verdicts, chunk *store.Chunk, token string) error {
-		if isStale(token, chunk) {
-			return status.Errorf(codes.FailedPrecondition, "the rule of chunk %s is not the one that was reviewed; look at it again", shortID(chunk.ID))
+		if err := v.checkReviewed(chunk, token, terms.AsLastShown); err != nil {
+			return err
 		}
-		return v.approve(chunk)
+		return v.approveFor(chunk, terms.Duration)
 	})
 }
 
@@ -51,7 +60,7 @@ func (d *Desk) ApproveAll(ctx context.Context, ref Ref, actor string, named []*o
 			v.skipped[chunk.ID] = true
 			return nil
 		}
-		return v.approve(chunk)
+		return v.approveFor(chunk, 0)
 	}
 	if len(named) > 0 {
 		return d.decideEach(ctx, ref, actor, named, approveOrSkip)

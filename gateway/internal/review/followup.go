@@ -87,12 +87,16 @@ func (s *submission) placeUnder(f family, p *store.Chunk) (*store.Chunk, error) 
 // less those that a reviewer refused. It is nil if what is left is no valid rule.
 func (s *submission) followUpRule(parent, p *store.Chunk, refused reasons) *sandboxv1.NetworkPolicyRule {
 	choices := []*sandboxv1.NetworkEndpoint{proto.CloneOf(p.Endpoint())}
-	if parent.Status == store.Approved { // first choice, unless it is too large
+	if parent.Status == store.Approved && !parent.Edited { // first choice, unless it is too large
 		choices = slices.Insert(choices, 0, unite(parent.Endpoint(), p.Endpoint()))
+	}
+	template := parent.Rule
+	if parent.Edited { // it may be wider than what was seen
+		template = p.Rule
 	}
 	for _, endpoint := range choices {
 		leaveOut(endpoint, refused)
-		if rule, err := s.withEndpoint(parent.Rule, endpoint); err == nil {
+		if rule, err := s.withEndpoint(template, endpoint); err == nil {
 			return rule
 		}
 	}

@@ -86,6 +86,9 @@ func quote(value string) string {
 
 // describe names a chunk's access in text that is safe to print.
 func describe(chunk *store.Chunk) string {
+	if chunk.Edited {
+		return shorten(text.Printable(text.Rule(chunk.Rule)))
+	}
 	return text.Printable(text.Endpoint(chunk.Host, chunk.Port) + " for " + chunk.Binary)
 }
 

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -27,7 +29,7 @@ func FindRevision(tx store.Tx, sandbox store.Sandbox, version uint32) (store.Rev
 
 // Acknowledge records that an agent has loaded a revision, or failed to.
 func (d *Desk) Acknowledge(ctx context.Context, report *openshellv1.ReportPolicyStatusRequest) error {
-	ack := store.Acknowledgement{AgentID: report.GetAgentId(), Version: report.GetVersion()}
+	ack := store.Acknowledgement{AgentID: report.GetAgentId(), Version: report.GetVersion(), RefusalsVersion: cmp.Or(report.GetRefusalsVersion(), math.MaxUint32)}
 	switch report.GetStatus() {
 	case openshellv1.PolicyStatus_POLICY_STATUS_LOADED:
 	case openshellv1.PolicyStatus_POLICY_STATUS_FAILED:
@@ -68,8 +70,8 @@ func (d *Desk) RecordChecks(ctx context.Context, actor string, report *controlv1
 		return err
 	}
 	for _, id := range slices.Concat(checked, covered) {
-		if len(id) != idLength || !couldStartID(id) {
-			return invalid("%s is not a whole chunk id", quote(id))
+		if err := checkWholeID(id); err != nil {
+			return err
 		}
 	}
 	_, err := d.update(ctx, WithID(report.GetSandboxId()), actor, func(c *change) error {
@@ -91,4 +93,31 @@ func (d *Desk) RecordChecks(ctx context.Context, actor string, report *controlv1
 		return nil
 	})
 	return err
+}
+
+// RecordHolds replaces the list of the connections that an agent holds.
+func (d *Desk) RecordHolds(ctx context.Context, report *controlv1.ReportHoldsRequest) error {
+	if err := cmp.Or(CheckAgentID(report.GetAgentId()), checkLength("holds", len(report.GetHolds()))); err != nil {
+		return err
+	}
+	var holds []store.Hold
+	for _, hold := range report.GetHolds() {
+		if err := checkWholeID(hold.GetChunkId()); err != nil {
+			return err
+		}
+		until := time.Now().Add(min(time.Duration(hold.GetLeaseMs())*time.Millisecond, time.Minute))
+		holds = append(holds, store.Hold{ChunkID: hold.GetChunkId(), Connections: hold.GetConnections(), UntilMs: until.UnixMilli()})
+	}
+	_, err := d.update(ctx, WithID(report.GetSandboxId()), "", func(c *change) error {
+		c.topics |= watch.Records
+		return c.tx.ReplaceHolds(c.sandbox.ID, report.GetAgentId(), holds, c.nowMs)
+	})
+	return err
+}
+
+func checkWholeID(id string) error {
+	if len(id) != idLength || !couldStartID(id) {
+		return invalid("%s is not a whole chunk id", quote(id))
+	}
+	return nil
 }

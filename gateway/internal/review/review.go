@@ -98,6 +98,7 @@ type change struct {
 	actor   string
 	nowMs   int64
 	topics  watch.Topics
+	revised *activePolicy
 }
 
 func (d *Desk) update(ctx context.Context, ref Ref, actor string, apply func(*change) error) (Result, error) {
@@ -124,6 +125,9 @@ func (d *Desk) lockAndUpdate(ctx context.Context, lock func(store.Tx) (store.San
 	})
 	if applied == nil {
 		return Result{}, err
+	}
+	if applied.revised != nil && err == nil {
+		d.active.Add(applied.sandbox.ID, applied.revised)
 	}
 	result := Result{applied.sandbox, applied.topics&watch.Policy != 0, d.hub.AgentsWatching(applied.sandbox.ID, watch.Policy)}
 	d.hub.Notify(applied.sandbox.ID, applied.topics) // also after an error: a commit may go through although its answer is lost

@@ -61,7 +61,7 @@ func (c *change) setBase(base basePolicy) error {
 	if err := c.tx.SaveBase(c.sandbox.ID, base.hash, base.policy); err != nil {
 		return err
 	}
-	active, err := c.revise(base)
+	active, err := c.revise(base, false)
 	if err != nil {
 		return err
 	}
@@ -75,7 +75,7 @@ func (c *change) setBase(base basePolicy) error {
 			return err
 		}
 	}
-	return c.dropCovered(active, active.policy)
+	return c.dropCovered(active, active.Whole)
 }
 
 func (c *change) currentBase() (basePolicy, error) {
@@ -88,16 +88,18 @@ func (c *change) currentBase() (basePolicy, error) {
 }
 
 // revise merges a base with the approved chunks, and makes a revision if the
-// result is new. If it is not, the latest revision takes the base.
-func (c *change) revise(base basePolicy) (*activePolicy, error) {
-	approved, err := c.tx.ApprovedRules(c.sandbox.ID)
+// result is new. If it is not, the latest revision takes the base. Where an end is
+// involved there is always a revision, since agents must know what will be left.
+func (c *change) revise(base basePolicy, endedTimed bool) (*activePolicy, error) {
+	approved, err := c.tx.Approvals(c.sandbox.ID)
 	if err != nil {
 		return nil, err
 	}
-	merged := policy.Merge(base.policy, approved)
-	active := c.remember(c.sandbox.ID, policy.Hash(merged), merged)
+	parts := partsOf(base.policy, approved)
+	active := c.newActive(parts, policy.Hash(parts.Whole), c.sandbox.PolicyVersion)
+	c.revised = active
 	c.sandbox.ResourceVersion++
-	if active.hash == c.sandbox.PolicyHash {
+	if active.hash == c.sandbox.PolicyHash && !endedTimed && len(parts.Timed) == 0 {
 		latest, err := c.tx.Revision(c.sandbox.ID, c.sandbox.PolicyVersion)
 		if err != nil {
 			return nil, err
@@ -106,7 +108,7 @@ func (c *change) revise(base basePolicy) (*activePolicy, error) {
 		return active, c.tx.SaveRevision(c.sandbox.ID, latest)
 	}
 	c.sandbox.PolicyVersion++
-	c.sandbox.PolicyHash = active.hash
+	c.sandbox.PolicyHash, active.version = active.hash, c.sandbox.PolicyVersion
 	c.topics |= watch.Policy
 	return active, c.tx.InsertRevision(c.sandbox.ID, store.Revision{
 		Version: c.sandbox.PolicyVersion, PolicyHash: active.hash, BaseHash: base.hash, CreatedAtMs: c.nowMs,
@@ -114,7 +116,7 @@ func (c *change) revise(base basePolicy) (*activePolicy, error) {
 }
 
 func checkLimits(active *activePolicy) error {
-	if err := policy.CheckLimits(active.policy); err != nil {
+	if err := policy.CheckLimits(active.Whole); err != nil {
 		return status.Errorf(codes.FailedPrecondition, "with its approvals, %v", err)
 	}
 	return nil

@@ -107,7 +107,7 @@ func (d *Desk) Open(ctx context.Context, actor string, o Opening) (result Result
 
 // create adds a sandbox. If another call gets there first, the conflict has the transaction tried again.
 func create(tx store.Tx, o Opening) (store.Sandbox, error) {
-	sandbox := store.Sandbox{ID: uuid.NewString(), Name: o.Name, OwnerUID: o.Place.OwnerUID, CreatedAtMs: time.Now().UnixMilli()}
+	sandbox := store.Sandbox{ID: uuid.NewString(), Name: o.Name, OwnerUID: o.Place.OwnerUID, RefusalsVersion: 1, CreatedAtMs: time.Now().UnixMilli()}
 	switch {
 	case o.Name == "":
 		sandbox.Home = o.Place.key()

@@ -69,7 +69,7 @@ type submission struct {
 
 func (c *change) submit(batch *openshellv1.SubmitPolicyAnalysisRequest) (_ *openshellv1.SubmitPolicyAnalysisResponse, err error) {
 	s := &submission{change: c}
-	if s.policy, err = c.activePolicy(c.tx, c.sandbox); err != nil {
+	if s.policy, err = c.activePolicy(); err != nil {
 		return nil, err
 	}
 	if s.pending, err = c.tx.CountPending(c.sandbox.ID); err != nil {
@@ -144,10 +144,14 @@ func (s *submission) open(p *store.Chunk) error {
 
 // gather adds a proposal to a pending chunk.
 func (s *submission) gather(chunk, p *store.Chunk) error {
+	if chunk.Edited { // a person has said what it is to allow
+		return s.count(chunk, p)
+	}
 	if united := unite(chunk.Endpoint(), p.Endpoint()); policy.Hash(united) != policy.Hash(chunk.Endpoint()) {
 		// A rule that can take no more stays as it is. Once it is approved, the rest opens a follow-up.
 		if rule, err := s.withEndpoint(chunk.Rule, united); err == nil {
-			chunk.Rule, chunk.Rationale = rule, cmp.Or(p.Rationale, chunk.Rationale)
+			s.changeRule(chunk, rule)
+			chunk.Rationale = cmp.Or(p.Rationale, chunk.Rationale)
 		}
 	}
 	chunk.SecurityNotes = securityNotes(chunk.Rule, s.network, chunk.SecurityNotes, p.SecurityNotes)

@@ -33,18 +33,19 @@ func (t Tx) SaveBatch(sandboxID, senderID string, b Batch, nowMs int64) error {
 
 // Acknowledgement is an agent's report on a revision.
 type Acknowledgement struct {
-	AgentID string
-	Version uint32
+	AgentID                  string
+	Version, RefusalsVersion uint32
 	// LoadError is empty if the agent loaded the revision.
 	LoadError string
 }
 
 // SaveAcknowledgement keeps a report, unless the agent has reported on a later version.
 func (t Tx) SaveAcknowledgement(sandboxID string, a Acknowledgement, nowMs int64) error {
-	err := t.exec(`INSERT INTO acknowledgements (sandbox_id, agent_id, version, load_error, updated_at_ms) VALUES ($1, $2, $3, $4, $5)
+	err := t.exec(`INSERT INTO acknowledgements (sandbox_id, agent_id, version, load_error, updated_at_ms, refusals_version) VALUES ($1, $2, $3, $4, $5, $6)
 		ON CONFLICT (sandbox_id, agent_id) DO UPDATE
-		SET version = excluded.version, load_error = excluded.load_error, updated_at_ms = excluded.updated_at_ms
-		WHERE excluded.version >= acknowledgements.version`, sandboxID, a.AgentID, a.Version, a.LoadError, nowMs)
+		SET version = excluded.version, load_error = excluded.load_error, updated_at_ms = excluded.updated_at_ms, refusals_version = excluded.refusals_version
+		WHERE excluded.version >= acknowledgements.version AND excluded.refusals_version >= acknowledgements.refusals_version`,
+		sandboxID, a.AgentID, a.Version, a.LoadError, nowMs, a.RefusalsVersion)
 	if err != nil {
 		return err
 	}
@@ -53,11 +54,41 @@ func (t Tx) SaveAcknowledgement(sandboxID string, a Acknowledgement, nowMs int64
 
 // Acknowledgements returns the reports on a version or a later one.
 func (t Tx) Acknowledgements(sandboxID string, version uint32) ([]Acknowledgement, error) {
-	return all(t, func(a *Acknowledgement) []any { return []any{&a.AgentID, &a.Version, &a.LoadError} },
-		`SELECT agent_id, version, load_error FROM acknowledgements WHERE sandbox_id = $1 AND version >= $2 ORDER BY agent_id`, sandboxID, version)
+	return all(t, func(a *Acknowledgement) []any { return []any{&a.AgentID, &a.Version, &a.RefusalsVersion, &a.LoadError} },
+		`SELECT agent_id, version, refusals_version, load_error FROM acknowledgements WHERE sandbox_id = $1 AND version >= $2 ORDER BY agent_id`, sandboxID, version)
 }
 
 func (t Tx) forgetOldest(table, sandboxID string) error {
 	return t.exec(`DELETE FROM `+table+` WHERE sandbox_id = $1 AND updated_at_ms <
 		(SELECT updated_at_ms FROM `+table+` WHERE sandbox_id = $1 ORDER BY updated_at_ms DESC LIMIT 1 OFFSET $2)`, sandboxID, rememberedAgents-1)
+}
+
+// Hold is the connections that wait for one chunk.
+type Hold struct {
+	ChunkID     string
+	Connections uint32
+	UntilMs     int64
+}
+
+// ReplaceHolds replaces one agent's holds, and forgets everyone's that have run out.
+func (t Tx) ReplaceHolds(sandboxID, agentID string, holds []Hold, nowMs int64) error {
+	err := t.exec(`DELETE FROM holds WHERE sandbox_id = $1 AND (agent_id = $2 OR until_ms <= $3)`, sandboxID, agentID, nowMs)
+	for _, h := range holds {
+		if err == nil {
+			err = t.exec(`INSERT INTO holds (sandbox_id, agent_id, chunk_id, connections, until_ms) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING`,
+				sandboxID, agentID, h.ChunkID, h.Connections, h.UntilMs)
+		}
+	}
+	return err
+}
+
+// Holds returns how many connections wait for each chunk.
+func (t Tx) Holds(sandboxID string, nowMs int64) (map[string]uint32, error) {
+	holds, err := all(t, func(h *Hold) []any { return []any{&h.ChunkID, &h.Connections} },
+		`SELECT chunk_id, connections FROM holds WHERE sandbox_id = $1 AND until_ms > $2`, sandboxID, nowMs)
+	counts := map[string]uint32{}
+	for _, h := range holds {
+		counts[h.ChunkID] += h.Connections
+	}
+	return counts, err
 }

@@ -42,8 +42,11 @@ type Chunk struct {
 	// ParentID is set on a follow-up, which has its parent's key.
 	ParentID string
 	Key
-	// Rule has one endpoint and one binary. It is fixed once the chunk is decided.
-	Rule                       *sandboxv1.NetworkPolicyRule
+	// Rule has one endpoint and one binary, or if Edited at least one. It is fixed once the chunk is decided.
+	Rule *sandboxv1.NetworkPolicyRule
+	// RuleVersion is the sandbox's DraftVersion when Rule last changed.
+	RuleVersion                int64
+	Edited                     bool
 	Rationale, SecurityNotes   string
 	Confidence                 float32
 	Ancestors, CommonAncestors Paths
@@ -56,15 +59,19 @@ type Chunk struct {
 	EndedWithParent bool
 	// HostChecked is false while an approved name waits for an agent to look it up.
 	HostChecked bool
+	// ExpiresAtMs is zero unless the last approval was timed. Expired means that it ended so, and nobody refused.
+	ExpiresAtMs int64
+	Expired     bool
 }
 
-// Endpoint returns the one endpoint of the chunk's rule.
+// Endpoint returns the first endpoint of the chunk's rule.
 func (c *Chunk) Endpoint() *sandboxv1.NetworkEndpoint { return c.Rule.GetEndpoints()[0] }
 
 const (
 	chunkColumns = `id, sandbox_id, draft_version, status, origin, supersedes_chunk_id, host, port, "binary",
 		proposed_rule, rationale, security_notes, confidence, ancestors, common_ancestors, denial_stage, hit_count,
-		first_seen_ms, last_seen_ms, created_at_ms, decided_at_ms, rejection_reason, ended_with_parent, host_checked`
+		first_seen_ms, last_seen_ms, created_at_ms, decided_at_ms, rejection_reason, ended_with_parent, host_checked,
+		rule_version, edited, expires_at_ms, expired`
 	selectChunks = `SELECT ` + chunkColumns + ` FROM draft_policy_chunks `
 )
 
@@ -75,30 +82,33 @@ func scanChunk(record **Chunk) []any {
 		&c.ID, &c.SandboxID, &c.DraftVersion, &c.Status, &c.Origin, &c.ParentID, &c.Host, &c.Port, &c.Binary,
 		into(&c.Rule), &c.Rationale, &c.SecurityNotes, &c.Confidence, &c.Ancestors, &c.CommonAncestors, &c.Stage, &c.Hits,
 		&c.FirstSeenMs, &c.LastSeenMs, &c.CreatedAtMs, &c.DecidedAtMs, &c.RejectionReason, &c.EndedWithParent, &c.HostChecked,
+		&c.RuleVersion, &c.Edited, &c.ExpiresAtMs, &c.Expired,
 	}
 }
 
 // InsertChunk adds a pending chunk.
 func (t Tx) InsertChunk(c *Chunk) error {
 	return t.exec(`INSERT INTO draft_policy_chunks (`+chunkColumns+`, rule_name) VALUES
-		($1, $2, $3, 'pending', $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, 0, '', FALSE, TRUE, $20)`,
+		($1, $2, $3, 'pending', $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, 0, '', FALSE, TRUE, $3, FALSE, 0, FALSE, $20)`,
 		c.ID, c.SandboxID, c.DraftVersion, c.Origin, c.ParentID, c.Host, c.Port, c.Binary,
 		wire{c.Rule}, c.Rationale, c.SecurityNotes, c.Confidence, c.Ancestors, c.CommonAncestors, c.Stage, c.Hits,
 		c.FirstSeenMs, c.LastSeenMs, c.CreatedAtMs, c.Rule.GetName())
 }
 
-// SaveEvidence writes what a submission can change about a chunk.
+// SaveEvidence writes what a submission or an edit can change about a chunk.
 func (t Tx) SaveEvidence(c *Chunk) error {
 	return t.exec(`UPDATE draft_policy_chunks SET proposed_rule = $2, rationale = $3, security_notes = $4, confidence = $5,
-		common_ancestors = $6, denial_stage = $7, hit_count = $8, first_seen_ms = $9, last_seen_ms = $10 WHERE id = $1`,
-		c.ID, wire{c.Rule}, c.Rationale, c.SecurityNotes, c.Confidence, c.CommonAncestors, c.Stage, c.Hits, c.FirstSeenMs, c.LastSeenMs)
+		common_ancestors = $6, denial_stage = $7, hit_count = $8, first_seen_ms = $9, last_seen_ms = $10,
+		rule_version = $11, edited = $12, rule_name = $13 WHERE id = $1`,
+		c.ID, wire{c.Rule}, c.Rationale, c.SecurityNotes, c.Confidence, c.CommonAncestors, c.Stage, c.Hits, c.FirstSeenMs, c.LastSeenMs,
+		c.RuleVersion, c.Edited, c.Rule.GetName())
 }
 
 // SaveDecision writes what a decision can change about a chunk.
 func (t Tx) SaveDecision(c *Chunk) error {
 	return t.exec(`UPDATE draft_policy_chunks SET status = $2, decided_at_ms = $3, rejection_reason = $4,
-		ended_with_parent = $5, host_checked = $6 WHERE id = $1`,
-		c.ID, c.Status, c.DecidedAtMs, c.RejectionReason, c.EndedWithParent, c.HostChecked)
+		ended_with_parent = $5, host_checked = $6, expires_at_ms = $7, expired = $8 WHERE id = $1`,
+		c.ID, c.Status, c.DecidedAtMs, c.RejectionReason, c.EndedWithParent, c.HostChecked, c.ExpiresAtMs, c.Expired)
 }
 
 // DeleteChunk deletes a chunk that is pending. Revisions refer to the others.
@@ -149,4 +159,9 @@ func (t Tx) UncheckedSandboxIDs() ([]string, error) {
 // MarkChecked notes that a chunk's host has been looked up, if the sandbox has that chunk.
 func (t Tx) MarkChecked(sandboxID, chunkID string) error {
 	return t.exec(`UPDATE draft_policy_chunks SET host_checked = TRUE WHERE id = $2 AND `+inSandbox, sandboxID, chunkID)
+}
+
+// NextToExpire returns the timed approval that ends first, in any sandbox, or ErrNotFound.
+func (t Tx) NextToExpire() (*Chunk, error) {
+	return one(t, scanChunk, selectChunks+`WHERE status = 'approved' AND expires_at_ms > 0 ORDER BY expires_at_ms LIMIT 1`)
 }

@@ -3,15 +3,18 @@ package store
 // EventType says what happened.
 type EventType string
 
-// The event types. The first six are about one chunk.
+// The event types. All but the last two are about one chunk.
 const (
-	EventProposed  EventType = "proposed"
-	EventApproved  EventType = "approved"
-	EventRejected  EventType = "rejected"
-	EventRevoked   EventType = "revoked"
-	EventCleared   EventType = "cleared"
-	EventCovered   EventType = "covered"
-	EventPolicySet EventType = "policy_set"
+	EventProposed   EventType = "proposed"
+	EventApproved   EventType = "approved"
+	EventRejected   EventType = "rejected"
+	EventRevoked    EventType = "revoked"
+	EventCleared    EventType = "cleared"
+	EventCovered    EventType = "covered"
+	EventEdited     EventType = "edited"
+	EventExpired    EventType = "expired"
+	EventPolicySet  EventType = "policy_set"
+	EventRolledBack EventType = "rolled_back"
 )
 
 // Event is one line of a sandbox's history.

@@ -55,7 +55,7 @@ func (t Tx) Base(sandboxID string, version uint32) (*sandboxv1.SandboxPolicy, er
 
 // StartGrant puts a chunk in force from a version on.
 func (t Tx) StartGrant(c *Chunk, version uint32) error {
-	return t.exec(`INSERT INTO grants (sandbox_id, chunk_id, from_version) VALUES ($1, $2, $3)`, c.SandboxID, c.ID, version)
+	return t.exec(`INSERT INTO grants (sandbox_id, chunk_id, from_version, expires_at_ms) VALUES ($1, $2, $3, $4)`, c.SandboxID, c.ID, version, c.ExpiresAtMs)
 }
 
 // EndGrant takes a chunk out of force from a version on.
@@ -63,15 +63,23 @@ func (t Tx) EndGrant(c *Chunk, version uint32) error {
 	return t.exec(`UPDATE grants SET until_version = $2 WHERE chunk_id = $1 AND until_version IS NULL`, c.ID, version)
 }
 
-func scanRule(rule **sandboxv1.NetworkPolicyRule) []any { return []any{into(rule)} }
-
-// ApprovedRules returns the rules of the chunks that are approved now.
-func (t Tx) ApprovedRules(sandboxID string) ([]*sandboxv1.NetworkPolicyRule, error) {
-	return all(t, scanRule, `SELECT proposed_rule FROM draft_policy_chunks WHERE sandbox_id = $1 AND status = 'approved'`, sandboxID)
+// Grant is an approved chunk's part of a revision.
+type Grant struct {
+	ChunkID string
+	Rule    *sandboxv1.NetworkPolicyRule
+	// ExpiresAtMs is zero if it lasts.
+	ExpiresAtMs int64
 }
 
-// GrantedRules returns the rules of the chunks in force in a revision.
-func (t Tx) GrantedRules(sandboxID string, version uint32) ([]*sandboxv1.NetworkPolicyRule, error) {
-	return all(t, scanRule, `SELECT (SELECT proposed_rule FROM draft_policy_chunks WHERE id = chunk_id) FROM grants
+func (g *Grant) columns() []any { return []any{&g.ChunkID, into(&g.Rule), &g.ExpiresAtMs} }
+
+// Approvals returns the chunks that are approved now.
+func (t Tx) Approvals(sandboxID string) ([]Grant, error) {
+	return all(t, (*Grant).columns, `SELECT id, proposed_rule, expires_at_ms FROM draft_policy_chunks WHERE sandbox_id = $1 AND status = 'approved'`, sandboxID)
+}
+
+// Grants returns the chunks in force in a revision.
+func (t Tx) Grants(sandboxID string, version uint32) ([]Grant, error) {
+	return all(t, (*Grant).columns, `SELECT chunk_id, (SELECT proposed_rule FROM draft_policy_chunks WHERE id = chunk_id), expires_at_ms FROM grants
 		WHERE sandbox_id = $1 AND from_version <= $2 AND (until_version IS NULL OR until_version > $2)`, sandboxID, version)
 }

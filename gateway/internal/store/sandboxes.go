@@ -11,23 +11,25 @@ type Sandbox struct {
 	Directory       string
 	OwnerUID        uint32
 	ResourceVersion int64
-	// DraftVersion is the number of chunks that were ever proposed.
+	// DraftVersion grows with each new chunk, and each change of a chunk's rule.
 	DraftVersion int64
 	// PolicyVersion and PolicyHash are those of the latest revision.
 	PolicyVersion uint32
 	PolicyHash    string
 	// LoadedVersion is the highest that an agent has loaded.
-	LoadedVersion           uint32
+	LoadedVersion uint32
+	// RefusalsVersion grows whenever the set of rejected chunks changes.
+	RefusalsVersion         uint32
 	CreatedAtMs, LastUsedMs int64
 }
 
 const sandboxColumns = `id, name, COALESCE(home, ''), directory, owner_uid, resource_version, draft_version,
-	policy_version, policy_hash, loaded_version, created_at_ms, last_used_ms`
+	policy_version, policy_hash, loaded_version, refusals_version, created_at_ms, last_used_ms`
 
 func (s *Sandbox) columns() []any {
 	return []any{
 		&s.ID, &s.Name, &s.Home, &s.Directory, &s.OwnerUID, &s.ResourceVersion, &s.DraftVersion,
-		&s.PolicyVersion, &s.PolicyHash, &s.LoadedVersion, &s.CreatedAtMs, &s.LastUsedMs,
+		&s.PolicyVersion, &s.PolicyHash, &s.LoadedVersion, &s.RefusalsVersion, &s.CreatedAtMs, &s.LastUsedMs,
 	}
 }
 
@@ -57,15 +59,15 @@ func (t Tx) LockSandbox(which Selector) (Sandbox, error) {
 // InsertSandbox adds a sandbox that has no revision yet.
 func (t Tx) InsertSandbox(s Sandbox) error {
 	return t.exec(`INSERT INTO sandboxes (id, name, home, directory, owner_uid, resource_version, draft_version,
-		policy_version, policy_hash, loaded_version, created_at_ms, last_used_ms)
-		VALUES ($1, $2, NULLIF($3, ''), '', $4, 0, 0, 0, '', 0, $5, 0)`, s.ID, s.Name, s.Home, s.OwnerUID, s.CreatedAtMs)
+		policy_version, policy_hash, loaded_version, refusals_version, created_at_ms, last_used_ms)
+		VALUES ($1, $2, NULLIF($3, ''), '', $4, 0, 0, 0, '', 0, 1, $5, 0)`, s.ID, s.Name, s.Home, s.OwnerUID, s.CreatedAtMs)
 }
 
 // SaveSandbox writes what can change about a sandbox.
 func (t Tx) SaveSandbox(s Sandbox) error {
 	return t.exec(`UPDATE sandboxes SET directory = $2, owner_uid = $3, resource_version = $4, draft_version = $5,
-		policy_version = $6, policy_hash = $7, loaded_version = $8, last_used_ms = $9 WHERE id = $1`,
-		s.ID, s.Directory, s.OwnerUID, s.ResourceVersion, s.DraftVersion, s.PolicyVersion, s.PolicyHash, s.LoadedVersion, s.LastUsedMs)
+		policy_version = $6, policy_hash = $7, loaded_version = $8, last_used_ms = $9, refusals_version = $10 WHERE id = $1`,
+		s.ID, s.Directory, s.OwnerUID, s.ResourceVersion, s.DraftVersion, s.PolicyVersion, s.PolicyHash, s.LoadedVersion, s.LastUsedMs, s.RefusalsVersion)
 }
 
 // Sockets returns the host's sockets that a sandbox may reach.

@@ -66,7 +66,7 @@ func testStore(t *testing.T, database string) {
 	t.Run("only the latest agents are remembered", func(t *testing.T) {
 		update(t, nil, func(tx Tx) error {
 			err := tx.exec(`WITH RECURSIVE agents (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM agents WHERE n < $1)
-				INSERT INTO acknowledgements SELECT 'box', 'agent' || n, 1, '', n FROM agents`, rememberedAgents)
+				INSERT INTO acknowledgements SELECT 'box', 'agent' || n, 1, 1, '', n FROM agents`, rememberedAgents)
 			if err = errors.Join(err, tx.SaveAcknowledgement("box", Acknowledgement{AgentID: "new", Version: 1}, rememberedAgents+1)); err != nil {
 				return err
 			}

@@ -18,6 +18,10 @@ const (
 	Policy
 	// Unchecked is an approval whose host an agent should look up.
 	Unchecked
+	// Refusals is a change in what reviewers have rejected.
+	Refusals
+	// Timed is an approval with an end.
+	Timed
 	// Agents is an agent's report, or the end of its stream.
 	Agents
 )

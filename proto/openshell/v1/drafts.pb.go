@@ -57,6 +57,14 @@ type PolicyChunk struct {
 	TotalHits *int64 `protobuf:"varint,105,opt,name=total_hits,json=totalHits,proto3,oneof" json:"total_hits,omitempty"`
 	// Those of ancestors that were there at every denial.
 	CommonAncestors []string `protobuf:"bytes,106,rep,name=common_ancestors,json=commonAncestors,proto3" json:"common_ancestors,omitempty"`
+	// When an approval ends, or ended, by itself. Zero if it lasts.
+	ExpiresAtMs int64 `protobuf:"varint,107,opt,name=expires_at_ms,json=expiresAtMs,proto3" json:"expires_at_ms,omitempty"`
+	// The status is "rejected" only because the time ran out.
+	Expired bool `protobuf:"varint,108,opt,name=expired,proto3" json:"expired,omitempty"`
+	// A person has changed the rule, so it may cover more or less than host, port and binary.
+	Edited bool `protobuf:"varint,109,opt,name=edited,proto3" json:"edited,omitempty"`
+	// How many connections wait for a decision on it.
+	HeldConnections uint32 `protobuf:"varint,110,opt,name=held_connections,json=heldConnections,proto3" json:"held_connections,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -250,6 +258,34 @@ func (x *PolicyChunk) GetCommonAncestors() []string {
 		return x.CommonAncestors
 	}
 	return nil
+}
+
+func (x *PolicyChunk) GetExpiresAtMs() int64 {
+	if x != nil {
+		return x.ExpiresAtMs
+	}
+	return 0
+}
+
+func (x *PolicyChunk) GetExpired() bool {
+	if x != nil {
+		return x.Expired
+	}
+	return false
+}
+
+func (x *PolicyChunk) GetEdited() bool {
+	if x != nil {
+		return x.Edited
+	}
+	return false
+}
+
+func (x *PolicyChunk) GetHeldConnections() uint32 {
+	if x != nil {
+		return x.HeldConnections
+	}
+	return 0
 }
 
 type L7RequestSample struct {
@@ -1257,6 +1293,136 @@ func (x *ApproveAllDraftChunksResponse) GetApprovedChunkIds() []string {
 	return nil
 }
 
+type EditDraftChunkRequest struct {
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Name         string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	ChunkId      string                 `protobuf:"bytes,2,opt,name=chunk_id,json=chunkId,proto3" json:"chunk_id,omitempty"`
+	ProposedRule *v1.NetworkPolicyRule  `protobuf:"bytes,3,opt,name=proposed_rule,json=proposedRule,proto3" json:"proposed_rule,omitempty"`
+	Workspace    string                 `protobuf:"bytes,4,opt,name=workspace,proto3" json:"workspace,omitempty"`
+	// If set, the call fails when the rule is no longer the one that was edited.
+	ReviewToken   string `protobuf:"bytes,100,opt,name=review_token,json=reviewToken,proto3" json:"review_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EditDraftChunkRequest) Reset() {
+	*x = EditDraftChunkRequest{}
+	mi := &file_openshell_v1_drafts_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EditDraftChunkRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EditDraftChunkRequest) ProtoMessage() {}
+
+func (x *EditDraftChunkRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_v1_drafts_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EditDraftChunkRequest.ProtoReflect.Descriptor instead.
+func (*EditDraftChunkRequest) Descriptor() ([]byte, []int) {
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *EditDraftChunkRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *EditDraftChunkRequest) GetChunkId() string {
+	if x != nil {
+		return x.ChunkId
+	}
+	return ""
+}
+
+func (x *EditDraftChunkRequest) GetProposedRule() *v1.NetworkPolicyRule {
+	if x != nil {
+		return x.ProposedRule
+	}
+	return nil
+}
+
+func (x *EditDraftChunkRequest) GetWorkspace() string {
+	if x != nil {
+		return x.Workspace
+	}
+	return ""
+}
+
+func (x *EditDraftChunkRequest) GetReviewToken() string {
+	if x != nil {
+		return x.ReviewToken
+	}
+	return ""
+}
+
+type EditDraftChunkResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Chunk *PolicyChunk           `protobuf:"bytes,100,opt,name=chunk,proto3" json:"chunk,omitempty"`
+	// The new rule does not allow the connection that was denied.
+	StillDenied   bool `protobuf:"varint,101,opt,name=still_denied,json=stillDenied,proto3" json:"still_denied,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EditDraftChunkResponse) Reset() {
+	*x = EditDraftChunkResponse{}
+	mi := &file_openshell_v1_drafts_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EditDraftChunkResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EditDraftChunkResponse) ProtoMessage() {}
+
+func (x *EditDraftChunkResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_v1_drafts_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EditDraftChunkResponse.ProtoReflect.Descriptor instead.
+func (*EditDraftChunkResponse) Descriptor() ([]byte, []int) {
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *EditDraftChunkResponse) GetChunk() *PolicyChunk {
+	if x != nil {
+		return x.Chunk
+	}
+	return nil
+}
+
+func (x *EditDraftChunkResponse) GetStillDenied() bool {
+	if x != nil {
+		return x.StillDenied
+	}
+	return false
+}
+
 type ClearDraftChunksRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1267,7 +1433,7 @@ type ClearDraftChunksRequest struct {
 
 func (x *ClearDraftChunksRequest) Reset() {
 	*x = ClearDraftChunksRequest{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[15]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1279,7 +1445,7 @@ func (x *ClearDraftChunksRequest) String() string {
 func (*ClearDraftChunksRequest) ProtoMessage() {}
 
 func (x *ClearDraftChunksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[15]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1292,7 +1458,7 @@ func (x *ClearDraftChunksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClearDraftChunksRequest.ProtoReflect.Descriptor instead.
 func (*ClearDraftChunksRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{15}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ClearDraftChunksRequest) GetName() string {
@@ -1318,7 +1484,7 @@ type ClearDraftChunksResponse struct {
 
 func (x *ClearDraftChunksResponse) Reset() {
 	*x = ClearDraftChunksResponse{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[16]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1330,7 +1496,7 @@ func (x *ClearDraftChunksResponse) String() string {
 func (*ClearDraftChunksResponse) ProtoMessage() {}
 
 func (x *ClearDraftChunksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[16]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1343,7 +1509,7 @@ func (x *ClearDraftChunksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClearDraftChunksResponse.ProtoReflect.Descriptor instead.
 func (*ClearDraftChunksResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{16}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ClearDraftChunksResponse) GetChunksCleared() uint32 {
@@ -1363,7 +1529,7 @@ type GetDraftHistoryRequest struct {
 
 func (x *GetDraftHistoryRequest) Reset() {
 	*x = GetDraftHistoryRequest{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[17]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1375,7 +1541,7 @@ func (x *GetDraftHistoryRequest) String() string {
 func (*GetDraftHistoryRequest) ProtoMessage() {}
 
 func (x *GetDraftHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[17]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1388,7 +1554,7 @@ func (x *GetDraftHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDraftHistoryRequest.ProtoReflect.Descriptor instead.
 func (*GetDraftHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{17}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *GetDraftHistoryRequest) GetName() string {
@@ -1415,7 +1581,7 @@ type GetDraftHistoryResponse struct {
 
 func (x *GetDraftHistoryResponse) Reset() {
 	*x = GetDraftHistoryResponse{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[18]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1427,7 +1593,7 @@ func (x *GetDraftHistoryResponse) String() string {
 func (*GetDraftHistoryResponse) ProtoMessage() {}
 
 func (x *GetDraftHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[18]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1440,7 +1606,7 @@ func (x *GetDraftHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDraftHistoryResponse.ProtoReflect.Descriptor instead.
 func (*GetDraftHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{18}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *GetDraftHistoryResponse) GetEntries() []*DraftHistoryEntry {
@@ -1463,7 +1629,7 @@ type DraftHistoryEntry struct {
 
 func (x *DraftHistoryEntry) Reset() {
 	*x = DraftHistoryEntry{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[19]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1475,7 +1641,7 @@ func (x *DraftHistoryEntry) String() string {
 func (*DraftHistoryEntry) ProtoMessage() {}
 
 func (x *DraftHistoryEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[19]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1488,7 +1654,7 @@ func (x *DraftHistoryEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DraftHistoryEntry.ProtoReflect.Descriptor instead.
 func (*DraftHistoryEntry) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{19}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DraftHistoryEntry) GetTimestampMs() int64 {
@@ -1530,7 +1696,7 @@ var File_openshell_v1_drafts_proto protoreflect.FileDescriptor
 
 const file_openshell_v1_drafts_proto_rawDesc = "" +
 	"\n" +
-	"\x19openshell/v1/drafts.proto\x12\fopenshell.v1\x1a\"openshell/sandbox/v1/sandbox.proto\x1a\x1copenshell/v1/sandboxes.proto\"\xa5\x06\n" +
+	"\x19openshell/v1/drafts.proto\x12\fopenshell.v1\x1a\"openshell/sandbox/v1/sandbox.proto\x1a\x1copenshell/v1/sandboxes.proto\"\xa6\a\n" +
 	"\vPolicyChunk\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\tR\x06status\x12\x1b\n" +
@@ -1559,7 +1725,11 @@ const file_openshell_v1_drafts_proto_rawDesc = "" +
 	"\fdenial_stage\x18h \x01(\tR\vdenialStage\x12\"\n" +
 	"\n" +
 	"total_hits\x18i \x01(\x03H\x00R\ttotalHits\x88\x01\x01\x12)\n" +
-	"\x10common_ancestors\x18j \x03(\tR\x0fcommonAncestorsB\r\n" +
+	"\x10common_ancestors\x18j \x03(\tR\x0fcommonAncestors\x12\"\n" +
+	"\rexpires_at_ms\x18k \x01(\x03R\vexpiresAtMs\x12\x18\n" +
+	"\aexpired\x18l \x01(\bR\aexpired\x12\x16\n" +
+	"\x06edited\x18m \x01(\bR\x06edited\x12)\n" +
+	"\x10held_connections\x18n \x01(\rR\x0fheldConnectionsB\r\n" +
 	"\v_total_hits\"o\n" +
 	"\x0fL7RequestSample\x12\x16\n" +
 	"\x06method\x18\x01 \x01(\tR\x06method\x12\x12\n" +
@@ -1641,7 +1811,16 @@ const file_openshell_v1_drafts_proto_rawDesc = "" +
 	"\x0fchunks_approved\x18\x03 \x01(\rR\x0echunksApproved\x12%\n" +
 	"\x0echunks_skipped\x18\x04 \x01(\rR\rchunksSkipped\x12/\n" +
 	"\arollout\x18d \x01(\v2\x15.openshell.v1.RolloutR\arollout\x12,\n" +
-	"\x12approved_chunk_ids\x18e \x03(\tR\x10approvedChunkIds\"K\n" +
+	"\x12approved_chunk_ids\x18e \x03(\tR\x10approvedChunkIds\"\xd5\x01\n" +
+	"\x15EditDraftChunkRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
+	"\bchunk_id\x18\x02 \x01(\tR\achunkId\x12L\n" +
+	"\rproposed_rule\x18\x03 \x01(\v2'.openshell.sandbox.v1.NetworkPolicyRuleR\fproposedRule\x12\x1c\n" +
+	"\tworkspace\x18\x04 \x01(\tR\tworkspace\x12!\n" +
+	"\freview_token\x18d \x01(\tR\vreviewToken\"l\n" +
+	"\x16EditDraftChunkResponse\x12/\n" +
+	"\x05chunk\x18d \x01(\v2\x19.openshell.v1.PolicyChunkR\x05chunk\x12!\n" +
+	"\fstill_denied\x18e \x01(\bR\vstillDenied\"K\n" +
 	"\x17ClearDraftChunksRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\tworkspace\x18\x02 \x01(\tR\tworkspace\"A\n" +
@@ -1672,7 +1851,7 @@ func file_openshell_v1_drafts_proto_rawDescGZIP() []byte {
 	return file_openshell_v1_drafts_proto_rawDescData
 }
 
-var file_openshell_v1_drafts_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_openshell_v1_drafts_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_openshell_v1_drafts_proto_goTypes = []any{
 	(*PolicyChunk)(nil),                   // 0: openshell.v1.PolicyChunk
 	(*L7RequestSample)(nil),               // 1: openshell.v1.L7RequestSample
@@ -1689,31 +1868,35 @@ var file_openshell_v1_drafts_proto_goTypes = []any{
 	(*DraftChunkApproval)(nil),            // 12: openshell.v1.DraftChunkApproval
 	(*ApproveAllDraftChunksRequest)(nil),  // 13: openshell.v1.ApproveAllDraftChunksRequest
 	(*ApproveAllDraftChunksResponse)(nil), // 14: openshell.v1.ApproveAllDraftChunksResponse
-	(*ClearDraftChunksRequest)(nil),       // 15: openshell.v1.ClearDraftChunksRequest
-	(*ClearDraftChunksResponse)(nil),      // 16: openshell.v1.ClearDraftChunksResponse
-	(*GetDraftHistoryRequest)(nil),        // 17: openshell.v1.GetDraftHistoryRequest
-	(*GetDraftHistoryResponse)(nil),       // 18: openshell.v1.GetDraftHistoryResponse
-	(*DraftHistoryEntry)(nil),             // 19: openshell.v1.DraftHistoryEntry
-	(*v1.NetworkPolicyRule)(nil),          // 20: openshell.sandbox.v1.NetworkPolicyRule
-	(*Rollout)(nil),                       // 21: openshell.v1.Rollout
+	(*EditDraftChunkRequest)(nil),         // 15: openshell.v1.EditDraftChunkRequest
+	(*EditDraftChunkResponse)(nil),        // 16: openshell.v1.EditDraftChunkResponse
+	(*ClearDraftChunksRequest)(nil),       // 17: openshell.v1.ClearDraftChunksRequest
+	(*ClearDraftChunksResponse)(nil),      // 18: openshell.v1.ClearDraftChunksResponse
+	(*GetDraftHistoryRequest)(nil),        // 19: openshell.v1.GetDraftHistoryRequest
+	(*GetDraftHistoryResponse)(nil),       // 20: openshell.v1.GetDraftHistoryResponse
+	(*DraftHistoryEntry)(nil),             // 21: openshell.v1.DraftHistoryEntry
+	(*v1.NetworkPolicyRule)(nil),          // 22: openshell.sandbox.v1.NetworkPolicyRule
+	(*Rollout)(nil),                       // 23: openshell.v1.Rollout
 }
 var file_openshell_v1_drafts_proto_depIdxs = []int32{
-	20, // 0: openshell.v1.PolicyChunk.proposed_rule:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	22, // 0: openshell.v1.PolicyChunk.proposed_rule:type_name -> openshell.sandbox.v1.NetworkPolicyRule
 	1,  // 1: openshell.v1.DenialSummary.l7_request_samples:type_name -> openshell.v1.L7RequestSample
 	2,  // 2: openshell.v1.SubmitPolicyAnalysisRequest.summaries:type_name -> openshell.v1.DenialSummary
 	0,  // 3: openshell.v1.SubmitPolicyAnalysisRequest.proposed_chunks:type_name -> openshell.v1.PolicyChunk
 	5,  // 4: openshell.v1.SubmitPolicyAnalysisResponse.outcomes:type_name -> openshell.v1.ChunkOutcome
 	0,  // 5: openshell.v1.GetDraftPolicyResponse.chunks:type_name -> openshell.v1.PolicyChunk
-	21, // 6: openshell.v1.ApproveDraftChunkResponse.rollout:type_name -> openshell.v1.Rollout
-	21, // 7: openshell.v1.RejectDraftChunkResponse.rollout:type_name -> openshell.v1.Rollout
+	23, // 6: openshell.v1.ApproveDraftChunkResponse.rollout:type_name -> openshell.v1.Rollout
+	23, // 7: openshell.v1.RejectDraftChunkResponse.rollout:type_name -> openshell.v1.Rollout
 	12, // 8: openshell.v1.ApproveAllDraftChunksRequest.approvals:type_name -> openshell.v1.DraftChunkApproval
-	21, // 9: openshell.v1.ApproveAllDraftChunksResponse.rollout:type_name -> openshell.v1.Rollout
-	19, // 10: openshell.v1.GetDraftHistoryResponse.entries:type_name -> openshell.v1.DraftHistoryEntry
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	23, // 9: openshell.v1.ApproveAllDraftChunksResponse.rollout:type_name -> openshell.v1.Rollout
+	22, // 10: openshell.v1.EditDraftChunkRequest.proposed_rule:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	0,  // 11: openshell.v1.EditDraftChunkResponse.chunk:type_name -> openshell.v1.PolicyChunk
+	21, // 12: openshell.v1.GetDraftHistoryResponse.entries:type_name -> openshell.v1.DraftHistoryEntry
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_openshell_v1_drafts_proto_init() }
@@ -1729,7 +1912,7 @@ func file_openshell_v1_drafts_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_v1_drafts_proto_rawDesc), len(file_openshell_v1_drafts_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   20,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

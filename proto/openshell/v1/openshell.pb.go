@@ -178,7 +178,7 @@ const file_openshell_v1_openshell_proto_rawDesc = "" +
 	"\x1aSERVICE_STATUS_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16SERVICE_STATUS_HEALTHY\x10\x01\x12\x1b\n" +
 	"\x17SERVICE_STATUS_DEGRADED\x10\x02\x12\x1c\n" +
-	"\x18SERVICE_STATUS_UNHEALTHY\x10\x032\xd6\v\n" +
+	"\x18SERVICE_STATUS_UNHEALTHY\x10\x032\xb3\f\n" +
 	"\tOpenShell\x12C\n" +
 	"\x06Health\x12\x1b.openshell.v1.HealthRequest\x1a\x1c.openshell.v1.HealthResponse\x12L\n" +
 	"\n" +
@@ -193,7 +193,8 @@ const file_openshell_v1_openshell_proto_rawDesc = "" +
 	"\x0eGetDraftPolicy\x12#.openshell.v1.GetDraftPolicyRequest\x1a$.openshell.v1.GetDraftPolicyResponse\x12d\n" +
 	"\x11ApproveDraftChunk\x12&.openshell.v1.ApproveDraftChunkRequest\x1a'.openshell.v1.ApproveDraftChunkResponse\x12a\n" +
 	"\x10RejectDraftChunk\x12%.openshell.v1.RejectDraftChunkRequest\x1a&.openshell.v1.RejectDraftChunkResponse\x12p\n" +
-	"\x15ApproveAllDraftChunks\x12*.openshell.v1.ApproveAllDraftChunksRequest\x1a+.openshell.v1.ApproveAllDraftChunksResponse\x12a\n" +
+	"\x15ApproveAllDraftChunks\x12*.openshell.v1.ApproveAllDraftChunksRequest\x1a+.openshell.v1.ApproveAllDraftChunksResponse\x12[\n" +
+	"\x0eEditDraftChunk\x12#.openshell.v1.EditDraftChunkRequest\x1a$.openshell.v1.EditDraftChunkResponse\x12a\n" +
 	"\x10ClearDraftChunks\x12%.openshell.v1.ClearDraftChunksRequest\x1a&.openshell.v1.ClearDraftChunksResponse\x12^\n" +
 	"\x0fGetDraftHistory\x12$.openshell.v1.GetDraftHistoryRequest\x1a%.openshell.v1.GetDraftHistoryResponseBCZAgithub.com/openshell/openshell/proto/openshell/v1;openshellv1b\x06proto3"
 
@@ -227,22 +228,24 @@ var file_openshell_v1_openshell_proto_goTypes = []any{
 	(*ApproveDraftChunkRequest)(nil),       // 12: openshell.v1.ApproveDraftChunkRequest
 	(*RejectDraftChunkRequest)(nil),        // 13: openshell.v1.RejectDraftChunkRequest
 	(*ApproveAllDraftChunksRequest)(nil),   // 14: openshell.v1.ApproveAllDraftChunksRequest
-	(*ClearDraftChunksRequest)(nil),        // 15: openshell.v1.ClearDraftChunksRequest
-	(*GetDraftHistoryRequest)(nil),         // 16: openshell.v1.GetDraftHistoryRequest
-	(*SandboxResponse)(nil),                // 17: openshell.v1.SandboxResponse
-	(*ListSandboxesResponse)(nil),          // 18: openshell.v1.ListSandboxesResponse
-	(*v1.GetSandboxConfigResponse)(nil),    // 19: openshell.sandbox.v1.GetSandboxConfigResponse
-	(*UpdateConfigResponse)(nil),           // 20: openshell.v1.UpdateConfigResponse
-	(*GetSandboxPolicyStatusResponse)(nil), // 21: openshell.v1.GetSandboxPolicyStatusResponse
-	(*ListSandboxPoliciesResponse)(nil),    // 22: openshell.v1.ListSandboxPoliciesResponse
-	(*ReportPolicyStatusResponse)(nil),     // 23: openshell.v1.ReportPolicyStatusResponse
-	(*SubmitPolicyAnalysisResponse)(nil),   // 24: openshell.v1.SubmitPolicyAnalysisResponse
-	(*GetDraftPolicyResponse)(nil),         // 25: openshell.v1.GetDraftPolicyResponse
-	(*ApproveDraftChunkResponse)(nil),      // 26: openshell.v1.ApproveDraftChunkResponse
-	(*RejectDraftChunkResponse)(nil),       // 27: openshell.v1.RejectDraftChunkResponse
-	(*ApproveAllDraftChunksResponse)(nil),  // 28: openshell.v1.ApproveAllDraftChunksResponse
-	(*ClearDraftChunksResponse)(nil),       // 29: openshell.v1.ClearDraftChunksResponse
-	(*GetDraftHistoryResponse)(nil),        // 30: openshell.v1.GetDraftHistoryResponse
+	(*EditDraftChunkRequest)(nil),          // 15: openshell.v1.EditDraftChunkRequest
+	(*ClearDraftChunksRequest)(nil),        // 16: openshell.v1.ClearDraftChunksRequest
+	(*GetDraftHistoryRequest)(nil),         // 17: openshell.v1.GetDraftHistoryRequest
+	(*SandboxResponse)(nil),                // 18: openshell.v1.SandboxResponse
+	(*ListSandboxesResponse)(nil),          // 19: openshell.v1.ListSandboxesResponse
+	(*v1.GetSandboxConfigResponse)(nil),    // 20: openshell.sandbox.v1.GetSandboxConfigResponse
+	(*UpdateConfigResponse)(nil),           // 21: openshell.v1.UpdateConfigResponse
+	(*GetSandboxPolicyStatusResponse)(nil), // 22: openshell.v1.GetSandboxPolicyStatusResponse
+	(*ListSandboxPoliciesResponse)(nil),    // 23: openshell.v1.ListSandboxPoliciesResponse
+	(*ReportPolicyStatusResponse)(nil),     // 24: openshell.v1.ReportPolicyStatusResponse
+	(*SubmitPolicyAnalysisResponse)(nil),   // 25: openshell.v1.SubmitPolicyAnalysisResponse
+	(*GetDraftPolicyResponse)(nil),         // 26: openshell.v1.GetDraftPolicyResponse
+	(*ApproveDraftChunkResponse)(nil),      // 27: openshell.v1.ApproveDraftChunkResponse
+	(*RejectDraftChunkResponse)(nil),       // 28: openshell.v1.RejectDraftChunkResponse
+	(*ApproveAllDraftChunksResponse)(nil),  // 29: openshell.v1.ApproveAllDraftChunksResponse
+	(*EditDraftChunkResponse)(nil),         // 30: openshell.v1.EditDraftChunkResponse
+	(*ClearDraftChunksResponse)(nil),       // 31: openshell.v1.ClearDraftChunksResponse
+	(*GetDraftHistoryResponse)(nil),        // 32: openshell.v1.GetDraftHistoryResponse
 }
 var file_openshell_v1_openshell_proto_depIdxs = []int32{
 	0,  // 0: openshell.v1.HealthResponse.status:type_name -> openshell.v1.ServiceStatus
@@ -259,25 +262,27 @@ var file_openshell_v1_openshell_proto_depIdxs = []int32{
 	12, // 11: openshell.v1.OpenShell.ApproveDraftChunk:input_type -> openshell.v1.ApproveDraftChunkRequest
 	13, // 12: openshell.v1.OpenShell.RejectDraftChunk:input_type -> openshell.v1.RejectDraftChunkRequest
 	14, // 13: openshell.v1.OpenShell.ApproveAllDraftChunks:input_type -> openshell.v1.ApproveAllDraftChunksRequest
-	15, // 14: openshell.v1.OpenShell.ClearDraftChunks:input_type -> openshell.v1.ClearDraftChunksRequest
-	16, // 15: openshell.v1.OpenShell.GetDraftHistory:input_type -> openshell.v1.GetDraftHistoryRequest
-	2,  // 16: openshell.v1.OpenShell.Health:output_type -> openshell.v1.HealthResponse
-	17, // 17: openshell.v1.OpenShell.GetSandbox:output_type -> openshell.v1.SandboxResponse
-	18, // 18: openshell.v1.OpenShell.ListSandboxes:output_type -> openshell.v1.ListSandboxesResponse
-	19, // 19: openshell.v1.OpenShell.GetSandboxConfig:output_type -> openshell.sandbox.v1.GetSandboxConfigResponse
-	20, // 20: openshell.v1.OpenShell.UpdateConfig:output_type -> openshell.v1.UpdateConfigResponse
-	21, // 21: openshell.v1.OpenShell.GetSandboxPolicyStatus:output_type -> openshell.v1.GetSandboxPolicyStatusResponse
-	22, // 22: openshell.v1.OpenShell.ListSandboxPolicies:output_type -> openshell.v1.ListSandboxPoliciesResponse
-	23, // 23: openshell.v1.OpenShell.ReportPolicyStatus:output_type -> openshell.v1.ReportPolicyStatusResponse
-	24, // 24: openshell.v1.OpenShell.SubmitPolicyAnalysis:output_type -> openshell.v1.SubmitPolicyAnalysisResponse
-	25, // 25: openshell.v1.OpenShell.GetDraftPolicy:output_type -> openshell.v1.GetDraftPolicyResponse
-	26, // 26: openshell.v1.OpenShell.ApproveDraftChunk:output_type -> openshell.v1.ApproveDraftChunkResponse
-	27, // 27: openshell.v1.OpenShell.RejectDraftChunk:output_type -> openshell.v1.RejectDraftChunkResponse
-	28, // 28: openshell.v1.OpenShell.ApproveAllDraftChunks:output_type -> openshell.v1.ApproveAllDraftChunksResponse
-	29, // 29: openshell.v1.OpenShell.ClearDraftChunks:output_type -> openshell.v1.ClearDraftChunksResponse
-	30, // 30: openshell.v1.OpenShell.GetDraftHistory:output_type -> openshell.v1.GetDraftHistoryResponse
-	16, // [16:31] is the sub-list for method output_type
-	1,  // [1:16] is the sub-list for method input_type
+	15, // 14: openshell.v1.OpenShell.EditDraftChunk:input_type -> openshell.v1.EditDraftChunkRequest
+	16, // 15: openshell.v1.OpenShell.ClearDraftChunks:input_type -> openshell.v1.ClearDraftChunksRequest
+	17, // 16: openshell.v1.OpenShell.GetDraftHistory:input_type -> openshell.v1.GetDraftHistoryRequest
+	2,  // 17: openshell.v1.OpenShell.Health:output_type -> openshell.v1.HealthResponse
+	18, // 18: openshell.v1.OpenShell.GetSandbox:output_type -> openshell.v1.SandboxResponse
+	19, // 19: openshell.v1.OpenShell.ListSandboxes:output_type -> openshell.v1.ListSandboxesResponse
+	20, // 20: openshell.v1.OpenShell.GetSandboxConfig:output_type -> openshell.sandbox.v1.GetSandboxConfigResponse
+	21, // 21: openshell.v1.OpenShell.UpdateConfig:output_type -> openshell.v1.UpdateConfigResponse
+	22, // 22: openshell.v1.OpenShell.GetSandboxPolicyStatus:output_type -> openshell.v1.GetSandboxPolicyStatusResponse
+	23, // 23: openshell.v1.OpenShell.ListSandboxPolicies:output_type -> openshell.v1.ListSandboxPoliciesResponse
+	24, // 24: openshell.v1.OpenShell.ReportPolicyStatus:output_type -> openshell.v1.ReportPolicyStatusResponse
+	25, // 25: openshell.v1.OpenShell.SubmitPolicyAnalysis:output_type -> openshell.v1.SubmitPolicyAnalysisResponse
+	26, // 26: openshell.v1.OpenShell.GetDraftPolicy:output_type -> openshell.v1.GetDraftPolicyResponse
+	27, // 27: openshell.v1.OpenShell.ApproveDraftChunk:output_type -> openshell.v1.ApproveDraftChunkResponse
+	28, // 28: openshell.v1.OpenShell.RejectDraftChunk:output_type -> openshell.v1.RejectDraftChunkResponse
+	29, // 29: openshell.v1.OpenShell.ApproveAllDraftChunks:output_type -> openshell.v1.ApproveAllDraftChunksResponse
+	30, // 30: openshell.v1.OpenShell.EditDraftChunk:output_type -> openshell.v1.EditDraftChunkResponse
+	31, // 31: openshell.v1.OpenShell.ClearDraftChunks:output_type -> openshell.v1.ClearDraftChunksResponse
+	32, // 32: openshell.v1.OpenShell.GetDraftHistory:output_type -> openshell.v1.GetDraftHistoryResponse
+	17, // [17:33] is the sub-list for method output_type
+	1,  // [1:17] is the sub-list for method input_type
 	1,  // [1:1] is the sub-list for extension type_name
 	1,  // [1:1] is the sub-list for extension extendee
 	0,  // [0:1] is the sub-list for field type_name

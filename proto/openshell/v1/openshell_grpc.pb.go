@@ -36,6 +36,7 @@ const (
 	OpenShell_ApproveDraftChunk_FullMethodName      = "/openshell.v1.OpenShell/ApproveDraftChunk"
 	OpenShell_RejectDraftChunk_FullMethodName       = "/openshell.v1.OpenShell/RejectDraftChunk"
 	OpenShell_ApproveAllDraftChunks_FullMethodName  = "/openshell.v1.OpenShell/ApproveAllDraftChunks"
+	OpenShell_EditDraftChunk_FullMethodName         = "/openshell.v1.OpenShell/EditDraftChunk"
 	OpenShell_ClearDraftChunks_FullMethodName       = "/openshell.v1.OpenShell/ClearDraftChunks"
 	OpenShell_GetDraftHistory_FullMethodName        = "/openshell.v1.OpenShell/GetDraftHistory"
 )
@@ -65,6 +66,8 @@ type OpenShellClient interface {
 	// Rejects a pending chunk, or revokes an approved one and its follow-ups.
 	RejectDraftChunk(ctx context.Context, in *RejectDraftChunkRequest, opts ...grpc.CallOption) (*RejectDraftChunkResponse, error)
 	ApproveAllDraftChunks(ctx context.Context, in *ApproveAllDraftChunksRequest, opts ...grpc.CallOption) (*ApproveAllDraftChunksResponse, error)
+	// Replaces a pending chunk's rule. From then on it gathers no new reasons.
+	EditDraftChunk(ctx context.Context, in *EditDraftChunkRequest, opts ...grpc.CallOption) (*EditDraftChunkResponse, error)
 	// Deletes the pending chunks.
 	ClearDraftChunks(ctx context.Context, in *ClearDraftChunksRequest, opts ...grpc.CallOption) (*ClearDraftChunksResponse, error)
 	GetDraftHistory(ctx context.Context, in *GetDraftHistoryRequest, opts ...grpc.CallOption) (*GetDraftHistoryResponse, error)
@@ -208,6 +211,16 @@ func (c *openShellClient) ApproveAllDraftChunks(ctx context.Context, in *Approve
 	return out, nil
 }
 
+func (c *openShellClient) EditDraftChunk(ctx context.Context, in *EditDraftChunkRequest, opts ...grpc.CallOption) (*EditDraftChunkResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(EditDraftChunkResponse)
+	err := c.cc.Invoke(ctx, OpenShell_EditDraftChunk_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *openShellClient) ClearDraftChunks(ctx context.Context, in *ClearDraftChunksRequest, opts ...grpc.CallOption) (*ClearDraftChunksResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ClearDraftChunksResponse)
@@ -253,6 +266,8 @@ type OpenShellServer interface {
 	// Rejects a pending chunk, or revokes an approved one and its follow-ups.
 	RejectDraftChunk(context.Context, *RejectDraftChunkRequest) (*RejectDraftChunkResponse, error)
 	ApproveAllDraftChunks(context.Context, *ApproveAllDraftChunksRequest) (*ApproveAllDraftChunksResponse, error)
+	// Replaces a pending chunk's rule. From then on it gathers no new reasons.
+	EditDraftChunk(context.Context, *EditDraftChunkRequest) (*EditDraftChunkResponse, error)
 	// Deletes the pending chunks.
 	ClearDraftChunks(context.Context, *ClearDraftChunksRequest) (*ClearDraftChunksResponse, error)
 	GetDraftHistory(context.Context, *GetDraftHistoryRequest) (*GetDraftHistoryResponse, error)
@@ -304,6 +319,9 @@ func (UnimplementedOpenShellServer) RejectDraftChunk(context.Context, *RejectDra
 }
 func (UnimplementedOpenShellServer) ApproveAllDraftChunks(context.Context, *ApproveAllDraftChunksRequest) (*ApproveAllDraftChunksResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ApproveAllDraftChunks not implemented")
+}
+func (UnimplementedOpenShellServer) EditDraftChunk(context.Context, *EditDraftChunkRequest) (*EditDraftChunkResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method EditDraftChunk not implemented")
 }
 func (UnimplementedOpenShellServer) ClearDraftChunks(context.Context, *ClearDraftChunksRequest) (*ClearDraftChunksResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ClearDraftChunks not implemented")
@@ -566,6 +584,24 @@ func _OpenShell_ApproveAllDraftChunks_Handler(srv interface{}, ctx context.Conte
 	return interceptor(ctx, in, info, handler)
 }
 
+func _OpenShell_EditDraftChunk_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EditDraftChunkRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OpenShellServer).EditDraftChunk(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OpenShell_EditDraftChunk_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OpenShellServer).EditDraftChunk(ctx, req.(*EditDraftChunkRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _OpenShell_ClearDraftChunks_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ClearDraftChunksRequest)
 	if err := dec(in); err != nil {
@@ -660,6 +696,10 @@ var OpenShell_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ApproveAllDraftChunks",
 			Handler:    _OpenShell_ApproveAllDraftChunks_Handler,
+		},
+		{
+			MethodName: "EditDraftChunk",
+			Handler:    _OpenShell_EditDraftChunk_Handler,
 		},
 		{
 			MethodName: "ClearDraftChunks",

@@ -944,7 +944,9 @@ type GetSandboxPolicyStatusResponse struct {
 	// The last version that an agent reported as loaded.
 	ActiveVersion uint32 `protobuf:"varint,2,opt,name=active_version,json=activeVersion,proto3" json:"active_version,omitempty"`
 	// The revision's policy without the approved chunks.
-	BasePolicy    *v11.SandboxPolicy `protobuf:"bytes,100,opt,name=base_policy,json=basePolicy,proto3" json:"base_policy,omitempty"`
+	BasePolicy *v11.SandboxPolicy `protobuf:"bytes,100,opt,name=base_policy,json=basePolicy,proto3" json:"base_policy,omitempty"`
+	// Set if the revision has timed approvals: its policy without them.
+	LastingPolicy *v11.SandboxPolicy `protobuf:"bytes,101,opt,name=lasting_policy,json=lastingPolicy,proto3" json:"lasting_policy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -996,6 +998,13 @@ func (x *GetSandboxPolicyStatusResponse) GetActiveVersion() uint32 {
 func (x *GetSandboxPolicyStatusResponse) GetBasePolicy() *v11.SandboxPolicy {
 	if x != nil {
 		return x.BasePolicy
+	}
+	return nil
+}
+
+func (x *GetSandboxPolicyStatusResponse) GetLastingPolicy() *v11.SandboxPolicy {
+	if x != nil {
+		return x.LastingPolicy
 	}
 	return nil
 }
@@ -1222,9 +1231,11 @@ type ReportPolicyStatusRequest struct {
 	Status    PolicyStatus `protobuf:"varint,3,opt,name=status,proto3,enum=openshell.v1.PolicyStatus" json:"status,omitempty"`
 	LoadError string       `protobuf:"bytes,4,opt,name=load_error,json=loadError,proto3" json:"load_error,omitempty"`
 	// As given to WatchPolicy.
-	AgentId       string `protobuf:"bytes,100,opt,name=agent_id,json=agentId,proto3" json:"agent_id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	AgentId string `protobuf:"bytes,100,opt,name=agent_id,json=agentId,proto3" json:"agent_id,omitempty"`
+	// The refusals in force. Zero from an agent that takes no notice of them.
+	RefusalsVersion uint32 `protobuf:"varint,101,opt,name=refusals_version,json=refusalsVersion,proto3" json:"refusals_version,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *ReportPolicyStatusRequest) Reset() {
@@ -1290,6 +1301,13 @@ func (x *ReportPolicyStatusRequest) GetAgentId() string {
 		return x.AgentId
 	}
 	return ""
+}
+
+func (x *ReportPolicyStatusRequest) GetRefusalsVersion() uint32 {
+	if x != nil {
+		return x.RefusalsVersion
+	}
+	return 0
 }
 
 type ReportPolicyStatusResponse struct {
@@ -1393,12 +1411,13 @@ const file_openshell_v1_sandboxes_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12\x16\n" +
 	"\x06global\x18\x03 \x01(\bR\x06global\x12\x1c\n" +
-	"\tworkspace\x18\x04 \x01(\tR\tworkspace\"\xce\x01\n" +
+	"\tworkspace\x18\x04 \x01(\tR\tworkspace\"\x9a\x02\n" +
 	"\x1eGetSandboxPolicyStatusResponse\x12?\n" +
 	"\brevision\x18\x01 \x01(\v2#.openshell.v1.SandboxPolicyRevisionR\brevision\x12%\n" +
 	"\x0eactive_version\x18\x02 \x01(\rR\ractiveVersion\x12D\n" +
 	"\vbase_policy\x18d \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\n" +
-	"basePolicy\"\x94\x01\n" +
+	"basePolicy\x12J\n" +
+	"\x0elasting_policy\x18e \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\rlastingPolicy\"\x94\x01\n" +
 	"\x1aListSandboxPoliciesRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\rR\x05limit\x12\x16\n" +
@@ -1417,7 +1436,7 @@ const file_openshell_v1_sandboxes_proto_rawDesc = "" +
 	"\rcreated_at_ms\x18\x05 \x01(\x03R\vcreatedAtMs\x12 \n" +
 	"\floaded_at_ms\x18\x06 \x01(\x03R\n" +
 	"loadedAtMs\x12;\n" +
-	"\x06policy\x18\a \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\x06policy\"\xc2\x01\n" +
+	"\x06policy\x18\a \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\x06policy\"\xed\x01\n" +
 	"\x19ReportPolicyStatusRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x18\n" +
@@ -1425,7 +1444,8 @@ const file_openshell_v1_sandboxes_proto_rawDesc = "" +
 	"\x06status\x18\x03 \x01(\x0e2\x1a.openshell.v1.PolicyStatusR\x06status\x12\x1d\n" +
 	"\n" +
 	"load_error\x18\x04 \x01(\tR\tloadError\x12\x19\n" +
-	"\bagent_id\x18d \x01(\tR\aagentId\"\x1c\n" +
+	"\bagent_id\x18d \x01(\tR\aagentId\x12)\n" +
+	"\x10refusals_version\x18e \x01(\rR\x0frefusalsVersion\"\x1c\n" +
 	"\x1aReportPolicyStatusResponse*\x89\x02\n" +
 	"\fSandboxPhase\x12\x1d\n" +
 	"\x19SANDBOX_PHASE_UNSPECIFIED\x10\x00\x12\x1e\n" +
@@ -1495,15 +1515,16 @@ var file_openshell_v1_sandboxes_proto_depIdxs = []int32{
 	12, // 9: openshell.v1.UpdateConfigResponse.rollout:type_name -> openshell.v1.Rollout
 	17, // 10: openshell.v1.GetSandboxPolicyStatusResponse.revision:type_name -> openshell.v1.SandboxPolicyRevision
 	21, // 11: openshell.v1.GetSandboxPolicyStatusResponse.base_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	17, // 12: openshell.v1.ListSandboxPoliciesResponse.revisions:type_name -> openshell.v1.SandboxPolicyRevision
-	1,  // 13: openshell.v1.SandboxPolicyRevision.status:type_name -> openshell.v1.PolicyStatus
-	21, // 14: openshell.v1.SandboxPolicyRevision.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	1,  // 15: openshell.v1.ReportPolicyStatusRequest.status:type_name -> openshell.v1.PolicyStatus
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	21, // 12: openshell.v1.GetSandboxPolicyStatusResponse.lasting_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	17, // 13: openshell.v1.ListSandboxPoliciesResponse.revisions:type_name -> openshell.v1.SandboxPolicyRevision
+	1,  // 14: openshell.v1.SandboxPolicyRevision.status:type_name -> openshell.v1.PolicyStatus
+	21, // 15: openshell.v1.SandboxPolicyRevision.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	1,  // 16: openshell.v1.ReportPolicyStatusRequest.status:type_name -> openshell.v1.PolicyStatus
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_openshell_v1_sandboxes_proto_init() }

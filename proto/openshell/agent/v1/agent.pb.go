@@ -9,6 +9,7 @@
 package agentv1
 
 import (
+	v1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -303,6 +304,7 @@ type StartRunRequest struct {
 	Directory []byte `protobuf:"bytes,4,opt,name=directory,proto3" json:"directory,omitempty"`
 	// The host's Unix sockets to let through, as absolute paths.
 	AllowedSockets []string `protobuf:"bytes,5,rep,name=allowed_sockets,json=allowedSockets,proto3" json:"allowed_sockets,omitempty"`
+	Mode           *RunMode `protobuf:"bytes,6,opt,name=mode,proto3" json:"mode,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -372,6 +374,104 @@ func (x *StartRunRequest) GetAllowedSockets() []string {
 	return nil
 }
 
+func (x *StartRunRequest) GetMode() *RunMode {
+	if x != nil {
+		return x.Mode
+	}
+	return nil
+}
+
+// What one run does differently from the others of its sandbox.
+type RunMode struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How long a denied connection waits for a decision.
+	AskMs int64 `protobuf:"varint,1,opt,name=ask_ms,json=askMs,proto3" json:"ask_ms,omitempty"`
+	// Lets public destinations through, and proposes each.
+	Learn bool `protobuf:"varint,2,opt,name=learn,proto3" json:"learn,omitempty"`
+	// Private ones as well: ranges, addresses or localhost:PORT.
+	LearnPrivate []string `protobuf:"bytes,3,rep,name=learn_private,json=learnPrivate,proto3" json:"learn_private,omitempty"`
+	// A program in one of these will have another path elsewhere, so a learning run proposes its ancestor.
+	UnstableFolders []string `protobuf:"bytes,4,rep,name=unstable_folders,json=unstableFolders,proto3" json:"unstable_folders,omitempty"`
+	// Enforced in place of the sandbox's policy, approvals and rejections.
+	LockedPolicy *v1.SandboxPolicy `protobuf:"bytes,5,opt,name=locked_policy,json=lockedPolicy,proto3" json:"locked_policy,omitempty"`
+	// HOST or HOST:PORT, whose denials are quiet.
+	ExpectDenied  []string `protobuf:"bytes,6,rep,name=expect_denied,json=expectDenied,proto3" json:"expect_denied,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RunMode) Reset() {
+	*x = RunMode{}
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RunMode) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RunMode) ProtoMessage() {}
+
+func (x *RunMode) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RunMode.ProtoReflect.Descriptor instead.
+func (*RunMode) Descriptor() ([]byte, []int) {
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *RunMode) GetAskMs() int64 {
+	if x != nil {
+		return x.AskMs
+	}
+	return 0
+}
+
+func (x *RunMode) GetLearn() bool {
+	if x != nil {
+		return x.Learn
+	}
+	return false
+}
+
+func (x *RunMode) GetLearnPrivate() []string {
+	if x != nil {
+		return x.LearnPrivate
+	}
+	return nil
+}
+
+func (x *RunMode) GetUnstableFolders() []string {
+	if x != nil {
+		return x.UnstableFolders
+	}
+	return nil
+}
+
+func (x *RunMode) GetLockedPolicy() *v1.SandboxPolicy {
+	if x != nil {
+		return x.LockedPolicy
+	}
+	return nil
+}
+
+func (x *RunMode) GetExpectDenied() []string {
+	if x != nil {
+		return x.ExpectDenied
+	}
+	return nil
+}
+
 type StartRunResponse struct {
 	state            protoimpl.MessageState `protogen:"open.v1"`
 	RunId            string                 `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
@@ -388,7 +488,7 @@ type StartRunResponse struct {
 
 func (x *StartRunResponse) Reset() {
 	*x = StartRunResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[5]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -400,7 +500,7 @@ func (x *StartRunResponse) String() string {
 func (*StartRunResponse) ProtoMessage() {}
 
 func (x *StartRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[5]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -413,7 +513,7 @@ func (x *StartRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartRunResponse.ProtoReflect.Descriptor instead.
 func (*StartRunResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{5}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *StartRunResponse) GetRunId() string {
@@ -468,7 +568,7 @@ type Account struct {
 
 func (x *Account) Reset() {
 	*x = Account{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[6]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -480,7 +580,7 @@ func (x *Account) String() string {
 func (*Account) ProtoMessage() {}
 
 func (x *Account) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[6]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -493,7 +593,7 @@ func (x *Account) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Account.ProtoReflect.Descriptor instead.
 func (*Account) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{6}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Account) GetName() string {
@@ -519,7 +619,7 @@ type WatchRunRequest struct {
 
 func (x *WatchRunRequest) Reset() {
 	*x = WatchRunRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[7]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -531,7 +631,7 @@ func (x *WatchRunRequest) String() string {
 func (*WatchRunRequest) ProtoMessage() {}
 
 func (x *WatchRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[7]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -544,7 +644,7 @@ func (x *WatchRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRunRequest.ProtoReflect.Descriptor instead.
 func (*WatchRunRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{7}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *WatchRunRequest) GetRunId() string {
@@ -567,7 +667,7 @@ type WatchRunResponse struct {
 
 func (x *WatchRunResponse) Reset() {
 	*x = WatchRunResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -579,7 +679,7 @@ func (x *WatchRunResponse) String() string {
 func (*WatchRunResponse) ProtoMessage() {}
 
 func (x *WatchRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -592,7 +692,7 @@ func (x *WatchRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRunResponse.ProtoReflect.Descriptor instead.
 func (*WatchRunResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{8}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *WatchRunResponse) GetEvent() isWatchRunResponse_Event {
@@ -636,7 +736,7 @@ func (*WatchRunResponse_Denial) isWatchRunResponse_Event() {}
 
 func (*WatchRunResponse_Summary) isWatchRunResponse_Event() {}
 
-// The first denial of one host, port and program in a run.
+// Attempts of one kind that no rule allowed.
 type Denial struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Host  string                 `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
@@ -646,15 +746,22 @@ type Denial struct {
 	Stage  string `protobuf:"bytes,4,opt,name=stage,proto3" json:"stage,omitempty"`
 	Reason string `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
 	// Whether a rule is proposed for it.
-	Proposed      bool `protobuf:"varint,6,opt,name=proposed,proto3" json:"proposed,omitempty"`
-	Udp           bool `protobuf:"varint,7,opt,name=udp,proto3" json:"udp,omitempty"`
+	Proposed bool `protobuf:"varint,6,opt,name=proposed,proto3" json:"proposed,omitempty"`
+	Udp      bool `protobuf:"varint,7,opt,name=udp,proto3" json:"udp,omitempty"`
+	// "denied"; "rejected" or "expected", which are denied quietly; "held" or "learned".
+	Outcome string `protobuf:"bytes,8,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	Count   uint64 `protobuf:"varint,9,opt,name=count,proto3" json:"count,omitempty"`
+	// Of the latest.
+	TimeMs int64 `protobuf:"varint,10,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
+	// The chunk that stands for it, once that is known.
+	ChunkId       string `protobuf:"bytes,11,opt,name=chunk_id,json=chunkId,proto3" json:"chunk_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Denial) Reset() {
 	*x = Denial{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -666,7 +773,7 @@ func (x *Denial) String() string {
 func (*Denial) ProtoMessage() {}
 
 func (x *Denial) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -679,7 +786,7 @@ func (x *Denial) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Denial.ProtoReflect.Descriptor instead.
 func (*Denial) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{9}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Denial) GetHost() string {
@@ -731,6 +838,140 @@ func (x *Denial) GetUdp() bool {
 	return false
 }
 
+func (x *Denial) GetOutcome() string {
+	if x != nil {
+		return x.Outcome
+	}
+	return ""
+}
+
+func (x *Denial) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Denial) GetTimeMs() int64 {
+	if x != nil {
+		return x.TimeMs
+	}
+	return 0
+}
+
+func (x *Denial) GetChunkId() string {
+	if x != nil {
+		return x.ChunkId
+	}
+	return ""
+}
+
+type WatchDenialsRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SandboxId string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
+	// Goes on with new ones.
+	Follow        bool `protobuf:"varint,2,opt,name=follow,proto3" json:"follow,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchDenialsRequest) Reset() {
+	*x = WatchDenialsRequest{}
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchDenialsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchDenialsRequest) ProtoMessage() {}
+
+func (x *WatchDenialsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchDenialsRequest.ProtoReflect.Descriptor instead.
+func (*WatchDenialsRequest) Descriptor() ([]byte, []int) {
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *WatchDenialsRequest) GetSandboxId() string {
+	if x != nil {
+		return x.SandboxId
+	}
+	return ""
+}
+
+func (x *WatchDenialsRequest) GetFollow() bool {
+	if x != nil {
+		return x.Follow
+	}
+	return false
+}
+
+type WatchDenialsResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Denials []*Denial              `protobuf:"bytes,1,rep,name=denials,proto3" json:"denials,omitempty"`
+	// How many came too fast to be kept until now.
+	Missed        uint64 `protobuf:"varint,2,opt,name=missed,proto3" json:"missed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchDenialsResponse) Reset() {
+	*x = WatchDenialsResponse{}
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchDenialsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchDenialsResponse) ProtoMessage() {}
+
+func (x *WatchDenialsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchDenialsResponse.ProtoReflect.Descriptor instead.
+func (*WatchDenialsResponse) Descriptor() ([]byte, []int) {
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *WatchDenialsResponse) GetDenials() []*Denial {
+	if x != nil {
+		return x.Denials
+	}
+	return nil
+}
+
+func (x *WatchDenialsResponse) GetMissed() uint64 {
+	if x != nil {
+		return x.Missed
+	}
+	return 0
+}
+
 type RunSummary struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Denials uint64                 `protobuf:"varint,1,opt,name=denials,proto3" json:"denials,omitempty"`
@@ -740,17 +981,21 @@ type RunSummary struct {
 	NoticesShed uint64 `protobuf:"varint,3,opt,name=notices_shed,json=noticesShed,proto3" json:"notices_shed,omitempty"`
 	// Set if the gateway has not taken all of the proposals.
 	SubmitError string `protobuf:"bytes,4,opt,name=submit_error,json=submitError,proto3" json:"submit_error,omitempty"`
-	// How many of the run's proposals a reviewer has rejected.
-	Rejected uint32 `protobuf:"varint,5,opt,name=rejected,proto3" json:"rejected,omitempty"`
+	// How many of its denials were of an approval that has run out.
+	Expired uint32 `protobuf:"varint,5,opt,name=expired,proto3" json:"expired,omitempty"`
 	// Connections and look-ups that were refused because a limit was reached.
-	OverLimit     uint64 `protobuf:"varint,6,opt,name=over_limit,json=overLimit,proto3" json:"over_limit,omitempty"`
+	OverLimit uint64 `protobuf:"varint,6,opt,name=over_limit,json=overLimit,proto3" json:"over_limit,omitempty"`
+	// The denials that were not quiet. Those whose details were shed count too.
+	Unexpected uint64 `protobuf:"varint,7,opt,name=unexpected,proto3" json:"unexpected,omitempty"`
+	// The first kinds of attempt, with their final counts.
+	Attempts      []*Denial `protobuf:"bytes,8,rep,name=attempts,proto3" json:"attempts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RunSummary) Reset() {
 	*x = RunSummary{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -762,7 +1007,7 @@ func (x *RunSummary) String() string {
 func (*RunSummary) ProtoMessage() {}
 
 func (x *RunSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -775,7 +1020,7 @@ func (x *RunSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunSummary.ProtoReflect.Descriptor instead.
 func (*RunSummary) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{10}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *RunSummary) GetDenials() uint64 {
@@ -806,9 +1051,9 @@ func (x *RunSummary) GetSubmitError() string {
 	return ""
 }
 
-func (x *RunSummary) GetRejected() uint32 {
+func (x *RunSummary) GetExpired() uint32 {
 	if x != nil {
-		return x.Rejected
+		return x.Expired
 	}
 	return 0
 }
@@ -820,6 +1065,20 @@ func (x *RunSummary) GetOverLimit() uint64 {
 	return 0
 }
 
+func (x *RunSummary) GetUnexpected() uint64 {
+	if x != nil {
+		return x.Unexpected
+	}
+	return 0
+}
+
+func (x *RunSummary) GetAttempts() []*Denial {
+	if x != nil {
+		return x.Attempts
+	}
+	return nil
+}
+
 type ShutdownRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -828,7 +1087,7 @@ type ShutdownRequest struct {
 
 func (x *ShutdownRequest) Reset() {
 	*x = ShutdownRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -840,7 +1099,7 @@ func (x *ShutdownRequest) String() string {
 func (*ShutdownRequest) ProtoMessage() {}
 
 func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -853,7 +1112,7 @@ func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownRequest.ProtoReflect.Descriptor instead.
 func (*ShutdownRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 type ShutdownResponse struct {
@@ -866,7 +1125,7 @@ type ShutdownResponse struct {
 
 func (x *ShutdownResponse) Reset() {
 	*x = ShutdownResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -878,7 +1137,7 @@ func (x *ShutdownResponse) String() string {
 func (*ShutdownResponse) ProtoMessage() {}
 
 func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -891,7 +1150,7 @@ func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownResponse.ProtoReflect.Descriptor instead.
 func (*ShutdownResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ShutdownResponse) GetPid() int32 {
@@ -912,7 +1171,7 @@ var File_openshell_agent_v1_agent_proto protoreflect.FileDescriptor
 
 const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x1eopenshell/agent/v1/agent.proto\x12\x12openshell.agent.v1\"\x17\n" +
+	"\x1eopenshell/agent/v1/agent.proto\x12\x12openshell.agent.v1\x1a\"openshell/sandbox/v1/sandbox.proto\"\x17\n" +
 	"\x15GetAgentStatusRequest\"\xac\x03\n" +
 	"\x16GetAgentStatusResponse\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x18\n" +
@@ -936,14 +1195,22 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\x04runs\x18\x02 \x01(\rR\x04runs\x12%\n" +
 	"\x0epolicy_version\x18\x03 \x01(\rR\rpolicyVersion\x12\x1d\n" +
 	"\n" +
-	"load_error\x18\x04 \x01(\tR\tloadError\"\xa8\x01\n" +
+	"load_error\x18\x04 \x01(\tR\tloadError\"\xd9\x01\n" +
 	"\x0fStartRunRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x1b\n" +
 	"\tsudo_user\x18\x03 \x01(\tR\bsudoUser\x12\x1c\n" +
 	"\tdirectory\x18\x04 \x01(\fR\tdirectory\x12'\n" +
-	"\x0fallowed_sockets\x18\x05 \x03(\tR\x0eallowedSockets\"\xd3\x02\n" +
+	"\x0fallowed_sockets\x18\x05 \x03(\tR\x0eallowedSockets\x12/\n" +
+	"\x04mode\x18\x06 \x01(\v2\x1b.openshell.agent.v1.RunModeR\x04mode\"\xf5\x01\n" +
+	"\aRunMode\x12\x15\n" +
+	"\x06ask_ms\x18\x01 \x01(\x03R\x05askMs\x12\x14\n" +
+	"\x05learn\x18\x02 \x01(\bR\x05learn\x12#\n" +
+	"\rlearn_private\x18\x03 \x03(\tR\flearnPrivate\x12)\n" +
+	"\x10unstable_folders\x18\x04 \x03(\tR\x0funstableFolders\x12H\n" +
+	"\rlocked_policy\x18\x05 \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\flockedPolicy\x12#\n" +
+	"\rexpect_denied\x18\x06 \x03(\tR\fexpectDenied\"\xd3\x02\n" +
 	"\x10StartRunResponse\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12+\n" +
 	"\x11supervisor_socket\x18\x02 \x01(\tR\x10supervisorSocket\x12\x1b\n" +
@@ -962,7 +1229,7 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\x10WatchRunResponse\x124\n" +
 	"\x06denial\x18\x01 \x01(\v2\x1a.openshell.agent.v1.DenialH\x00R\x06denial\x12:\n" +
 	"\asummary\x18\x02 \x01(\v2\x1e.openshell.agent.v1.RunSummaryH\x00R\asummaryB\a\n" +
-	"\x05event\"\xa4\x01\n" +
+	"\x05event\"\x88\x02\n" +
 	"\x06Denial\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x16\n" +
@@ -970,25 +1237,42 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\x05stage\x18\x04 \x01(\tR\x05stage\x12\x16\n" +
 	"\x06reason\x18\x05 \x01(\tR\x06reason\x12\x1a\n" +
 	"\bproposed\x18\x06 \x01(\bR\bproposed\x12\x10\n" +
-	"\x03udp\x18\a \x01(\bR\x03udp\"\xc5\x01\n" +
+	"\x03udp\x18\a \x01(\bR\x03udp\x12\x18\n" +
+	"\aoutcome\x18\b \x01(\tR\aoutcome\x12\x14\n" +
+	"\x05count\x18\t \x01(\x04R\x05count\x12\x17\n" +
+	"\atime_ms\x18\n" +
+	" \x01(\x03R\x06timeMs\x12\x19\n" +
+	"\bchunk_id\x18\v \x01(\tR\achunkId\"L\n" +
+	"\x13WatchDenialsRequest\x12\x1d\n" +
+	"\n" +
+	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x16\n" +
+	"\x06follow\x18\x02 \x01(\bR\x06follow\"d\n" +
+	"\x14WatchDenialsResponse\x124\n" +
+	"\adenials\x18\x01 \x03(\v2\x1a.openshell.agent.v1.DenialR\adenials\x12\x16\n" +
+	"\x06missed\x18\x02 \x01(\x04R\x06missed\"\x9b\x02\n" +
 	"\n" +
 	"RunSummary\x12\x18\n" +
 	"\adenials\x18\x01 \x01(\x04R\adenials\x12\x1c\n" +
 	"\tproposals\x18\x02 \x01(\rR\tproposals\x12!\n" +
 	"\fnotices_shed\x18\x03 \x01(\x04R\vnoticesShed\x12!\n" +
-	"\fsubmit_error\x18\x04 \x01(\tR\vsubmitError\x12\x1a\n" +
-	"\brejected\x18\x05 \x01(\rR\brejected\x12\x1d\n" +
+	"\fsubmit_error\x18\x04 \x01(\tR\vsubmitError\x12\x18\n" +
+	"\aexpired\x18\x05 \x01(\rR\aexpired\x12\x1d\n" +
 	"\n" +
-	"over_limit\x18\x06 \x01(\x04R\toverLimit\"\x11\n" +
+	"over_limit\x18\x06 \x01(\x04R\toverLimit\x12\x1e\n" +
+	"\n" +
+	"unexpected\x18\a \x01(\x04R\n" +
+	"unexpected\x126\n" +
+	"\battempts\x18\b \x03(\v2\x1a.openshell.agent.v1.DenialR\battempts\"\x11\n" +
 	"\x0fShutdownRequest\"C\n" +
 	"\x10ShutdownResponse\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x1d\n" +
 	"\n" +
-	"runs_ended\x18\x02 \x01(\rR\trunsEnded2\xfe\x02\n" +
+	"runs_ended\x18\x02 \x01(\rR\trunsEnded2\xe3\x03\n" +
 	"\fAgentService\x12g\n" +
 	"\x0eGetAgentStatus\x12).openshell.agent.v1.GetAgentStatusRequest\x1a*.openshell.agent.v1.GetAgentStatusResponse\x12U\n" +
 	"\bStartRun\x12#.openshell.agent.v1.StartRunRequest\x1a$.openshell.agent.v1.StartRunResponse\x12W\n" +
-	"\bWatchRun\x12#.openshell.agent.v1.WatchRunRequest\x1a$.openshell.agent.v1.WatchRunResponse0\x01\x12U\n" +
+	"\bWatchRun\x12#.openshell.agent.v1.WatchRunRequest\x1a$.openshell.agent.v1.WatchRunResponse0\x01\x12c\n" +
+	"\fWatchDenials\x12'.openshell.agent.v1.WatchDenialsRequest\x1a(.openshell.agent.v1.WatchDenialsResponse0\x01\x12U\n" +
 	"\bShutdown\x12#.openshell.agent.v1.ShutdownRequest\x1a$.openshell.agent.v1.ShutdownResponseBEZCgithub.com/openshell/openshell/proto/openshell/agent/v1;agentv1b\x06proto3"
 
 var (
@@ -1003,45 +1287,55 @@ func file_openshell_agent_v1_agent_proto_rawDescGZIP() []byte {
 	return file_openshell_agent_v1_agent_proto_rawDescData
 }
 
-var file_openshell_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_openshell_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_openshell_agent_v1_agent_proto_goTypes = []any{
 	(*GetAgentStatusRequest)(nil),  // 0: openshell.agent.v1.GetAgentStatusRequest
 	(*GetAgentStatusResponse)(nil), // 1: openshell.agent.v1.GetAgentStatusResponse
 	(*Protection)(nil),             // 2: openshell.agent.v1.Protection
 	(*SandboxHealth)(nil),          // 3: openshell.agent.v1.SandboxHealth
 	(*StartRunRequest)(nil),        // 4: openshell.agent.v1.StartRunRequest
-	(*StartRunResponse)(nil),       // 5: openshell.agent.v1.StartRunResponse
-	(*Account)(nil),                // 6: openshell.agent.v1.Account
-	(*WatchRunRequest)(nil),        // 7: openshell.agent.v1.WatchRunRequest
-	(*WatchRunResponse)(nil),       // 8: openshell.agent.v1.WatchRunResponse
-	(*Denial)(nil),                 // 9: openshell.agent.v1.Denial
-	(*RunSummary)(nil),             // 10: openshell.agent.v1.RunSummary
-	(*ShutdownRequest)(nil),        // 11: openshell.agent.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),       // 12: openshell.agent.v1.ShutdownResponse
-	nil,                            // 13: openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
-	nil,                            // 14: openshell.agent.v1.StartRunResponse.SettingsEntry
+	(*RunMode)(nil),                // 5: openshell.agent.v1.RunMode
+	(*StartRunResponse)(nil),       // 6: openshell.agent.v1.StartRunResponse
+	(*Account)(nil),                // 7: openshell.agent.v1.Account
+	(*WatchRunRequest)(nil),        // 8: openshell.agent.v1.WatchRunRequest
+	(*WatchRunResponse)(nil),       // 9: openshell.agent.v1.WatchRunResponse
+	(*Denial)(nil),                 // 10: openshell.agent.v1.Denial
+	(*WatchDenialsRequest)(nil),    // 11: openshell.agent.v1.WatchDenialsRequest
+	(*WatchDenialsResponse)(nil),   // 12: openshell.agent.v1.WatchDenialsResponse
+	(*RunSummary)(nil),             // 13: openshell.agent.v1.RunSummary
+	(*ShutdownRequest)(nil),        // 14: openshell.agent.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),       // 15: openshell.agent.v1.ShutdownResponse
+	nil,                            // 16: openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
+	nil,                            // 17: openshell.agent.v1.StartRunResponse.SettingsEntry
+	(*v1.SandboxPolicy)(nil),       // 18: openshell.sandbox.v1.SandboxPolicy
 }
 var file_openshell_agent_v1_agent_proto_depIdxs = []int32{
-	13, // 0: openshell.agent.v1.GetAgentStatusResponse.settings:type_name -> openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
+	16, // 0: openshell.agent.v1.GetAgentStatusResponse.settings:type_name -> openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
 	3,  // 1: openshell.agent.v1.GetAgentStatusResponse.sandboxes:type_name -> openshell.agent.v1.SandboxHealth
 	2,  // 2: openshell.agent.v1.GetAgentStatusResponse.protections:type_name -> openshell.agent.v1.Protection
-	6,  // 3: openshell.agent.v1.StartRunResponse.account:type_name -> openshell.agent.v1.Account
-	14, // 4: openshell.agent.v1.StartRunResponse.settings:type_name -> openshell.agent.v1.StartRunResponse.SettingsEntry
-	9,  // 5: openshell.agent.v1.WatchRunResponse.denial:type_name -> openshell.agent.v1.Denial
-	10, // 6: openshell.agent.v1.WatchRunResponse.summary:type_name -> openshell.agent.v1.RunSummary
-	0,  // 7: openshell.agent.v1.AgentService.GetAgentStatus:input_type -> openshell.agent.v1.GetAgentStatusRequest
-	4,  // 8: openshell.agent.v1.AgentService.StartRun:input_type -> openshell.agent.v1.StartRunRequest
-	7,  // 9: openshell.agent.v1.AgentService.WatchRun:input_type -> openshell.agent.v1.WatchRunRequest
-	11, // 10: openshell.agent.v1.AgentService.Shutdown:input_type -> openshell.agent.v1.ShutdownRequest
-	1,  // 11: openshell.agent.v1.AgentService.GetAgentStatus:output_type -> openshell.agent.v1.GetAgentStatusResponse
-	5,  // 12: openshell.agent.v1.AgentService.StartRun:output_type -> openshell.agent.v1.StartRunResponse
-	8,  // 13: openshell.agent.v1.AgentService.WatchRun:output_type -> openshell.agent.v1.WatchRunResponse
-	12, // 14: openshell.agent.v1.AgentService.Shutdown:output_type -> openshell.agent.v1.ShutdownResponse
-	11, // [11:15] is the sub-list for method output_type
-	7,  // [7:11] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	5,  // 3: openshell.agent.v1.StartRunRequest.mode:type_name -> openshell.agent.v1.RunMode
+	18, // 4: openshell.agent.v1.RunMode.locked_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	7,  // 5: openshell.agent.v1.StartRunResponse.account:type_name -> openshell.agent.v1.Account
+	17, // 6: openshell.agent.v1.StartRunResponse.settings:type_name -> openshell.agent.v1.StartRunResponse.SettingsEntry
+	10, // 7: openshell.agent.v1.WatchRunResponse.denial:type_name -> openshell.agent.v1.Denial
+	13, // 8: openshell.agent.v1.WatchRunResponse.summary:type_name -> openshell.agent.v1.RunSummary
+	10, // 9: openshell.agent.v1.WatchDenialsResponse.denials:type_name -> openshell.agent.v1.Denial
+	10, // 10: openshell.agent.v1.RunSummary.attempts:type_name -> openshell.agent.v1.Denial
+	0,  // 11: openshell.agent.v1.AgentService.GetAgentStatus:input_type -> openshell.agent.v1.GetAgentStatusRequest
+	4,  // 12: openshell.agent.v1.AgentService.StartRun:input_type -> openshell.agent.v1.StartRunRequest
+	8,  // 13: openshell.agent.v1.AgentService.WatchRun:input_type -> openshell.agent.v1.WatchRunRequest
+	11, // 14: openshell.agent.v1.AgentService.WatchDenials:input_type -> openshell.agent.v1.WatchDenialsRequest
+	14, // 15: openshell.agent.v1.AgentService.Shutdown:input_type -> openshell.agent.v1.ShutdownRequest
+	1,  // 16: openshell.agent.v1.AgentService.GetAgentStatus:output_type -> openshell.agent.v1.GetAgentStatusResponse
+	6,  // 17: openshell.agent.v1.AgentService.StartRun:output_type -> openshell.agent.v1.StartRunResponse
+	9,  // 18: openshell.agent.v1.AgentService.WatchRun:output_type -> openshell.agent.v1.WatchRunResponse
+	12, // 19: openshell.agent.v1.AgentService.WatchDenials:output_type -> openshell.agent.v1.WatchDenialsResponse
+	15, // 20: openshell.agent.v1.AgentService.Shutdown:output_type -> openshell.agent.v1.ShutdownResponse
+	16, // [16:21] is the sub-list for method output_type
+	11, // [11:16] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_openshell_agent_v1_agent_proto_init() }
@@ -1049,7 +1343,7 @@ func file_openshell_agent_v1_agent_proto_init() {
 	if File_openshell_agent_v1_agent_proto != nil {
 		return
 	}
-	file_openshell_agent_v1_agent_proto_msgTypes[8].OneofWrappers = []any{
+	file_openshell_agent_v1_agent_proto_msgTypes[9].OneofWrappers = []any{
 		(*WatchRunResponse_Denial)(nil),
 		(*WatchRunResponse_Summary)(nil),
 	}
@@ -1059,7 +1353,7 @@ func file_openshell_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_agent_v1_agent_proto_rawDesc), len(file_openshell_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

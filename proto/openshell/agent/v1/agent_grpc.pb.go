@@ -24,6 +24,7 @@ const (
 	AgentService_GetAgentStatus_FullMethodName = "/openshell.agent.v1.AgentService/GetAgentStatus"
 	AgentService_StartRun_FullMethodName       = "/openshell.agent.v1.AgentService/StartRun"
 	AgentService_WatchRun_FullMethodName       = "/openshell.agent.v1.AgentService/WatchRun"
+	AgentService_WatchDenials_FullMethodName   = "/openshell.agent.v1.AgentService/WatchDenials"
 	AgentService_Shutdown_FullMethodName       = "/openshell.agent.v1.AgentService/Shutdown"
 )
 
@@ -37,6 +38,8 @@ type AgentServiceClient interface {
 	StartRun(ctx context.Context, in *StartRunRequest, opts ...grpc.CallOption) (*StartRunResponse, error)
 	// Streams a run's new denials, and last its summary.
 	WatchRun(ctx context.Context, in *WatchRunRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchRunResponse], error)
+	// Streams a sandbox's recent denials, oldest first.
+	WatchDenials(ctx context.Context, in *WatchDenialsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchDenialsResponse], error)
 	// Ends every run, removes the cgroups and pins, and stops the daemon.
 	Shutdown(ctx context.Context, in *ShutdownRequest, opts ...grpc.CallOption) (*ShutdownResponse, error)
 }
@@ -88,6 +91,25 @@ func (c *agentServiceClient) WatchRun(ctx context.Context, in *WatchRunRequest, 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type AgentService_WatchRunClient = grpc.ServerStreamingClient[WatchRunResponse]
 
+func (c *agentServiceClient) WatchDenials(ctx context.Context, in *WatchDenialsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchDenialsResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &AgentService_ServiceDesc.Streams[1], AgentService_WatchDenials_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[WatchDenialsRequest, WatchDenialsResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AgentService_WatchDenialsClient = grpc.ServerStreamingClient[WatchDenialsResponse]
+
 func (c *agentServiceClient) Shutdown(ctx context.Context, in *ShutdownRequest, opts ...grpc.CallOption) (*ShutdownResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ShutdownResponse)
@@ -108,6 +130,8 @@ type AgentServiceServer interface {
 	StartRun(context.Context, *StartRunRequest) (*StartRunResponse, error)
 	// Streams a run's new denials, and last its summary.
 	WatchRun(*WatchRunRequest, grpc.ServerStreamingServer[WatchRunResponse]) error
+	// Streams a sandbox's recent denials, oldest first.
+	WatchDenials(*WatchDenialsRequest, grpc.ServerStreamingServer[WatchDenialsResponse]) error
 	// Ends every run, removes the cgroups and pins, and stops the daemon.
 	Shutdown(context.Context, *ShutdownRequest) (*ShutdownResponse, error)
 	mustEmbedUnimplementedAgentServiceServer()
@@ -128,6 +152,9 @@ func (UnimplementedAgentServiceServer) StartRun(context.Context, *StartRunReques
 }
 func (UnimplementedAgentServiceServer) WatchRun(*WatchRunRequest, grpc.ServerStreamingServer[WatchRunResponse]) error {
 	return status.Error(codes.Unimplemented, "method WatchRun not implemented")
+}
+func (UnimplementedAgentServiceServer) WatchDenials(*WatchDenialsRequest, grpc.ServerStreamingServer[WatchDenialsResponse]) error {
+	return status.Error(codes.Unimplemented, "method WatchDenials not implemented")
 }
 func (UnimplementedAgentServiceServer) Shutdown(context.Context, *ShutdownRequest) (*ShutdownResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Shutdown not implemented")
@@ -200,6 +227,17 @@ func _AgentService_WatchRun_Handler(srv interface{}, stream grpc.ServerStream) e
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type AgentService_WatchRunServer = grpc.ServerStreamingServer[WatchRunResponse]
 
+func _AgentService_WatchDenials_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(WatchDenialsRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AgentServiceServer).WatchDenials(m, &grpc.GenericServerStream[WatchDenialsRequest, WatchDenialsResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AgentService_WatchDenialsServer = grpc.ServerStreamingServer[WatchDenialsResponse]
+
 func _AgentService_Shutdown_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ShutdownRequest)
 	if err := dec(in); err != nil {
@@ -242,6 +280,11 @@ var AgentService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "WatchRun",
 			Handler:       _AgentService_WatchRun_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "WatchDenials",
+			Handler:       _AgentService_WatchDenials_Handler,
 			ServerStreams: true,
 		},
 	},

@@ -625,8 +625,10 @@ type GetChunkResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Chunk *v11.PolicyChunk       `protobuf:"bytes,1,opt,name=chunk,proto3" json:"chunk,omitempty"`
 	// The rules of the active policy that depend on the chunk, without it and with it.
-	RulesWithout  map[string]*v1.NetworkPolicyRule `protobuf:"bytes,2,rep,name=rules_without,json=rulesWithout,proto3" json:"rules_without,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	RulesWith     map[string]*v1.NetworkPolicyRule `protobuf:"bytes,3,rep,name=rules_with,json=rulesWith,proto3" json:"rules_with,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	RulesWithout map[string]*v1.NetworkPolicyRule `protobuf:"bytes,2,rep,name=rules_without,json=rulesWithout,proto3" json:"rules_without,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	RulesWith    map[string]*v1.NetworkPolicyRule `protobuf:"bytes,3,rep,name=rules_with,json=rulesWith,proto3" json:"rules_with,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// For NoteShown.
+	DraftVersion  uint64 `protobuf:"varint,4,opt,name=draft_version,json=draftVersion,proto3" json:"draft_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -682,6 +684,13 @@ func (x *GetChunkResponse) GetRulesWith() map[string]*v1.NetworkPolicyRule {
 	return nil
 }
 
+func (x *GetChunkResponse) GetDraftVersion() uint64 {
+	if x != nil {
+		return x.DraftVersion
+	}
+	return 0
+}
+
 type DecideChunksRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -689,7 +698,11 @@ type DecideChunksRequest struct {
 	// Ids may be unique prefixes.
 	Chunks []*v11.DraftChunkApproval `protobuf:"bytes,3,rep,name=chunks,proto3" json:"chunks,omitempty"`
 	// Why they are rejected.
-	Reason        string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	// How long an approval lasts. Zero means for good.
+	DurationMs int64 `protobuf:"varint,5,opt,name=duration_ms,json=durationMs,proto3" json:"duration_ms,omitempty"`
+	// An approval without a token fails if the rule has changed since the caller was last shown it.
+	AsLastShown   bool `protobuf:"varint,6,opt,name=as_last_shown,json=asLastShown,proto3" json:"as_last_shown,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -752,6 +765,232 @@ func (x *DecideChunksRequest) GetReason() string {
 	return ""
 }
 
+func (x *DecideChunksRequest) GetDurationMs() int64 {
+	if x != nil {
+		return x.DurationMs
+	}
+	return 0
+}
+
+func (x *DecideChunksRequest) GetAsLastShown() bool {
+	if x != nil {
+		return x.AsLastShown
+	}
+	return false
+}
+
+type NoteShownRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// A whole id. Empty means every pending chunk.
+	ChunkId string `protobuf:"bytes,2,opt,name=chunk_id,json=chunkId,proto3" json:"chunk_id,omitempty"`
+	// From the response that held what was shown.
+	DraftVersion  uint64 `protobuf:"varint,3,opt,name=draft_version,json=draftVersion,proto3" json:"draft_version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NoteShownRequest) Reset() {
+	*x = NoteShownRequest{}
+	mi := &file_openshell_control_v1_control_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NoteShownRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NoteShownRequest) ProtoMessage() {}
+
+func (x *NoteShownRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_control_v1_control_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NoteShownRequest.ProtoReflect.Descriptor instead.
+func (*NoteShownRequest) Descriptor() ([]byte, []int) {
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *NoteShownRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *NoteShownRequest) GetChunkId() string {
+	if x != nil {
+		return x.ChunkId
+	}
+	return ""
+}
+
+func (x *NoteShownRequest) GetDraftVersion() uint64 {
+	if x != nil {
+		return x.DraftVersion
+	}
+	return 0
+}
+
+type NoteShownResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NoteShownResponse) Reset() {
+	*x = NoteShownResponse{}
+	mi := &file_openshell_control_v1_control_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NoteShownResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NoteShownResponse) ProtoMessage() {}
+
+func (x *NoteShownResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_control_v1_control_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NoteShownResponse.ProtoReflect.Descriptor instead.
+func (*NoteShownResponse) Descriptor() ([]byte, []int) {
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{13}
+}
+
+type RollbackPolicyRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Version       uint32                 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RollbackPolicyRequest) Reset() {
+	*x = RollbackPolicyRequest{}
+	mi := &file_openshell_control_v1_control_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RollbackPolicyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RollbackPolicyRequest) ProtoMessage() {}
+
+func (x *RollbackPolicyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_control_v1_control_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RollbackPolicyRequest.ProtoReflect.Descriptor instead.
+func (*RollbackPolicyRequest) Descriptor() ([]byte, []int) {
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *RollbackPolicyRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RollbackPolicyRequest) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+type RollbackPolicyResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The chunks that were approved or revoked for it.
+	Decided []*Decided   `protobuf:"bytes,1,rep,name=decided,proto3" json:"decided,omitempty"`
+	Rollout *v11.Rollout `protobuf:"bytes,2,opt,name=rollout,proto3" json:"rollout,omitempty"`
+	// Timed approvals of that revision whose time has run out, and which stay ended.
+	Expired       uint32 `protobuf:"varint,3,opt,name=expired,proto3" json:"expired,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RollbackPolicyResponse) Reset() {
+	*x = RollbackPolicyResponse{}
+	mi := &file_openshell_control_v1_control_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RollbackPolicyResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RollbackPolicyResponse) ProtoMessage() {}
+
+func (x *RollbackPolicyResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_control_v1_control_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RollbackPolicyResponse.ProtoReflect.Descriptor instead.
+func (*RollbackPolicyResponse) Descriptor() ([]byte, []int) {
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *RollbackPolicyResponse) GetDecided() []*Decided {
+	if x != nil {
+		return x.Decided
+	}
+	return nil
+}
+
+func (x *RollbackPolicyResponse) GetRollout() *v11.Rollout {
+	if x != nil {
+		return x.Rollout
+	}
+	return nil
+}
+
+func (x *RollbackPolicyResponse) GetExpired() uint32 {
+	if x != nil {
+		return x.Expired
+	}
+	return 0
+}
+
 type DecideChunksResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The chunks named, and the follow-ups that were revoked with them.
@@ -763,7 +1002,7 @@ type DecideChunksResponse struct {
 
 func (x *DecideChunksResponse) Reset() {
 	*x = DecideChunksResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[12]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -775,7 +1014,7 @@ func (x *DecideChunksResponse) String() string {
 func (*DecideChunksResponse) ProtoMessage() {}
 
 func (x *DecideChunksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[12]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -788,7 +1027,7 @@ func (x *DecideChunksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideChunksResponse.ProtoReflect.Descriptor instead.
 func (*DecideChunksResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{12}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DecideChunksResponse) GetDecided() []*Decided {
@@ -811,13 +1050,15 @@ type Decided struct {
 	PreviousStatus string                 `protobuf:"bytes,2,opt,name=previous_status,json=previousStatus,proto3" json:"previous_status,omitempty"`
 	// After a rejection: a rule that allows the access all the same.
 	StillAllowedBy string `protobuf:"bytes,3,opt,name=still_allowed_by,json=stillAllowedBy,proto3" json:"still_allowed_by,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// False for a repeat.
+	Changed       bool `protobuf:"varint,4,opt,name=changed,proto3" json:"changed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Decided) Reset() {
 	*x = Decided{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[13]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -829,7 +1070,7 @@ func (x *Decided) String() string {
 func (*Decided) ProtoMessage() {}
 
 func (x *Decided) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[13]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -842,7 +1083,7 @@ func (x *Decided) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decided.ProtoReflect.Descriptor instead.
 func (*Decided) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{13}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Decided) GetChunk() *v11.PolicyChunk {
@@ -866,6 +1107,13 @@ func (x *Decided) GetStillAllowedBy() string {
 	return ""
 }
 
+func (x *Decided) GetChanged() bool {
+	if x != nil {
+		return x.Changed
+	}
+	return false
+}
+
 type AwaitFollowUpsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -876,7 +1124,7 @@ type AwaitFollowUpsRequest struct {
 
 func (x *AwaitFollowUpsRequest) Reset() {
 	*x = AwaitFollowUpsRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[14]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -888,7 +1136,7 @@ func (x *AwaitFollowUpsRequest) String() string {
 func (*AwaitFollowUpsRequest) ProtoMessage() {}
 
 func (x *AwaitFollowUpsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[14]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -901,7 +1149,7 @@ func (x *AwaitFollowUpsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitFollowUpsRequest.ProtoReflect.Descriptor instead.
 func (*AwaitFollowUpsRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{14}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *AwaitFollowUpsRequest) GetName() string {
@@ -927,7 +1175,7 @@ type AwaitFollowUpsResponse struct {
 
 func (x *AwaitFollowUpsResponse) Reset() {
 	*x = AwaitFollowUpsResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[15]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -939,7 +1187,7 @@ func (x *AwaitFollowUpsResponse) String() string {
 func (*AwaitFollowUpsResponse) ProtoMessage() {}
 
 func (x *AwaitFollowUpsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[15]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -952,7 +1200,7 @@ func (x *AwaitFollowUpsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitFollowUpsResponse.ProtoReflect.Descriptor instead.
 func (*AwaitFollowUpsResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{15}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *AwaitFollowUpsResponse) GetFollowUps() []*v11.PolicyChunk {
@@ -974,7 +1222,7 @@ type WatchChangesRequest struct {
 
 func (x *WatchChangesRequest) Reset() {
 	*x = WatchChangesRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[16]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -986,7 +1234,7 @@ func (x *WatchChangesRequest) String() string {
 func (*WatchChangesRequest) ProtoMessage() {}
 
 func (x *WatchChangesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[16]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -999,7 +1247,7 @@ func (x *WatchChangesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchChangesRequest.ProtoReflect.Descriptor instead.
 func (*WatchChangesRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{16}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *WatchChangesRequest) GetName() string {
@@ -1027,7 +1275,7 @@ type WatchChangesResponse struct {
 
 func (x *WatchChangesResponse) Reset() {
 	*x = WatchChangesResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[17]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1039,7 +1287,7 @@ func (x *WatchChangesResponse) String() string {
 func (*WatchChangesResponse) ProtoMessage() {}
 
 func (x *WatchChangesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[17]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1052,7 +1300,7 @@ func (x *WatchChangesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchChangesResponse.ProtoReflect.Descriptor instead.
 func (*WatchChangesResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{17}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *WatchChangesResponse) GetUncheckedSandboxIds() []string {
@@ -1072,7 +1320,7 @@ type WatchPolicyRequest struct {
 
 func (x *WatchPolicyRequest) Reset() {
 	*x = WatchPolicyRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[18]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1084,7 +1332,7 @@ func (x *WatchPolicyRequest) String() string {
 func (*WatchPolicyRequest) ProtoMessage() {}
 
 func (x *WatchPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[18]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1097,7 +1345,7 @@ func (x *WatchPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchPolicyRequest.ProtoReflect.Descriptor instead.
 func (*WatchPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{18}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *WatchPolicyRequest) GetSandboxId() string {
@@ -1124,7 +1372,7 @@ type WatchPolicyResponse struct {
 
 func (x *WatchPolicyResponse) Reset() {
 	*x = WatchPolicyResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[19]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1136,7 +1384,7 @@ func (x *WatchPolicyResponse) String() string {
 func (*WatchPolicyResponse) ProtoMessage() {}
 
 func (x *WatchPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[19]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1149,7 +1397,7 @@ func (x *WatchPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchPolicyResponse.ProtoReflect.Descriptor instead.
 func (*WatchPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{19}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *WatchPolicyResponse) GetConfig() *v1.GetSandboxConfigResponse {
@@ -1172,7 +1420,7 @@ type ReportChecksRequest struct {
 
 func (x *ReportChecksRequest) Reset() {
 	*x = ReportChecksRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[20]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1184,7 +1432,7 @@ func (x *ReportChecksRequest) String() string {
 func (*ReportChecksRequest) ProtoMessage() {}
 
 func (x *ReportChecksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[20]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1197,7 +1445,7 @@ func (x *ReportChecksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportChecksRequest.ProtoReflect.Descriptor instead.
 func (*ReportChecksRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{20}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ReportChecksRequest) GetSandboxId() string {
@@ -1229,7 +1477,7 @@ type ReportChecksResponse struct {
 
 func (x *ReportChecksResponse) Reset() {
 	*x = ReportChecksResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[21]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1241,7 +1489,7 @@ func (x *ReportChecksResponse) String() string {
 func (*ReportChecksResponse) ProtoMessage() {}
 
 func (x *ReportChecksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[21]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1254,7 +1502,165 @@ func (x *ReportChecksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportChecksResponse.ProtoReflect.Descriptor instead.
 func (*ReportChecksResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{21}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{25}
+}
+
+type ReportHoldsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SandboxId     string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
+	AgentId       string                 `protobuf:"bytes,2,opt,name=agent_id,json=agentId,proto3" json:"agent_id,omitempty"`
+	Holds         []*Hold                `protobuf:"bytes,3,rep,name=holds,proto3" json:"holds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReportHoldsRequest) Reset() {
+	*x = ReportHoldsRequest{}
+	mi := &file_openshell_control_v1_control_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReportHoldsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReportHoldsRequest) ProtoMessage() {}
+
+func (x *ReportHoldsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_control_v1_control_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReportHoldsRequest.ProtoReflect.Descriptor instead.
+func (*ReportHoldsRequest) Descriptor() ([]byte, []int) {
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *ReportHoldsRequest) GetSandboxId() string {
+	if x != nil {
+		return x.SandboxId
+	}
+	return ""
+}
+
+func (x *ReportHoldsRequest) GetAgentId() string {
+	if x != nil {
+		return x.AgentId
+	}
+	return ""
+}
+
+func (x *ReportHoldsRequest) GetHolds() []*Hold {
+	if x != nil {
+		return x.Holds
+	}
+	return nil
+}
+
+// The connections that wait for one chunk.
+type Hold struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	ChunkId     string                 `protobuf:"bytes,1,opt,name=chunk_id,json=chunkId,proto3" json:"chunk_id,omitempty"`
+	Connections uint32                 `protobuf:"varint,2,opt,name=connections,proto3" json:"connections,omitempty"`
+	// How long this counts unless it is reported again, so that it ends with its agent. At most a minute.
+	LeaseMs       uint32 `protobuf:"varint,3,opt,name=lease_ms,json=leaseMs,proto3" json:"lease_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Hold) Reset() {
+	*x = Hold{}
+	mi := &file_openshell_control_v1_control_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Hold) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Hold) ProtoMessage() {}
+
+func (x *Hold) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_control_v1_control_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Hold.ProtoReflect.Descriptor instead.
+func (*Hold) Descriptor() ([]byte, []int) {
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *Hold) GetChunkId() string {
+	if x != nil {
+		return x.ChunkId
+	}
+	return ""
+}
+
+func (x *Hold) GetConnections() uint32 {
+	if x != nil {
+		return x.Connections
+	}
+	return 0
+}
+
+func (x *Hold) GetLeaseMs() uint32 {
+	if x != nil {
+		return x.LeaseMs
+	}
+	return 0
+}
+
+type ReportHoldsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReportHoldsResponse) Reset() {
+	*x = ReportHoldsResponse{}
+	mi := &file_openshell_control_v1_control_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReportHoldsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReportHoldsResponse) ProtoMessage() {}
+
+func (x *ReportHoldsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_control_v1_control_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReportHoldsResponse.ProtoReflect.Descriptor instead.
+func (*ReportHoldsResponse) Descriptor() ([]byte, []int) {
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{28}
 }
 
 var File_openshell_control_v1_control_proto protoreflect.FileDescriptor
@@ -1297,30 +1703,47 @@ const file_openshell_control_v1_control_proto_rawDesc = "" +
 	"\x15DeleteSandboxResponse\"@\n" +
 	"\x0fGetChunkRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
-	"\bchunk_id\x18\x02 \x01(\tR\achunkId\"\xc9\x03\n" +
+	"\bchunk_id\x18\x02 \x01(\tR\achunkId\"\xee\x03\n" +
 	"\x10GetChunkResponse\x12/\n" +
 	"\x05chunk\x18\x01 \x01(\v2\x19.openshell.v1.PolicyChunkR\x05chunk\x12]\n" +
 	"\rrules_without\x18\x02 \x03(\v28.openshell.control.v1.GetChunkResponse.RulesWithoutEntryR\frulesWithout\x12T\n" +
 	"\n" +
-	"rules_with\x18\x03 \x03(\v25.openshell.control.v1.GetChunkResponse.RulesWithEntryR\trulesWith\x1ah\n" +
+	"rules_with\x18\x03 \x03(\v25.openshell.control.v1.GetChunkResponse.RulesWithEntryR\trulesWith\x12#\n" +
+	"\rdraft_version\x18\x04 \x01(\x04R\fdraftVersion\x1ah\n" +
 	"\x11RulesWithoutEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12=\n" +
 	"\x05value\x18\x02 \x01(\v2'.openshell.sandbox.v1.NetworkPolicyRuleR\x05value:\x028\x01\x1ae\n" +
 	"\x0eRulesWithEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12=\n" +
-	"\x05value\x18\x02 \x01(\v2'.openshell.sandbox.v1.NetworkPolicyRuleR\x05value:\x028\x01\"\xb4\x01\n" +
+	"\x05value\x18\x02 \x01(\v2'.openshell.sandbox.v1.NetworkPolicyRuleR\x05value:\x028\x01\"\xf9\x01\n" +
 	"\x13DecideChunksRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x127\n" +
 	"\averdict\x18\x02 \x01(\x0e2\x1d.openshell.control.v1.VerdictR\averdict\x128\n" +
 	"\x06chunks\x18\x03 \x03(\v2 .openshell.v1.DraftChunkApprovalR\x06chunks\x12\x16\n" +
-	"\x06reason\x18\x04 \x01(\tR\x06reason\"\x80\x01\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x1f\n" +
+	"\vduration_ms\x18\x05 \x01(\x03R\n" +
+	"durationMs\x12\"\n" +
+	"\ras_last_shown\x18\x06 \x01(\bR\vasLastShown\"f\n" +
+	"\x10NoteShownRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
+	"\bchunk_id\x18\x02 \x01(\tR\achunkId\x12#\n" +
+	"\rdraft_version\x18\x03 \x01(\x04R\fdraftVersion\"\x13\n" +
+	"\x11NoteShownResponse\"E\n" +
+	"\x15RollbackPolicyRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\rR\aversion\"\x9c\x01\n" +
+	"\x16RollbackPolicyResponse\x127\n" +
+	"\adecided\x18\x01 \x03(\v2\x1d.openshell.control.v1.DecidedR\adecided\x12/\n" +
+	"\arollout\x18\x02 \x01(\v2\x15.openshell.v1.RolloutR\arollout\x12\x18\n" +
+	"\aexpired\x18\x03 \x01(\rR\aexpired\"\x80\x01\n" +
 	"\x14DecideChunksResponse\x127\n" +
 	"\adecided\x18\x01 \x03(\v2\x1d.openshell.control.v1.DecidedR\adecided\x12/\n" +
-	"\arollout\x18\x02 \x01(\v2\x15.openshell.v1.RolloutR\arollout\"\x8d\x01\n" +
+	"\arollout\x18\x02 \x01(\v2\x15.openshell.v1.RolloutR\arollout\"\xa7\x01\n" +
 	"\aDecided\x12/\n" +
 	"\x05chunk\x18\x01 \x01(\v2\x19.openshell.v1.PolicyChunkR\x05chunk\x12'\n" +
 	"\x0fprevious_status\x18\x02 \x01(\tR\x0epreviousStatus\x12(\n" +
-	"\x10still_allowed_by\x18\x03 \x01(\tR\x0estillAllowedBy\"H\n" +
+	"\x10still_allowed_by\x18\x03 \x01(\tR\x0estillAllowedBy\x12\x18\n" +
+	"\achanged\x18\x04 \x01(\bR\achanged\"H\n" +
 	"\x15AwaitFollowUpsRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
 	"\tchunk_ids\x18\x02 \x03(\tR\bchunkIds\"R\n" +
@@ -1343,22 +1766,36 @@ const file_openshell_control_v1_control_proto_rawDesc = "" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12*\n" +
 	"\x11checked_chunk_ids\x18\x02 \x03(\tR\x0fcheckedChunkIds\x12*\n" +
 	"\x11covered_chunk_ids\x18\x03 \x03(\tR\x0fcoveredChunkIds\"\x16\n" +
-	"\x14ReportChecksResponse*K\n" +
+	"\x14ReportChecksResponse\"\x80\x01\n" +
+	"\x12ReportHoldsRequest\x12\x1d\n" +
+	"\n" +
+	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x19\n" +
+	"\bagent_id\x18\x02 \x01(\tR\aagentId\x120\n" +
+	"\x05holds\x18\x03 \x03(\v2\x1a.openshell.control.v1.HoldR\x05holds\"^\n" +
+	"\x04Hold\x12\x19\n" +
+	"\bchunk_id\x18\x01 \x01(\tR\achunkId\x12 \n" +
+	"\vconnections\x18\x02 \x01(\rR\vconnections\x12\x19\n" +
+	"\blease_ms\x18\x03 \x01(\rR\aleaseMs\"\x15\n" +
+	"\x13ReportHoldsResponse*K\n" +
 	"\aVerdict\x12\x17\n" +
 	"\x13VERDICT_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fVERDICT_APPROVE\x10\x01\x12\x12\n" +
-	"\x0eVERDICT_REJECT\x10\x022\x9a\b\n" +
+	"\x0eVERDICT_REJECT\x10\x022\xc9\n" +
+	"\n" +
 	"\x0eControlService\x12q\n" +
 	"\x10GetGatewayStatus\x12-.openshell.control.v1.GetGatewayStatusRequest\x1a..openshell.control.v1.GetGatewayStatusResponse\x12b\n" +
 	"\vOpenSandbox\x12(.openshell.control.v1.OpenSandboxRequest\x1a).openshell.control.v1.OpenSandboxResponse\x12b\n" +
 	"\vFindSandbox\x12(.openshell.control.v1.FindSandboxRequest\x1a).openshell.control.v1.FindSandboxResponse\x12h\n" +
 	"\rDeleteSandbox\x12*.openshell.control.v1.DeleteSandboxRequest\x1a+.openshell.control.v1.DeleteSandboxResponse\x12Y\n" +
 	"\bGetChunk\x12%.openshell.control.v1.GetChunkRequest\x1a&.openshell.control.v1.GetChunkResponse\x12e\n" +
-	"\fDecideChunks\x12).openshell.control.v1.DecideChunksRequest\x1a*.openshell.control.v1.DecideChunksResponse\x12k\n" +
+	"\fDecideChunks\x12).openshell.control.v1.DecideChunksRequest\x1a*.openshell.control.v1.DecideChunksResponse\x12\\\n" +
+	"\tNoteShown\x12&.openshell.control.v1.NoteShownRequest\x1a'.openshell.control.v1.NoteShownResponse\x12k\n" +
+	"\x0eRollbackPolicy\x12+.openshell.control.v1.RollbackPolicyRequest\x1a,.openshell.control.v1.RollbackPolicyResponse\x12k\n" +
 	"\x0eAwaitFollowUps\x12+.openshell.control.v1.AwaitFollowUpsRequest\x1a,.openshell.control.v1.AwaitFollowUpsResponse\x12g\n" +
 	"\fWatchChanges\x12).openshell.control.v1.WatchChangesRequest\x1a*.openshell.control.v1.WatchChangesResponse0\x01\x12d\n" +
 	"\vWatchPolicy\x12(.openshell.control.v1.WatchPolicyRequest\x1a).openshell.control.v1.WatchPolicyResponse0\x01\x12e\n" +
-	"\fReportChecks\x12).openshell.control.v1.ReportChecksRequest\x1a*.openshell.control.v1.ReportChecksResponseBIZGgithub.com/openshell/openshell/proto/openshell/control/v1;controlv1b\x06proto3"
+	"\fReportChecks\x12).openshell.control.v1.ReportChecksRequest\x1a*.openshell.control.v1.ReportChecksResponse\x12b\n" +
+	"\vReportHolds\x12(.openshell.control.v1.ReportHoldsRequest\x1a).openshell.control.v1.ReportHoldsResponseBIZGgithub.com/openshell/openshell/proto/openshell/control/v1;controlv1b\x06proto3"
 
 var (
 	file_openshell_control_v1_control_proto_rawDescOnce sync.Once
@@ -1373,7 +1810,7 @@ func file_openshell_control_v1_control_proto_rawDescGZIP() []byte {
 }
 
 var file_openshell_control_v1_control_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_openshell_control_v1_control_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_openshell_control_v1_control_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_openshell_control_v1_control_proto_goTypes = []any{
 	(Verdict)(0),                        // 0: openshell.control.v1.Verdict
 	(*GetGatewayStatusRequest)(nil),     // 1: openshell.control.v1.GetGatewayStatusRequest
@@ -1388,74 +1825,90 @@ var file_openshell_control_v1_control_proto_goTypes = []any{
 	(*GetChunkRequest)(nil),             // 10: openshell.control.v1.GetChunkRequest
 	(*GetChunkResponse)(nil),            // 11: openshell.control.v1.GetChunkResponse
 	(*DecideChunksRequest)(nil),         // 12: openshell.control.v1.DecideChunksRequest
-	(*DecideChunksResponse)(nil),        // 13: openshell.control.v1.DecideChunksResponse
-	(*Decided)(nil),                     // 14: openshell.control.v1.Decided
-	(*AwaitFollowUpsRequest)(nil),       // 15: openshell.control.v1.AwaitFollowUpsRequest
-	(*AwaitFollowUpsResponse)(nil),      // 16: openshell.control.v1.AwaitFollowUpsResponse
-	(*WatchChangesRequest)(nil),         // 17: openshell.control.v1.WatchChangesRequest
-	(*WatchChangesResponse)(nil),        // 18: openshell.control.v1.WatchChangesResponse
-	(*WatchPolicyRequest)(nil),          // 19: openshell.control.v1.WatchPolicyRequest
-	(*WatchPolicyResponse)(nil),         // 20: openshell.control.v1.WatchPolicyResponse
-	(*ReportChecksRequest)(nil),         // 21: openshell.control.v1.ReportChecksRequest
-	(*ReportChecksResponse)(nil),        // 22: openshell.control.v1.ReportChecksResponse
-	nil,                                 // 23: openshell.control.v1.GetGatewayStatusResponse.SettingsEntry
-	nil,                                 // 24: openshell.control.v1.GetChunkResponse.RulesWithoutEntry
-	nil,                                 // 25: openshell.control.v1.GetChunkResponse.RulesWithEntry
-	(*v1.SandboxPolicy)(nil),            // 26: openshell.sandbox.v1.SandboxPolicy
-	(*v11.HostSockets)(nil),             // 27: openshell.v1.HostSockets
-	(*v11.Sandbox)(nil),                 // 28: openshell.v1.Sandbox
-	(*v11.Rollout)(nil),                 // 29: openshell.v1.Rollout
-	(*v11.PolicyChunk)(nil),             // 30: openshell.v1.PolicyChunk
-	(*v11.DraftChunkApproval)(nil),      // 31: openshell.v1.DraftChunkApproval
-	(*v1.GetSandboxConfigResponse)(nil), // 32: openshell.sandbox.v1.GetSandboxConfigResponse
-	(*v1.NetworkPolicyRule)(nil),        // 33: openshell.sandbox.v1.NetworkPolicyRule
+	(*NoteShownRequest)(nil),            // 13: openshell.control.v1.NoteShownRequest
+	(*NoteShownResponse)(nil),           // 14: openshell.control.v1.NoteShownResponse
+	(*RollbackPolicyRequest)(nil),       // 15: openshell.control.v1.RollbackPolicyRequest
+	(*RollbackPolicyResponse)(nil),      // 16: openshell.control.v1.RollbackPolicyResponse
+	(*DecideChunksResponse)(nil),        // 17: openshell.control.v1.DecideChunksResponse
+	(*Decided)(nil),                     // 18: openshell.control.v1.Decided
+	(*AwaitFollowUpsRequest)(nil),       // 19: openshell.control.v1.AwaitFollowUpsRequest
+	(*AwaitFollowUpsResponse)(nil),      // 20: openshell.control.v1.AwaitFollowUpsResponse
+	(*WatchChangesRequest)(nil),         // 21: openshell.control.v1.WatchChangesRequest
+	(*WatchChangesResponse)(nil),        // 22: openshell.control.v1.WatchChangesResponse
+	(*WatchPolicyRequest)(nil),          // 23: openshell.control.v1.WatchPolicyRequest
+	(*WatchPolicyResponse)(nil),         // 24: openshell.control.v1.WatchPolicyResponse
+	(*ReportChecksRequest)(nil),         // 25: openshell.control.v1.ReportChecksRequest
+	(*ReportChecksResponse)(nil),        // 26: openshell.control.v1.ReportChecksResponse
+	(*ReportHoldsRequest)(nil),          // 27: openshell.control.v1.ReportHoldsRequest
+	(*Hold)(nil),                        // 28: openshell.control.v1.Hold
+	(*ReportHoldsResponse)(nil),         // 29: openshell.control.v1.ReportHoldsResponse
+	nil,                                 // 30: openshell.control.v1.GetGatewayStatusResponse.SettingsEntry
+	nil,                                 // 31: openshell.control.v1.GetChunkResponse.RulesWithoutEntry
+	nil,                                 // 32: openshell.control.v1.GetChunkResponse.RulesWithEntry
+	(*v1.SandboxPolicy)(nil),            // 33: openshell.sandbox.v1.SandboxPolicy
+	(*v11.HostSockets)(nil),             // 34: openshell.v1.HostSockets
+	(*v11.Sandbox)(nil),                 // 35: openshell.v1.Sandbox
+	(*v11.Rollout)(nil),                 // 36: openshell.v1.Rollout
+	(*v11.PolicyChunk)(nil),             // 37: openshell.v1.PolicyChunk
+	(*v11.DraftChunkApproval)(nil),      // 38: openshell.v1.DraftChunkApproval
+	(*v1.GetSandboxConfigResponse)(nil), // 39: openshell.sandbox.v1.GetSandboxConfigResponse
+	(*v1.NetworkPolicyRule)(nil),        // 40: openshell.sandbox.v1.NetworkPolicyRule
 }
 var file_openshell_control_v1_control_proto_depIdxs = []int32{
-	23, // 0: openshell.control.v1.GetGatewayStatusResponse.settings:type_name -> openshell.control.v1.GetGatewayStatusResponse.SettingsEntry
+	30, // 0: openshell.control.v1.GetGatewayStatusResponse.settings:type_name -> openshell.control.v1.GetGatewayStatusResponse.SettingsEntry
 	3,  // 1: openshell.control.v1.OpenSandboxRequest.place:type_name -> openshell.control.v1.Place
-	26, // 2: openshell.control.v1.OpenSandboxRequest.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	26, // 3: openshell.control.v1.OpenSandboxRequest.default_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	27, // 4: openshell.control.v1.OpenSandboxRequest.sockets:type_name -> openshell.v1.HostSockets
-	28, // 5: openshell.control.v1.OpenSandboxResponse.sandbox:type_name -> openshell.v1.Sandbox
-	29, // 6: openshell.control.v1.OpenSandboxResponse.rollout:type_name -> openshell.v1.Rollout
+	33, // 2: openshell.control.v1.OpenSandboxRequest.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	33, // 3: openshell.control.v1.OpenSandboxRequest.default_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	34, // 4: openshell.control.v1.OpenSandboxRequest.sockets:type_name -> openshell.v1.HostSockets
+	35, // 5: openshell.control.v1.OpenSandboxResponse.sandbox:type_name -> openshell.v1.Sandbox
+	36, // 6: openshell.control.v1.OpenSandboxResponse.rollout:type_name -> openshell.v1.Rollout
 	3,  // 7: openshell.control.v1.FindSandboxRequest.place:type_name -> openshell.control.v1.Place
-	30, // 8: openshell.control.v1.GetChunkResponse.chunk:type_name -> openshell.v1.PolicyChunk
-	24, // 9: openshell.control.v1.GetChunkResponse.rules_without:type_name -> openshell.control.v1.GetChunkResponse.RulesWithoutEntry
-	25, // 10: openshell.control.v1.GetChunkResponse.rules_with:type_name -> openshell.control.v1.GetChunkResponse.RulesWithEntry
+	37, // 8: openshell.control.v1.GetChunkResponse.chunk:type_name -> openshell.v1.PolicyChunk
+	31, // 9: openshell.control.v1.GetChunkResponse.rules_without:type_name -> openshell.control.v1.GetChunkResponse.RulesWithoutEntry
+	32, // 10: openshell.control.v1.GetChunkResponse.rules_with:type_name -> openshell.control.v1.GetChunkResponse.RulesWithEntry
 	0,  // 11: openshell.control.v1.DecideChunksRequest.verdict:type_name -> openshell.control.v1.Verdict
-	31, // 12: openshell.control.v1.DecideChunksRequest.chunks:type_name -> openshell.v1.DraftChunkApproval
-	14, // 13: openshell.control.v1.DecideChunksResponse.decided:type_name -> openshell.control.v1.Decided
-	29, // 14: openshell.control.v1.DecideChunksResponse.rollout:type_name -> openshell.v1.Rollout
-	30, // 15: openshell.control.v1.Decided.chunk:type_name -> openshell.v1.PolicyChunk
-	30, // 16: openshell.control.v1.AwaitFollowUpsResponse.follow_ups:type_name -> openshell.v1.PolicyChunk
-	32, // 17: openshell.control.v1.WatchPolicyResponse.config:type_name -> openshell.sandbox.v1.GetSandboxConfigResponse
-	33, // 18: openshell.control.v1.GetChunkResponse.RulesWithoutEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	33, // 19: openshell.control.v1.GetChunkResponse.RulesWithEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	1,  // 20: openshell.control.v1.ControlService.GetGatewayStatus:input_type -> openshell.control.v1.GetGatewayStatusRequest
-	4,  // 21: openshell.control.v1.ControlService.OpenSandbox:input_type -> openshell.control.v1.OpenSandboxRequest
-	6,  // 22: openshell.control.v1.ControlService.FindSandbox:input_type -> openshell.control.v1.FindSandboxRequest
-	8,  // 23: openshell.control.v1.ControlService.DeleteSandbox:input_type -> openshell.control.v1.DeleteSandboxRequest
-	10, // 24: openshell.control.v1.ControlService.GetChunk:input_type -> openshell.control.v1.GetChunkRequest
-	12, // 25: openshell.control.v1.ControlService.DecideChunks:input_type -> openshell.control.v1.DecideChunksRequest
-	15, // 26: openshell.control.v1.ControlService.AwaitFollowUps:input_type -> openshell.control.v1.AwaitFollowUpsRequest
-	17, // 27: openshell.control.v1.ControlService.WatchChanges:input_type -> openshell.control.v1.WatchChangesRequest
-	19, // 28: openshell.control.v1.ControlService.WatchPolicy:input_type -> openshell.control.v1.WatchPolicyRequest
-	21, // 29: openshell.control.v1.ControlService.ReportChecks:input_type -> openshell.control.v1.ReportChecksRequest
-	2,  // 30: openshell.control.v1.ControlService.GetGatewayStatus:output_type -> openshell.control.v1.GetGatewayStatusResponse
-	5,  // 31: openshell.control.v1.ControlService.OpenSandbox:output_type -> openshell.control.v1.OpenSandboxResponse
-	7,  // 32: openshell.control.v1.ControlService.FindSandbox:output_type -> openshell.control.v1.FindSandboxResponse
-	9,  // 33: openshell.control.v1.ControlService.DeleteSandbox:output_type -> openshell.control.v1.DeleteSandboxResponse
-	11, // 34: openshell.control.v1.ControlService.GetChunk:output_type -> openshell.control.v1.GetChunkResponse
-	13, // 35: openshell.control.v1.ControlService.DecideChunks:output_type -> openshell.control.v1.DecideChunksResponse
-	16, // 36: openshell.control.v1.ControlService.AwaitFollowUps:output_type -> openshell.control.v1.AwaitFollowUpsResponse
-	18, // 37: openshell.control.v1.ControlService.WatchChanges:output_type -> openshell.control.v1.WatchChangesResponse
-	20, // 38: openshell.control.v1.ControlService.WatchPolicy:output_type -> openshell.control.v1.WatchPolicyResponse
-	22, // 39: openshell.control.v1.ControlService.ReportChecks:output_type -> openshell.control.v1.ReportChecksResponse
-	30, // [30:40] is the sub-list for method output_type
-	20, // [20:30] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	38, // 12: openshell.control.v1.DecideChunksRequest.chunks:type_name -> openshell.v1.DraftChunkApproval
+	18, // 13: openshell.control.v1.RollbackPolicyResponse.decided:type_name -> openshell.control.v1.Decided
+	36, // 14: openshell.control.v1.RollbackPolicyResponse.rollout:type_name -> openshell.v1.Rollout
+	18, // 15: openshell.control.v1.DecideChunksResponse.decided:type_name -> openshell.control.v1.Decided
+	36, // 16: openshell.control.v1.DecideChunksResponse.rollout:type_name -> openshell.v1.Rollout
+	37, // 17: openshell.control.v1.Decided.chunk:type_name -> openshell.v1.PolicyChunk
+	37, // 18: openshell.control.v1.AwaitFollowUpsResponse.follow_ups:type_name -> openshell.v1.PolicyChunk
+	39, // 19: openshell.control.v1.WatchPolicyResponse.config:type_name -> openshell.sandbox.v1.GetSandboxConfigResponse
+	28, // 20: openshell.control.v1.ReportHoldsRequest.holds:type_name -> openshell.control.v1.Hold
+	40, // 21: openshell.control.v1.GetChunkResponse.RulesWithoutEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	40, // 22: openshell.control.v1.GetChunkResponse.RulesWithEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	1,  // 23: openshell.control.v1.ControlService.GetGatewayStatus:input_type -> openshell.control.v1.GetGatewayStatusRequest
+	4,  // 24: openshell.control.v1.ControlService.OpenSandbox:input_type -> openshell.control.v1.OpenSandboxRequest
+	6,  // 25: openshell.control.v1.ControlService.FindSandbox:input_type -> openshell.control.v1.FindSandboxRequest
+	8,  // 26: openshell.control.v1.ControlService.DeleteSandbox:input_type -> openshell.control.v1.DeleteSandboxRequest
+	10, // 27: openshell.control.v1.ControlService.GetChunk:input_type -> openshell.control.v1.GetChunkRequest
+	12, // 28: openshell.control.v1.ControlService.DecideChunks:input_type -> openshell.control.v1.DecideChunksRequest
+	13, // 29: openshell.control.v1.ControlService.NoteShown:input_type -> openshell.control.v1.NoteShownRequest
+	15, // 30: openshell.control.v1.ControlService.RollbackPolicy:input_type -> openshell.control.v1.RollbackPolicyRequest
+	19, // 31: openshell.control.v1.ControlService.AwaitFollowUps:input_type -> openshell.control.v1.AwaitFollowUpsRequest
+	21, // 32: openshell.control.v1.ControlService.WatchChanges:input_type -> openshell.control.v1.WatchChangesRequest
+	23, // 33: openshell.control.v1.ControlService.WatchPolicy:input_type -> openshell.control.v1.WatchPolicyRequest
+	25, // 34: openshell.control.v1.ControlService.ReportChecks:input_type -> openshell.control.v1.ReportChecksRequest
+	27, // 35: openshell.control.v1.ControlService.ReportHolds:input_type -> openshell.control.v1.ReportHoldsRequest
+	2,  // 36: openshell.control.v1.ControlService.GetGatewayStatus:output_type -> openshell.control.v1.GetGatewayStatusResponse
+	5,  // 37: openshell.control.v1.ControlService.OpenSandbox:output_type -> openshell.control.v1.OpenSandboxResponse
+	7,  // 38: openshell.control.v1.ControlService.FindSandbox:output_type -> openshell.control.v1.FindSandboxResponse
+	9,  // 39: openshell.control.v1.ControlService.DeleteSandbox:output_type -> openshell.control.v1.DeleteSandboxResponse
+	11, // 40: openshell.control.v1.ControlService.GetChunk:output_type -> openshell.control.v1.GetChunkResponse
+	17, // 41: openshell.control.v1.ControlService.DecideChunks:output_type -> openshell.control.v1.DecideChunksResponse
+	14, // 42: openshell.control.v1.ControlService.NoteShown:output_type -> openshell.control.v1.NoteShownResponse
+	16, // 43: openshell.control.v1.ControlService.RollbackPolicy:output_type -> openshell.control.v1.RollbackPolicyResponse
+	20, // 44: openshell.control.v1.ControlService.AwaitFollowUps:output_type -> openshell.control.v1.AwaitFollowUpsResponse
+	22, // 45: openshell.control.v1.ControlService.WatchChanges:output_type -> openshell.control.v1.WatchChangesResponse
+	24, // 46: openshell.control.v1.ControlService.WatchPolicy:output_type -> openshell.control.v1.WatchPolicyResponse
+	26, // 47: openshell.control.v1.ControlService.ReportChecks:output_type -> openshell.control.v1.ReportChecksResponse
+	29, // 48: openshell.control.v1.ControlService.ReportHolds:output_type -> openshell.control.v1.ReportHoldsResponse
+	36, // [36:49] is the sub-list for method output_type
+	23, // [23:36] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_openshell_control_v1_control_proto_init() }
@@ -1469,7 +1922,7 @@ func file_openshell_control_v1_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_control_v1_control_proto_rawDesc), len(file_openshell_control_v1_control_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   25,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

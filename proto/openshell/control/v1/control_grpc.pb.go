@@ -27,10 +27,13 @@ const (
 	ControlService_DeleteSandbox_FullMethodName    = "/openshell.control.v1.ControlService/DeleteSandbox"
 	ControlService_GetChunk_FullMethodName         = "/openshell.control.v1.ControlService/GetChunk"
 	ControlService_DecideChunks_FullMethodName     = "/openshell.control.v1.ControlService/DecideChunks"
+	ControlService_NoteShown_FullMethodName        = "/openshell.control.v1.ControlService/NoteShown"
+	ControlService_RollbackPolicy_FullMethodName   = "/openshell.control.v1.ControlService/RollbackPolicy"
 	ControlService_AwaitFollowUps_FullMethodName   = "/openshell.control.v1.ControlService/AwaitFollowUps"
 	ControlService_WatchChanges_FullMethodName     = "/openshell.control.v1.ControlService/WatchChanges"
 	ControlService_WatchPolicy_FullMethodName      = "/openshell.control.v1.ControlService/WatchPolicy"
 	ControlService_ReportChecks_FullMethodName     = "/openshell.control.v1.ControlService/ReportChecks"
+	ControlService_ReportHolds_FullMethodName      = "/openshell.control.v1.ControlService/ReportHolds"
 )
 
 // ControlServiceClient is the client API for ControlService service.
@@ -48,6 +51,10 @@ type ControlServiceClient interface {
 	GetChunk(ctx context.Context, in *GetChunkRequest, opts ...grpc.CallOption) (*GetChunkResponse, error)
 	// Approves or rejects chunks in one revision: all of them, or none.
 	DecideChunks(ctx context.Context, in *DecideChunksRequest, opts ...grpc.CallOption) (*DecideChunksResponse, error)
+	// Notes that the caller has been shown chunks, for as_last_shown.
+	NoteShown(ctx context.Context, in *NoteShownRequest, opts ...grpc.CallOption) (*NoteShownResponse, error)
+	// Restores a revision's base and approvals, as a new revision.
+	RollbackPolicy(ctx context.Context, in *RollbackPolicyRequest, opts ...grpc.CallOption) (*RollbackPolicyResponse, error)
 	// Waits briefly for an agent to look up newly approved hosts, and returns the
 	// pending follow-ups of those chunks.
 	AwaitFollowUps(ctx context.Context, in *AwaitFollowUpsRequest, opts ...grpc.CallOption) (*AwaitFollowUpsResponse, error)
@@ -58,6 +65,8 @@ type ControlServiceClient interface {
 	WatchPolicy(ctx context.Context, in *WatchPolicyRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchPolicyResponse], error)
 	// For agents: reports what only the host can know about a policy.
 	ReportChecks(ctx context.Context, in *ReportChecksRequest, opts ...grpc.CallOption) (*ReportChecksResponse, error)
+	// For agents: replaces the list of the connections that this one holds.
+	ReportHolds(ctx context.Context, in *ReportHoldsRequest, opts ...grpc.CallOption) (*ReportHoldsResponse, error)
 }
 
 type controlServiceClient struct {
@@ -128,6 +137,26 @@ func (c *controlServiceClient) DecideChunks(ctx context.Context, in *DecideChunk
 	return out, nil
 }
 
+func (c *controlServiceClient) NoteShown(ctx context.Context, in *NoteShownRequest, opts ...grpc.CallOption) (*NoteShownResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(NoteShownResponse)
+	err := c.cc.Invoke(ctx, ControlService_NoteShown_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *controlServiceClient) RollbackPolicy(ctx context.Context, in *RollbackPolicyRequest, opts ...grpc.CallOption) (*RollbackPolicyResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RollbackPolicyResponse)
+	err := c.cc.Invoke(ctx, ControlService_RollbackPolicy_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *controlServiceClient) AwaitFollowUps(ctx context.Context, in *AwaitFollowUpsRequest, opts ...grpc.CallOption) (*AwaitFollowUpsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(AwaitFollowUpsResponse)
@@ -186,6 +215,16 @@ func (c *controlServiceClient) ReportChecks(ctx context.Context, in *ReportCheck
 	return out, nil
 }
 
+func (c *controlServiceClient) ReportHolds(ctx context.Context, in *ReportHoldsRequest, opts ...grpc.CallOption) (*ReportHoldsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReportHoldsResponse)
+	err := c.cc.Invoke(ctx, ControlService_ReportHolds_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ControlServiceServer is the server API for ControlService service.
 // All implementations must embed UnimplementedControlServiceServer
 // for forward compatibility.
@@ -201,6 +240,10 @@ type ControlServiceServer interface {
 	GetChunk(context.Context, *GetChunkRequest) (*GetChunkResponse, error)
 	// Approves or rejects chunks in one revision: all of them, or none.
 	DecideChunks(context.Context, *DecideChunksRequest) (*DecideChunksResponse, error)
+	// Notes that the caller has been shown chunks, for as_last_shown.
+	NoteShown(context.Context, *NoteShownRequest) (*NoteShownResponse, error)
+	// Restores a revision's base and approvals, as a new revision.
+	RollbackPolicy(context.Context, *RollbackPolicyRequest) (*RollbackPolicyResponse, error)
 	// Waits briefly for an agent to look up newly approved hosts, and returns the
 	// pending follow-ups of those chunks.
 	AwaitFollowUps(context.Context, *AwaitFollowUpsRequest) (*AwaitFollowUpsResponse, error)
@@ -211,6 +254,8 @@ type ControlServiceServer interface {
 	WatchPolicy(*WatchPolicyRequest, grpc.ServerStreamingServer[WatchPolicyResponse]) error
 	// For agents: reports what only the host can know about a policy.
 	ReportChecks(context.Context, *ReportChecksRequest) (*ReportChecksResponse, error)
+	// For agents: replaces the list of the connections that this one holds.
+	ReportHolds(context.Context, *ReportHoldsRequest) (*ReportHoldsResponse, error)
 	mustEmbedUnimplementedControlServiceServer()
 }
 
@@ -239,6 +284,12 @@ func (UnimplementedControlServiceServer) GetChunk(context.Context, *GetChunkRequ
 func (UnimplementedControlServiceServer) DecideChunks(context.Context, *DecideChunksRequest) (*DecideChunksResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DecideChunks not implemented")
 }
+func (UnimplementedControlServiceServer) NoteShown(context.Context, *NoteShownRequest) (*NoteShownResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method NoteShown not implemented")
+}
+func (UnimplementedControlServiceServer) RollbackPolicy(context.Context, *RollbackPolicyRequest) (*RollbackPolicyResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RollbackPolicy not implemented")
+}
 func (UnimplementedControlServiceServer) AwaitFollowUps(context.Context, *AwaitFollowUpsRequest) (*AwaitFollowUpsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AwaitFollowUps not implemented")
 }
@@ -250,6 +301,9 @@ func (UnimplementedControlServiceServer) WatchPolicy(*WatchPolicyRequest, grpc.S
 }
 func (UnimplementedControlServiceServer) ReportChecks(context.Context, *ReportChecksRequest) (*ReportChecksResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ReportChecks not implemented")
+}
+func (UnimplementedControlServiceServer) ReportHolds(context.Context, *ReportHoldsRequest) (*ReportHoldsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReportHolds not implemented")
 }
 func (UnimplementedControlServiceServer) mustEmbedUnimplementedControlServiceServer() {}
 func (UnimplementedControlServiceServer) testEmbeddedByValue()                        {}
@@ -380,6 +434,42 @@ func _ControlService_DecideChunks_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ControlService_NoteShown_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(NoteShownRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServiceServer).NoteShown(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ControlService_NoteShown_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServiceServer).NoteShown(ctx, req.(*NoteShownRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ControlService_RollbackPolicy_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RollbackPolicyRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServiceServer).RollbackPolicy(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ControlService_RollbackPolicy_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServiceServer).RollbackPolicy(ctx, req.(*RollbackPolicyRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _ControlService_AwaitFollowUps_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(AwaitFollowUpsRequest)
 	if err := dec(in); err != nil {
@@ -438,6 +528,24 @@ func _ControlService_ReportChecks_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ControlService_ReportHolds_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReportHoldsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServiceServer).ReportHolds(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ControlService_ReportHolds_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServiceServer).ReportHolds(ctx, req.(*ReportHoldsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // ControlService_ServiceDesc is the grpc.ServiceDesc for ControlService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -470,12 +578,24 @@ var ControlService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _ControlService_DecideChunks_Handler,
 		},
 		{
+			MethodName: "NoteShown",
+			Handler:    _ControlService_NoteShown_Handler,
+		},
+		{
+			MethodName: "RollbackPolicy",
+			Handler:    _ControlService_RollbackPolicy_Handler,
+		},
+		{
 			MethodName: "AwaitFollowUps",
 			Handler:    _ControlService_AwaitFollowUps_Handler,
 		},
 		{
 			MethodName: "ReportChecks",
 			Handler:    _ControlService_ReportChecks_Handler,
+		},
+		{
+			MethodName: "ReportHolds",
+			Handler:    _ControlService_ReportHolds_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -1268,9 +1268,11 @@ type GetSandboxConfigRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SandboxId string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
 	// If this is still the latest version, the response leaves the policy out.
-	KnownVersion  uint32 `protobuf:"varint,100,opt,name=known_version,json=knownVersion,proto3" json:"known_version,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	KnownVersion uint32 `protobuf:"varint,100,opt,name=known_version,json=knownVersion,proto3" json:"known_version,omitempty"`
+	// Likewise for the refusals.
+	KnownRefusalsVersion uint32 `protobuf:"varint,101,opt,name=known_refusals_version,json=knownRefusalsVersion,proto3" json:"known_refusals_version,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
 }
 
 func (x *GetSandboxConfigRequest) Reset() {
@@ -1317,6 +1319,13 @@ func (x *GetSandboxConfigRequest) GetKnownVersion() uint32 {
 	return 0
 }
 
+func (x *GetSandboxConfigRequest) GetKnownRefusalsVersion() uint32 {
+	if x != nil {
+		return x.KnownRefusalsVersion
+	}
+	return 0
+}
+
 type GetSandboxConfigResponse struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	Policy         *SandboxPolicy         `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
@@ -1328,6 +1337,12 @@ type GetSandboxConfigResponse struct {
 	// Approvals whose host no agent has looked up yet.
 	UncheckedGrants []*Grant `protobuf:"bytes,100,rep,name=unchecked_grants,json=uncheckedGrants,proto3" json:"unchecked_grants,omitempty"`
 	SandboxName     string   `protobuf:"bytes,101,opt,name=sandbox_name,json=sandboxName,proto3" json:"sandbox_name,omitempty"`
+	// Sent with the policy, if some of it has an end: the policy is these two merged.
+	LastingPolicy *SandboxPolicy `protobuf:"bytes,102,opt,name=lasting_policy,json=lastingPolicy,proto3" json:"lasting_policy,omitempty"`
+	TimedRules    []*TimedRule   `protobuf:"bytes,103,rep,name=timed_rules,json=timedRules,proto3" json:"timed_rules,omitempty"`
+	// What reviewers have rejected. Its version grows with each change, from 1.
+	Refusals        []*Refusal `protobuf:"bytes,104,rep,name=refusals,proto3" json:"refusals,omitempty"`
+	RefusalsVersion uint32     `protobuf:"varint,105,opt,name=refusals_version,json=refusalsVersion,proto3" json:"refusals_version,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -1418,6 +1433,165 @@ func (x *GetSandboxConfigResponse) GetSandboxName() string {
 	return ""
 }
 
+func (x *GetSandboxConfigResponse) GetLastingPolicy() *SandboxPolicy {
+	if x != nil {
+		return x.LastingPolicy
+	}
+	return nil
+}
+
+func (x *GetSandboxConfigResponse) GetTimedRules() []*TimedRule {
+	if x != nil {
+		return x.TimedRules
+	}
+	return nil
+}
+
+func (x *GetSandboxConfigResponse) GetRefusals() []*Refusal {
+	if x != nil {
+		return x.Refusals
+	}
+	return nil
+}
+
+func (x *GetSandboxConfigResponse) GetRefusalsVersion() uint32 {
+	if x != nil {
+		return x.RefusalsVersion
+	}
+	return 0
+}
+
+// An approved rule that ends by itself.
+type TimedRule struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Rule          *NetworkPolicyRule     `protobuf:"bytes,1,opt,name=rule,proto3" json:"rule,omitempty"`
+	ExpiresAtMs   int64                  `protobuf:"varint,2,opt,name=expires_at_ms,json=expiresAtMs,proto3" json:"expires_at_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TimedRule) Reset() {
+	*x = TimedRule{}
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TimedRule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TimedRule) ProtoMessage() {}
+
+func (x *TimedRule) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TimedRule.ProtoReflect.Descriptor instead.
+func (*TimedRule) Descriptor() ([]byte, []int) {
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *TimedRule) GetRule() *NetworkPolicyRule {
+	if x != nil {
+		return x.Rule
+	}
+	return nil
+}
+
+func (x *TimedRule) GetExpiresAtMs() int64 {
+	if x != nil {
+		return x.ExpiresAtMs
+	}
+	return 0
+}
+
+// What one rejected chunk asked for.
+type Refusal struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Host       string                 `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	Port       uint32                 `protobuf:"varint,2,opt,name=port,proto3" json:"port,omitempty"`
+	Binary     string                 `protobuf:"bytes,3,opt,name=binary,proto3" json:"binary,omitempty"`
+	AllowedIps []string               `protobuf:"bytes,4,rep,name=allowed_ips,json=allowedIps,proto3" json:"allowed_ips,omitempty"`
+	// Only the addresses or requests were refused, not the host.
+	FollowUp      bool `protobuf:"varint,5,opt,name=follow_up,json=followUp,proto3" json:"follow_up,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Refusal) Reset() {
+	*x = Refusal{}
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Refusal) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Refusal) ProtoMessage() {}
+
+func (x *Refusal) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
+func (*Refusal) Descriptor() ([]byte, []int) {
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Refusal) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *Refusal) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *Refusal) GetBinary() string {
+	if x != nil {
+		return x.Binary
+	}
+	return ""
+}
+
+func (x *Refusal) GetAllowedIps() []string {
+	if x != nil {
+		return x.AllowedIps
+	}
+	return nil
+}
+
+func (x *Refusal) GetFollowUp() bool {
+	if x != nil {
+		return x.FollowUp
+	}
+	return false
+}
+
 // What one approved chunk allows.
 type Grant struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1432,7 +1606,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[18]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1444,7 +1618,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[18]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1457,7 +1631,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{18}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Grant) GetChunkId() string {
@@ -1628,11 +1802,12 @@ const file_openshell_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\x05order\x18\x06 \x01(\x05R\x05order\"P\n" +
 	"\x1aMiddlewareEndpointSelector\x12\x18\n" +
 	"\ainclude\x18\x01 \x03(\tR\ainclude\x12\x18\n" +
-	"\aexclude\x18\x02 \x03(\tR\aexclude\"]\n" +
+	"\aexclude\x18\x02 \x03(\tR\aexclude\"\x93\x01\n" +
 	"\x17GetSandboxConfigRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12#\n" +
-	"\rknown_version\x18d \x01(\rR\fknownVersion\"\x8d\x03\n" +
+	"\rknown_version\x18d \x01(\rR\fknownVersion\x124\n" +
+	"\x16known_refusals_version\x18e \x01(\rR\x14knownRefusalsVersion\"\x81\x05\n" +
 	"\x18GetSandboxConfigResponse\x12;\n" +
 	"\x06policy\x18\x01 \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\x06policy\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12\x1f\n" +
@@ -1643,7 +1818,22 @@ const file_openshell_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\tworkspace\x18\n" +
 	" \x01(\tR\tworkspace\x12F\n" +
 	"\x10unchecked_grants\x18d \x03(\v2\x1b.openshell.sandbox.v1.GrantR\x0funcheckedGrants\x12!\n" +
-	"\fsandbox_name\x18e \x01(\tR\vsandboxName\"\x80\x01\n" +
+	"\fsandbox_name\x18e \x01(\tR\vsandboxName\x12J\n" +
+	"\x0elasting_policy\x18f \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\rlastingPolicy\x12@\n" +
+	"\vtimed_rules\x18g \x03(\v2\x1f.openshell.sandbox.v1.TimedRuleR\n" +
+	"timedRules\x129\n" +
+	"\brefusals\x18h \x03(\v2\x1d.openshell.sandbox.v1.RefusalR\brefusals\x12)\n" +
+	"\x10refusals_version\x18i \x01(\rR\x0frefusalsVersion\"l\n" +
+	"\tTimedRule\x12;\n" +
+	"\x04rule\x18\x01 \x01(\v2'.openshell.sandbox.v1.NetworkPolicyRuleR\x04rule\x12\"\n" +
+	"\rexpires_at_ms\x18\x02 \x01(\x03R\vexpiresAtMs\"\x87\x01\n" +
+	"\aRefusal\x12\x12\n" +
+	"\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n" +
+	"\x04port\x18\x02 \x01(\rR\x04port\x12\x16\n" +
+	"\x06binary\x18\x03 \x01(\tR\x06binary\x12\x1f\n" +
+	"\vallowed_ips\x18\x04 \x03(\tR\n" +
+	"allowedIps\x12\x1b\n" +
+	"\tfollow_up\x18\x05 \x01(\bR\bfollowUp\"\x80\x01\n" +
 	"\x05Grant\x12\x19\n" +
 	"\bchunk_id\x18\x01 \x01(\tR\achunkId\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x12\n" +
@@ -1668,7 +1858,7 @@ func file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP() []byte {
 }
 
 var file_openshell_sandbox_v1_sandbox_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_openshell_sandbox_v1_sandbox_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_openshell_sandbox_v1_sandbox_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_openshell_sandbox_v1_sandbox_proto_goTypes = []any{
 	(PolicySource)(0),                  // 0: openshell.sandbox.v1.PolicySource
 	(*SandboxPolicy)(nil),              // 1: openshell.sandbox.v1.SandboxPolicy
@@ -1689,51 +1879,57 @@ var file_openshell_sandbox_v1_sandbox_proto_goTypes = []any{
 	(*MiddlewareEndpointSelector)(nil), // 16: openshell.sandbox.v1.MiddlewareEndpointSelector
 	(*GetSandboxConfigRequest)(nil),    // 17: openshell.sandbox.v1.GetSandboxConfigRequest
 	(*GetSandboxConfigResponse)(nil),   // 18: openshell.sandbox.v1.GetSandboxConfigResponse
-	(*Grant)(nil),                      // 19: openshell.sandbox.v1.Grant
-	nil,                                // 20: openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntry
-	nil,                                // 21: openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntry
-	nil,                                // 22: openshell.sandbox.v1.NetworkEndpoint.GraphqlPersistedQueriesEntry
-	nil,                                // 23: openshell.sandbox.v1.L7Allow.QueryEntry
-	nil,                                // 24: openshell.sandbox.v1.L7Allow.ParamsEntry
-	nil,                                // 25: openshell.sandbox.v1.L7DenyRule.QueryEntry
-	nil,                                // 26: openshell.sandbox.v1.L7DenyRule.ParamsEntry
-	(*structpb.Struct)(nil),            // 27: google.protobuf.Struct
+	(*TimedRule)(nil),                  // 19: openshell.sandbox.v1.TimedRule
+	(*Refusal)(nil),                    // 20: openshell.sandbox.v1.Refusal
+	(*Grant)(nil),                      // 21: openshell.sandbox.v1.Grant
+	nil,                                // 22: openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntry
+	nil,                                // 23: openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntry
+	nil,                                // 24: openshell.sandbox.v1.NetworkEndpoint.GraphqlPersistedQueriesEntry
+	nil,                                // 25: openshell.sandbox.v1.L7Allow.QueryEntry
+	nil,                                // 26: openshell.sandbox.v1.L7Allow.ParamsEntry
+	nil,                                // 27: openshell.sandbox.v1.L7DenyRule.QueryEntry
+	nil,                                // 28: openshell.sandbox.v1.L7DenyRule.ParamsEntry
+	(*structpb.Struct)(nil),            // 29: google.protobuf.Struct
 }
 var file_openshell_sandbox_v1_sandbox_proto_depIdxs = []int32{
 	2,  // 0: openshell.sandbox.v1.SandboxPolicy.filesystem:type_name -> openshell.sandbox.v1.FilesystemPolicy
 	3,  // 1: openshell.sandbox.v1.SandboxPolicy.landlock:type_name -> openshell.sandbox.v1.LandlockPolicy
 	4,  // 2: openshell.sandbox.v1.SandboxPolicy.process:type_name -> openshell.sandbox.v1.ProcessPolicy
-	20, // 3: openshell.sandbox.v1.SandboxPolicy.network_policies:type_name -> openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntry
-	21, // 4: openshell.sandbox.v1.SandboxPolicy.network_middlewares:type_name -> openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntry
+	22, // 3: openshell.sandbox.v1.SandboxPolicy.network_policies:type_name -> openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntry
+	23, // 4: openshell.sandbox.v1.SandboxPolicy.network_middlewares:type_name -> openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntry
 	7,  // 5: openshell.sandbox.v1.NetworkPolicyRule.endpoints:type_name -> openshell.sandbox.v1.NetworkEndpoint
 	6,  // 6: openshell.sandbox.v1.NetworkPolicyRule.binaries:type_name -> openshell.sandbox.v1.NetworkBinary
 	8,  // 7: openshell.sandbox.v1.NetworkEndpoint.rules:type_name -> openshell.sandbox.v1.L7Rule
 	10, // 8: openshell.sandbox.v1.NetworkEndpoint.deny_rules:type_name -> openshell.sandbox.v1.L7DenyRule
-	22, // 9: openshell.sandbox.v1.NetworkEndpoint.graphql_persisted_queries:type_name -> openshell.sandbox.v1.NetworkEndpoint.GraphqlPersistedQueriesEntry
+	24, // 9: openshell.sandbox.v1.NetworkEndpoint.graphql_persisted_queries:type_name -> openshell.sandbox.v1.NetworkEndpoint.GraphqlPersistedQueriesEntry
 	13, // 10: openshell.sandbox.v1.NetworkEndpoint.mcp:type_name -> openshell.sandbox.v1.McpOptions
 	14, // 11: openshell.sandbox.v1.NetworkEndpoint.credential_binding:type_name -> openshell.sandbox.v1.NetworkCredentialBinding
 	9,  // 12: openshell.sandbox.v1.L7Rule.allow:type_name -> openshell.sandbox.v1.L7Allow
-	23, // 13: openshell.sandbox.v1.L7Allow.query:type_name -> openshell.sandbox.v1.L7Allow.QueryEntry
-	24, // 14: openshell.sandbox.v1.L7Allow.params:type_name -> openshell.sandbox.v1.L7Allow.ParamsEntry
-	25, // 15: openshell.sandbox.v1.L7DenyRule.query:type_name -> openshell.sandbox.v1.L7DenyRule.QueryEntry
-	26, // 16: openshell.sandbox.v1.L7DenyRule.params:type_name -> openshell.sandbox.v1.L7DenyRule.ParamsEntry
-	27, // 17: openshell.sandbox.v1.NetworkMiddlewareConfig.config:type_name -> google.protobuf.Struct
+	25, // 13: openshell.sandbox.v1.L7Allow.query:type_name -> openshell.sandbox.v1.L7Allow.QueryEntry
+	26, // 14: openshell.sandbox.v1.L7Allow.params:type_name -> openshell.sandbox.v1.L7Allow.ParamsEntry
+	27, // 15: openshell.sandbox.v1.L7DenyRule.query:type_name -> openshell.sandbox.v1.L7DenyRule.QueryEntry
+	28, // 16: openshell.sandbox.v1.L7DenyRule.params:type_name -> openshell.sandbox.v1.L7DenyRule.ParamsEntry
+	29, // 17: openshell.sandbox.v1.NetworkMiddlewareConfig.config:type_name -> google.protobuf.Struct
 	16, // 18: openshell.sandbox.v1.NetworkMiddlewareConfig.endpoints:type_name -> openshell.sandbox.v1.MiddlewareEndpointSelector
 	1,  // 19: openshell.sandbox.v1.GetSandboxConfigResponse.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
 	0,  // 20: openshell.sandbox.v1.GetSandboxConfigResponse.policy_source:type_name -> openshell.sandbox.v1.PolicySource
-	19, // 21: openshell.sandbox.v1.GetSandboxConfigResponse.unchecked_grants:type_name -> openshell.sandbox.v1.Grant
-	5,  // 22: openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	15, // 23: openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntry.value:type_name -> openshell.sandbox.v1.NetworkMiddlewareConfig
-	12, // 24: openshell.sandbox.v1.NetworkEndpoint.GraphqlPersistedQueriesEntry.value:type_name -> openshell.sandbox.v1.GraphqlOperation
-	11, // 25: openshell.sandbox.v1.L7Allow.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	11, // 26: openshell.sandbox.v1.L7Allow.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	11, // 27: openshell.sandbox.v1.L7DenyRule.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	11, // 28: openshell.sandbox.v1.L7DenyRule.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	29, // [29:29] is the sub-list for method output_type
-	29, // [29:29] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	21, // 21: openshell.sandbox.v1.GetSandboxConfigResponse.unchecked_grants:type_name -> openshell.sandbox.v1.Grant
+	1,  // 22: openshell.sandbox.v1.GetSandboxConfigResponse.lasting_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	19, // 23: openshell.sandbox.v1.GetSandboxConfigResponse.timed_rules:type_name -> openshell.sandbox.v1.TimedRule
+	20, // 24: openshell.sandbox.v1.GetSandboxConfigResponse.refusals:type_name -> openshell.sandbox.v1.Refusal
+	5,  // 25: openshell.sandbox.v1.TimedRule.rule:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	5,  // 26: openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	15, // 27: openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntry.value:type_name -> openshell.sandbox.v1.NetworkMiddlewareConfig
+	12, // 28: openshell.sandbox.v1.NetworkEndpoint.GraphqlPersistedQueriesEntry.value:type_name -> openshell.sandbox.v1.GraphqlOperation
+	11, // 29: openshell.sandbox.v1.L7Allow.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	11, // 30: openshell.sandbox.v1.L7Allow.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	11, // 31: openshell.sandbox.v1.L7DenyRule.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	11, // 32: openshell.sandbox.v1.L7DenyRule.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_openshell_sandbox_v1_sandbox_proto_init() }
@@ -1748,7 +1944,7 @@ func file_openshell_sandbox_v1_sandbox_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_sandbox_v1_sandbox_proto_rawDesc), len(file_openshell_sandbox_v1_sandbox_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   26,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
