@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -14,12 +15,14 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/openshell/openshell/agent/internal/identity"
 	"github.com/openshell/openshell/agent/internal/sandbox"
 	"github.com/openshell/openshell/bpf"
 	"github.com/openshell/openshell/internal/instance"
 	"github.com/openshell/openshell/internal/peer"
+	"github.com/openshell/openshell/internal/runmode"
 	"github.com/openshell/openshell/internal/supervisor"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
@@ -35,6 +38,9 @@ func (a *Agent) StartRun(ctx context.Context, request *agentv1.StartRunRequest) 
 	}
 	if !filepath.IsAbs(string(request.GetDirectory())) || len(request.GetAllowedSockets()) > maxSockets {
 		return nil, status.Errorf(codes.InvalidArgument, "a run needs an absolute directory, and may have at most %d sockets", maxSockets)
+	}
+	if _, err := runmode.Parse(request.GetMode(), a.config.Network); err != nil {
+		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
 	a.starting.RLock()
 	defer a.starting.RUnlock()
@@ -91,7 +97,7 @@ func (l *launch) start(caller peer.Peer, owner *activeSandbox) (*sandbox.Run, er
 	if err := owner.feed.LoadError(); err != nil {
 		l.warnCaller("%v; version %d stays in force", err, owner.Revision().Version)
 	}
-	if err := l.confine(caller, owner.Revision().Policy); err != nil {
+	if err := l.confine(caller, cmp.Or(l.request.GetMode().GetLockedPolicy(), owner.Revision().Policy)); err != nil {
 		return nil, err
 	}
 	id := strings.ToLower(rand.Text()[:12])
@@ -142,10 +148,11 @@ func (l *launch) create(id string, caller peer.Peer, owner *activeSandbox) (*san
 	folder, command, home := l.layout.runFolder(id), l.layout.commands().Child(id), l.layout.supervisors().Child(id)
 	createErr := errors.Join(makeFolder(folder, 0o711), command.Create(), home.Create())
 	cgroupID, err := command.ID()
-	if err = errors.Join(createErr, err); err != nil {
+	mode, modeErr := proto.Marshal(l.request.GetMode())
+	if err = errors.Join(createErr, err, modeErr); err != nil {
 		return nil, err
 	}
-	run, err := owner.Start(sandbox.Record{ID: id, Cgroup: bpf.RunID(cgroupID), Caller: caller.UID, Viewer: l.viewer}, l.proxy.Port)
+	run, err := owner.Start(sandbox.Setup{ID: id, SandboxID: owner.ID, Cgroup: bpf.RunID(cgroupID), Caller: caller.UID, Viewer: l.viewer, Mode: mode}, l.proxy.Port)
 	if err != nil {
 		return nil, err
 	}

@@ -13,7 +13,6 @@ import (
 	"github.com/openshell/openshell/agent/internal/sandbox"
 	"github.com/openshell/openshell/bpf"
 	"github.com/openshell/openshell/internal/supervisor"
-	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
 
 const (
@@ -31,7 +30,7 @@ type activeRun struct {
 	finished chan struct{}
 
 	saving  sync.Mutex
-	saved   [3]uint64 // how much the record held when it was last written
+	saved   uint64 // the record's Changes when it was last written
 	removed bool
 }
 
@@ -54,18 +53,17 @@ func (a *Agent) finish(run *activeRun) {
 	defer a.letGo(run.owner)
 	a.warn("run not ended", a.layout.endRun(run.ID))
 	a.within(verdictTimeout, func(ctx context.Context) { a.warn("denials not read from the kernel", run.AwaitVerdicts(ctx)) })
-	summary := &agentv1.RunSummary{}
 	var flushErr error
 	a.within(flushTimeout, func(ctx context.Context) {
 		if flushErr = run.owner.feed.Flush(ctx); flushErr != nil {
-			summary.SubmitError = "the gateway has not answered yet (" + status.Convert(flushErr).Message() + "); the agent keeps trying"
+			run.NotProposed("the gateway has not answered yet (" + status.Convert(flushErr).Message() + "); the agent keeps trying")
+			run.Finish(0, 0)
 			return
 		}
-		var err error
-		summary.Proposals, summary.Rejected, err = run.owner.feed.Reviewed(ctx, run.Record().Chunks)
+		pending, expired, err := run.owner.feed.Undecided(ctx, run.Chunks())
 		a.warn("proposals not counted", err)
+		run.Finish(pending, expired)
 	})
-	run.Finish(summary)
 	time.AfterFunc(summaryKept, func() {
 		a.mu.Lock()
 		defer a.mu.Unlock()
@@ -101,9 +99,8 @@ func (a *Agent) saveRun(of *sandbox.Run) {
 	}
 	run.saving.Lock()
 	defer run.saving.Unlock()
-	record := run.Record()
-	if held := [3]uint64{record.Denials, uint64(len(record.Chunks)), uint64(len(record.Links))}; held != run.saved && !run.removed {
-		run.saved = held
+	if record := run.Record(); record.Changes != run.saved && !run.removed {
+		run.saved = record.Changes
 		a.warn("run not saved", save(a.layout.runFile(run.ID), record))
 	}
 }
@@ -117,16 +114,17 @@ func (a *Agent) takeOver() {
 		if err == nil && !slices.Contains(unclaimed, record.Cgroup) {
 			err = errors.New("the hooks do not know it")
 		}
+		var run *sandbox.Run
 		var owner *activeSandbox
 		if err == nil {
-			owner, err = a.acquire(record.SandboxID, func() (*sandbox.Sandbox, error) { return a.reopen(record.SandboxID) })
+			run, owner, err = a.resume(record)
 		}
 		if err != nil {
 			a.config.Logger.Warn("run cannot be taken over, and is ended", "run", id, "error", errors.Join(err, a.layout.endRun(id), os.RemoveAll(a.layout.runFolder(id))))
 			continue
 		}
 		unclaimed = slices.DeleteFunc(unclaimed, func(known bpf.RunID) bool { return known == record.Cgroup })
-		resumed[owner.Resume(record)] = owner
+		resumed[run] = owner
 		a.config.Logger.Info("run taken over", "sandbox", owner.Name, "run", id)
 	}
 	for _, id := range unclaimed {
@@ -135,6 +133,18 @@ func (a *Agent) takeOver() {
 	for run, owner := range resumed {
 		a.attend(run, owner)
 	}
+}
+
+func (a *Agent) resume(record sandbox.Record) (*sandbox.Run, *activeSandbox, error) {
+	owner, err := a.acquire(record.SandboxID, func() (*sandbox.Sandbox, error) { return a.reopen(record.SandboxID) })
+	if err != nil {
+		return nil, nil, err
+	}
+	run, err := owner.Resume(record)
+	if err != nil {
+		a.letGo(owner)
+	}
+	return run, owner, err
 }
 
 // endRuns returns how many were running.

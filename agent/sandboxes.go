@@ -29,13 +29,6 @@ type activeSandbox struct {
 	ended chan struct{}
 }
 
-// A savedPolicy lets the next agent enforce while the gateway is away.
-type savedPolicy struct {
-	Name    string
-	Version uint32
-	Policy  []byte
-}
-
 // acquire returns a sandbox, opening it with first if nothing uses it yet.
 func (a *Agent) acquire(id string, first func() (*sandbox.Sandbox, error)) (*activeSandbox, error) {
 	for {
@@ -95,25 +88,28 @@ func (a *Agent) activeSandboxes() []*activeSandbox {
 	return slices.DeleteFunc(slices.Collect(maps.Values(a.sandboxes)), func(s *activeSandbox) bool { return s.users == 0 })
 }
 
+// savePolicy lets the next agent enforce while the gateway is away.
 func (a *Agent) savePolicy(s *sandbox.Sandbox) error {
-	revision := s.Revision()
-	wire, err := proto.Marshal(revision.Policy)
+	config := s.Revision().Config()
+	config.SandboxName = s.Name
+	wire, err := proto.Marshal(config)
 	if err != nil {
 		return err
 	}
-	return save(a.layout.policyFile(s.ID), savedPolicy{s.Name, revision.Version, wire})
+	return save(a.layout.policyFile(s.ID), wire)
 }
 
 // reopen gives a sandbox the last policy that an earlier agent had in force.
 func (a *Agent) reopen(id string) (*sandbox.Sandbox, error) {
-	saved, err := restore[savedPolicy](a.layout.policyFile(id))
-	last := &sandboxv1.SandboxPolicy{}
-	if err = errors.Join(err, proto.Unmarshal(saved.Policy, last)); err != nil {
+	wire, err := restore[[]byte](a.layout.policyFile(id))
+	last := &sandboxv1.GetSandboxConfigResponse{}
+	if err = errors.Join(err, proto.Unmarshal(wire, last)); err != nil {
 		return nil, err
 	}
-	s, err := a.registry.Open(id, saved.Name)
+	s, err := a.registry.Open(id, last.GetSandboxName())
 	if err == nil {
-		a.warn("saved policy not loaded", s.Load(a.ctx, saved.Version, last)) // then it denies everything
+		s.LoadRefusals(last)
+		a.warn("saved policy not loaded", s.Load(last)) // then it denies everything
 	}
 	return s, err
 }

@@ -49,6 +49,12 @@ func (a *Agent) WatchRun(request *agentv1.WatchRunRequest, stream grpc.ServerStr
 	return run.Watch(stream.Context(), stream.Send)
 }
 
+// WatchDenials implements the service.
+func (a *Agent) WatchDenials(request *agentv1.WatchDenialsRequest, stream grpc.ServerStreamingServer[agentv1.WatchDenialsResponse]) error {
+	a.CountDenials()
+	return a.registry.Journal.Watch(stream.Context(), request.GetSandboxId(), request.GetFollow(), stream.Send)
+}
+
 // Shutdown implements the service. The process ends soon after it returns.
 func (a *Agent) Shutdown(ctx context.Context, _ *agentv1.ShutdownRequest) (*agentv1.ShutdownResponse, error) {
 	caller, err := peer.Caller(ctx)

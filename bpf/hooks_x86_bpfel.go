@@ -80,8 +80,10 @@ type hooksRoute struct {
 type hooksRun struct {
 	_         structs.HostLayout
 	Sandbox   uint64
+	Routes    uint64
 	ProxyPort uint16
-	Pad       [6]uint8
+	RelayAll  uint8
+	Pad       [5]uint8
 }
 
 type hooksScript struct {

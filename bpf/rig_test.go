@@ -123,7 +123,7 @@ func (r *rig) newRun(sandbox SandboxID) testRun {
 	check(r.T, group.Create())
 	run := testRun{r.T, RunID(must(group.ID())), must(group.Open())}
 	r.Cleanup(func() { run.group.Close() })
-	check(r.T, r.AddRun(run.id, sandbox, proxyPort))
+	check(r.T, r.AddRun(run.id, Run{Sandbox: sandbox, ProxyPort: proxyPort}))
 	return run
 }
 

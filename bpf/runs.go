@@ -1,6 +1,7 @@
 package bpf
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -18,14 +19,29 @@ type RunID uint64
 // SandboxID groups the runs that share routes, names and listeners. It is not zero.
 type SandboxID uint64
 
-// AddRun makes a cgroup a run. Its connections to proxyPort on loopback go to [Proxy].
-func (h *Hooks) AddRun(run RunID, sandbox SandboxID, proxyPort uint16) error {
+// Run says how the hooks treat a run.
+type Run struct {
+	Sandbox SandboxID
+	// Routes is the table that it goes by, if that is not its sandbox's.
+	Routes SandboxID
+	// Connections to ProxyPort on loopback go to [Proxy].
+	ProxyPort uint16
+	// RelayAll sends to [Relay] also what has no route.
+	RelayAll bool
+}
+
+// AddRun makes a cgroup a run.
+func (h *Hooks) AddRun(run RunID, how Run) error {
+	entry := hooksRun{Sandbox: uint64(how.Sandbox), Routes: uint64(cmp.Or(how.Routes, how.Sandbox)), ProxyPort: how.ProxyPort}
+	if how.RelayAll {
+		entry.RelayAll = 1
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.tallies[run] = newTally()
 	err := errors.Join(h.maps.Reclaimed.Put(run, uint64(0)), h.maps.Usages.Put(run, hooksUsage{}))
 	if err == nil {
-		err = h.maps.Runs.Put(run, hooksRun{Sandbox: uint64(sandbox), ProxyPort: proxyPort})
+		err = h.maps.Runs.Put(run, entry)
 	}
 	if errors.Is(err, unix.E2BIG) {
 		return fmt.Errorf("the host is at its limit of %d runs", h.maps.Runs.MaxEntries())

@@ -19,6 +19,14 @@ type Connection struct {
 	Links []string
 	// Addresses are where Host leads. Without them, a name is judged as a name alone.
 	Addresses []Address
+	// Learning is set for a run that lets through what it has no rule for.
+	Learning *Learning
+}
+
+// Learning lists the private destinations that a learning run lets through, beside the public ones.
+type Learning struct {
+	Ranges        []netip.Prefix
+	LoopbackPorts []uint16
 }
 
 // Address is an IP address and its class.
@@ -84,6 +92,8 @@ type Decision struct {
 	// Rule is the smallest key among the rules that match host, port and program.
 	Rule       string
 	Inspection Inspection
+	// Learnable means that it is denied, but that a learning run may let it through.
+	Learnable bool
 	// Refused lists the addresses that no matching rule permits.
 	Refused []netip.Addr
 	// Listed holds the endpoints with this host and port, whatever their programs.

@@ -67,12 +67,14 @@ func (e *Engine) Decide(ctx context.Context, c Connection) (Decision, error) {
 		item("programs", arrayOf(programs, ast.StringTerm)),
 		item("links", arrayOf(c.Links, ast.StringTerm)),
 		item("addresses", arrayOf(c.Addresses, addressTerm)),
-		item("middlewares", e.middlewares))
+		item("middlewares", e.middlewares),
+		item("learning", learningTerm(c.Learning)))
 	if err != nil {
 		return Decision{}, err
 	}
 	field := func(key string) *ast.Term { return answer.Get(ast.InternedTerm(key)) }
 	decision := Decision{Reason: Reason(textOf(field("reason"))), Inspection: Inspection(textOf(field("inspection")))}
+	decision.Learnable = field("learnable").Equal(ast.InternedTerm(true))
 	for _, id := range numbersIn(field("listed")) {
 		decision.Listed = append(decision.Listed, e.index.candidates[id].endpoint)
 	}
@@ -151,6 +153,15 @@ func (e *Engine) ask(ctx context.Context, query ast.Body, host string, candidate
 		return nil, errors.New("evaluate policy: no answer")
 	}
 	return results[0][ast.Var("answer")], nil
+}
+
+func learningTerm(l *Learning) *ast.Term {
+	if l == nil {
+		return ast.InternedTerm(false)
+	}
+	return ast.ObjectTerm(
+		item("ranges", arrayOf(l.Ranges, func(p netip.Prefix) *ast.Term { return ast.StringTerm(p.String()) })),
+		item("ports", arrayOf(l.LoopbackPorts, func(port uint16) *ast.Term { return ast.InternedTerm(int(port)) })))
 }
 
 func addressTerm(address Address) *ast.Term {

@@ -113,7 +113,7 @@ func endpointTerm(id int, e *sandboxv1.NetworkEndpoint, programs func() (literal
 
 func item(key string, value *ast.Term) [2]*ast.Term { return ast.Item(ast.InternedTerm(key), value) }
 
-func arrayOf[T string | int | Address](items []T, convert func(T) *ast.Term) *ast.Term {
+func arrayOf[T comparable](items []T, convert func(T) *ast.Term) *ast.Term {
 	terms := make([]*ast.Term, len(items))
 	for i, each := range items {
 		terms[i] = convert(each)

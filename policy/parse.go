@@ -2,11 +2,13 @@ package policy
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -32,6 +34,46 @@ func Parse(name string, data []byte, network Network) (*sandboxv1.SandboxPolicy,
 		return nil, problems, err
 	}
 	return p, problems, nil
+}
+
+// ParseRule is like [Parse] for a file with one rule: bare, under its key, or in a policy that has nothing else.
+func ParseRule(name string, data []byte, network Network) (*sandboxv1.NetworkPolicyRule, Problems, error) {
+	r := &report{file: name, lines: map[place]int{}}
+	rule := &sandboxv1.NetworkPolicyRule{}
+	if root := readDocument(r, data); root != nil {
+		decoder{r}.onlyRule(root, rule)
+	}
+	if given := rule.GetName(); r.errors == 0 {
+		checker{r, network}.rule(cmp.Or(given, "this"), rule)
+		rule.Name = given
+	}
+	problems, err := r.result()
+	if err != nil {
+		return nil, problems, err
+	}
+	return rule, problems, nil
+}
+
+func (d decoder) onlyRule(node *yaml.Node, rule *sandboxv1.NetworkPolicyRule) {
+	entries := d.pairs(node, "the rule")
+	holdsRule := func(p pair) bool {
+		return keysOf(rule.ProtoReflect().Descriptor()).fields[p.key.Value] == nil && resolve(p.value).Kind == yaml.MappingNode
+	}
+	if slices.ContainsFunc(entries, func(p pair) bool { return p.key.Value == "network_policies" }) {
+		entries = slices.DeleteFunc(entries, func(p pair) bool { return p.key.Value == "version" })
+	}
+	switch {
+	case !slices.ContainsFunc(entries, holdsRule):
+		d.lines[place{message: rule}] = node.Line
+		d.fields(entries, rule.ProtoReflect(), "the rule")
+	case len(entries) > 1:
+		d.failAt(entries[1].key, "the file must hold one rule and nothing else, but has both "+quote(entries[0].key.Value)+" and "+quote(entries[1].key.Value))
+	case entries[0].key.Value == "network_policies":
+		d.onlyRule(entries[0].value, rule)
+	default:
+		d.message(entries[0].value, rule.ProtoReflect(), "the rule")
+		rule.Name = cmp.Or(rule.Name, entries[0].key.Value)
+	}
 }
 
 func readDocument(r *report, data []byte) *yaml.Node {

@@ -13,6 +13,7 @@ decision := {
 	"granting": {c.id | some c in granting},
 	"refused": refused,
 	"inspection": inspection,
+	"learnable": learnable,
 }
 
 # METADATA
@@ -148,4 +149,34 @@ inspection := "enforce" if {
 } else := "audit" if {
 	some c in matching
 	c.inspection == "audit"
+}
+
+default learnable := false
+
+learnable if {
+	input.learning
+	reason in {"no_rule", "program_not_listed", "address"}
+	learnable_destination
+}
+
+learnable_destination if {
+	input.kind == "localhost"
+	input.port in input.learning.ports
+}
+
+learnable_destination if {
+	input.kind != "localhost"
+	every address in input.addresses {
+		learnable_address(address)
+	}
+}
+
+learnable_address(address) if address.class == "public"
+
+learnable_address(address) if address.alone in input.learning.ranges
+
+learnable_address(address) if {
+	not address.loopback
+	some range in input.learning.ranges
+	net.cidr_contains(range, address.ip)
 }

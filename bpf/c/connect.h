@@ -80,13 +80,13 @@ static __always_inline int aim(struct bpf_sock_addr *ctx, struct flow_key *to, b
 		if (owner == SAME_SANDBOX)
 			return ALLOW;
 		// To let this pass would race with a listener, and reach ports that NAT forwards.
-		if (owner == NOBODY && !is_routed(run->sandbox, to))
+		if (owner == NOBODY && !is_routed(run->routes, to))
 			return fail_with(ECONNREFUSED);
 		to->server = asked;
 	}
 
 	attempt = identify(ctx->sk, run_id, &to->server, to->server_port, tcp ? IPPROTO_TCP : IPPROTO_UDP);
-	if (attempt && tcp && (service != RELAY || is_routed(run->sandbox, to)))
+	if (attempt && tcp && (service != RELAY || run->relay_all || is_routed(run->routes, to)))
 		return may_call_agent(run_id) ? redirect(ctx, state, to, service) : fail_with(ENOBUFS);
 	report(run_id, attempt);
 	return DENY;

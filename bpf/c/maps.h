@@ -22,8 +22,10 @@ struct address {
 
 struct run {
 	__u64 sandbox;
+	__u64 routes; // whose routes it goes by: its sandbox's, or its own
 	__u16 proxy_port; // as in the run's environment, which outlives an agent
-	__u8 pad[6];
+	__u8 relay_all; // the agent may hold or learn what no rule matches
+	__u8 pad[5];
 };
 
 // Written by the hooks, where struct run is written by the agent.

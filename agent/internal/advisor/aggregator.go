@@ -40,7 +40,7 @@ func (a *Aggregator) Add(d Denial, run string, now time.Time) bool {
 	s := a.summaries[d.Key]
 	if s == nil {
 		ancestors := slices.DeleteFunc(slices.Clone(d.Ancestors), func(path string) bool { return !storable(path) })
-		size := len(d.Host) + len(d.Program)
+		size := len(d.Host) + len(d.Program) + len(d.Unstable)
 		for _, path := range ancestors {
 			size += len(path)
 		}
@@ -50,7 +50,7 @@ func (a *Aggregator) Add(d Denial, run string, now time.Time) bool {
 		if a.summaries == nil {
 			a.summaries = map[Key]*Summary{}
 		}
-		s = &Summary{Denial: Denial{Key: d.Key, Stage: d.Stage, Ancestors: ancestors}, First: now, Common: slices.Clone(ancestors)}
+		s = &Summary{Denial: Denial{Key: d.Key, Stage: d.Stage, Ancestors: ancestors, Unstable: d.Unstable}, First: now, Common: slices.Clone(ancestors)}
 		a.summaries[d.Key], a.bytes = s, a.bytes+size
 	}
 	if d.Stage.severity() > s.Stage.severity() {

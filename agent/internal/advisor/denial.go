@@ -57,4 +57,7 @@ type Denial struct {
 	Requests  []Request
 	// Replaceable means that the sandbox can overwrite the program.
 	Replaceable bool
+	// Unstable is the program that connected, if its path will be another elsewhere.
+	// Program is then its nearest ancestor with a stable path, if it has one.
+	Unstable string
 }

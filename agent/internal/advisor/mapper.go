@@ -2,13 +2,13 @@ package advisor
 
 import (
 	"context"
-	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
@@ -40,7 +40,7 @@ func (m Mapper) Chunk(ctx context.Context, engine *policy.Engine, s *Summary) *o
 		}
 	}
 	rule := &sandboxv1.NetworkPolicyRule{
-		Name:      ruleName(s.Host, s.Port),
+		Name:      text.RuleName(s.Host, s.Port),
 		Endpoints: []*sandboxv1.NetworkEndpoint{endpoint},
 		Binaries:  []*sandboxv1.NetworkBinary{{Path: s.Program}},
 	}
@@ -104,8 +104,4 @@ func strictestOf(listed []*sandboxv1.NetworkEndpoint) *sandboxv1.NetworkEndpoint
 		}
 	}
 	return proto.CloneOf(strictest)
-}
-
-func ruleName(host string, port uint16) string {
-	return fmt.Sprintf("allow_%s_%d", strings.NewReplacer(".", "_", "-", "_", ":", "").Replace(host), port)
 }

@@ -1,6 +1,7 @@
 package advisor
 
 import (
+	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -34,6 +35,11 @@ func rationale(s *Summary, endpoint *sandboxv1.NetworkEndpoint, granting []*sand
 		sentence += ", under the request rules that the policy already has for it"
 	}
 	sentences := []string{sentence + "."}
+	if s.Unstable == s.Program {
+		sentences = append(sentences, "Its path is in the checkout or a temporary folder, so the rule may match nowhere else.")
+	} else if s.Unstable != "" {
+		sentences = append(sentences, fmt.Sprintf("It was %.200s that connected. That path is in the checkout or a temporary folder, so the rule names its stable ancestor.", text.Printable(s.Unstable)))
+	}
 	var before []string
 	for _, granted := range granting {
 		before = append(before, granted.GetAllowedIps()...)

@@ -115,17 +115,19 @@ func (l *Link) replayOf(chunk *openshellv1.PolicyChunk) (_ policy.Connection, ok
 	return replay, err == nil && chunk.GetOrigin() == "denial"
 }
 
-// Reviewed counts how many of some chunks are pending, and how many rejected.
-func (f *Feed) Reviewed(ctx context.Context, chunkIDs []string) (pending, rejected uint32, err error) {
+// Undecided counts how many of some chunks are pending, and how many have run out.
+func (f *Feed) Undecided(ctx context.Context, chunkIDs []string) (pending, expired uint32, err error) {
 	if len(chunkIDs) == 0 {
 		return 0, 0, nil
 	}
 	drafts, err := f.link.Gateway.GetDraftPolicy(ctx, &openshellv1.GetDraftPolicyRequest{Name: f.sandbox.Name})
-	counts, sorted := map[string]uint32{}, slices.Sorted(slices.Values(chunkIDs))
+	slices.Sort(chunkIDs)
 	for _, chunk := range drafts.GetChunks() {
-		if _, ours := slices.BinarySearch(sorted, chunk.GetId()); ours {
-			counts[chunk.GetStatus()]++
+		if _, ours := slices.BinarySearch(chunkIDs, chunk.GetId()); ours && chunk.GetStatus() == "pending" {
+			pending++
+		} else if ours && chunk.GetExpired() {
+			expired++
 		}
 	}
-	return counts["pending"], counts["rejected"], err
+	return pending, expired, err
 }

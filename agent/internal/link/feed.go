@@ -36,6 +36,7 @@ type Feed struct {
 	flushes       chan chan struct{}
 	policyChanged atomic.Bool
 	submitErr     atomic.Pointer[error]
+	holds         heldReports
 
 	loading sync.Mutex
 	tried   uint32 // the latest version, whether it loaded or not
@@ -63,7 +64,7 @@ func (f *Feed) Run(ctx context.Context) {
 // Sync returns once a revision or a later one is in force, and the gateway waits
 // for this agent on every change. It fails if no policy is in force.
 func (f *Feed) Sync(ctx context.Context, latest *sandboxv1.GetSandboxConfigResponse) error {
-	f.load(ctx, latest) // the push of the same revision acknowledges it
+	f.load(latest) // the push of the same revision acknowledges it
 	select {
 	case <-f.watching:
 	case <-ctx.Done():
@@ -87,14 +88,15 @@ func (f *Feed) watch(ctx context.Context) {
 	request := &controlv1.WatchPolicyRequest{SandboxId: f.sandbox.ID, AgentId: f.link.AgentID}
 	for ; ctx.Err() == nil; pause(ctx, retryPause) {
 		stream, err := f.link.Gateway.WatchPolicy(ctx, request, grpc.WaitForReady(true))
-		for acknowledged := uint32(0); err == nil; {
+		for acknowledged := [2]uint32{}; err == nil; {
 			var push *controlv1.WatchPolicyResponse
 			if push, err = stream.Recv(); err != nil {
 				break
 			}
-			f.load(ctx, push.GetConfig())
-			if version := push.GetConfig().GetVersion(); version != acknowledged && f.acknowledge(ctx) == nil {
-				acknowledged = version
+			config := push.GetConfig()
+			f.load(config)
+			if versions := [2]uint32{config.GetVersion(), config.GetRefusalsVersion()}; versions != acknowledged && f.acknowledge(ctx) == nil {
+				acknowledged = versions
 			}
 			watching()
 		}
@@ -107,7 +109,7 @@ func (f *Feed) watch(ctx context.Context) {
 
 func (f *Feed) poll(ctx context.Context) error {
 	f.loading.Lock()
-	request := &sandboxv1.GetSandboxConfigRequest{SandboxId: f.sandbox.ID, KnownVersion: f.tried}
+	request := &sandboxv1.GetSandboxConfigRequest{SandboxId: f.sandbox.ID, KnownVersion: f.tried, KnownRefusalsVersion: f.sandbox.Revision().RefusalsVersion}
 	f.loading.Unlock()
 	call, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -115,35 +117,43 @@ func (f *Feed) poll(ctx context.Context) error {
 	if status.Code(err) == codes.NotFound {
 		f.events.Deleted()
 	}
-	if err == nil && f.load(ctx, config) {
+	if err == nil && f.load(config) {
 		err = f.acknowledge(ctx)
 	}
 	return err
 }
 
-// load reports whether the revision was new.
-func (f *Feed) load(ctx context.Context, config *sandboxv1.GetSandboxConfigResponse) bool {
+// load reports whether anything was new.
+func (f *Feed) load(config *sandboxv1.GetSandboxConfigResponse) (isNew bool) {
 	f.loading.Lock()
 	defer f.loading.Unlock()
-	if config.GetVersion() <= f.tried {
-		return false
+	// A revoked chunk must be known as rejected by the time that it is denied, or it would be held or learned.
+	isNew = f.sandbox.LoadRefusals(config)
+	if config.GetVersion() > f.tried {
+		f.loadPolicy(config)
+		isNew = true
 	}
+	if isNew {
+		f.events.Loaded()
+	}
+	return isNew
+}
+
+func (f *Feed) loadPolicy(config *sandboxv1.GetSandboxConfigResponse) {
 	f.tried = config.GetVersion()
-	// A caller who gives up must not make the revision fail.
-	if f.loadErr = f.sandbox.Load(context.WithoutCancel(ctx), f.tried, config.GetPolicy()); f.loadErr != nil {
+	if f.loadErr = f.sandbox.Load(config); f.loadErr != nil {
 		f.loadErr = fmt.Errorf("policy version %d cannot be loaded: %w", f.tried, f.loadErr)
 		f.link.Registry.Metrics.ReloadFailures.WithLabelValues(f.sandbox.Name).Inc()
 		f.link.log().Error("policy not loaded", "sandbox", f.sandbox.Name, "error", f.loadErr)
-		return true
+		return
 	}
 	f.link.log().Info("policy loaded", "sandbox", f.sandbox.Name, "version", f.tried)
-	f.events.Loaded()
 	f.policyChanged.Store(true)
-	return true
 }
 
 func (f *Feed) acknowledge(ctx context.Context) error {
 	report := &openshellv1.ReportPolicyStatusRequest{SandboxId: f.sandbox.ID, AgentId: f.link.AgentID, Status: openshellv1.PolicyStatus_POLICY_STATUS_LOADED}
+	report.RefusalsVersion = f.sandbox.Revision().RefusalsVersion
 	f.loading.Lock()
 	if report.Version = f.tried; f.loadErr != nil {
 		report.Status, report.LoadError = openshellv1.PolicyStatus_POLICY_STATUS_FAILED, f.loadErr.Error()

@@ -60,6 +60,9 @@ func (f *Feed) submitLoop(ctx context.Context) {
 		case <-urgent:
 			f.flush(ctx)
 			urgent, rested = nil, time.After(urgentPause)
+		case <-f.holds.renewal:
+			f.holds.renewal = nil
+			f.flush(ctx)
 		case <-ticker.C:
 			_ = f.link.Registry.Hooks.Sweep() // what it misses stays in the kernel
 			f.flush(ctx)
@@ -97,7 +100,7 @@ func (f *Feed) flush(ctx context.Context) {
 			f.noteOutcome(batch[i], outcome, runs)
 		}
 	}
-	var err error
+	err := f.reportHolds(ctx)
 	for _, settle := range settles {
 		err = errors.Join(err, settle())
 	}
@@ -116,11 +119,13 @@ func (f *Feed) noteOutcome(p proposal, outcome *openshellv1.ChunkOutcome, runs m
 	if outcome.GetRefusal() != "" {
 		f.link.Registry.Metrics.Shed.WithLabelValues(f.sandbox.Name, metrics.ShedProposal).Add(float64(p.chunk.GetTotalHits()))
 	}
+	key := advisor.Key{Host: p.chunk.GetHost(), Port: uint16(p.chunk.GetPort()), Program: p.chunk.GetBinary()}
+	f.sandbox.Placed(key, outcome.GetChunkId())
 	for _, id := range p.runs {
 		if run := runs[id]; run != nil && outcome.GetRefusal() != "" {
 			run.NotProposed(outcome.GetRefusal())
 		} else if run != nil && outcome.GetChunkId() != "" {
-			run.Proposed(outcome.GetChunkId())
+			run.Proposed(key, outcome.GetChunkId())
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/openshell/openshell/agent/internal/sandbox"
@@ -22,7 +23,8 @@ type client struct {
 }
 
 func (s *Server) newClient(conn *net.TCPConn, caller *sandbox.Caller) *client {
-	c := &client{TCPConn: conn, caller: caller, wasReset: isReset(conn)}
+	c := &client{TCPConn: conn, caller: caller, wasReset: stateOf(conn) == unix.BPF_TCP_CLOSE}
+	caller.Gone = c.isGone
 	c.ctx, c.end = context.WithCancel(caller.Run.Context())
 	detach := context.AfterFunc(s.ctx, c.end)
 	context.AfterFunc(c.ctx, func() {
@@ -63,13 +65,26 @@ func reset(conn *net.TCPConn) {
 	conn.Close()
 }
 
-func isReset(conn *net.TCPConn) bool {
-	closed := true
+// isGone tells a client that has closed its socket from one that has only stopped sending.
+func (c *client) isGone() bool {
+	switch stateOf(c.TCPConn) {
+	case unix.BPF_TCP_ESTABLISHED:
+		return false
+	case unix.BPF_TCP_CLOSE_WAIT:
+		theirs, err := netlink.SocketGet(c.RemoteAddr(), c.LocalAddr())
+		return err != nil || theirs.INode == 0
+	}
+	return true
+}
+
+func stateOf(conn *net.TCPConn) (state uint8) {
+	state = unix.BPF_TCP_CLOSE
 	if raw, err := conn.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) {
-			info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
-			closed = err != nil || info.State == unix.BPF_TCP_CLOSE
+			if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+				state = info.State
+			}
 		})
 	}
-	return closed
+	return state
 }

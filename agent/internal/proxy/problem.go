@@ -11,6 +11,7 @@ import (
 	"github.com/openshell/openshell/agent/internal/advisor"
 	"github.com/openshell/openshell/agent/internal/guard"
 	"github.com/openshell/openshell/agent/internal/sandbox"
+	"github.com/openshell/openshell/internal/runmode"
 	"github.com/openshell/openshell/internal/text"
 )
 
@@ -44,7 +45,7 @@ func denied(request *http.Request, r *sandbox.Refusal, review string) problem {
 	case advisor.L7:
 		p.Error = "unsupported_l7_protocol"
 	}
-	if r.Proposed {
+	if r.Proposed && r.Outcome == runmode.Denied {
 		p.Review, p.Guidance = review, "A rule has been proposed. Ask the user to review it outside the sandbox, then try again."
 	}
 	return p

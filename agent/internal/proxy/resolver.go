@@ -51,7 +51,7 @@ func (s *Server) resolveDatagrams(socket *net.UDPConn, at netip.AddrPort) {
 		if err != nil || run == nil {
 			continue
 		}
-		reply, forward := names.Answer(run.Sandbox, query[:n])
+		reply, forward := names.Answer(run, query[:n])
 		send := func() {
 			reply.Truncate(dns.MinMsgSize)
 			if wire, err := reply.Pack(); err == nil {
@@ -80,7 +80,7 @@ func (s *Server) resolveStream(c *client) {
 		if err != nil || c.wasReset {
 			return
 		}
-		reply, forward := names.Answer(run.Sandbox, query[:n])
+		reply, forward := names.Answer(run, query[:n])
 		if reply == nil || (forward != nil && !s.forwards.enter(run)) {
 			return
 		}

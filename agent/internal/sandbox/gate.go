@@ -5,36 +5,43 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/openshell/openshell/agent/internal/advisor"
 	"github.com/openshell/openshell/agent/internal/host"
 	"github.com/openshell/openshell/bpf"
+	"github.com/openshell/openshell/internal/runmode"
 	"github.com/openshell/openshell/policy"
 )
 
-// Admit judges a connection to an address or a normalised host. A denial is
-// recorded, and is a [*Refusal]. Any other error means that the host is out of reach.
-func (c *Caller) Admit(ctx context.Context, given string, port uint16, stage advisor.Stage) (*Passage, error) {
+// Admit judges a connection to an address or a normalised host, and in a run that
+// asks, waits for a decision. A denial is recorded, and is a [*Refusal]. Any other
+// error means that the host is out of reach.
+func (c *Caller) Admit(ctx context.Context, given string, port uint16, stage advisor.Stage) (_ *Passage, err error) {
 	defer c.Judged()
-	s := c.Run.Sandbox
-	p := &Passage{Host: s.hostBehind(given), Port: port, caller: c}
+	run, s := c.Run, c.Run.Sandbox
+	p := &Passage{Host: s.hostBehind(given), Port: port, caller: c, stage: stage}
 	// The hook lets these pass, so a client that sends them to the proxy must get the same.
 	if own := s.ownListeners(p.Host, port); stage != advisor.Socket && len(own) > 0 {
 		p.ips = own
 		return p, nil
 	}
-	var err error
 	if p.addresses, err = s.literalAddresses(p.Host, port); err != nil {
 		return nil, err
 	}
+	wait := waiter{caller: c, deadline: time.Now().Add(run.mode.Ask)}
+	defer wait.leave()
 	for {
-		revision := s.Revision()
-		decision, err := p.decide(ctx, revision.Engine)
+		revision := run.revision()
+		rule, refusal, err := p.judge(ctx, revision)
 		switch {
 		case err != nil:
 			return nil, err
-		case !decision.Allows() || decision.Inspection == policy.Enforced:
-			return nil, p.refuse(decision, stage)
+		case refusal.stops():
+			if !wait.forChange(ctx, refusal, revision) {
+				run.record(refusal)
+				return nil, refusal
+			}
 		case len(p.addresses) == 0: // only now may a query leave
 			if p.addresses, err = s.resolve(ctx, p.Host, port); err != nil {
 				return nil, err
@@ -42,10 +49,45 @@ func (c *Caller) Admit(ctx context.Context, given string, port uint16, stage adv
 		case s.track(p, revision):
 			p.ips = ipsOf(p.addresses)
 			s.registry.Metrics.Allowed.WithLabelValues(s.Name).Inc()
-			c.Run.log("allowed", p.key(), stage, "rule", decision.Rule)
+			if refusal != nil {
+				run.record(refusal)
+			} else {
+				run.log("allowed", p.key(), stage, "rule", rule)
+			}
 			return p, nil
 		}
 	}
+}
+
+func (run *Run) revision() *Revision {
+	if run.scope.revision.Load().isOverdue() {
+		run.Sandbox.dropEndedRules()
+	}
+	return run.scope.revision.Load()
+}
+
+// judge returns the rule that allows a passage, or else why none does.
+func (p *Passage) judge(ctx context.Context, revision *Revision) (rule string, _ *Refusal, err error) {
+	run := p.caller.Run
+	to := policy.Connection{Host: p.Host, Port: p.Port, Addresses: p.addresses, Learning: run.mode.Learning}
+	decision, err := run.decide(ctx, revision.Engine, p.caller.attempt, to)
+	if err != nil || (decision.Allows() && decision.Inspection != policy.Enforced) {
+		return decision.Rule, nil, err
+	}
+	r := run.newRefusal(p.caller.attempt, to, p.stage, decision, revision)
+	isPrivate := slices.ContainsFunc(p.addresses, func(a policy.Address) bool { return a.Class != policy.Public })
+	if isPrivate || decision.Reason == policy.AddressRefused {
+		r.Addresses = slices.SortedFunc(slices.Values(ipsOf(p.addresses)), netip.Addr.Compare)
+	}
+	switch mayLearn := to.Learning != nil && r.Proposed && r.Outcome == runmode.Denied; {
+	case decision.Allows():
+		r.Stage, r.Reason = advisor.L7, "its rule has request rules, which this version cannot enforce"
+	case mayLearn && decision.Learnable:
+		r.Outcome = runmode.Learned
+	case mayLearn:
+		r.Reason += "; it is private, so learning it takes --learn-private"
+	}
+	return "", r, nil
 }
 
 func (s *Sandbox) ownListeners(name string, port uint16) []netip.Addr {
@@ -55,7 +97,7 @@ func (s *Sandbox) ownListeners(name string, port uint16) []netip.Addr {
 	} else if addr.IsLoopback() {
 		candidates = []netip.Addr{addr}
 	}
-	return slices.DeleteFunc(candidates, func(ip netip.Addr) bool { return !s.table.OwnsListener(netip.AddrPortFrom(ip, port)) })
+	return slices.DeleteFunc(candidates, func(ip netip.Addr) bool { return !s.shared.table.OwnsListener(netip.AddrPortFrom(ip, port)) })
 }
 
 // literalAddresses returns nothing for a host that must be looked up.
@@ -96,7 +138,7 @@ func (run *Run) decide(ctx context.Context, engine *policy.Engine, by bpf.Attemp
 	return engine.Decide(ctx, to)
 }
 
-// CoversByLink reports whether the policy allows a program only because a rule names a link to it.
+// CoversByLink reports whether the sandbox's policy allows a program only because a rule names a link to it.
 func (run *Run) CoversByLink(ctx context.Context, c policy.Connection) bool {
 	engine := run.Sandbox.Revision().Engine
 	if c.Links = run.links.Leading(engine.Programs(c.Host, c.Port), append([]string{c.Program}, c.Ancestors...)); len(c.Links) == 0 {

@@ -17,6 +17,7 @@ type Passage struct {
 	Port uint16
 
 	caller    *Caller
+	stage     advisor.Stage
 	addresses []policy.Address
 	ips       []netip.Addr
 
@@ -29,15 +30,11 @@ func (p *Passage) key() advisor.Key {
 	return advisor.Key{Host: p.Host, Port: p.Port, Program: p.caller.attempt.Program}
 }
 
-func (p *Passage) decide(ctx context.Context, engine *policy.Engine) (policy.Decision, error) {
-	return p.caller.Run.decide(ctx, engine, p.caller.attempt, policy.Connection{Host: p.Host, Port: p.Port, Addresses: p.addresses})
-}
-
 // track fails if the revision that allowed a passage has been replaced meanwhile.
 func (s *Sandbox) track(p *Passage, allowedBy *Revision) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.Revision() != allowedBy {
+	if p.caller.Run.scope.revision.Load() != allowedBy {
 		return false
 	}
 	s.passages[p] = struct{}{}
@@ -75,9 +72,8 @@ func (p *Passage) OnCut(end func()) {
 	}
 }
 
-func (p *Passage) review(ctx context.Context, engine *policy.Engine) {
-	// An error denies, so the end of ctx must not be one.
-	if decision, _ := p.decide(context.WithoutCancel(ctx), engine); decision.Allows() && decision.Inspection != policy.Enforced {
+func (p *Passage) review(revision *Revision) {
+	if _, refusal, err := p.judge(context.Background(), revision); err == nil && !refusal.stops() {
 		return
 	}
 	p.mu.Lock()
@@ -86,5 +82,5 @@ func (p *Passage) review(ctx context.Context, engine *policy.Engine) {
 	for _, end := range p.onCut {
 		end()
 	}
-	p.caller.Run.log("cut", p.key(), advisor.Socket, "reason", "the policy changed")
+	p.caller.Run.log("cut", p.key(), p.stage, "reason", "the policy changed")
 }

@@ -20,6 +20,7 @@ type Registry struct {
 	Network *host.Network
 	Metrics *metrics.Set
 	Logger  *slog.Logger
+	Journal Journal
 
 	mu   sync.RWMutex
 	runs map[bpf.RunID]*Run
@@ -27,38 +28,17 @@ type Registry struct {
 	accepting sync.RWMutex
 }
 
-// Start makes a cgroup a run of the sandbox.
-func (s *Sandbox) Start(record Record, proxyPort uint16) (*Run, error) {
-	run := s.Resume(record)
-	if err := s.registry.Hooks.AddRun(record.Cgroup, s.kernelID, proxyPort); err != nil {
-		_ = run.Remove() // the first error is the cause
-		return nil, err
-	}
-	return run, nil
-}
-
-// Resume takes over a run that the kernel already knows.
-func (s *Sandbox) Resume(record Record) *Run {
-	run, r := newRun(s, record), s.registry
-	run.links.Pin(s.Revision().programs)
+// set removes a run if it is given nil.
+func (r *Registry) set(id bpf.RunID, run *Run) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.runs == nil {
 		r.runs = map[bpf.RunID]*Run{}
 	}
-	r.runs[record.Cgroup] = run
+	if r.runs[id] = run; run == nil {
+		delete(r.runs, id)
+	}
 	r.Metrics.Runs.Set(float64(len(r.runs)))
-	return run
-}
-
-// Remove forgets a run whose processes have ended.
-func (run *Run) Remove() error {
-	r := run.Sandbox.registry
-	r.mu.Lock()
-	delete(r.runs, run.Cgroup)
-	r.Metrics.Runs.Set(float64(len(r.runs)))
-	r.mu.Unlock()
-	return r.Hooks.RemoveRun(run.Cgroup)
 }
 
 // Runs returns the runs of all sandboxes.
@@ -93,6 +73,8 @@ type Caller struct {
 	Judged func()
 	// Close gives back its share of the sandbox's limit.
 	Close func()
+	// Gone reports whether the process has closed the connection. Whoever accepted it sets this.
+	Gone func() bool
 }
 
 // Accept identifies a connection. It returns nil for a process outside the runs,

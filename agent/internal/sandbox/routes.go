@@ -25,7 +25,7 @@ type routes struct {
 	count int
 }
 
-func wantedRoutes(ctx context.Context, engine *policy.Engine, standIns map[netip.Addr]string) (map[netip.Addr][]uint16, error) {
+func wantedRoutes(engine *policy.Engine, standIns map[netip.Addr]string) (map[netip.Addr][]uint16, error) {
 	hosts := maps.Clone(standIns)
 	// Only a rule without a host can match the unspecified address.
 	hosts[bpf.AnyAddress()] = netip.IPv4Unspecified().String()
@@ -39,7 +39,7 @@ func wantedRoutes(ctx context.Context, engine *policy.Engine, standIns map[netip
 	}
 	wanted, count := map[netip.Addr][]uint16{}, 0
 	for addr, name := range hosts {
-		ports, err := engine.Ports(ctx, name)
+		ports, err := engine.Ports(context.Background(), name)
 		if err != nil {
 			return nil, err
 		}

@@ -1,66 +1,101 @@
 package sandbox
 
 import (
-	"cmp"
 	"context"
-	"maps"
-	"slices"
-	"sync"
+	"errors"
 	"sync/atomic"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/openshell/openshell/agent/internal/identity"
 	"github.com/openshell/openshell/bpf"
+	"github.com/openshell/openshell/internal/runmode"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
 
-// Record is what the next agent needs to take over a run.
-type Record struct {
+// Setup is what is fixed about a run.
+type Setup struct {
 	ID, SandboxID string
 	Cgroup        bpf.RunID
 	Caller        uint32
 	Viewer        identity.Viewer
+	// Mode is a RunMode in wire format.
+	Mode []byte
+}
+
+// Record is what the next agent needs to take over a run.
+type Record struct {
+	Setup
 	// Links are the rules' paths, and where they led when the run first saw them.
-	Links   map[string]string
-	Denials uint64
-	// Chunks are the ids of those that took the run's hits.
-	Chunks []string
+	Links  map[string]string
+	Ledger LedgerState
+	// Changes differs between two records of one run, unless they are equal.
+	Changes uint64
 }
 
 // Run is one command in a sandbox. It is safe for concurrent use.
 type Run struct {
-	ID      string
-	Cgroup  bpf.RunID
-	Caller  uint32
+	Setup
 	Sandbox *Sandbox
 
+	mode                  runmode.Mode
+	scope                 *scope
 	ctx                   context.Context
 	cancel                context.CancelFunc
 	links                 identity.Links
+	replaceable           *lru.Cache[string, bool]
 	unjudged, connections atomic.Int32
-
-	mu          sync.Mutex
-	seen        map[uint64]struct{}
-	replaceable map[string]bool
-	chunks      map[string]struct{}
-	notices     []*agentv1.Denial
-	tally       struct{ denials, unnoticed, overLimit uint64 }
-	refusal     string
-	summary     *agentv1.RunSummary
-	changed     chan struct{}
+	ledger                ledger
 }
 
-func newRun(s *Sandbox, record Record) *Run {
-	run := &Run{
-		ID: record.ID, Cgroup: record.Cgroup, Caller: record.Caller, Sandbox: s,
-		seen: map[uint64]struct{}{}, replaceable: map[string]bool{}, chunks: map[string]struct{}{}, changed: make(chan struct{}),
+// Start makes a cgroup a run of the sandbox.
+func (s *Sandbox) Start(setup Setup, proxyPort uint16) (*Run, error) {
+	run, err := s.Resume(Record{Setup: setup})
+	if err != nil {
+		return nil, err
+	}
+	how := bpf.Run{Sandbox: s.shared.id, Routes: run.scope.id, ProxyPort: proxyPort, RelayAll: run.mode.Ask > 0 || run.mode.Learning != nil}
+	if err := s.registry.Hooks.AddRun(setup.Cgroup, how); err != nil {
+		return nil, errors.Join(err, run.Remove())
+	}
+	return run, nil
+}
+
+// Resume takes over a run that the kernel already knows.
+func (s *Sandbox) Resume(record Record) (_ *Run, err error) {
+	const programsRemembered = 1000
+	run, mode := &Run{Setup: record.Setup, Sandbox: s, scope: s.shared}, &agentv1.RunMode{}
+	if err := proto.Unmarshal(record.Mode, mode); err != nil {
+		return nil, err
+	}
+	if run.mode, err = runmode.Parse(mode, s.registry.Network.Site); err != nil {
+		return nil, err
+	}
+	if locked := mode.GetLockedPolicy(); locked != nil {
+		if err := s.lock(run, locked); err != nil {
+			return nil, err
+		}
 	}
 	run.ctx, run.cancel = context.WithCancel(context.Background())
-	run.links.Viewer, run.tally.denials = record.Viewer, record.Denials
+	run.replaceable, _ = lru.New[string, bool](programsRemembered) // fails only for a size below one
+	run.ledger.restore(record.Ledger)
+	run.links.Viewer = record.Viewer
 	run.links.Restore(record.Links)
-	for _, id := range record.Chunks {
-		run.Proposed(id)
+	run.links.Pin(run.revision().programs)
+	s.registry.set(run.Cgroup, run)
+	return run, nil
+}
+
+// Remove forgets a run whose processes have ended.
+func (run *Run) Remove() error {
+	s := run.Sandbox
+	s.registry.set(run.Cgroup, nil)
+	err := s.registry.Hooks.RemoveRun(run.Cgroup)
+	if run.scope != s.shared {
+		err = errors.Join(err, s.closeScope(run.scope))
 	}
-	return run
+	return err
 }
 
 // Context ends when the run's connections must.
@@ -68,70 +103,8 @@ func (run *Run) Context() context.Context { return run.ctx }
 
 // Record returns the run as it is now.
 func (run *Run) Record() Record {
-	run.mu.Lock()
-	defer run.mu.Unlock()
-	return Record{
-		ID: run.ID, SandboxID: run.Sandbox.ID, Cgroup: run.Cgroup, Caller: run.Caller, Viewer: run.links.Viewer,
-		Links: run.links.Pinned(), Denials: run.tally.denials, Chunks: slices.Collect(maps.Keys(run.chunks)),
-	}
-}
-
-// Proposed notes that a chunk took some of the run's hits.
-func (run *Run) Proposed(chunkID string) {
-	run.mu.Lock()
-	defer run.mu.Unlock()
-	run.chunks[chunkID] = struct{}{}
-}
-
-// NotProposed notes why the gateway refused one of the run's proposals.
-func (run *Run) NotProposed(why string) {
-	run.mu.Lock()
-	defer run.mu.Unlock()
-	run.refusal = why
-}
-
-// OverLimit counts something that was refused for a limit, not by the policy.
-func (run *Run) OverLimit(kind string) {
-	run.Sandbox.shed(kind, 1)
-	run.mu.Lock()
-	defer run.mu.Unlock()
-	run.tally.overLimit++
-}
-
-// Finish adds the run's counts to a summary, and ends Watch with it.
-func (run *Run) Finish(summary *agentv1.RunSummary) {
-	throttled := run.Sandbox.registry.Hooks.Throttled(run.Cgroup)
-	run.mu.Lock()
-	defer run.mu.Unlock()
-	summary.Denials, summary.NoticesShed, summary.OverLimit = run.tally.denials, run.tally.unnoticed, run.tally.overLimit+throttled
-	summary.SubmitError = cmp.Or(summary.SubmitError, run.refusal)
-	run.summary = summary
-	run.announce()
-}
-
-func (run *Run) announce() {
-	close(run.changed)
-	run.changed = make(chan struct{})
-}
-
-// Watch sends the run's notices from the first, and then its summary.
-func (run *Run) Watch(ctx context.Context, send func(*agentv1.WatchRunResponse) error) error {
-	for sent := 0; ; {
-		run.mu.Lock()
-		notices, summary, changed := run.notices[sent:], run.summary, run.changed
-		run.mu.Unlock()
-		for _, notice := range notices {
-			if err := send(&agentv1.WatchRunResponse{Event: &agentv1.WatchRunResponse_Denial{Denial: notice}}); err != nil {
-				return err
-			}
-		}
-		if sent += len(notices); summary != nil {
-			return send(&agentv1.WatchRunResponse{Event: &agentv1.WatchRunResponse_Summary{Summary: summary}})
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
+	record := Record{Setup: run.Setup, Links: run.links.Pinned()}
+	record.Ledger, record.Changes = run.ledger.snapshot()
+	record.Changes += uint64(len(record.Links))
+	return record
 }

@@ -10,7 +10,8 @@ import (
 )
 
 // StandIn implements [names.Zone]. The kernel knows the name's routes by the time it returns.
-func (s *Sandbox) StandIn(name string, v6 bool) (netip.Addr, error) {
+func (run *Run) StandIn(name string, v6 bool) (netip.Addr, error) {
+	s := run.Sandbox
 	if v6 && !s.registry.Network.OnlyIPv6() {
 		return netip.Addr{}, nil
 	}
@@ -28,34 +29,40 @@ func (s *Sandbox) StandIn(name string, v6 bool) (netip.Addr, error) {
 }
 
 func (s *Sandbox) publish(standIn netip.Addr, name string) error {
-	ports, err := s.Revision().Engine.Ports(context.Background(), name)
-	if err != nil {
-		return err
+	for _, sc := range s.scopes {
+		ports, err := sc.revision.Load().Engine.Ports(context.Background(), name)
+		if err != nil {
+			return err
+		}
+		if sc.count+len(ports) > MaxRoutes {
+			return errTooManyRoutes
+		}
+		if err := sc.add(standIn, ports); err != nil {
+			return err
+		}
 	}
-	if s.routes.count+len(ports) > MaxRoutes {
-		return errTooManyRoutes
-	}
-	if err := s.table.SaveName(standIn, name); err != nil {
-		return err
-	}
-	return s.routes.add(standIn, ports)
+	return s.shared.table.SaveName(standIn, name)
 }
 
 func (s *Sandbox) dropName(standIn netip.Addr) {
-	s.routes.keepOnly(standIn, nil)
-	_ = s.table.RemoveName(standIn) // the next name at this address overwrites it
+	for _, sc := range s.scopes {
+		sc.keepOnly(standIn, nil)
+	}
+	_ = s.shared.table.RemoveName(standIn) // the next name at this address overwrites it
 	s.shed(metrics.ShedName, 1)
 }
 
 // NameOf implements [names.Zone].
-func (s *Sandbox) NameOf(standIn netip.Addr) (string, bool) {
+func (run *Run) NameOf(standIn netip.Addr) (string, bool) { return run.Sandbox.nameOf(standIn) }
+
+func (s *Sandbox) nameOf(standIn netip.Addr) (string, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.names.Name(standIn)
 }
 
 // RuleGives implements [names.Zone].
-func (s *Sandbox) RuleGives(name string) bool { return s.Revision().Engine.Names(name) }
+func (run *Run) RuleGives(name string) bool { return run.scope.revision.Load().Engine.Names(name) }
 
 // hostBehind takes an address or a normalised host, and returns the host that is judged.
 func (s *Sandbox) hostBehind(given string) string {
@@ -63,7 +70,7 @@ func (s *Sandbox) hostBehind(given string) string {
 	if err != nil {
 		return names.Fold(given)
 	}
-	if name, ok := s.NameOf(addr); ok {
+	if name, ok := s.nameOf(addr); ok {
 		return name
 	}
 	if normal, err := policy.NormalizeHost(given); err == nil {
