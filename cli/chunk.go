@@ -1,27 +1,15 @@
 package cli
 
 import (
-	"cmp"
 	"encoding/json"
-	"fmt"
-	"path"
 	"slices"
-	"strings"
 
-	"github.com/openshell/openshell/internal/text"
+	"github.com/openshell/openshell/cli/internal/present"
 	"github.com/openshell/openshell/policy"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
-const (
-	statusPending  = "pending"
-	statusApproved = "approved"
-	statusRejected = "rejected"
-
-	shortIDLength = 8
-)
-
-var chunkStatuses = []string{statusPending, statusApproved, statusRejected}
+var chunkStatuses = []string{present.Pending, present.Approved, present.Rejected}
 
 type chunkJSON struct {
 	ID                string          `json:"id"`
@@ -43,20 +31,25 @@ type chunkJSON struct {
 	RejectionReason   string          `json:"rejection_reason"`
 	SupersedesChunkID string          `json:"supersedes_chunk_id"`
 	ProposedRule      json.RawMessage `json:"proposed_rule"`
+	ReviewToken       string          `json:"review_token"`
+	Edited            bool            `json:"edited"`
+	ExpiresAtMs       int64           `json:"expires_at_ms"`
+	Expired           bool            `json:"expired"`
+	HeldConnections   uint32          `json:"held_connections"`
 }
 
 func toChunkJSON(chunk *openshellv1.PolicyChunk) chunkJSON {
 	return chunkJSON{
 		ID:                chunk.GetId(),
 		Status:            chunk.GetStatus(),
-		Origin:            originOf(chunk),
+		Origin:            present.Origin(chunk),
 		RuleName:          chunk.GetRuleName(),
 		Host:              chunk.GetHost(),
 		Port:              chunk.GetPort(),
 		Binary:            chunk.GetBinary(),
 		Ancestors:         orEmpty(chunk.GetAncestors()),
 		DenialStage:       chunk.GetDenialStage(),
-		HitCount:          hitsOf(chunk),
+		HitCount:          present.Hits(chunk),
 		Confidence:        chunk.GetConfidence(),
 		Rationale:         chunk.GetRationale(),
 		SecurityNotes:     chunk.GetSecurityNotes(),
@@ -66,76 +59,25 @@ func toChunkJSON(chunk *openshellv1.PolicyChunk) chunkJSON {
 		RejectionReason:   chunk.GetRejectionReason(),
 		SupersedesChunkID: chunk.GetSupersedesChunkId(),
 		ProposedRule:      policy.EncodeJSON(chunk.GetProposedRule()),
+		ReviewToken:       chunk.GetReviewToken(),
+		Edited:            chunk.GetEdited(),
+		ExpiresAtMs:       chunk.GetExpiresAtMs(),
+		Expired:           chunk.GetExpired(),
+		HeldConnections:   chunk.GetHeldConnections(),
 	}
-}
-
-func originOf(chunk *openshellv1.PolicyChunk) string { return cmp.Or(chunk.GetOrigin(), "denial") }
-
-// needsOwnApproval is true of what the sandbox wrote itself, or is wider than what was seen.
-func needsOwnApproval(chunk *openshellv1.PolicyChunk) bool {
-	return chunk.GetOrigin() == "program" || chunk.GetOrigin() == "offer"
-}
-
-func hitsOf(chunk *openshellv1.PolicyChunk) int64 {
-	return max(chunk.GetTotalHits(), int64(chunk.GetHitCount()))
-}
-
-func confidenceOf(chunk *openshellv1.PolicyChunk) string {
-	return fmt.Sprintf("%.0f%%", 100*chunk.GetConfidence())
-}
-
-func endpointOf(chunk *openshellv1.PolicyChunk) string {
-	return text.Endpoint(chunk.GetHost(), chunk.GetPort())
-}
-
-// describeChunk gives the addresses too, since they are what tells a follow-up from its parent.
-func describeChunk(chunk *openshellv1.PolicyChunk) string {
-	description := endpointOf(chunk) + " for " + chunk.GetBinary()
-	if addresses := addressesOf(chunk); addresses != "" {
-		description += " at " + addresses
-	}
-	return description
-}
-
-func addressesOf(chunk *openshellv1.PolicyChunk) string {
-	var addresses []string
-	for _, endpoint := range chunk.GetProposedRule().GetEndpoints() {
-		addresses = append(addresses, endpoint.GetAllowedIps()...)
-	}
-	return strings.Join(addresses, ", ")
-}
-
-// shortProgram drops only the system's folders, so that /tmp/curl cannot pass for curl.
-func shortProgram(program string) string {
-	const keptAtEachEnd = 20
-	folder, name := path.Split(program)
-	if slices.Contains([]string{"/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/", "/usr/local/bin/"}, folder) {
-		program = name
-	}
-	if runes := []rune(program); len(runes) > 2*keptAtEachEnd+3 {
-		return string(runes[:keptAtEachEnd]) + "..." + string(runes[len(runes)-keptAtEachEnd:])
-	}
-	return program
 }
 
 func prefix(id string, length int) string { return id[:min(len(id), length)] }
-
-func shortID(id string) string { return prefix(id, shortIDLength) }
 
 // uniqueIDLength returns how much of their ids tells these chunks apart.
 func uniqueIDLength(chunks []*openshellv1.PolicyChunk) int {
 	ids := listOf(chunks, (*openshellv1.PolicyChunk).GetId)
 	slices.Sort(ids)
-	length := shortIDLength
+	length := present.ShortIDLength
 	for i := 1; i < len(ids); i++ {
 		for length < len(ids[i]) && prefix(ids[i], length) == prefix(ids[i-1], length) {
 			length++
 		}
 	}
 	return length
-}
-
-// asShown binds an approval to the rule that the reviewer saw.
-func asShown(chunk *openshellv1.PolicyChunk) *openshellv1.DraftChunkApproval {
-	return &openshellv1.DraftChunkApproval{ChunkId: chunk.GetId(), ReviewToken: chunk.GetReviewToken()}
 }

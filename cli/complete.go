@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/openshell/openshell/cli/internal/present"
 	"github.com/openshell/openshell/internal/text"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
@@ -64,7 +65,7 @@ func (a *app) completeChunks(purpose intent, statuses ...string) cobra.Completio
 		length := max(uniqueIDLength(draft.GetChunks()), len(typed))
 		for _, chunk := range draft.GetChunks() {
 			if strings.HasPrefix(chunk.GetId(), typed) && slices.Contains(statuses, chunk.GetStatus()) {
-				offers = append(offers, completion(prefix(chunk.GetId(), length), chunk.GetStatus()+" "+describeChunk(chunk)))
+				offers = append(offers, completion(prefix(chunk.GetId(), length), chunk.GetStatus()+" "+present.Chunk(chunk)))
 			}
 		}
 		return offers, cobra.ShellCompDirectiveNoFileComp

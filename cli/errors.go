@@ -14,9 +14,11 @@ import (
 )
 
 const (
-	exitFailure = 1
-	exitUsage   = 2
-	exitTimeout = 124
+	exitFailure     = 1
+	exitUsage       = 2
+	exitDenials     = 3
+	exitTimeout     = 124
+	exitInterrupted = 130
 )
 
 // exitError ends the command with a status of its own. Without err, nothing is printed.
@@ -55,9 +57,7 @@ func (a *app) finish(cmd *cobra.Command, err error) int {
 	if hasCode && exit.err == nil {
 		return exit.code
 	}
-	for line := range strings.SplitSeq(a.explain(err), "\n") {
-		a.notice("%s", line)
-	}
+	a.complain(err)
 	code := exitFailure
 	if !a.usageAccepted {
 		a.notice("for usage: %s --help", cmd.CommandPath())
@@ -70,6 +70,12 @@ func (a *app) finish(cmd *cobra.Command, err error) int {
 		return own
 	}
 	return code
+}
+
+func (a *app) complain(err error) {
+	for line := range strings.SplitSeq(a.explain(err), "\n") {
+		a.notice("%s", line)
+	}
 }
 
 type statusError interface {

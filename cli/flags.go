@@ -1,12 +1,15 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 )
@@ -103,3 +106,33 @@ func (r *ipv4Range) Set(text string) error {
 	*r = ipv4Range(addresses.Masked())
 	return nil
 }
+
+// span is a flag for a length of time. Beside Go's units it takes days.
+type span time.Duration
+
+func (s *span) Type() string { return "duration" }
+
+func (s *span) String() string {
+	if *s == 0 {
+		return ""
+	}
+	return time.Duration(*s).String()
+}
+
+func (s *span) Set(text string) error {
+	text = strings.ToLower(strings.TrimSpace(text))
+	var whole time.Duration
+	if count, rest, hasDays := strings.Cut(text, "d"); hasDays {
+		if days, err := strconv.ParseUint(count, 10, 16); err == nil {
+			whole, text = time.Duration(days)*24*time.Hour, cmp.Or(rest, "0")
+		}
+	}
+	length, err := time.ParseDuration(text)
+	if err != nil || length < 0 || whole+length < time.Millisecond {
+		return errors.New("want a length of time with its unit, such as 30s, 15m, 1h30m or 7d")
+	}
+	*s = span(whole + length)
+	return nil
+}
+
+func (s *span) milliseconds() int64 { return time.Duration(*s).Milliseconds() }

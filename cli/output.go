@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
-	"time"
 	"unicode"
 	"unicode/utf16"
 
@@ -38,14 +37,20 @@ func (a *app) write(printable string) {
 	a.writeErr = cmp.Or(a.writeErr, err)
 }
 
-// printJSON escapes more than JSON requires, because it too may reach a terminal.
 func (a *app) printJSON(value any) error {
+	encoded, err := encodeJSON(value, "  ")
+	a.write(encoded)
+	return err
+}
+
+// encodeJSON escapes more than JSON requires, because it too may reach a terminal. With no indent it gives one line.
+func encodeJSON[T any](value T, indent string) (string, error) {
 	var encoded, safe strings.Builder
 	encoder := json.NewEncoder(&encoded)
-	encoder.SetIndent("", "  ")
+	encoder.SetIndent("", indent)
 	encoder.SetEscapeHTML(false)
 	if err := encoder.Encode(value); err != nil {
-		return fmt.Errorf("encode the result: %w", err)
+		return "", fmt.Errorf("encode the result: %w", err)
 	}
 	for _, r := range encoded.String() {
 		if r == '\n' || unicode.IsPrint(r) {
@@ -56,8 +61,7 @@ func (a *app) printJSON(value any) error {
 			fmt.Fprintf(&safe, `\u%04x`, unit)
 		}
 	}
-	a.write(safe.String())
-	return nil
+	return safe.String(), nil
 }
 
 func (a *app) printYAML(part proto.Message) error {
@@ -78,28 +82,3 @@ func listOf[From, To any](items []From, convert func(From) To) []To {
 }
 
 func orEmpty[T any](items []T) []T { return append([]T{}, items...) }
-
-// ago says how long before now a time in Unix milliseconds was.
-func ago(ms int64, now time.Time) string {
-	const day = 24 * time.Hour
-	switch since := max(now.Sub(time.UnixMilli(ms)), 0); {
-	case ms == 0:
-		return "never"
-	case since < time.Minute:
-		return fmt.Sprintf("%ds ago", since/time.Second)
-	case since < time.Hour:
-		return fmt.Sprintf("%dm ago", since/time.Minute)
-	case since < 2*day:
-		return fmt.Sprintf("%dh ago", since/time.Hour)
-	default:
-		return fmt.Sprintf("%dd ago", since/day)
-	}
-}
-
-// timestamp gives Unix milliseconds as local time, and zero as nothing.
-func timestamp(ms int64) string {
-	if ms == 0 {
-		return ""
-	}
-	return time.UnixMilli(ms).Format(time.DateTime)
-}

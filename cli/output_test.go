@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/openshell/openshell/cli/internal/present"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
@@ -13,9 +14,9 @@ func TestChunkTable(t *testing.T) {
 	now := time.UnixMilli(1_800_000_000_000)
 	before := func(d time.Duration) int64 { return now.Add(-d).UnixMilli() }
 	got := chunkTable([]*openshellv1.PolicyChunk{
-		{Id: "3f9a1c2e-1", Status: statusPending, Host: "example.com", Port: 443, Binary: curlPath, HitCount: 1, Confidence: 0.65, LastSeenMs: before(2 * time.Second)},
+		{Id: "3f9a1c2e-1", Status: present.Pending, Host: "example.com", Port: 443, Binary: curlPath, HitCount: 1, Confidence: 0.65, LastSeenMs: before(2 * time.Second)},
 		{
-			Id: "77c0aaaa-2", Status: statusApproved, Host: "fd00::1", Port: 80, Binary: "/tmp/curl", TotalHits: new(int64(5_000_000_000)), Confidence: 0.45,
+			Id: "77c0aaaa-2", Status: present.Approved, Host: "fd00::1", Port: 80, Binary: "/tmp/curl", TotalHits: new(int64(5_000_000_000)), Confidence: 0.45,
 			LastSeenMs: before(3 * time.Hour), SupersedesChunkId: "3f9a1c2e-1", SecurityNotes: "A private address.",
 		},
 	}, now).String()
@@ -38,7 +39,7 @@ func TestListedIDsAreUnique(t *testing.T) {
 }
 
 func TestALongProgramKeepsBothEnds(t *testing.T) {
-	got := shortProgram("/home/" + strings.Repeat("é", 4000) + "/tool")
+	got := present.Program("/home/" + strings.Repeat("é", 4000) + "/tool")
 	if len([]rune(got)) > 50 || !strings.HasPrefix(got, "/home/") || !strings.HasSuffix(got, "/tool") {
 		t.Errorf("got %q", got)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/openshell/openshell/cli/internal/present"
 	"github.com/openshell/openshell/policy"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
@@ -32,9 +33,13 @@ makes a new revision.`,
 		a.policyGetCommand(),
 		a.policyListCommand(),
 		a.policySetCommand(),
+		a.policyUpdateCommand(),
 		a.policyExportCommand(),
+		a.policyDiffCommand(),
+		a.policyRollbackCommand(),
 		a.policyLintCommand(),
 		a.policyCheckCommand(),
+		a.policySchemaCommand(),
 	)
 }
 
@@ -111,8 +116,8 @@ func revisionFields(revision *openshellv1.SandboxPolicyRevision) *table {
 	t.field("Status", revisionStatus(revision))
 	t.field("Error", revision.GetLoadError())
 	t.field("Rules", fmt.Sprint(len(revision.GetPolicy().GetNetworkPolicies())))
-	t.field("Created", timestamp(revision.GetCreatedAtMs()))
-	t.field("Loaded", timestamp(revision.GetLoadedAtMs()))
+	t.field("Created", present.Timestamp(revision.GetCreatedAtMs()))
+	t.field("Loaded", present.Timestamp(revision.GetLoadedAtMs()))
 	return t
 }
 
@@ -142,7 +147,7 @@ func (a *app) policyListCommand() *cobra.Command {
 		}
 		t := newTable("VERSION", "HASH", "STATUS", "CREATED")
 		for _, r := range revisions {
-			t.add(fmt.Sprint(r.GetVersion()), prefix(r.GetPolicyHash(), shortHashLength), revisionStatus(r), timestamp(r.GetCreatedAtMs()))
+			t.add(fmt.Sprint(r.GetVersion()), prefix(r.GetPolicyHash(), shortHashLength), revisionStatus(r), present.Timestamp(r.GetCreatedAtMs()))
 			if r.GetLoadError() != "" {
 				t.remark("! " + r.GetLoadError())
 			}
@@ -170,22 +175,13 @@ func allPages[T any](limit uint32, fetch func(offset, size uint32) ([]T, error))
 	}
 }
 
-func (a *app) policyExportCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "export [NAME]",
-		Short: "Print the active policy as a policy file",
-		Long:  "Print the active policy, approved chunks included, as a policy file in a stable order.",
-		Example: `  openshell policy export > policy.yaml
-  openshell policy export myproject -o json`,
+func (a *app) policySchemaCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "schema",
+		Short: "Print the JSON Schema of policy files, for editors",
+		Example: `  openshell policy schema > policy.schema.json
+  # then start a policy file with:  # yaml-language-server: $schema=policy.schema.json`,
+		Args: cobra.NoArgs,
+		Run:  func(*cobra.Command, []string) { a.write(policy.Schema()) },
 	}
-	return a.onSandbox(toShow, cmd, func(ctx context.Context, sandbox target) error {
-		response, err := sandbox.revision(ctx, 0)
-		if err != nil {
-			return err
-		}
-		if a.wantsJSON() {
-			return a.printJSON(policy.EncodeJSON(response.GetRevision().GetPolicy()))
-		}
-		return a.printYAML(response.GetRevision().GetPolicy())
-	})
 }

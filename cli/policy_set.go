@@ -17,8 +17,7 @@ const loadPollInterval = 250 * time.Millisecond
 
 func (a *app) policySetCommand() *cobra.Command {
 	var files []string
-	var wait bool
-	var seconds uint32
+	var waiting patience
 	cmd := &cobra.Command{
 		Use:   "set [NAME] --policy FILE",
 		Short: "Replace the base policy; approvals stay",
@@ -36,23 +35,37 @@ more than ten seconds. With --wait it then waits on, and exits 124 if time runs 
 		},
 	}
 	addPolicyFlag(cmd, &files, "`FILE` with the new base policy")
-	cmd.Flags().BoolVar(&wait, "wait", false, "wait for an agent that is late")
-	cmd.Flags().Uint32Var(&seconds, "timeout", 60, "how many `SECONDS` --wait waits")
+	waiting.addFlags(cmd)
 	return a.onSandbox(toChange, cmd, func(ctx context.Context, sandbox target) error {
 		base, err := a.loadPolicies(files)
 		if err != nil {
 			return err
 		}
-		deadline := time.Now().Add(time.Duration(seconds) * time.Second)
-		response, err := sandbox.UpdateConfig(ctx, &openshellv1.UpdateConfigRequest{Name: sandbox.name, Policy: base})
-		if err != nil {
-			return err
-		}
-		if wait {
-			err = awaitLoad(ctx, sandbox, response.GetRollout(), deadline)
-		}
-		return cmp.Or(a.printNewBase(sandbox, response), a.checkRollout(response.GetRollout()), err)
+		return a.setBase(ctx, sandbox, &openshellv1.UpdateConfigRequest{Name: sandbox.name, Policy: base}, waiting)
 	})
+}
+
+// patience is how long a new base policy may take to load.
+type patience struct {
+	wait    bool
+	seconds uint32
+}
+
+func (p *patience) addFlags(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&p.wait, "wait", false, "wait for an agent that is late")
+	cmd.Flags().Uint32Var(&p.seconds, "timeout", 60, "how many `SECONDS` --wait waits")
+}
+
+func (a *app) setBase(ctx context.Context, sandbox target, request *openshellv1.UpdateConfigRequest, waiting patience) error {
+	deadline := time.Now().Add(time.Duration(waiting.seconds) * time.Second)
+	response, err := sandbox.UpdateConfig(ctx, request)
+	if err != nil {
+		return err
+	}
+	if waiting.wait {
+		err = awaitLoad(ctx, sandbox, response.GetRollout(), deadline)
+	}
+	return cmp.Or(a.printNewBase(sandbox, response), a.checkRollout(response.GetRollout()), err)
 }
 
 // awaitLoad waits until no agent of a rollout is late, and updates it with the outcome.

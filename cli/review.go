@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/openshell/openshell/cli/internal/present"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
@@ -14,6 +15,7 @@ import (
 type review struct {
 	*app
 	sandbox   target
+	duration  span // of approvals; zero is for good
 	decided   []*controlv1.Decided
 	rollout   *openshellv1.Rollout
 	followUps []*openshellv1.PolicyChunk // those that are still pending
@@ -21,9 +23,11 @@ type review struct {
 }
 
 func (r *review) decide(ctx context.Context, verdict controlv1.Verdict, chunks []*openshellv1.DraftChunkApproval, reason string) error {
-	response, err := r.sandbox.DecideChunks(ctx, &controlv1.DecideChunksRequest{Name: r.sandbox.name, Verdict: verdict, Chunks: chunks, Reason: reason})
+	response, err := r.sandbox.DecideChunks(ctx, &controlv1.DecideChunksRequest{
+		Name: r.sandbox.name, Verdict: verdict, Chunks: chunks, Reason: reason, DurationMs: r.duration.milliseconds(), AsLastShown: true,
+	})
 	if err != nil {
-		return err
+		return r.showIfChanged(ctx, r.sandbox, err)
 	}
 	return r.record(response.GetDecided(), response.GetRollout())
 }
@@ -31,7 +35,10 @@ func (r *review) decide(ctx context.Context, verdict controlv1.Verdict, chunks [
 func (r *review) record(decided []*controlv1.Decided, rollout *openshellv1.Rollout) error {
 	changedBefore := r.rollout.GetChanged()
 	for i, d := range decided {
-		line := decisionVerb(d) + " " + describeChunk(d.GetChunk())
+		line := present.Verb(d) + " " + present.Chunk(d.GetChunk())
+		if term := present.Term(d.GetChunk()); term != "" {
+			line += ", " + term
+		}
 		if i == len(decided)-1 {
 			line += "; " + describeRollout(rollout)
 		}
@@ -41,7 +48,7 @@ func (r *review) record(decided []*controlv1.Decided, rollout *openshellv1.Rollo
 	}
 	for _, d := range decided {
 		if rule := d.GetStillAllowedBy(); rule != "" {
-			r.notice("%s is still allowed by rule %q; see it with: %s", describeChunk(d.GetChunk()), rule, r.commandLine("policy", "export", r.sandbox.name))
+			r.notice("%s is still allowed by rule %q; see it with: %s", present.Chunk(d.GetChunk()), rule, r.commandLine("policy", "export", r.sandbox.name))
 		}
 	}
 	r.decided, r.rollout = append(r.decided, decided...), rollout
@@ -49,17 +56,6 @@ func (r *review) record(decided []*controlv1.Decided, rollout *openshellv1.Rollo
 		rollout.Changed = true
 	}
 	return r.checkRollout(rollout)
-}
-
-func decisionVerb(d *controlv1.Decided) string {
-	switch status := d.GetChunk().GetStatus(); {
-	case status == d.GetPreviousStatus():
-		return "already " + status
-	case d.GetPreviousStatus() == statusApproved:
-		return "revoked"
-	default:
-		return status
-	}
 }
 
 // offerFollowUps tells of approved hosts that turn out to have private addresses.
@@ -74,12 +70,12 @@ func (r *review) offerFollowUps(ctx context.Context, ask bool) error {
 		return nil
 	}
 	for _, chunk := range response.GetFollowUps() {
-		r.notice("%s is still blocked: it needs follow-up %s, which allows %s", endpointOf(chunk), shortID(chunk.GetId()), describeChunk(chunk))
+		r.notice("%s is still blocked: it needs follow-up %s, which allows %s", present.Endpoint(chunk), present.ShortID(chunk.GetId()), present.Chunk(chunk))
 		if notes := chunk.GetSecurityNotes(); notes != "" {
 			r.notice("  ! %s", notes)
 		}
 		if ask && r.confirm("Approve the follow-up?") {
-			if err := r.decide(ctx, controlv1.Verdict_VERDICT_APPROVE, []*openshellv1.DraftChunkApproval{asShown(chunk)}, ""); err != nil {
+			if err := r.decide(ctx, controlv1.Verdict_VERDICT_APPROVE, []*openshellv1.DraftChunkApproval{present.AsShown(chunk)}, ""); err != nil {
 				return fmt.Errorf("approve the follow-up: %w", err)
 			}
 			continue
@@ -91,7 +87,11 @@ func (r *review) offerFollowUps(ctx context.Context, ask bool) error {
 }
 
 func (r *review) approveLine(chunk *openshellv1.PolicyChunk) string {
-	return r.commandLine("rule", "approve", r.sandbox.name, "--"+chunkIDFlag, shortID(chunk.GetId()))
+	args := []string{"rule", "approve", r.sandbox.name, "--" + chunkIDFlag, present.ShortID(chunk.GetId())}
+	if r.duration != 0 {
+		args = append(args, "--for", r.duration.String())
+	}
+	return r.commandLine(args...)
 }
 
 type decidedJSON struct {

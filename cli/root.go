@@ -59,6 +59,8 @@ becomes a proposed rule for that host, port and program. Approve it, and it is l
 	)
 	addGroup(root, "Review",
 		a.ruleCommand(),
+		a.termCommand(),
+		a.denialsCommand(),
 		a.policyCommand(),
 	)
 	addGroup(root, "Daemons",

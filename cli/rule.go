@@ -2,12 +2,14 @@ package cli
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/openshell/openshell/cli/internal/present"
 	"github.com/openshell/openshell/internal/text"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
@@ -31,6 +33,7 @@ that only show something take the sandbox that was used last.`,
 		a.ruleApproveCommand(),
 		a.ruleRejectCommand(),
 		a.ruleApproveAllCommand(),
+		a.ruleEditCommand(),
 		a.ruleHistoryCommand(),
 		a.ruleClearCommand(),
 	)
@@ -49,6 +52,9 @@ func (a *app) ruleGetCommand() *cobra.Command {
 	completeFlag(cmd, "status", completeWords(chunkStatuses...))
 	return a.onSandbox(toShow, cmd, func(ctx context.Context, sandbox target) error {
 		draft, err := sandbox.GetDraftPolicy(ctx, &openshellv1.GetDraftPolicyRequest{Name: sandbox.name, StatusFilter: status})
+		if slices.ContainsFunc(draft.GetChunks(), isPending) {
+			a.noteShown(ctx, sandbox, "", draft.GetDraftVersion())
+		}
 		switch {
 		case err != nil:
 			return err
@@ -58,7 +64,7 @@ func (a *app) ruleGetCommand() *cobra.Command {
 				Chunks  []chunkJSON `json:"chunks"`
 			}{sandbox.name, listOf(draft.GetChunks(), toChunkJSON)})
 		case len(draft.GetChunks()) == 0:
-			a.notice("sandbox %q has no %s", sandbox.name, strings.TrimSpace(status+" chunks"))
+			a.notice("sandbox %q has no %s; %s", sandbox.name, strings.TrimSpace(status+" chunks"), a.howToGetChunks(sandbox))
 		default:
 			a.write(chunkTable(draft.GetChunks(), time.Now()).String())
 		}
@@ -66,23 +72,20 @@ func (a *app) ruleGetCommand() *cobra.Command {
 	})
 }
 
+func isPending(chunk *openshellv1.PolicyChunk) bool { return chunk.GetStatus() == present.Pending }
+
+func (a *app) howToGetChunks(sandbox target) string {
+	return "to get proposals, run a command in it: " + a.commandLine("run", "--name", sandbox.name) + " -- COMMAND"
+}
+
 func chunkTable(chunks []*openshellv1.PolicyChunk, now time.Time) *table {
 	t := newTable("ID", "STATUS", "ENDPOINT", "PROGRAM", "HITS", "CONFIDENCE", "LAST SEEN")
 	length := uniqueIDLength(chunks)
 	for _, chunk := range chunks {
-		t.add(prefix(chunk.GetId(), length), chunk.GetStatus(), endpointOf(chunk), shortProgram(chunk.GetBinary()),
-			strconv.FormatInt(hitsOf(chunk), 10), confidenceOf(chunk), ago(chunk.GetLastSeenMs(), now))
-		if parent := chunk.GetSupersedesChunkId(); parent != "" {
-			t.remark("follow-up to " + prefix(parent, length))
-		}
-		if origin := originOf(chunk); origin != "denial" {
-			t.remark("origin: " + origin)
-		}
-		if addresses := addressesOf(chunk); addresses != "" {
-			t.remark("allowed_ips: " + addresses)
-		}
-		if notes := chunk.GetSecurityNotes(); notes != "" {
-			t.remark("! " + notes)
+		t.add(prefix(chunk.GetId(), length), chunk.GetStatus(), present.Endpoint(chunk), present.Program(chunk.GetBinary()),
+			strconv.FormatInt(present.Hits(chunk), 10), present.Confidence(chunk), present.Ago(chunk.GetLastSeenMs(), now))
+		for _, remark := range present.Remarks(chunk) {
+			t.remark(remark)
 		}
 	}
 	return t
@@ -123,7 +126,7 @@ func (a *app) ruleHistoryCommand() *cobra.Command {
 		}
 		t := newTable("TIME", "EVENT", "CHUNK", "ACTOR", "DESCRIPTION")
 		for _, e := range history.GetEntries() {
-			t.add(timestamp(e.GetTimestampMs()), e.GetEventType(), shortID(e.GetChunkId()), e.GetActor(), e.GetDescription())
+			t.add(present.Timestamp(e.GetTimestampMs()), e.GetEventType(), present.ShortID(e.GetChunkId()), e.GetActor(), e.GetDescription())
 		}
 		a.write(t.String())
 		return nil

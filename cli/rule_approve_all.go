@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/openshell/openshell/cli/internal/present"
 	"github.com/openshell/openshell/internal/text"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
@@ -34,7 +35,7 @@ has notes, a terminal is asked first; without a terminal they are approved.`,
 }
 
 func (r *review) approveAll(ctx context.Context, skipFlagged, ask bool) error {
-	draft, err := r.sandbox.GetDraftPolicy(ctx, &openshellv1.GetDraftPolicyRequest{Name: r.sandbox.name, StatusFilter: statusPending})
+	draft, err := r.sandbox.GetDraftPolicy(ctx, &openshellv1.GetDraftPolicyRequest{Name: r.sandbox.name, StatusFilter: present.Pending})
 	if err != nil {
 		return err
 	}
@@ -56,12 +57,12 @@ func (r *review) approveAll(ctx context.Context, skipFlagged, ask bool) error {
 func (r *review) choose(pending []*openshellv1.PolicyChunk, skipFlagged bool) (chosen []*openshellv1.PolicyChunk, flagged int) {
 	for _, chunk := range slices.Backward(pending) {
 		switch notes := chunk.GetSecurityNotes(); {
-		case needsOwnApproval(chunk):
+		case present.NeedsOwnApproval(chunk):
 			r.skip(chunk, "it can only be approved by its id")
 		case notes != "" && skipFlagged:
 			r.skip(chunk, notes)
 		case notes != "":
-			r.notice("security notes on %s (%s): %s", shortID(chunk.GetId()), describeChunk(chunk), notes)
+			r.notice("security notes on %s (%s): %s", present.ShortID(chunk.GetId()), present.Chunk(chunk), notes)
 			flagged++
 			fallthrough
 		default:
@@ -73,7 +74,7 @@ func (r *review) choose(pending []*openshellv1.PolicyChunk, skipFlagged bool) (c
 
 func (r *review) skip(chunk *openshellv1.PolicyChunk, why string) {
 	r.skipped = append(r.skipped, chunk)
-	r.notice("skipped %s (%s): %s", shortID(chunk.GetId()), describeChunk(chunk), why)
+	r.notice("skipped %s (%s): %s", present.ShortID(chunk.GetId()), present.Chunk(chunk), why)
 }
 
 // approveNothing only learns the version: to the gateway, an empty list of approvals means all.
@@ -83,13 +84,13 @@ func (r *review) approveNothing(ctx context.Context) error {
 		return err
 	}
 	r.rollout = &openshellv1.Rollout{Version: current.GetRevision().GetVersion(), PolicyHash: current.GetRevision().GetPolicyHash()}
-	r.notice("nothing to approve in sandbox %q", r.sandbox.name)
+	r.notice("nothing to approve in sandbox %q; see its chunks with: %s", r.sandbox.name, r.commandLine("rule", "get", r.sandbox.name))
 	return nil
 }
 
 func (r *review) approveAsShown(ctx context.Context, chunks []*openshellv1.PolicyChunk) error {
 	response, err := r.sandbox.ApproveAllDraftChunks(ctx, &openshellv1.ApproveAllDraftChunksRequest{
-		Name: r.sandbox.name, IncludeSecurityFlagged: true, Approvals: listOf(chunks, asShown),
+		Name: r.sandbox.name, IncludeSecurityFlagged: true, Approvals: listOf(chunks, present.AsShown),
 	})
 	if err != nil {
 		return err
@@ -104,8 +105,8 @@ func (r *review) approveAsShown(ctx context.Context, chunks []*openshellv1.Polic
 			r.skip(chunk, "it changed after it was listed")
 			continue
 		}
-		chunk.Status, chunk.DecidedAtMs = statusApproved, time.Now().UnixMilli() // the answer holds only ids
-		decided = append(decided, &controlv1.Decided{Chunk: chunk, PreviousStatus: statusPending})
+		chunk.Status, chunk.DecidedAtMs = present.Approved, time.Now().UnixMilli() // the answer holds only ids
+		decided = append(decided, &controlv1.Decided{Chunk: chunk, PreviousStatus: present.Pending, Changed: true})
 	}
 	return r.record(decided, response.GetRollout())
 }

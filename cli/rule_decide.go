@@ -2,9 +2,12 @@ package cli
 
 import (
 	"context"
+	"errors"
+	"slices"
 
 	"github.com/spf13/cobra"
 
+	"github.com/openshell/openshell/cli/internal/present"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
@@ -14,22 +17,38 @@ func byID(id string) *openshellv1.DraftChunkApproval {
 }
 
 func (a *app) ruleApproveCommand() *cobra.Command {
-	var ids []string
+	var ids, tokens []string
+	var duration span
 	cmd := &cobra.Command{
 		Use:   "approve [NAME] --chunk-id ID",
 		Short: "Add chunks to the policy",
 		Long: `Add chunks to the policy, in one revision. Running commands have the access by the
 time this returns.
 
+If a chunk's rule has changed since "rule get" or "rule show" last showed it to you,
+this fails and shows the new rule.
+
 A host that turns out to have a private address stays blocked until a follow-up
 chunk with that address is approved too. On a terminal, this command offers it.`,
 		Example: `  openshell rule approve --chunk-id 3f9a
-  openshell rule approve myproject --chunk-id 3f9a --chunk-id 77c0`,
+  openshell rule approve myproject --chunk-id 3f9a --chunk-id 77c0
+  openshell rule approve --chunk-id 3f9a --for 1h`,
+		PreRunE: func(*cobra.Command, []string) error {
+			if len(tokens) > 0 && (len(tokens) != len(ids) || slices.Contains(tokens, "")) {
+				return exitError{exitUsage, errors.New("give one --token for each --chunk-id, in the same order")}
+			}
+			return nil
+		},
 	}
-	addChunkIDFlag(cmd, &ids, a.completeChunks(toChange, statusPending, statusRejected))
+	cmd.Flags().Var(&duration, "for", "end the approval after `DURATION`, such as 30m, 8h or 7d")
+	cmd.Flags().StringArrayVar(&tokens, "token", nil, "approve only the rule with this review_token `TOKEN`, as -o json gives it")
+	addChunkIDFlag(cmd, &ids, a.completeChunks(toChange, present.Pending, present.Rejected))
 	return a.onSandbox(toChange, cmd, func(ctx context.Context, sandbox target) error {
-		r := &review{app: a, sandbox: sandbox}
-		err := r.decide(ctx, controlv1.Verdict_VERDICT_APPROVE, listOf(ids, byID), "")
+		r, approvals := &review{app: a, sandbox: sandbox, duration: duration}, listOf(ids, byID)
+		for i, token := range tokens {
+			approvals[i].ReviewToken = token
+		}
+		err := r.decide(ctx, controlv1.Verdict_VERDICT_APPROVE, approvals, "")
 		if err == nil {
 			err = r.offerFollowUps(ctx, a.canAsk())
 		}
@@ -50,7 +69,7 @@ changes, and a rejected chunk can be approved later.`,
 		Example: `  openshell rule reject --chunk-id 3f9a
   openshell rule reject myproject --chunk-id 3f9a --reason "telemetry"`,
 	}
-	addChunkIDFlag(cmd, &ids, a.completeChunks(toChange, statusPending, statusApproved))
+	addChunkIDFlag(cmd, &ids, a.completeChunks(toChange, present.Pending, present.Approved))
 	cmd.Flags().StringVar(&reason, "reason", "", "`TEXT` to keep with the chunks and in the history")
 	return a.onSandbox(toChange, cmd, func(ctx context.Context, sandbox target) error {
 		r := &review{app: a, sandbox: sandbox}

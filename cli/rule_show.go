@@ -3,12 +3,11 @@ package cli
 import (
 	"context"
 	"encoding/json"
-	"strconv"
 	"strings"
 
-	"github.com/sergi/go-diff/diffmatchpatch"
 	"github.com/spf13/cobra"
 
+	"github.com/openshell/openshell/cli/internal/present"
 	"github.com/openshell/openshell/policy"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
@@ -41,6 +40,7 @@ func (a *app) ruleShowCommand() *cobra.Command {
 			if i > 0 {
 				a.write("\n")
 			}
+			a.noteShown(ctx, sandbox, detail.GetChunk().GetId(), detail.GetDraftVersion())
 			if err := a.printChunk(detail); err != nil {
 				return err
 			}
@@ -75,7 +75,7 @@ func (a *app) printChunk(detail *controlv1.GetChunkResponse) error {
 	switch {
 	case before == after:
 		a.write("\nThe policy is the same with and without this chunk:\n")
-	case detail.GetChunk().GetStatus() == statusApproved:
+	case detail.GetChunk().GetStatus() == present.Approved:
 		a.write("\nIts approval makes this change to the policy:\n")
 	default:
 		a.write("\nApproving it would make this change to the policy:\n")
@@ -86,24 +86,9 @@ func (a *app) printChunk(detail *controlv1.GetChunkResponse) error {
 
 func chunkFields(chunk *openshellv1.PolicyChunk) *table {
 	t := &table{}
-	t.field("Chunk", chunk.GetId())
-	t.field("Status", chunk.GetStatus())
-	t.field("Reason", chunk.GetRejectionReason())
-	t.field("Follow-up to", chunk.GetSupersedesChunkId())
-	t.field("Origin", originOf(chunk))
-	t.field("Rule", chunk.GetRuleName())
-	t.field("Endpoint", endpointOf(chunk))
-	t.field("Addresses", addressesOf(chunk))
-	t.field("Program", chunk.GetBinary())
-	t.field("Ancestors", strings.Join(chunk.GetAncestors(), " < "))
-	t.field("Stage", chunk.GetDenialStage())
-	t.field("Hits", strconv.FormatInt(hitsOf(chunk), 10))
-	t.field("Confidence", confidenceOf(chunk))
-	t.field("First seen", timestamp(chunk.GetFirstSeenMs()))
-	t.field("Last seen", timestamp(chunk.GetLastSeenMs()))
-	t.field("Decided", timestamp(chunk.GetDecidedAtMs()))
-	t.field("Rationale", chunk.GetRationale())
-	t.field("Security", chunk.GetSecurityNotes())
+	for _, field := range present.Fields(chunk) {
+		t.field(field.Label, field.Value)
+	}
 	return t
 }
 
@@ -120,20 +105,4 @@ func rulesYAML(rules ruleSet) (string, error) {
 	encoded, err := policy.EncodeYAML(&sandboxv1.SandboxPolicy{NetworkPolicies: rules})
 	_, lines, _ := strings.Cut(string(encoded), "\n")
 	return lines, err
-}
-
-// diffLines shows every line of both texts, marked as diff -u marks them.
-func diffLines(before, after string) string {
-	marks := map[diffmatchpatch.Operation]string{
-		diffmatchpatch.DiffDelete: "-", diffmatchpatch.DiffEqual: " ", diffmatchpatch.DiffInsert: "+",
-	}
-	differ := diffmatchpatch.New()
-	from, to, lines := differ.DiffLinesToRunes(before, after)
-	var b strings.Builder
-	for _, change := range differ.DiffCharsToLines(differ.DiffMainRunes(from, to, false), lines) {
-		for line := range strings.Lines(change.Text) {
-			b.WriteString(marks[change.Type] + line)
-		}
-	}
-	return b.String()
 }

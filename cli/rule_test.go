@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/openshell/openshell/cli/internal/present"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
@@ -85,13 +86,13 @@ func TestSeveralChunksAreDecidedTogetherOrNotAtAll(t *testing.T) {
 	p.run("rule approve --chunk-id", a, "--chunk-id", "ffffffffff").fails(exitFailure, "ffffffffff", "rule get")
 	p.run("rule approve other -o json --chunk-id", a).fails(exitFailure, a[:8])
 	p.run("rule approve --chunk-id", "").fails(exitFailure)
-	p.expectStatus(statusPending, a, b)
+	p.expectStatus(present.Pending, a, b)
 
 	result := decoded[reviewJSON](p.run("rule approve -o json --chunk-id", a, "--chunk-id", b).exits(0).prints(`"follow_ups": []`))
-	if result.Version != 2 || !result.Changed || len(result.Chunks) != 2 || result.Chunks[0].PreviousStatus != statusPending {
+	if result.Version != 2 || !result.Changed || len(result.Chunks) != 2 || result.Chunks[0].PreviousStatus != present.Pending {
 		t.Errorf("got %+v", result)
 	}
-	p.expectStatus(statusApproved, a, b)
+	p.expectStatus(present.Approved, a, b)
 }
 
 func TestRejectSaysWhenTheAccessStays(t *testing.T) {
@@ -123,11 +124,11 @@ func TestFollowUps(t *testing.T) {
 
 	id = p.deny("declined.test")
 	p.answer("\n", "rule approve --chunk-id", id).exits(0).says("private", "[y/N]", "approve it with")
-	p.expectStatus(statusPending, followUp(id))
+	p.expectStatus(present.Pending, followUp(id))
 
 	id = p.deny("accepted.test")
 	p.answer("y\n", "rule approve --chunk-id", id).exits(0).prints("approved accepted.test:443 for /usr/bin/curl at 10.0.0.7").omits("approve it with")
-	p.expectStatus(statusApproved, id, followUp(id))
+	p.expectStatus(present.Approved, id, followUp(id))
 
 	p.run("rule clear").exits(0).printsExactly("cleared 2 pending chunks\n")
 	id = p.deny("all.test")
@@ -151,12 +152,12 @@ func TestApproveAll(t *testing.T) {
 		code           int
 		plain, flagged string
 	}{
-		"no terminal":      {"", "", 0, statusApproved, statusApproved},
-		"yes":              {"Y\n", "", 0, statusApproved, statusApproved},
-		"no":               {"n\n", "", exitFailure, statusPending, statusPending},
-		"end of input":     {"\x04", "", exitFailure, statusPending, statusPending},
-		"include, unasked": {"n\n", "--include-security-flagged", 0, statusApproved, statusApproved},
-		"skip, unasked":    {"y\n", "--skip-security-flagged", 0, statusApproved, statusPending},
+		"no terminal":      {"", "", 0, present.Approved, present.Approved},
+		"yes":              {"Y\n", "", 0, present.Approved, present.Approved},
+		"no":               {"n\n", "", exitFailure, present.Pending, present.Pending},
+		"end of input":     {"\x04", "", exitFailure, present.Pending, present.Pending},
+		"include, unasked": {"n\n", "--include-security-flagged", 0, present.Approved, present.Approved},
+		"skip, unasked":    {"y\n", "--skip-security-flagged", 0, present.Approved, present.Pending},
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := newProject(t)
@@ -183,15 +184,15 @@ func TestApproveAllWithNothingToAskOrApprove(t *testing.T) {
 
 	flagged := p.deny("db.internal", "10.0.0.7")
 	p.run("rule approve-all --skip-security-flagged").exits(0).says("nothing to approve")
-	p.expectStatus(statusPending, flagged)
+	p.expectStatus(present.Pending, flagged)
 	p.run("rule clear -o json").exits(0).prints(`"cleared": 1`)
 
 	written := proposal("written.test", curlPath)
 	written.Origin = "program"
 	own, plain := p.submit(written), p.deny("example.com")
 	p.answer("n\n", "rule approve-all").exits(0).omits("[y/N]").says("only be approved by its id")
-	p.expectStatus(statusApproved, plain)
-	p.expectStatus(statusPending, own)
+	p.expectStatus(present.Approved, plain)
+	p.expectStatus(present.Pending, own)
 }
 
 func TestApproveAllIsBoundToWhatWasListed(t *testing.T) {
@@ -204,8 +205,8 @@ func TestApproveAllIsBoundToWhatWasListed(t *testing.T) {
 	p.deny("db.internal", "10.0.0.8")
 	late := p.deny("late.test")
 	p.ok(r.approveAsShown(t.Context(), listed.GetChunks()))
-	p.expectStatus(statusApproved, steady)
-	p.expectStatus(statusPending, changed, late)
+	p.expectStatus(present.Approved, steady)
+	p.expectStatus(present.Pending, changed, late)
 	if stderr := p.captured(r.stderr); !strings.Contains(stderr, "changed after it was listed") {
 		t.Errorf("got %q", stderr)
 	}

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/openshell/openshell/internal/supervisor"
+	"github.com/openshell/openshell/internal/text"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
@@ -24,6 +25,7 @@ type runner struct {
 	policies, sockets, env  []string
 	sshAgent, forgetSockets bool
 	transparent, quiet      bool
+	modeFlags
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -34,9 +36,12 @@ func (a *app) runCommand() *cobra.Command {
 a proposal. With no daemon running, this starts one, which needs sudo.
 
 The exit status is the command's. It is 125 if openshell failed, 126 if the command
-could not be started, and 127 if it was not found.`,
+could not be started, and 127 if it was not found. With --fail-on-denial it is 3 if
+the command succeeded but something was denied.`,
 		Example: `  sudo openshell run -- curl https://example.com
-  openshell run --name ci --policy policy.yaml -- make test
+  openshell run --ask -- make             # denied connections wait for your decision
+  openshell run --learn -- make           # one run proposes all that it needs
+  openshell run --locked --policy policy.yaml --fail-on-denial --report report.md -- make
   openshell run --ssh-agent -- git fetch`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) == 0 {
@@ -81,6 +86,7 @@ func (a *app) withRunFlags(cmd *cobra.Command) *cobra.Command {
 	} {
 		bindEnv(flags, flag, "OPENSHELL_"+variable)
 	}
+	r.addModeFlags(cmd)
 	cmd.ValidArgsFunction = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
 	cmd.RunE = r.run
 	return failsWith(supervisor.ExitFailed, cmd)
@@ -99,6 +105,15 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 	if err = errors.Join(err, r.checkEnv(), applyEnv(wanted.flags)); err != nil {
 		return err
 	}
+	mode, err := r.prepareMode(opening, args)
+	if err != nil {
+		return err
+	}
+	reports, err := openReports(r.reports)
+	defer closeReports(reports)
+	if err != nil {
+		return err
+	}
 	running, started, err := r.ensureDaemon(ctx, wanted.adopt(cmd.Flags()))
 	if err != nil {
 		return err
@@ -115,32 +130,56 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return r.reportRegistered(opened)
 	}
-	sandbox := opened.GetSandbox()
-	status, denied, err := r.execute(ctx, sandbox, args, opened.GetCreated())
+	sandbox, began := opened.GetSandbox(), time.Now()
+	if r.locked { // what the sandbox remembers is an approval too
+		sandbox.Spec.Sockets = opening.GetSockets()
+	}
+	status, summary, err := r.execute(ctx, sandbox, args, mode, opened.GetCreated())
 	if err != nil {
 		return err
 	}
-	if failed := status.Exited() && status.ExitStatus() != 0 && status.ExitStatus() < supervisor.ExitFailed; failed && !denied && !opened.GetCreated() {
+	if failed := status.Exited() && status.ExitStatus() != 0 && status.ExitStatus() < supervisor.ExitFailed; failed && summary != nil && summary.GetDenials() == 0 && !opened.GetCreated() {
 		r.tellOfHiddenSockets(sandbox.GetSpec().GetSockets(), false)
+	}
+	report := newReport(sandbox.GetMetadata().GetName(), args[0], mode, summary)
+	report.StartedAtMs, report.DurationMs, report.ExitCode = began.UnixMilli(), time.Since(began).Milliseconds(), exitCode(status)
+	if err := writeReports(reports, report); err != nil && report.ExitCode == 0 {
+		return err
+	} else if err != nil {
+		r.notice("%s", err)
+	}
+	if r.failOnDenial && report.ExitCode == 0 {
+		return failIfDenied(summary)
 	}
 	return exitLike(status)
 }
 
-func (r *runner) execute(ctx context.Context, sandbox *openshellv1.Sandbox, args []string, isNew bool) (_ unix.WaitStatus, denied bool, err error) {
+func failIfDenied(summary *agentv1.RunSummary) error {
+	if summary == nil {
+		return errors.New("--fail-on-denial: the command succeeded, but the daemon did not say whether anything was denied")
+	}
+	if n := summary.GetUnexpected(); n > 0 {
+		return exitError{exitDenials, fmt.Errorf("the command succeeded, but had %s; allow each, or name it with --expect-denied", text.Count(n, "denial"))}
+	}
+	return nil
+}
+
+// execute returns no summary if the agent gave none.
+func (r *runner) execute(ctx context.Context, sandbox *openshellv1.Sandbox, args []string, mode *agentv1.RunMode, isNew bool) (unix.WaitStatus, *agentv1.RunSummary, error) {
 	directory, err := os.Getwd()
 	if err != nil {
-		return 0, false, fmt.Errorf("find the working directory: %w", err)
+		return 0, nil, fmt.Errorf("find the working directory: %w", err)
 	}
 	daemon, err := r.agent()
 	if err != nil {
-		return 0, false, err
+		return 0, nil, err
 	}
 	run, err := daemon.StartRun(ctx, &agentv1.StartRunRequest{
 		SandboxId: sandbox.GetMetadata().GetId(), User: r.user, SudoUser: sudoUser(), Directory: []byte(directory),
-		AllowedSockets: r.socketPaths(sandbox.GetSpec().GetSockets()),
+		AllowedSockets: r.socketPaths(sandbox.GetSpec().GetSockets()), Mode: mode,
 	})
 	if err != nil {
-		return 0, false, err
+		return 0, nil, err
 	}
 	for _, warning := range run.GetWarnings() {
 		r.notice("warning: %s", warning)
@@ -151,12 +190,13 @@ func (r *runner) execute(ctx context.Context, sandbox *openshellv1.Sandbox, args
 	if isNew {
 		r.tellOfHiddenSockets(sandbox.GetSpec().GetSockets(), true)
 	}
-	watch := r.watch(ctx, daemon, run.GetRunId())
+	r.tellOfMode()
+	watch := r.watch(ctx, daemon, sandbox.GetMetadata().GetName(), run.GetRunId())
 	defer watch.stop()
 	caller := supervisor.Caller{Streams: [3]*os.File{r.stdin, r.stdout, r.stderr}, Notices: watch.notices}
 	status, err := caller.Run(ctx, run.GetSupervisorSocket(), supervisor.Command{Args: args, Env: r.environment(run), Dir: directory})
 	if err != nil {
-		return 0, false, err
+		return 0, nil, err
 	}
 	return status, r.summarize(watch, sandbox.GetMetadata().GetName()), nil
 }
@@ -169,11 +209,15 @@ func sudoUser() string {
 	return ""
 }
 
-func exitLike(status unix.WaitStatus) error {
+func exitCode(status unix.WaitStatus) int {
 	const signalBase = 128
-	if !status.Signaled() {
-		return exitError{code: status.ExitStatus()}
+	if status.Signaled() {
+		return signalBase + int(status.Signal())
 	}
+	return status.ExitStatus()
+}
+
+func exitLike(status unix.WaitStatus) error {
 	// A shell leaves its loop or script on Ctrl-C only if the child died of it.
 	if status.Signal() == unix.SIGINT && !signal.Ignored(unix.SIGINT) && term.IsTerminal(unix.Stdin) {
 		signal.Reset(unix.SIGINT)
@@ -181,5 +225,5 @@ func exitLike(status unix.WaitStatus) error {
 			time.Sleep(time.Second) // another thread takes the signal
 		}
 	}
-	return exitError{code: signalBase + int(status.Signal())}
+	return exitError{code: exitCode(status)}
 }

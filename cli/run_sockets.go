@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/openshell/openshell/cli/internal/present"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
@@ -52,20 +53,13 @@ func (r *runner) givenSockets() (*openshellv1.HostSockets, error) {
 }
 
 func (r *runner) socketPaths(remembered *openshellv1.HostSockets) []string {
-	if len(r.sockets) == 0 && !r.sshAgent && describeSockets(remembered) != "" {
-		r.inform("the command may reach %s; to end that, use --forget-sockets", describeSockets(remembered))
+	if len(r.sockets) == 0 && !r.sshAgent && present.Sockets(remembered) != "" {
+		r.inform("the command may reach %s; to end that, use --forget-sockets", present.Sockets(remembered))
 	}
 	if path, err := sshAgentSocket(); err == nil && remembered.GetSshAgent() {
 		return append(slices.Clone(remembered.GetPaths()), path)
 	}
 	return remembered.GetPaths()
-}
-
-func describeSockets(sockets *openshellv1.HostSockets) string {
-	if sockets.GetSshAgent() {
-		return strings.Join(append([]string{"the ssh agent"}, sockets.GetPaths()...), ", ")
-	}
-	return strings.Join(sockets.GetPaths(), ", ")
 }
 
 // tellOfHiddenSockets names those that commands often need. Without always, it says nothing if there are none.

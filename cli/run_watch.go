@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"sync/atomic"
@@ -10,7 +9,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/openshell/openshell/cli/internal/present"
 	"github.com/openshell/openshell/internal/client"
+	"github.com/openshell/openshell/internal/runmode"
 	"github.com/openshell/openshell/internal/text"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
@@ -29,12 +30,12 @@ type runWatch struct {
 	err     error
 }
 
-func (r *runner) watch(ctx context.Context, daemon *client.Agent, id string) *runWatch {
+func (r *runner) watch(ctx context.Context, daemon *client.Agent, sandbox, id string) *runWatch {
 	w := &runWatch{notices: make(chan string)}
 	ctx, w.stop = context.WithCancel(ctx)
 	shown := map[string]bool{}
 	show := func(line string) {
-		if !r.quiet && !shown[line] {
+		if line != "" && !r.quiet && !shown[line] {
 			shown[line] = true
 			select {
 			case w.notices <- "openshell: " + text.Printable(line):
@@ -42,11 +43,12 @@ func (r *runner) watch(ctx context.Context, daemon *client.Agent, id string) *ru
 			}
 		}
 	}
+	tell := func(d *agentv1.Denial) { show(r.noticeOf(sandbox, d)) }
 	go func() {
 		defer close(w.notices)
 		for {
 			wasOver := w.over.Load()
-			if w.summary, w.err = followRun(ctx, daemon, id, show); status.Code(w.err) != codes.Unavailable || wasOver {
+			if w.summary, w.err = followRun(ctx, daemon, id, tell); status.Code(w.err) != codes.Unavailable || wasOver {
 				return
 			}
 			time.Sleep(100 * time.Millisecond)
@@ -58,29 +60,38 @@ func (r *runner) watch(ctx context.Context, daemon *client.Agent, id string) *ru
 	return w
 }
 
-func followRun(ctx context.Context, daemon *client.Agent, id string, show func(string)) (*agentv1.RunSummary, error) {
+func followRun(ctx context.Context, daemon *client.Agent, id string, tell func(*agentv1.Denial)) (*agentv1.RunSummary, error) {
 	stream, err := daemon.WatchRun(ctx, &agentv1.WatchRunRequest{RunId: id})
 	for err == nil {
 		var event *agentv1.WatchRunResponse
 		if event, err = stream.Recv(); event.GetSummary() != nil {
 			return event.GetSummary(), nil
 		} else if d := event.GetDenial(); d != nil {
-			show(describeDenial(d))
+			tell(d)
 		}
 	}
 	return nil, err
 }
 
-func describeDenial(d *agentv1.Denial) string {
-	endpoint := text.Endpoint(d.GetHost(), d.GetPort())
-	if d.GetUdp() {
-		endpoint = "UDP to " + endpoint
+// noticeOf returns nothing for what is denied quietly.
+func (r *runner) noticeOf(sandbox string, d *agentv1.Denial) string {
+	switch d.GetOutcome() {
+	case runmode.Denied:
+		return fmt.Sprintf("denied %s (%s)", present.Attempt(d), d.GetReason())
+	case runmode.Learned:
+		return "learned " + present.Attempt(d)
+	case runmode.Held:
+		answer := "review with: " + r.commandLine("rule", "get", sandbox)
+		if id := d.GetChunkId(); id != "" {
+			answer = "allow it with: " + r.commandLine("rule", "approve", sandbox, "--"+chunkIDFlag, present.ShortID(id))
+		}
+		return fmt.Sprintf("holding %s for up to %s; %s", present.Attempt(d), &r.ask, answer)
 	}
-	return fmt.Sprintf("denied %s for %s (%s)", endpoint, cmp.Or(d.GetBinary(), "an unknown program"), d.GetReason())
+	return ""
 }
 
-// summarize returns once the gateway has the run's proposals. It reports whether anything was denied.
-func (r *runner) summarize(w *runWatch, sandbox string) (denied bool) {
+// summarize returns once the gateway has the run's proposals, or with nil if the agent is gone.
+func (r *runner) summarize(w *runWatch, sandbox string) *agentv1.RunSummary {
 	w.over.Store(true)
 	defer time.AfterFunc(summaryTimeout, w.stop).Stop()
 	for line := range w.notices {
@@ -88,7 +99,7 @@ func (r *runner) summarize(w *runWatch, sandbox string) (denied bool) {
 	}
 	if w.err != nil {
 		r.notice("warning: this run's denials may not be stored yet: %s", r.explain(w.err))
-		return true
+		return nil
 	}
 	s := w.summary
 	if n := s.GetNoticesShed(); n > 0 {
@@ -100,11 +111,11 @@ func (r *runner) summarize(w *runWatch, sandbox string) (denied bool) {
 	if s.GetSubmitError() != "" {
 		r.notice("warning: not every proposal is stored: %s", s.GetSubmitError())
 	}
-	if n := s.GetRejected(); n > 0 {
-		r.inform("the command ran into %s; see: %s", text.Count(n, "rejected proposal"), r.commandLine("rule", "get", sandbox, "--status", "rejected"))
+	if n := s.GetExpired(); n > 0 {
+		r.inform("the command ran into %s; see: %s", text.Count(n, "expired approval"), r.commandLine("rule", "get", sandbox, "--status", "rejected"))
 	}
 	if n := s.GetProposals(); n > 0 {
 		r.inform("%s in sandbox %q; review with: %s", text.Count(n, "proposal"), sandbox, r.commandLine("rule", "get", sandbox))
 	}
-	return s.GetDenials() > 0
+	return s
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/openshell/openshell/cli/internal/present"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
@@ -92,7 +93,7 @@ func (a *app) sandboxListCommand() *cobra.Command {
 			}
 			t, now := newTable("NAME", "VERSION", "PENDING", "APPROVED", "LAST USED", "DIRECTORY"), time.Now()
 			for _, s := range sandboxes {
-				t.add(s.Name, fmt.Sprint(s.PolicyVersion), fmt.Sprint(s.PendingChunks), fmt.Sprint(s.ApprovedChunks), ago(s.LastUsedMs, now), s.Directory)
+				t.add(s.Name, fmt.Sprint(s.PolicyVersion), fmt.Sprint(s.PendingChunks), fmt.Sprint(s.ApprovedChunks), present.Ago(s.LastUsedMs, now), s.Directory)
 			}
 			a.write(t.String())
 			return nil
@@ -128,9 +129,9 @@ func (a *app) sandboxGetCommand() *cobra.Command {
 		t.field("Policy version", fmt.Sprint(s.PolicyVersion))
 		t.field("Pending chunks", fmt.Sprint(s.PendingChunks))
 		t.field("Approved chunks", fmt.Sprint(s.ApprovedChunks))
-		t.field("Host sockets", describeSockets(sockets))
-		t.field("Created", timestamp(s.CreatedAtMs))
-		t.field("Last used", timestamp(s.LastUsedMs))
+		t.field("Host sockets", present.Sockets(sockets))
+		t.field("Created", present.Timestamp(s.CreatedAtMs))
+		t.field("Last used", present.Timestamp(s.LastUsedMs))
 		a.write(t.String())
 		return nil
 	})

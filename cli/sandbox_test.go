@@ -3,6 +3,8 @@ package cli
 import (
 	"os"
 	"testing"
+
+	"github.com/openshell/openshell/cli/internal/present"
 )
 
 func TestSandboxListGetDelete(t *testing.T) {
@@ -43,7 +45,7 @@ func TestTheDefaultSandbox(t *testing.T) {
 		p.run(line).fails(exitFailure, "has no sandbox", "sandbox list")
 	}
 	p.run("rule approve-all", "").fails(exitFailure, "name is empty")
-	p.expectStatus(statusPending, id)
+	p.expectStatus(present.Pending, id)
 }
 
 func TestANameWinsOverThePolicyVariable(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc/codes"
@@ -47,6 +48,9 @@ func (a *app) onSandbox(purpose intent, cmd *cobra.Command, run func(context.Con
 
 // whereToLook adds to a NOT_FOUND the command that lists what there is.
 func (a *app) whereToLook(cmd *cobra.Command, sandbox target, err error) error {
+	if status.Code(err) == codes.InvalidArgument && cmd.Flags().Changed(chunkIDFlag) && strings.Contains(err.Error(), "is ambiguous") {
+		return fmt.Errorf("%w\ngive more of the id; see: %s", err, a.commandLine("rule", "get", sandbox.name))
+	}
 	if status.Code(err) != codes.NotFound {
 		return err
 	}
@@ -56,6 +60,8 @@ func (a *app) whereToLook(cmd *cobra.Command, sandbox target, err error) error {
 		return fmt.Errorf("%w; see: %s", err, a.commandLine("sandbox", "list"))
 	case cmd.Flags().Changed(chunkIDFlag):
 		return fmt.Errorf("%w; see: %s", err, a.commandLine("rule", "get", sandbox.name))
+	case cmd.Flags().Changed("rev"):
+		return fmt.Errorf("%w; see: %s", err, a.commandLine("policy", "list", sandbox.name))
 	}
 	return err
 }

@@ -1,0 +1,31 @@
+package present
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/openshell/openshell/internal/text"
+	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
+)
+
+// Destination says where an attempt was aimed.
+func Destination(d *agentv1.Denial) string {
+	if d.GetUdp() {
+		return "UDP to " + text.Endpoint(d.GetHost(), d.GetPort())
+	}
+	return text.Endpoint(d.GetHost(), d.GetPort())
+}
+
+// Attempt says which program tried to reach what.
+func Attempt(d *agentv1.Denial) string {
+	return Destination(d) + " for " + cmp.Or(d.GetBinary(), "an unknown program")
+}
+
+// Denial says what was denied, why, and how often if more than once.
+func Denial(d *agentv1.Denial) string {
+	line := fmt.Sprintf("denied %s (%s)", Attempt(d), d.GetReason())
+	if d.GetCount() > 1 {
+		line += fmt.Sprintf(", %d times", d.GetCount())
+	}
+	return line
+}

@@ -1,0 +1,169 @@
+package tui
+
+import (
+	"math"
+	"slices"
+	"time"
+	"unicode/utf8"
+
+	tea "charm.land/bubbletea/v2"
+
+	"github.com/openshell/openshell/cli/internal/present"
+	"github.com/openshell/openshell/internal/text"
+	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
+)
+
+// A binding is a key that applies now. The footer shows those with a label.
+type binding struct {
+	keys  []string
+	label string
+	act   func() tea.Cmd
+}
+
+func bind(label string, act func() tea.Cmd, keys ...string) binding { return binding{keys, label, act} }
+
+func just(act func()) func() tea.Cmd {
+	return func() tea.Cmd {
+		act()
+		return nil
+	}
+}
+
+func (m *model) press(key tea.KeyPressMsg) tea.Cmd {
+	defer m.noteSelection()
+	if m.typing && key.Text != "" {
+		m.typeIn(key.Text)
+		return nil
+	}
+	for _, b := range m.bindings() {
+		if slices.Contains(b.keys, key.String()) {
+			m.message = message{}
+			return b.act()
+		}
+	}
+	return nil
+}
+
+func (m *model) typeIn(typed string) {
+	const longest = 200
+	if l := m.list(); m.typing && len(l.filter)+len(typed) <= longest {
+		l.setFilter(l.filter + text.Printable(typed))
+		m.noteSelection()
+	}
+}
+
+func (m *model) bindings() []binding {
+	quit := func() tea.Cmd { return tea.Quit }
+	closePopup := just(func() { m.popup = nil })
+	always := append(m.movement(), bind("", quit, "ctrl+c"), bind("", func() tea.Cmd { return tea.Suspend }, "ctrl+z"))
+	switch {
+	case m.typing:
+		return append(m.filterKeys(), always...)
+	case m.popup != nil && m.popup.kind == questionPopup:
+		approve := func() tea.Cmd { return m.decide(controlv1.Verdict_VERDICT_APPROVE, 0, m.popup.chunks...) }
+		return append(always, bind("approve all", approve, "y", "Y", "enter"), bind("cancel", closePopup, "n", "N", "esc", "q"))
+	case m.popup != nil && m.popup.kind == chunkPopup:
+		always = append(m.decisionKeys(), always...)
+		fallthrough
+	case m.popup != nil:
+		return append(always, bind("close", closePopup, "esc", "enter", "?"), bind("quit", quit, "q"))
+	}
+	return slices.Concat(m.decisionKeys(), m.listKeys(), m.viewKeys(), always, []binding{bind("help", just(m.openHelp), "?"), bind("quit", quit, "q")})
+}
+
+func (m *model) movement() []binding {
+	by := func(lines int) func() tea.Cmd {
+		return just(func() {
+			switch l := m.list(); {
+			case m.popup != nil:
+				m.popup.move(lines)
+			case l != nil:
+				l.move(lines)
+			default:
+				m.page.move(lines)
+			}
+		})
+	}
+	screen := max(m.bodyHeight()-2, 2)
+	return []binding{
+		bind("", by(1), "j", "down"), bind("", by(-1), "k", "up"), bind("", by(screen), "pgdown", "space"), bind("", by(-screen), "pgup"),
+		bind("", by(math.MaxInt32), "G", "end"), bind("", by(-math.MaxInt32), "g", "home"),
+	}
+}
+
+func (m *model) decisionKeys() (keys []binding) {
+	chunk := m.selectedChunk()
+	if chunk == nil || m.gone {
+		return nil
+	}
+	verdict := func(v controlv1.Verdict, length time.Duration) func() tea.Cmd {
+		return func() tea.Cmd { return m.decide(v, length, m.seen) }
+	}
+	if chunk.GetStatus() != present.Approved {
+		keys = append(keys, bind("approve", verdict(controlv1.Verdict_VERDICT_APPROVE, 0), "a"), bind("", verdict(controlv1.Verdict_VERDICT_APPROVE, time.Hour), "t"))
+	}
+	if label := map[string]string{present.Pending: "reject", present.Approved: "revoke"}[chunk.GetStatus()]; label != "" {
+		keys = append(keys, bind(label, verdict(controlv1.Verdict_VERDICT_REJECT, 0), "x"))
+	}
+	return keys
+}
+
+func (m *model) listKeys() (keys []binding) {
+	l := m.list()
+	if l == nil {
+		return nil
+	}
+	if m.view == rulesView && !m.gone && len(m.approvable()) > 0 {
+		keys = append(keys, bind("approve all", m.askToApproveAll, "A"))
+	}
+	switch r := l.selected(); {
+	case r == nil:
+	case m.view == sandboxesView:
+		open := func(v view) func() tea.Cmd { return func() tea.Cmd { return m.goTo(place{v, r.id}) } }
+		keys = append(keys, bind("open", open(overviewView), "enter"), bind("rules", open(rulesView), "r"))
+	case r.chunk != nil:
+		keys = append(keys, bind("details", just(func() { m.openChunk(r.chunk) }), "enter"))
+	default:
+		keys = append(keys, bind("details", just(func() { m.popup = &popup{title: views[m.view].title, page: page{text: fieldLines(r.fields())}} }), "enter"))
+	}
+	if l.filter != "" {
+		return append(keys, bind("", just(func() { m.typing = true }), "/"), bind("show all", just(func() { l.setFilter("") }), "esc"))
+	}
+	if len(l.all) > 0 {
+		keys = append(keys, bind("filter", just(func() { m.typing = true }), "/"))
+	}
+	return keys
+}
+
+var tabs = []struct {
+	view      view
+	key, name string
+}{{rulesView, "r", "rules"}, {policyView, "p", "policy"}, {historyView, "h", "history"}, {denialsView, "l", "denials"}}
+
+func (m *model) viewKeys() (keys []binding) {
+	if m.view == sandboxesView {
+		return nil
+	}
+	back, label := place{overviewView, m.sandbox}, "back"
+	for _, tab := range tabs {
+		keys = append(keys, bind("", func() tea.Cmd { return m.goTo(place{tab.view, m.sandbox}) }, tab.key))
+		if m.view == overviewView {
+			back, keys[len(keys)-1].label = place{}, tab.name
+		}
+	}
+	if m.view == rulesView || m.rows.filter != "" { // there is no room, or Esc clears the filter
+		label = ""
+	}
+	return append(keys, bind(label, func() tea.Cmd { return m.goTo(back) }, "esc"))
+}
+
+func (m *model) filterKeys() []binding {
+	l := m.list()
+	_, last := utf8.DecodeLastRuneInString(l.filter)
+	return []binding{
+		bind("keep", just(func() { m.typing = false }), "enter"),
+		bind("cancel", just(func() { m.typing = false; l.setFilter("") }), "esc"),
+		bind("", just(func() { l.setFilter(l.filter[:len(l.filter)-last]) }), "backspace", "ctrl+h"),
+		bind("", just(func() { l.setFilter("") }), "ctrl+u"),
+	}
+}

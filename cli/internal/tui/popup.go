@@ -1,0 +1,70 @@
+package tui
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/charmbracelet/x/ansi"
+
+	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
+)
+
+type popupKind int
+
+const (
+	textPopup popupKind = iota
+	chunkPopup
+	questionPopup
+)
+
+type popup struct {
+	page
+	kind  popupKind
+	title string
+	// chunks are what a yes approves.
+	chunks []*openshellv1.PolicyChunk
+}
+
+const help = `j k  ↓ ↑     move               r    rules
+PgDn PgUp    move by a screen   p    the active policy
+g G          first, last        h    history
+Enter        open, details      l    recent denials
+/            filter             Esc  back
+q            quit
+
+a    approve a pending or rejected chunk
+t    approve it for one hour
+x    reject a pending chunk, or revoke an approved one
+A    approve all pending chunks in the list, after a question
+
+!       the chunk has security notes
+HELD 3  three connections wait for your decision (run --ask)`
+
+func (m *model) openHelp() { m.popup = &popup{title: "Keys", page: page{text: help}} }
+
+func (m *model) openChunk(chunk *openshellv1.PolicyChunk) {
+	m.seen, m.popup = chunk, &popup{kind: chunkPopup, title: "Proposed rule", page: page{text: chunkText(chunk)}}
+}
+
+func (m *model) drawPopup(height int) []string {
+	const widest = 110
+	width, frame := max(min(m.width, widest)-4, 10), m.theme[accent]
+	edge := func(left, caption, right string) string {
+		caption = ansi.Truncate(caption, width, "…")
+		return frame.Render(left + "─" + caption + strings.Repeat("─", width+1-ansi.StringWidth(caption)) + right)
+	}
+	shown, below := m.popup.window(width, max(height-2, 1))
+	lines := []string{edge("╭", " "+m.popup.title+" ", "╮")}
+	for _, line := range shown {
+		padding := strings.Repeat(" ", max(width-ansi.StringWidth(line), 0))
+		if strings.HasPrefix(line, "Security ") || strings.HasPrefix(line, "! ") && m.popup.kind == questionPopup {
+			line = m.theme[bad].Bold(true).Render(line)
+		}
+		lines = append(lines, frame.Render("│ ")+line+padding+frame.Render(" │"))
+	}
+	var more string
+	if below > 0 {
+		more = fmt.Sprintf(" j: %d more ", below)
+	}
+	return append(lines, edge("╰", more, "╯"))
+}

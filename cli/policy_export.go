@@ -1,0 +1,76 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/openshell/openshell/cli/internal/present"
+	"github.com/openshell/openshell/internal/text"
+	"github.com/openshell/openshell/policy"
+	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
+	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
+)
+
+func (a *app) policyExportCommand() *cobra.Command {
+	var withPending bool
+	var version uint32
+	cmd := &cobra.Command{
+		Use:   "export [NAME]",
+		Short: "Print the active policy as a policy file",
+		Long: `Print the active policy, approved chunks included, as a policy file in a stable order.
+Approvals that end by themselves are left out.`,
+		Example: `  openshell policy export > policy.yaml
+  openshell policy export myproject --include-pending -o json`,
+	}
+	cmd.Flags().BoolVar(&withPending, "include-pending", false, "add the proposals that approve-all would approve")
+	cmd.Flags().Uint32Var(&version, "rev", 0, "export revision `N` instead of the latest")
+	cmd.MarkFlagsMutuallyExclusive("include-pending", "rev")
+	return a.onSandbox(toShow, cmd, func(ctx context.Context, sandbox target) (err error) {
+		var pending []*sandboxv1.NetworkPolicyRule
+		if withPending { // first, so that a chunk that is approved meanwhile is not lost
+			if pending, err = a.pendingRules(ctx, sandbox); err != nil {
+				return err
+			}
+		}
+		response, err := sandbox.revision(ctx, version)
+		if err != nil {
+			return err
+		}
+		exported := a.lastingPart(response)
+		if len(pending) > 0 {
+			exported = policy.Merge(exported, pending)
+			if err := policy.CheckLimits(exported); err != nil {
+				return err
+			}
+			a.notice("this adds %s that nobody has approved; read the file before you use it", text.Count(len(pending), "proposal"))
+		}
+		if a.wantsJSON() {
+			return a.printJSON(policy.EncodeJSON(exported))
+		}
+		return a.printYAML(exported)
+	})
+}
+
+// lastingPart returns what a file can hold of a revision.
+func (a *app) lastingPart(response *openshellv1.GetSandboxPolicyStatusResponse) *sandboxv1.SandboxPolicy {
+	if response.GetLastingPolicy() != nil {
+		a.notice("approvals that end by themselves are left out")
+	}
+	return cmp.Or(response.GetLastingPolicy(), response.GetRevision().GetPolicy())
+}
+
+func (a *app) pendingRules(ctx context.Context, sandbox target) (rules []*sandboxv1.NetworkPolicyRule, err error) {
+	draft, err := sandbox.GetDraftPolicy(ctx, &openshellv1.GetDraftPolicyRequest{Name: sandbox.name, StatusFilter: present.Pending})
+	for _, chunk := range draft.GetChunks() {
+		if present.NeedsOwnApproval(chunk) {
+			a.notice("left out %s (%s): it can only be approved by its id", present.ShortID(chunk.GetId()), present.Chunk(chunk))
+			continue
+		}
+		if rules = append(rules, chunk.GetProposedRule()); chunk.GetSecurityNotes() != "" {
+			a.notice("security notes on %s: %s", present.Chunk(chunk), chunk.GetSecurityNotes())
+		}
+	}
+	return rules, err
+}

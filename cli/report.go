@@ -1,0 +1,114 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/openshell/openshell/internal/runmode"
+	"github.com/openshell/openshell/internal/text"
+	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
+)
+
+// A report is what became of one run. It leaves out the command's arguments, which may hold secrets.
+type report struct {
+	Sandbox     string `json:"sandbox"`
+	Command     string `json:"command"`
+	Mode        string `json:"mode"`
+	StartedAtMs int64  `json:"started_at_ms"`
+	DurationMs  int64  `json:"duration_ms"`
+	ExitCode    int    `json:"exit_code"`
+	// Complete is false if the agent was gone at the end, so that the rest is unknown.
+	Complete   bool         `json:"complete"`
+	Total      uint64       `json:"total_denials"`
+	Unexpected uint64       `json:"unexpected_denials"`
+	Unlisted   uint64       `json:"unlisted_denials"`
+	Proposals  uint32       `json:"pending_proposals"`
+	Denials    []denialJSON `json:"denials"`
+	Learned    []denialJSON `json:"learned"`
+}
+
+func newReport(sandbox, command string, mode *agentv1.RunMode, summary *agentv1.RunSummary) report {
+	r := report{
+		Sandbox: sandbox, Command: command, Mode: modeName(mode), Complete: summary != nil, Denials: []denialJSON{}, Learned: []denialJSON{},
+		Total: summary.GetDenials(), Unexpected: summary.GetUnexpected(), Unlisted: summary.GetDenials(), Proposals: summary.GetProposals(),
+	}
+	for _, attempt := range summary.GetAttempts() {
+		switch attempt.GetOutcome() {
+		case runmode.Held: // in the end it was allowed, or is listed as denied
+		case runmode.Learned:
+			r.Learned = append(r.Learned, toDenialJSON(attempt))
+		default:
+			r.Denials, r.Unlisted = append(r.Denials, toDenialJSON(attempt)), r.Unlisted-attempt.GetCount()
+		}
+	}
+	return r
+}
+
+func modeName(mode *agentv1.RunMode) string {
+	switch {
+	case mode.GetLockedPolicy() != nil:
+		return "locked"
+	case mode.GetLearn() || len(mode.GetLearnPrivate()) > 0:
+		return "learn"
+	case mode.GetAskMs() > 0:
+		return "ask"
+	}
+	return "enforce"
+}
+
+// A job summary may have 1 MiB, and the sandbox chooses how long its paths are.
+const markdownRows, markdownCellLength = 100, 300
+
+func (r report) markdown() string {
+	var b strings.Builder
+	headline := text.Count(r.Unexpected, "denial")
+	if !r.Complete {
+		headline = "denials unknown, because the daemon stopped"
+	}
+	fmt.Fprintf(&b, "### openshell: %s\n\n%s exited with status %d in sandbox %s, in %s mode.\n", headline, codeSpan(r.Command), r.ExitCode, codeSpan(r.Sandbox), r.Mode)
+	if r.Mode == "learn" {
+		b.WriteString("\n**This run was not confined.**\n")
+	}
+	var loud, quiet []denialJSON
+	for _, d := range r.Denials {
+		if d.Outcome == runmode.Denied {
+			loud = append(loud, d)
+		} else {
+			quiet = append(quiet, d)
+		}
+	}
+	b.WriteString(markdownTable("Denied", loud) + markdownTable("Denied, as expected", quiet) + markdownTable("Learned", r.Learned))
+	if r.Unlisted > 0 {
+		fmt.Fprintf(&b, "\nCounted, but too many to list: %s.\n", text.Count(r.Unlisted, "denial"))
+	}
+	return b.String()
+}
+
+func markdownTable(title string, rows []denialJSON) string {
+	if len(rows) == 0 {
+		return ""
+	}
+	var b strings.Builder
+	fmt.Fprintf(&b, "\n#### %s\n\n| Destination | Program | Count | Reason |\n|---|---|--:|---|\n", title)
+	for _, d := range rows[:min(len(rows), markdownRows)] {
+		fmt.Fprintf(&b, "| %s | %s | %d | %s |\n", codeSpan(text.Endpoint(d.Host, d.Port)), codeSpan(d.Binary), d.Count, codeSpan(d.Reason))
+	}
+	if len(rows) > markdownRows {
+		fmt.Fprintf(&b, "\nThe JSON report has %d more.\n", len(rows)-markdownRows)
+	}
+	return b.String()
+}
+
+// Renderers differ on what ends a code span inside a table, so none of these is left in one.
+var markdownEscapes = strings.NewReplacer("`", `\x60`, "|", `\x7c`, "<", `\x3c`, ">", `\x3e`, "](", `]\x28`)
+
+// codeSpan keeps text from becoming a link, a mention, an image or a new cell.
+func codeSpan(s string) string {
+	if s == "" {
+		return "unknown"
+	}
+	if len(s) > markdownCellLength {
+		s = s[:markdownCellLength] + "..."
+	}
+	return "`" + markdownEscapes.Replace(text.Printable(s)) + "`"
+}

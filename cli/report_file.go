@@ -1,0 +1,96 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// A reportFile is where a report will go. The sandbox can write there too, so the
+// folder is held from before the run, and whatever has the file's name is replaced, never followed.
+type reportFile struct {
+	path   string
+	folder *os.Root // nil for a device, such as /dev/stdout
+}
+
+func openReports(paths []string) (files []reportFile, err error) {
+	for _, path := range paths {
+		file := reportFile{path: path}
+		if err := file.open(); err != nil {
+			return files, fmt.Errorf("--report %q: %w", path, err)
+		}
+		files = append(files, file)
+	}
+	return files, nil
+}
+
+func (f *reportFile) open() (err error) {
+	if slices.Contains([]string{"/dev/stdout", "/dev/stderr", "/dev/null", "/dev/tty"}, f.path) || filepath.Dir(f.path) == "/dev/fd" {
+		return nil
+	}
+	if info, err := os.Lstat(f.path); f.path == "" || strings.HasSuffix(f.path, "/") || (err == nil && !info.Mode().IsRegular() && info.Mode().Type() != fs.ModeSymlink) {
+		return errors.New("want the name of a file")
+	}
+	if err := unix.Access(filepath.Dir(f.path), unix.W_OK); err != nil {
+		return fmt.Errorf("its folder cannot be written to: %w", err)
+	}
+	f.folder, err = os.OpenRoot(filepath.Dir(f.path))
+	return err
+}
+
+func closeReports(files []reportFile) {
+	for _, file := range files {
+		if file.folder != nil {
+			file.folder.Close()
+		}
+	}
+}
+
+func writeReports(files []reportFile, r report) (failures error) {
+	for _, file := range files {
+		content, err := r.markdown(), error(nil)
+		if !slices.Contains([]string{".md", ".markdown"}, strings.ToLower(filepath.Ext(file.path))) {
+			content, err = encodeJSON(r, "  ")
+		}
+		if err == nil {
+			err = file.write(content)
+		}
+		if err != nil {
+			failures = errors.Join(failures, fmt.Errorf("write the report %s: %w", file.path, err))
+		}
+	}
+	return failures
+}
+
+func (f reportFile) write(content string) error {
+	file, err := f.create()
+	if err != nil {
+		return err
+	}
+	if uid, _ := callerUID(); f.folder != nil && sudoUser() != "" {
+		err = file.Chown(int(uid), -1)
+	}
+	_, writeErr := file.WriteString(content)
+	return errors.Join(err, writeErr, file.Close())
+}
+
+func (f reportFile) create() (*os.File, error) {
+	if f.folder == nil {
+		return os.OpenFile(f.path, os.O_WRONLY|os.O_APPEND, 0)
+	}
+	held, heldErr := f.folder.Stat(".")
+	if now, err := os.Stat(filepath.Dir(f.path)); heldErr != nil || err != nil || !os.SameFile(held, now) {
+		return nil, errors.New("its folder was moved or replaced during the run; name one that the command leaves alone")
+	}
+	name := filepath.Base(f.path)
+	if err := f.folder.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	return f.folder.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+}

@@ -1,0 +1,50 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"google.golang.org/grpc/status"
+
+	"github.com/openshell/openshell/cli/internal/present"
+	"github.com/openshell/openshell/policy"
+	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
+	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
+)
+
+// noteShown binds this user's next approval of a chunk, or with an empty id of any, to the rule as it was at a draft version.
+func (a *app) noteShown(ctx context.Context, sandbox target, chunkID string, draftVersion uint64) {
+	_, err := sandbox.NoteShown(ctx, &controlv1.NoteShownRequest{Name: sandbox.name, ChunkId: chunkID, DraftVersion: draftVersion})
+	if err != nil {
+		a.notice("warning: an approval will not be bound to what is shown here: %s", a.explain(err))
+	}
+}
+
+// showIfChanged returns the failure of a call. If that was because a chunk's rule has changed, it shows the new one.
+func (a *app) showIfChanged(ctx context.Context, sandbox target, failure error) error {
+	details := status.Convert(failure).Details()
+	if len(details) == 0 {
+		return failure
+	}
+	stale, _ := details[0].(*openshellv1.DraftChunkApproval)
+	detail, err := sandbox.GetChunk(ctx, &controlv1.GetChunkRequest{Name: sandbox.name, ChunkId: stale.GetChunkId()})
+	if err != nil {
+		return failure
+	}
+	chunk := detail.GetChunk()
+	rule, err := policy.EncodeYAML(chunk.GetProposedRule())
+	if err != nil {
+		return failure
+	}
+	a.notice("the rule of chunk %s has changed since you saw it, and is now:", present.ShortID(chunk.GetId()))
+	for line := range strings.Lines(string(rule)) {
+		fmt.Fprint(a.stderr, "    "+line)
+	}
+	if notes := chunk.GetSecurityNotes(); notes != "" {
+		a.notice("! %s", notes)
+	}
+	a.noteShown(ctx, sandbox, chunk.GetId(), detail.GetDraftVersion())
+	return fmt.Errorf("nothing was changed; if the new rule is right, run: %s",
+		a.commandLine("rule", "approve", sandbox.name, "--"+chunkIDFlag, present.ShortID(chunk.GetId())))
+}
