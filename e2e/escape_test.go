@@ -27,7 +27,8 @@ func TestThereIsNoOtherWayOut(t *testing.T) {
 	} {
 		p.gets(attempt, "EPERM", "EACCES", "ENOTSUP", "EPROTONOSUPPORT", "ENOPROTOOPT")
 	}
-	p.end().says("denied UDP to "+publicIP+":7777", "only TCP")
+	p.end().omits("UDP")
+	l.call("denials", l.name).prints("denied UDP to "+publicIP+":7777", "only TCP")
 	l.unreached("")
 	l.hasChunks(2)
 

@@ -34,7 +34,9 @@ func TestAFloodOfNamesAndDenialsIsBoundedAndCounted(t *testing.T) {
 	modest.gets("ping(tcp(kept))", "x")
 	l.expect(flood.answer() == "{'EPERM'}", "a datagram was let through")
 	l.expect(l.metric("openshell_denials_total") == 20000, "counted %d denials", l.metric("openshell_denials_total"))
+	flood.gets("{outcome(tcp, '"+publicIP+"', 1000 + i) for i in range(1100)}", "{'EPERM'}")
 	flood.end().says("had no notice")
+	l.call("denials", l.name).says("not kept")
 }
 
 func TestTheAgentAcceptsAgainAfterRunningOutOfDescriptors(t *testing.T) {

@@ -38,7 +38,7 @@ func TestDenyProposeApproveConnect(t *testing.T) {
 			l.approve(proposal)
 			way.fetch(l, way.url).succeeds().gives("ok").omits("openshell:")
 			l.reject(proposal)
-			way.fetch(l, "-f", way.url).fails().says("1 rejected proposal")
+			way.fetch(l, "-f", way.url).fails().omits("openshell:")
 			l.chunk("rejected", "x2")
 			l.expect(l.metric("openshell_denials_total", way.stage) == 2 && l.metric("openshell_allowed_connections_total") == 1, "the metrics are off")
 		})

@@ -17,6 +17,8 @@ type chunk struct {
 	Hits                                int    `json:"hit_count"`
 	Notes                               string `json:"security_notes"`
 	Supersedes                          string `json:"supersedes_chunk_id"`
+	Held                                int    `json:"held_connections"`
+	Expired                             bool
 	Rule                                struct {
 		Endpoints []struct {
 			AllowedIPs []string `json:"allowed_ips"`
@@ -25,7 +27,7 @@ type chunk struct {
 }
 
 func (c chunk) String() string {
-	return fmt.Sprintf("%s %s:%d %s %s x%d", c.Status, c.Host, c.Port, c.Binary, c.Stage, c.Hits)
+	return fmt.Sprintf("%s %s:%d %s %s x%d held=%d;", c.Status, c.Host, c.Port, c.Binary, c.Stage, c.Hits, c.Held)
 }
 
 func (l *lab) chunks() []chunk {
