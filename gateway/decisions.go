@@ -16,16 +16,17 @@ func (s *service) DecideChunks(ctx context.Context, request *controlv1.DecideChu
 	ref, actor := review.Named(request.GetName()), actorOf(ctx)
 	var decisions review.Decisions
 	switch request.GetVerdict() {
-	case controlv1.Verdict_VERDICT_APPROVE:
+	case controlv1.Verdict_VERDICT_APPROVE, controlv1.Verdict_VERDICT_INSPECT:
 		if ms := request.GetDurationMs(); ms < 0 || ms > review.MaxDuration.Milliseconds() {
 			return nil, status.Error(codes.InvalidArgument, "a timed approval may last up to 366 days")
 		}
 		terms := review.Terms{Duration: time.Duration(request.GetDurationMs()) * time.Millisecond, AsLastShown: request.GetAsLastShown()}
+		terms.Audit = request.GetVerdict() == controlv1.Verdict_VERDICT_INSPECT
 		decisions, err = s.desk.Approve(ctx, ref, actor, request.GetChunks(), terms)
 	case controlv1.Verdict_VERDICT_REJECT:
 		decisions, err = s.desk.Reject(ctx, ref, actor, request.GetChunks(), request.GetReason())
 	default:
-		err = status.Error(codes.InvalidArgument, "the verdict must be APPROVE or REJECT")
+		err = status.Error(codes.InvalidArgument, "the verdict must be APPROVE, REJECT or INSPECT")
 	}
 	if err != nil {
 		return nil, err

@@ -101,6 +101,7 @@ func refusalsOf(tx store.Tx, sandbox store.Sandbox) (refusals []*sandboxv1.Refus
 		if !c.Expired && !c.EndedWithParent {
 			refusals = append(refusals, &sandboxv1.Refusal{
 				Host: c.Host, Port: uint32(c.Port), Binary: c.Binary, AllowedIps: c.Endpoint().GetAllowedIps(), FollowUp: c.ParentID != "",
+				Requests: c.Endpoint().GetRules(),
 			})
 		}
 	}

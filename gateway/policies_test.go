@@ -90,7 +90,7 @@ func aNewBaseDropsWhatItCovers(t *testing.T, b *bench) {
 	kept := []string{
 		b.propose(denial("db.lan", python, at("10.0.1.1"))),
 		b.propose(denial("private.example.com", curl, at("10.0.0.1"))),
-		b.propose(denial("rest.example.com", curl, getting("/a"))),
+		b.propose(denial("rest.example.com", curl, getting("/a/**"))),
 		b.propose(denial("other.example", curl)),
 	}
 	db := allow("db.lan", 443, curl, python)

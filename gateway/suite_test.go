@@ -41,6 +41,8 @@ var suite = []func(*testing.T, *bench){
 
 	anEditStaysAsItWasWritten, badEditsChangeNothing, anApprovalIsBoundToWhatWasLastShown, holdsAddUpAndRunOut,
 
+	inspectionLeavesPastRevisionsAlone, requestsAreCoveredOnlyWhereTheyWouldPass,
+
 	pendingChunksAreLimited,
 
 	reopeningKeepsEverything, aNewerSchemaIsRefused,

@@ -67,6 +67,7 @@ func followUpsEndWithTheirParent(t *testing.T, b *bench) {
 	equal(t, "end", b.chunk(followUp).GetExpiresAtMs(), b.chunk(parent).GetExpiresAtMs())
 	b.approve(parent)
 	equal(t, "end once the parent lasts", b.chunk(followUp).GetExpiresAtMs(), 0)
+	must(b.decide(controlv1.Verdict_VERDICT_INSPECT, parent))(t)
 	filter := b.propose(denial("db.test", curl, getting("/a")))
 	fails(t, errorOf(b.tryApproveFor(time.Hour, filter)), codes.FailedPrecondition, "would widen")
 	b.approveFor(time.Millisecond, parent)

@@ -55,7 +55,9 @@ func (c checker) requests(e *sandboxv1.NetworkEndpoint) {
 			c.fail(at(rule, ""), "an entry of rules needs allow, as in: - allow: {method: GET, path: /**}")
 			continue
 		}
-		rule.Allow.Method = c.matcher(e, rule.Allow)
+		if rule.Allow.Method = c.matcher(e, rule.Allow); e.Protocol == protocolREST && (rule.Allow.Method == "" || rule.Allow.Path == "") {
+			c.warn(at(rule.Allow, ""), `this allows nothing without both method and path; "*" is any method, and "/**" any path`)
+		}
 	}
 	for _, rule := range e.DenyRules {
 		rule.Method = c.matcher(e, rule)
@@ -101,8 +103,8 @@ func (c checker) inspectedEndpoint(e *sandboxv1.NetworkEndpoint) {
 		c.warn(at(e, "protocol"), "protocol: "+e.Protocol+" cannot be enforced, so "+describe(e)+" is denied")
 	case e.Enforcement == "":
 		c.warn(at(e, "protocol"), "enforcement is absent, which means audit: no request to "+describe(e)+" is blocked; add enforcement: enforce")
-	case e.Enforcement == enforce:
-		c.warn(at(e, "enforcement"), "this version cannot inspect requests, so traffic to "+describe(e)+" is refused")
+	case e.Tls == "skip" && e.Enforcement == enforce:
+		c.warn(at(e, "tls"), "with tls: skip, only requests without TLS are judged: all else that is sent to "+describe(e)+" over TLS is allowed")
 	}
 }
 
@@ -145,6 +147,9 @@ func (c checker) matcher(e *sandboxv1.NetworkEndpoint, m requestMatcher) string 
 			c.fail(at(m, "tool"), "a tool matcher needs method: tools/call")
 		}
 	default:
+		if path := m.GetPath(); e.Protocol == protocolREST && path != "" && !strings.HasPrefix(path, "**") && !strings.HasPrefix(path, "/") {
+			c.warn(at(m, "path"), quote(path)+` matches no request; a path starts with /, and "/**" is any path`)
+		}
 		return strings.ToUpper(method)
 	}
 	return method

@@ -119,7 +119,9 @@ func TestWarnings(t *testing.T) {
 		onWeb("access: read-only", "no effect without protocol"),
 		onWeb("protocol: rest, access: readonly", `did you mean "read-only"?`),
 		onWeb("protocol: rest, access: full", "which means audit"),
-		onWeb("protocol: rest, access: full, enforcement: enforce", "traffic to a.example.com:443 is refused"),
+		onWeb("protocol: rest, access: full, enforcement: enforce, tls: skip", "only requests without TLS are judged"),
+		onWeb("protocol: rest, enforcement: enforce, rules: [{allow: {path: /a}}]", "allows nothing without both"),
+		onWeb("protocol: rest, enforcement: enforce, access: full, deny_rules: [{path: admin/**}]", "matches no request"),
 		onWeb("protocol: websocket, access: full", "a.example.com:443 is denied"),
 		onWeb("credential_binding: {provider: p}", "no credentials are injected"),
 	})

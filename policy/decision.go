@@ -19,6 +19,8 @@ type Connection struct {
 	Links []string
 	// Addresses are where Host leads. Without them, a name is judged as a name alone.
 	Addresses []Address
+	// Request is nil to judge the connection alone.
+	Request *Request
 	// Learning is set for a run that lets through what it has no rule for.
 	Learning *Learning
 }
@@ -53,6 +55,14 @@ const (
 	Forbidden Reason = "forbidden"
 	// Unenforceable means that the policy wants a filter that this version does not have.
 	Unenforceable Reason = "unenforceable"
+	// RequestNotListed means that the connection is allowed, but that no rule allows this request.
+	RequestNotListed Reason = "request_not_listed"
+	// DenyRule means that an entry of deny_rules matches the request.
+	DenyRule Reason = "deny_rule"
+	// NoEndpoint means that every inspected endpoint has a path, and that none of them is the request's.
+	NoEndpoint Reason = "no_endpoint"
+	// EncodedSlash means that the path has %2F, and that its endpoint does not allow that.
+	EncodedSlash Reason = "encoded_slash"
 )
 
 // Explain gives the reason in a few words.
@@ -72,6 +82,14 @@ func (r Reason) Explain() string {
 		return "this destination can never be allowed"
 	case Unenforceable:
 		return "its rule needs a protocol filter or middleware that cannot be enforced"
+	case RequestNotListed:
+		return "no rule allows this request"
+	case DenyRule:
+		return "a deny rule matches it"
+	case NoEndpoint:
+		return "no endpoint has this path"
+	case EncodedSlash:
+		return "the path has %2F, which needs allow_encoded_slash: true on its endpoint"
 	}
 	return "the policy could not be evaluated"
 }
@@ -89,10 +107,14 @@ const (
 // Decision is the verdict on a [Connection]. The zero value denies.
 type Decision struct {
 	Reason Reason
-	// Rule is the smallest key among the rules that match host, port and program.
+	// Rule is the smallest key among the rules that match host, port and program, or that decide the request.
 	Rule       string
 	Inspection Inspection
-	// Learnable means that it is denied, but that a learning run may let it through.
+	// Audit says why a request that is allowed only because it is [Audited] would be denied.
+	Audit Reason
+	// SkipsTLS means that a TLS connection is to pass unread, although its endpoint is inspected.
+	SkipsTLS bool
+	// Learnable means that a learning run may let it through for want of a rule.
 	Learnable bool
 	// Refused lists the addresses that no matching rule permits.
 	Refused []netip.Addr
@@ -101,5 +123,5 @@ type Decision struct {
 	Listed, Granting []*sandboxv1.NetworkEndpoint
 }
 
-// Allows reports whether the connection may be made.
+// Allows reports whether the connection, or with a request that request, may be made.
 func (d Decision) Allows() bool { return d.Reason == Allowed }

@@ -17,11 +17,14 @@ import (
 )
 
 //go:embed policy.rego
-var regoSource string
+var connectionsRego string
+
+//go:embed requests.rego
+var requestsRego string
 
 // The module is the same for every policy, so it is compiled once: rules are its input.
 var compiledRego = sync.OnceValues(func() (*ast.Compiler, error) {
-	return ast.CompileModules(map[string]string{"policy.rego": regoSource})
+	return ast.CompileModules(map[string]string{"policy.rego": connectionsRego, "requests.rego": requestsRego})
 })
 
 var (
@@ -68,6 +71,7 @@ func (e *Engine) Decide(ctx context.Context, c Connection) (Decision, error) {
 		item("links", arrayOf(c.Links, ast.StringTerm)),
 		item("addresses", arrayOf(c.Addresses, addressTerm)),
 		item("middlewares", e.middlewares),
+		item("request", requestTerm(c.Request)),
 		item("learning", learningTerm(c.Learning)))
 	if err != nil {
 		return Decision{}, err
@@ -84,12 +88,32 @@ func (e *Engine) Decide(ctx context.Context, c Connection) (Decision, error) {
 		}
 		decision.Granting = append(decision.Granting, e.index.candidates[id].endpoint)
 	}
+	decision.SkipsTLS = field("skips_tls").Equal(ast.InternedTerm(true))
+	if verdict := field("request"); (decision.Allows() || decision.Learnable) && verdict.Get(ast.InternedTerm("reason")) != nil {
+		e.addRequestVerdict(&decision, verdict)
+	}
 	if decision.Reason == AddressRefused {
 		for _, ip := range membersOf(field("refused")) {
 			decision.Refused = append(decision.Refused, netip.MustParseAddr(textOf(ip)))
 		}
 	}
 	return decision, nil
+}
+
+func (e *Engine) addRequestVerdict(d *Decision, verdict *ast.Term) {
+	field := func(key string) *ast.Term { return verdict.Get(ast.InternedTerm(key)) }
+	reason := Reason(textOf(field("reason")))
+	d.Inspection = Inspection(textOf(field("inspection")))
+	if ids := numbersIn(field("rules")); len(ids) > 0 {
+		d.Rule = e.index.candidates[ids[0]].key
+	}
+	switch {
+	case reason == Allowed:
+	case d.Inspection != Audited:
+		d.Reason = reason
+	case d.Allows():
+		d.Audit = reason
+	}
 }
 
 // Ports returns the ports of a host that any program might be allowed to reach.
@@ -108,6 +132,11 @@ func (e *Engine) Ports(ctx context.Context, host string) ([]uint16, error) {
 		ports = append(ports, uint16(port))
 	}
 	return ports, nil
+}
+
+// Inspects reports whether any endpoint has its requests inspected.
+func (e *Engine) Inspects() bool {
+	return slices.ContainsFunc(e.index.candidates, func(c candidate) bool { return c.endpoint.GetProtocol() == protocolREST })
 }
 
 // Hosts returns the names and addresses that rules give exactly, in no order.

@@ -96,7 +96,11 @@ func endpointTerm(id int, e *sandboxv1.NetworkEndpoint, programs func() (literal
 		inspection = Audited
 	}
 	literal, patterns := programs()
-	return ast.ObjectTerm(
+	var more [][2]*ast.Term
+	if inspects(e) {
+		more = requestItems(e)
+	}
+	return ast.ObjectTerm(append(more,
 		item("id", ast.InternedTerm(id)),
 		item("host", ast.StringTerm(foldLocalhost(e.GetHost()))),
 		item("wildcard", ast.InternedTerm(isPattern(e.GetHost()))),
@@ -108,7 +112,7 @@ func endpointTerm(id int, e *sandboxv1.NetworkEndpoint, programs func() (literal
 		item("inspection", ast.StringTerm(string(inspection))),
 		item("unenforceable", ast.InternedTerm(unenforceable(e))),
 		item("partial", ast.InternedTerm(!slices.Contains([]string{"", "**", "/**"}, e.GetPath()))),
-	)
+	)...)
 }
 
 func item(key string, value *ast.Term) [2]*ast.Term { return ast.Item(ast.InternedTerm(key), value) }

@@ -1,4 +1,4 @@
-# The only judge of connections.
+# The only judge of connections. Their requests are in requests.rego.
 #
 # input.candidates holds the endpoints that an index found for the host, each with
 # its rule's programs. The index only narrows the search: every condition is here.
@@ -14,6 +14,8 @@ decision := {
 	"refused": refused,
 	"inspection": inspection,
 	"learnable": learnable,
+	"skips_tls": skips_tls,
+	"request": request_verdict,
 }
 
 # METADATA
@@ -155,7 +157,7 @@ default learnable := false
 
 learnable if {
 	input.learning
-	reason in {"no_rule", "program_not_listed", "address"}
+	reason in {"no_rule", "program_not_listed", "address", "allowed"}
 	learnable_destination
 }
 

@@ -22,6 +22,7 @@ const (
 	Expected = "expected"
 	Held     = "held"
 	Learned  = "learned"
+	Audited  = "audited"
 )
 
 const (

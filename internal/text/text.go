@@ -73,3 +73,34 @@ func Programs(rule *sandboxv1.NetworkPolicyRule) (programs []string) {
 func RuleName(host string, port uint16) string {
 	return fmt.Sprintf("allow_%s_%d", strings.NewReplacer(".", "_", "-", "_", ":", "", "*", "").Replace(host), port)
 }
+
+// Inspection says what a rule does about requests, as the end of a sentence. It is empty if it does nothing.
+func Inspection(rule *sandboxv1.NetworkPolicyRule) string {
+	var requests []string
+	for _, endpoint := range rule.GetEndpoints() {
+		switch {
+		case endpoint.GetProtocol() == "" || endpoint.GetProtocol() == "tcp":
+			continue
+		case endpoint.GetEnforcement() != "enforce":
+			return ", in audit mode"
+		case endpoint.GetAccess() != "":
+			requests = append(requests, endpoint.GetAccess()+" access")
+		}
+		for _, request := range endpoint.GetRules() {
+			requests = append(requests, request.GetAllow().GetMethod()+" "+request.GetAllow().GetPath())
+		}
+	}
+	if len(requests) == 0 {
+		return ""
+	}
+	return ", only " + Abridged(requests)
+}
+
+// Abridged lists a few items, and counts the rest.
+func Abridged(items []string) string {
+	const shown = 4
+	if len(items) > shown {
+		return strings.Join(items[:shown], ", ") + " and " + Count(len(items)-shown, "other")
+	}
+	return strings.Join(items, ", ")
+}

@@ -3,7 +3,7 @@ package review
 import (
 	"context"
 	"net/netip"
-	"slices"
+	"strings"
 	"sync"
 
 	"github.com/openshell/openshell/gateway/internal/store"
@@ -91,7 +91,7 @@ func (d *Desk) Policy(tx store.Tx, sandbox store.Sandbox, version uint32) (Parts
 	return active.Parts, nil
 }
 
-func (a *activePolicy) decide(ctx context.Context, chunk *store.Chunk, addresses []policy.Address) (policy.Decision, error) {
+func (a *activePolicy) decide(ctx context.Context, chunk *store.Chunk, addresses []policy.Address, request *policy.Request) (policy.Decision, error) {
 	engine, err := a.engine()
 	if err != nil {
 		return policy.Decision{}, err
@@ -102,13 +102,13 @@ func (a *activePolicy) decide(ctx context.Context, chunk *store.Chunk, addresses
 		}
 	}
 	return engine.Decide(ctx, policy.Connection{
-		Host: chunk.Host, Port: chunk.Port, Program: chunk.Binary, Ancestors: chunk.CommonAncestors, Addresses: addresses,
+		Host: chunk.Host, Port: chunk.Port, Program: chunk.Binary, Ancestors: chunk.CommonAncestors, Addresses: addresses, Request: request,
 	})
 }
 
 // allowsName reports whether a chunk's connection is allowed, its reasons aside.
 func (a *activePolicy) allowsName(ctx context.Context, chunk *store.Chunk) (bool, error) {
-	decision, err := a.decide(ctx, chunk, nil)
+	decision, err := a.decide(ctx, chunk, nil, nil)
 	return decision.Allows(), err
 }
 
@@ -122,15 +122,20 @@ func (a *activePolicy) ruleCovering(ctx context.Context, chunk *store.Chunk) (st
 		ip, _ := netip.ParseAddr(entry) // isExact has parsed it
 		addresses = append(addresses, policy.Address{IP: ip, Class: a.network.Classify(ip)})
 	}
-	decision, err := a.decide(ctx, chunk, addresses)
+	decision, err := a.decide(ctx, chunk, addresses, nil)
 	if err != nil || !decision.Allows() {
 		return "", err
 	}
-	// The verdict is on the connection. A request counts as covered only where a rule spells it out.
-	if requests := chunk.Endpoint().GetRules(); len(requests) > 0 {
-		granted := reasonsOf(decision.Granting...)
-		if slices.ContainsFunc(requests, func(request *sandboxv1.L7Rule) bool { return !granted[policy.Hash(request)] }) {
-			return "", nil
+	spelledOut := reasonsOf(decision.Granting...)
+	for _, rule := range chunk.Endpoint().GetRules() {
+		allow := rule.GetAllow()
+		// One request can stand for a path, or for one that ends in an id, but not for a wider pattern.
+		if len(allow.GetQuery()) > 0 || strings.ContainsAny(strings.TrimSuffix(allow.GetPath(), "/*"), `*?[{\`) {
+			if !spelledOut[policy.Hash(rule)] {
+				return "", nil
+			}
+		} else if decision, err = a.decide(ctx, chunk, addresses, &policy.Request{Method: allow.GetMethod(), Path: allow.GetPath()}); !decision.Allows() || decision.Audit != "" {
+			return "", err
 		}
 	}
 	return decision.Rule, nil

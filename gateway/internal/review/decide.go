@@ -26,6 +26,8 @@ type Terms struct {
 	Duration time.Duration
 	// AsLastShown binds a chunk without a token to what the actor was last shown of it.
 	AsLastShown bool
+	// Audit lets every request pass, and has them sampled.
+	Audit bool
 }
 
 // Approve approves chunks in one revision: all of them, or none.
@@ -33,6 +35,9 @@ func (d *Desk) Approve(ctx context.Context, ref Ref, actor string, named []*open
 	return d.decideEach(ctx, ref, actor, named, func(v *verdicts, chunk *store.Chunk, token string) error {
 		if err := v.checkReviewed(chunk, token, terms.AsLastShown); err != nil {
 			return err
+		}
+		if terms.Audit {
+			return v.inspect(chunk, terms.Duration)
 		}
 		return v.approveFor(chunk, terms.Duration)
 	})

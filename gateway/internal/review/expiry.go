@@ -32,11 +32,14 @@ func (v *verdicts) approveFor(chunk *store.Chunk, duration time.Duration) error 
 		return other.ID == chunk.ID || other.Status != store.Approved || parentID(other) != parentID(chunk)
 	})
 	parentsOldEnd := chunk.ExpiresAtMs
+	// With the gateway away, nothing would end the grant that it filters too.
+	outlastsIt := func(other *store.Chunk) bool {
+		return !enforces(other.Endpoint()) && (other.ExpiresAtMs == 0 || other.ExpiresAtMs > end)
+	}
+	if at := slices.IndexFunc(granted, outlastsIt); at >= 0 && end > 0 && chunk.ParentID != "" && enforces(chunk.Endpoint()) {
+		return status.Errorf(codes.FailedPrecondition, "the end of chunk %s would widen access; approve it for good, and give chunk %s the end", shortID(chunk.ID), shortID(granted[at].ID))
+	}
 	if at := slices.IndexFunc(granted, func(other *store.Chunk) bool { return other.ID == chunk.ParentID }); at >= 0 {
-		// With the gateway away, nothing would end the parent too.
-		if parent := granted[at]; end > 0 && enforces(chunk.Endpoint()) && !enforces(parent.Endpoint()) {
-			return status.Errorf(codes.FailedPrecondition, "the end of chunk %s would widen access; approve it for good, and give chunk %s the end", shortID(chunk.ID), shortID(parent.ID))
-		}
 		end = sooner(end, granted[at].ExpiresAtMs)
 	}
 	if err := v.approve(chunk, end); err != nil || chunk.ParentID != "" {

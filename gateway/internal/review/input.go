@@ -87,9 +87,9 @@ func quote(value string) string {
 // describe names a chunk's access in text that is safe to print.
 func describe(chunk *store.Chunk) string {
 	if chunk.Edited {
-		return shorten(text.Printable(text.Rule(chunk.Rule)))
+		return shorten(text.Printable(text.Rule(chunk.Rule) + text.Inspection(chunk.Rule)))
 	}
-	return text.Printable(text.Endpoint(chunk.Host, chunk.Port) + " for " + chunk.Binary)
+	return shorten(text.Printable(text.Endpoint(chunk.Host, chunk.Port) + " for " + chunk.Binary + text.Inspection(chunk.Rule)))
 }
 
 // A refusal turns down one proposal, and lets the rest of its batch go on.

@@ -52,7 +52,7 @@ func unite(older, newer *sandboxv1.NetworkEndpoint) *sandboxv1.NetworkEndpoint {
 		united = proto.CloneOf(newer)
 		united.Protocol = cmp.Or(newer.GetProtocol(), older.GetProtocol())
 		if enforces(older) {
-			united.Enforcement = older.GetEnforcement()
+			united.Enforcement, united.AllowEncodedSlash = older.GetEnforcement(), older.GetAllowEncodedSlash() || newer.GetAllowEncodedSlash()
 		}
 	}
 	united.AllowedIps = slices.Compact(slices.Sorted(slices.Values(slices.Concat(older.GetAllowedIps(), newer.GetAllowedIps()))))

@@ -305,8 +305,10 @@ type StartRunRequest struct {
 	// The host's Unix sockets to let through, as absolute paths.
 	AllowedSockets []string `protobuf:"bytes,5,rep,name=allowed_sockets,json=allowedSockets,proto3" json:"allowed_sockets,omitempty"`
 	Mode           *RunMode `protobuf:"bytes,6,opt,name=mode,proto3" json:"mode,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Certificates in PEM that the caller trusts beside the system's. They vouch for this run's inspected servers.
+	ExtraRoots    []byte `protobuf:"bytes,7,opt,name=extra_roots,json=extraRoots,proto3" json:"extra_roots,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StartRunRequest) Reset() {
@@ -377,6 +379,13 @@ func (x *StartRunRequest) GetAllowedSockets() []string {
 func (x *StartRunRequest) GetMode() *RunMode {
 	if x != nil {
 		return x.Mode
+	}
+	return nil
+}
+
+func (x *StartRunRequest) GetExtraRoots() []byte {
+	if x != nil {
+		return x.ExtraRoots
 	}
 	return nil
 }
@@ -481,7 +490,13 @@ type StartRunResponse struct {
 	Account  *Account `protobuf:"bytes,4,opt,name=account,proto3" json:"account,omitempty"`
 	Warnings []string `protobuf:"bytes,5,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// The daemon's settings, by flag name.
-	Settings      map[string]string `protobuf:"bytes,6,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Settings map[string]string `protobuf:"bytes,6,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The certificate in PEM that signs for the sandbox's inspected endpoints.
+	Authority []byte `protobuf:"bytes,7,opt,name=authority,proto3" json:"authority,omitempty"`
+	// Where the command will find the files that its caller hands to the supervisor.
+	TrustFolder string `protobuf:"bytes,8,opt,name=trust_folder,json=trustFolder,proto3" json:"trust_folder,omitempty"`
+	// Whether the run's policy has an inspected endpoint now.
+	Inspects      bool `protobuf:"varint,9,opt,name=inspects,proto3" json:"inspects,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -556,6 +571,27 @@ func (x *StartRunResponse) GetSettings() map[string]string {
 		return x.Settings
 	}
 	return nil
+}
+
+func (x *StartRunResponse) GetAuthority() []byte {
+	if x != nil {
+		return x.Authority
+	}
+	return nil
+}
+
+func (x *StartRunResponse) GetTrustFolder() string {
+	if x != nil {
+		return x.TrustFolder
+	}
+	return ""
+}
+
+func (x *StartRunResponse) GetInspects() bool {
+	if x != nil {
+		return x.Inspects
+	}
+	return false
 }
 
 type Account struct {
@@ -748,13 +784,16 @@ type Denial struct {
 	// Whether a rule is proposed for it.
 	Proposed bool `protobuf:"varint,6,opt,name=proposed,proto3" json:"proposed,omitempty"`
 	Udp      bool `protobuf:"varint,7,opt,name=udp,proto3" json:"udp,omitempty"`
-	// "denied"; "rejected" or "expected", which are denied quietly; "held" or "learned".
+	// "denied"; "rejected" or "expected", which are denied quietly; "held", "learned" or "audited".
 	Outcome string `protobuf:"bytes,8,opt,name=outcome,proto3" json:"outcome,omitempty"`
 	Count   uint64 `protobuf:"varint,9,opt,name=count,proto3" json:"count,omitempty"`
 	// Of the latest.
 	TimeMs int64 `protobuf:"varint,10,opt,name=time_ms,json=timeMs,proto3" json:"time_ms,omitempty"`
 	// The chunk that stands for it, once that is known.
-	ChunkId       string `protobuf:"bytes,11,opt,name=chunk_id,json=chunkId,proto3" json:"chunk_id,omitempty"`
+	ChunkId string `protobuf:"bytes,11,opt,name=chunk_id,json=chunkId,proto3" json:"chunk_id,omitempty"`
+	// Of a request. The path has no query.
+	Method        string `protobuf:"bytes,12,opt,name=method,proto3" json:"method,omitempty"`
+	Path          string `protobuf:"bytes,13,opt,name=path,proto3" json:"path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -862,6 +901,20 @@ func (x *Denial) GetTimeMs() int64 {
 func (x *Denial) GetChunkId() string {
 	if x != nil {
 		return x.ChunkId
+	}
+	return ""
+}
+
+func (x *Denial) GetMethod() string {
+	if x != nil {
+		return x.Method
+	}
+	return ""
+}
+
+func (x *Denial) GetPath() string {
+	if x != nil {
+		return x.Path
 	}
 	return ""
 }
@@ -1195,7 +1248,7 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\x04runs\x18\x02 \x01(\rR\x04runs\x12%\n" +
 	"\x0epolicy_version\x18\x03 \x01(\rR\rpolicyVersion\x12\x1d\n" +
 	"\n" +
-	"load_error\x18\x04 \x01(\tR\tloadError\"\xd9\x01\n" +
+	"load_error\x18\x04 \x01(\tR\tloadError\"\xfa\x01\n" +
 	"\x0fStartRunRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x12\n" +
@@ -1203,21 +1256,26 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\tsudo_user\x18\x03 \x01(\tR\bsudoUser\x12\x1c\n" +
 	"\tdirectory\x18\x04 \x01(\fR\tdirectory\x12'\n" +
 	"\x0fallowed_sockets\x18\x05 \x03(\tR\x0eallowedSockets\x12/\n" +
-	"\x04mode\x18\x06 \x01(\v2\x1b.openshell.agent.v1.RunModeR\x04mode\"\xf5\x01\n" +
+	"\x04mode\x18\x06 \x01(\v2\x1b.openshell.agent.v1.RunModeR\x04mode\x12\x1f\n" +
+	"\vextra_roots\x18\a \x01(\fR\n" +
+	"extraRoots\"\xf5\x01\n" +
 	"\aRunMode\x12\x15\n" +
 	"\x06ask_ms\x18\x01 \x01(\x03R\x05askMs\x12\x14\n" +
 	"\x05learn\x18\x02 \x01(\bR\x05learn\x12#\n" +
 	"\rlearn_private\x18\x03 \x03(\tR\flearnPrivate\x12)\n" +
 	"\x10unstable_folders\x18\x04 \x03(\tR\x0funstableFolders\x12H\n" +
 	"\rlocked_policy\x18\x05 \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\flockedPolicy\x12#\n" +
-	"\rexpect_denied\x18\x06 \x03(\tR\fexpectDenied\"\xd3\x02\n" +
+	"\rexpect_denied\x18\x06 \x03(\tR\fexpectDenied\"\xb0\x03\n" +
 	"\x10StartRunResponse\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12+\n" +
 	"\x11supervisor_socket\x18\x02 \x01(\tR\x10supervisorSocket\x12\x1b\n" +
 	"\tproxy_url\x18\x03 \x01(\tR\bproxyUrl\x125\n" +
 	"\aaccount\x18\x04 \x01(\v2\x1b.openshell.agent.v1.AccountR\aaccount\x12\x1a\n" +
 	"\bwarnings\x18\x05 \x03(\tR\bwarnings\x12N\n" +
-	"\bsettings\x18\x06 \x03(\v22.openshell.agent.v1.StartRunResponse.SettingsEntryR\bsettings\x1a;\n" +
+	"\bsettings\x18\x06 \x03(\v22.openshell.agent.v1.StartRunResponse.SettingsEntryR\bsettings\x12\x1c\n" +
+	"\tauthority\x18\a \x01(\fR\tauthority\x12!\n" +
+	"\ftrust_folder\x18\b \x01(\tR\vtrustFolder\x12\x1a\n" +
+	"\binspects\x18\t \x01(\bR\binspects\x1a;\n" +
 	"\rSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"1\n" +
@@ -1229,7 +1287,7 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\x10WatchRunResponse\x124\n" +
 	"\x06denial\x18\x01 \x01(\v2\x1a.openshell.agent.v1.DenialH\x00R\x06denial\x12:\n" +
 	"\asummary\x18\x02 \x01(\v2\x1e.openshell.agent.v1.RunSummaryH\x00R\asummaryB\a\n" +
-	"\x05event\"\x88\x02\n" +
+	"\x05event\"\xb4\x02\n" +
 	"\x06Denial\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x16\n" +
@@ -1242,7 +1300,9 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\x05count\x18\t \x01(\x04R\x05count\x12\x17\n" +
 	"\atime_ms\x18\n" +
 	" \x01(\x03R\x06timeMs\x12\x19\n" +
-	"\bchunk_id\x18\v \x01(\tR\achunkId\"L\n" +
+	"\bchunk_id\x18\v \x01(\tR\achunkId\x12\x16\n" +
+	"\x06method\x18\f \x01(\tR\x06method\x12\x12\n" +
+	"\x04path\x18\r \x01(\tR\x04path\"L\n" +
 	"\x13WatchDenialsRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x16\n" +

@@ -31,6 +31,9 @@ const (
 	Verdict_VERDICT_UNSPECIFIED Verdict = 0
 	Verdict_VERDICT_APPROVE     Verdict = 1
 	Verdict_VERDICT_REJECT      Verdict = 2
+	// Approves in audit mode: every request passes, and is sampled for a follow-up.
+	// A chunk that is already decided keeps its rule, and gets an approved follow-up for this.
+	Verdict_VERDICT_INSPECT Verdict = 3
 )
 
 // Enum value maps for Verdict.
@@ -39,11 +42,13 @@ var (
 		0: "VERDICT_UNSPECIFIED",
 		1: "VERDICT_APPROVE",
 		2: "VERDICT_REJECT",
+		3: "VERDICT_INSPECT",
 	}
 	Verdict_value = map[string]int32{
 		"VERDICT_UNSPECIFIED": 0,
 		"VERDICT_APPROVE":     1,
 		"VERDICT_REJECT":      2,
+		"VERDICT_INSPECT":     3,
 	}
 )
 
@@ -1776,11 +1781,12 @@ const file_openshell_control_v1_control_proto_rawDesc = "" +
 	"\bchunk_id\x18\x01 \x01(\tR\achunkId\x12 \n" +
 	"\vconnections\x18\x02 \x01(\rR\vconnections\x12\x19\n" +
 	"\blease_ms\x18\x03 \x01(\rR\aleaseMs\"\x15\n" +
-	"\x13ReportHoldsResponse*K\n" +
+	"\x13ReportHoldsResponse*`\n" +
 	"\aVerdict\x12\x17\n" +
 	"\x13VERDICT_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fVERDICT_APPROVE\x10\x01\x12\x12\n" +
-	"\x0eVERDICT_REJECT\x10\x022\xc9\n" +
+	"\x0eVERDICT_REJECT\x10\x02\x12\x13\n" +
+	"\x0fVERDICT_INSPECT\x10\x032\xc9\n" +
 	"\n" +
 	"\x0eControlService\x12q\n" +
 	"\x10GetGatewayStatus\x12-.openshell.control.v1.GetGatewayStatusRequest\x1a..openshell.control.v1.GetGatewayStatusResponse\x12b\n" +

@@ -1522,7 +1522,8 @@ type Refusal struct {
 	Binary     string                 `protobuf:"bytes,3,opt,name=binary,proto3" json:"binary,omitempty"`
 	AllowedIps []string               `protobuf:"bytes,4,rep,name=allowed_ips,json=allowedIps,proto3" json:"allowed_ips,omitempty"`
 	// Only the addresses or requests were refused, not the host.
-	FollowUp      bool `protobuf:"varint,5,opt,name=follow_up,json=followUp,proto3" json:"follow_up,omitempty"`
+	FollowUp      bool      `protobuf:"varint,5,opt,name=follow_up,json=followUp,proto3" json:"follow_up,omitempty"`
+	Requests      []*L7Rule `protobuf:"bytes,6,rep,name=requests,proto3" json:"requests,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1590,6 +1591,13 @@ func (x *Refusal) GetFollowUp() bool {
 		return x.FollowUp
 	}
 	return false
+}
+
+func (x *Refusal) GetRequests() []*L7Rule {
+	if x != nil {
+		return x.Requests
+	}
+	return nil
 }
 
 // What one approved chunk allows.
@@ -1826,14 +1834,15 @@ const file_openshell_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\x10refusals_version\x18i \x01(\rR\x0frefusalsVersion\"l\n" +
 	"\tTimedRule\x12;\n" +
 	"\x04rule\x18\x01 \x01(\v2'.openshell.sandbox.v1.NetworkPolicyRuleR\x04rule\x12\"\n" +
-	"\rexpires_at_ms\x18\x02 \x01(\x03R\vexpiresAtMs\"\x87\x01\n" +
+	"\rexpires_at_ms\x18\x02 \x01(\x03R\vexpiresAtMs\"\xc1\x01\n" +
 	"\aRefusal\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x16\n" +
 	"\x06binary\x18\x03 \x01(\tR\x06binary\x12\x1f\n" +
 	"\vallowed_ips\x18\x04 \x03(\tR\n" +
 	"allowedIps\x12\x1b\n" +
-	"\tfollow_up\x18\x05 \x01(\bR\bfollowUp\"\x80\x01\n" +
+	"\tfollow_up\x18\x05 \x01(\bR\bfollowUp\x128\n" +
+	"\brequests\x18\x06 \x03(\v2\x1c.openshell.sandbox.v1.L7RuleR\brequests\"\x80\x01\n" +
 	"\x05Grant\x12\x19\n" +
 	"\bchunk_id\x18\x01 \x01(\tR\achunkId\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x12\n" +
@@ -1918,18 +1927,19 @@ var file_openshell_sandbox_v1_sandbox_proto_depIdxs = []int32{
 	19, // 23: openshell.sandbox.v1.GetSandboxConfigResponse.timed_rules:type_name -> openshell.sandbox.v1.TimedRule
 	20, // 24: openshell.sandbox.v1.GetSandboxConfigResponse.refusals:type_name -> openshell.sandbox.v1.Refusal
 	5,  // 25: openshell.sandbox.v1.TimedRule.rule:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	5,  // 26: openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	15, // 27: openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntry.value:type_name -> openshell.sandbox.v1.NetworkMiddlewareConfig
-	12, // 28: openshell.sandbox.v1.NetworkEndpoint.GraphqlPersistedQueriesEntry.value:type_name -> openshell.sandbox.v1.GraphqlOperation
-	11, // 29: openshell.sandbox.v1.L7Allow.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	11, // 30: openshell.sandbox.v1.L7Allow.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	11, // 31: openshell.sandbox.v1.L7DenyRule.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	11, // 32: openshell.sandbox.v1.L7DenyRule.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	33, // [33:33] is the sub-list for method output_type
-	33, // [33:33] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	8,  // 26: openshell.sandbox.v1.Refusal.requests:type_name -> openshell.sandbox.v1.L7Rule
+	5,  // 27: openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	15, // 28: openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntry.value:type_name -> openshell.sandbox.v1.NetworkMiddlewareConfig
+	12, // 29: openshell.sandbox.v1.NetworkEndpoint.GraphqlPersistedQueriesEntry.value:type_name -> openshell.sandbox.v1.GraphqlOperation
+	11, // 30: openshell.sandbox.v1.L7Allow.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	11, // 31: openshell.sandbox.v1.L7Allow.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	11, // 32: openshell.sandbox.v1.L7DenyRule.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	11, // 33: openshell.sandbox.v1.L7DenyRule.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	34, // [34:34] is the sub-list for method output_type
+	34, // [34:34] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_openshell_sandbox_v1_sandbox_proto_init() }
