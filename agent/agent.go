@@ -153,7 +153,7 @@ func (a *Agent) Serve(ctx context.Context, l net.Listener) error {
 	ctx, a.shutdown = context.WithCancel(ctx)
 	defer a.shutdown()
 	a.work.Go(func() { a.link.Run(a.ctx) })
-	server := grpc.NewServer(append(a.config.Door.ServerOptions(), grpc.WaitForHandlers(true), grpc.MaxRecvMsgSize(policy.MaxBytes+1<<20))...)
+	server := grpc.NewServer(append(a.config.Door.ServerOptions(), grpc.WaitForHandlers(true), grpc.MaxRecvMsgSize(2*policy.MaxBytes+1<<20))...)
 	agentv1.RegisterAgentServiceServer(server, a)
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(l) }()

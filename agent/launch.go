@@ -28,7 +28,11 @@ import (
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
-const maxSockets = 64
+const (
+	maxSockets = 64
+	// On the host this stays empty: each run mounts its own files there.
+	trustFolder = "/run/openshell-tls"
+)
 
 // StartRun implements the service.
 func (a *Agent) StartRun(ctx context.Context, request *agentv1.StartRunRequest) (*agentv1.StartRunResponse, error) {
@@ -69,7 +73,7 @@ func (a *Agent) prepareSandbox(ctx context.Context, id string) (*activeSandbox, 
 	if err != nil {
 		return nil, err
 	}
-	owner, err := a.acquire(id, func() (*sandbox.Sandbox, error) { return a.registry.Open(id, config.GetSandboxName()) })
+	owner, err := a.acquire(id, func() (*sandbox.Sandbox, error) { return a.open(id, config.GetSandboxName()) })
 	if err != nil {
 		return nil, err
 	}
@@ -110,6 +114,7 @@ func (l *launch) start(caller peer.Peer, owner *activeSandbox) (*sandbox.Run, er
 		return nil, status.Errorf(codes.FailedPrecondition, "start the run: %v", err)
 	}
 	l.response.RunId, l.response.SupervisorSocket = id, supervisor.SocketIn(l.layout.runFolder(id))
+	l.response.Authority, l.response.TrustFolder, l.response.Inspects = owner.Authority.PEM(), l.spec.TrustFolder, run.Inspects()
 	l.response.ProxyUrl = fmt.Sprintf("http://127.0.0.1:%d", l.proxy.Port)
 	return run, nil
 }
@@ -122,6 +127,10 @@ func (l *launch) confine(caller peer.Peer, p *sandboxv1.SandboxPolicy) error {
 	own, machine := l.config.Instance, instance.Default()
 	if l.spec.Hidden = []string{own.Runtime, own.Data}; own != machine {
 		l.spec.Hidden = append(l.spec.Hidden, machine.Runtime, machine.Data)
+	}
+	// Apart from the instance's folders, which the command's user may have no way into.
+	if l.spec.TrustFolder = trustFolder; makeFolder(trustFolder, 0o755) != nil {
+		l.spec.TrustFolder = filepath.Join(own.Runtime, supervisor.SpareFolder)
 	}
 	if err := l.chooseUser(caller, p.GetProcess()); err != nil {
 		return err
@@ -149,10 +158,15 @@ func (l *launch) create(id string, caller peer.Peer, owner *activeSandbox) (*san
 	createErr := errors.Join(makeFolder(folder, 0o711), command.Create(), home.Create())
 	cgroupID, err := command.ID()
 	mode, modeErr := proto.Marshal(l.request.GetMode())
+	setup := sandbox.Setup{ID: id, SandboxID: owner.ID, Cgroup: bpf.RunID(cgroupID), Caller: caller.UID, Viewer: l.viewer, Mode: mode}
+	if roots := l.request.GetExtraRoots(); len(roots) > 0 {
+		setup.RootsFile = filepath.Join(folder, "roots.pem")
+		err = errors.Join(err, os.WriteFile(setup.RootsFile, roots, 0o600))
+	}
 	if err = errors.Join(createErr, err, modeErr); err != nil {
 		return nil, err
 	}
-	run, err := owner.Start(sandbox.Setup{ID: id, SandboxID: owner.ID, Cgroup: bpf.RunID(cgroupID), Caller: caller.UID, Viewer: l.viewer, Mode: mode}, l.proxy.Port)
+	run, err := owner.Start(setup, l.proxy.Port)
 	if err != nil {
 		return nil, err
 	}

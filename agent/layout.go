@@ -38,6 +38,8 @@ func (l layout) policyFile(id string) string {
 	return filepath.Join(l.policies(), fmt.Sprintf("%x", id))
 }
 
+func (l layout) authorityFile(id string) string { return l.policyFile(id) + ".authority" }
+
 func (l layout) runIDs() []string {
 	entries, _ := os.ReadDir(l.instance.Runs())
 	ids := l.commands().Children()

@@ -1,8 +1,10 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"slices"
@@ -14,6 +16,7 @@ import (
 
 	"github.com/openshell/openshell/agent/internal/link"
 	"github.com/openshell/openshell/agent/internal/sandbox"
+	"github.com/openshell/openshell/agent/internal/trust"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
@@ -65,6 +68,7 @@ func (a *Agent) activate(open func() (*sandbox.Sandbox, error)) (*activeSandbox,
 		defer close(active.ended)
 		if active.feed.Run(ctx); a.ctx.Err() == nil {
 			os.Remove(a.layout.policyFile(s.ID))
+			os.Remove(a.layout.authorityFile(s.ID))
 			a.warn("routes not removed", s.Close())
 		}
 		a.mu.Lock()
@@ -88,6 +92,21 @@ func (a *Agent) activeSandboxes() []*activeSandbox {
 	return slices.DeleteFunc(slices.Collect(maps.Values(a.sandboxes)), func(s *activeSandbox) bool { return s.users == 0 })
 }
 
+// open keeps the authority that an earlier agent made, because running commands trust it.
+func (a *Agent) open(id, name string) (*sandbox.Sandbox, error) {
+	identity, err := restore[trust.Identity](a.layout.authorityFile(id))
+	if err != nil {
+		if identity, err = trust.NewIdentity(name); err == nil {
+			err = save(a.layout.authorityFile(id), identity)
+		}
+	}
+	authority, loadErr := trust.Load(identity)
+	if err = cmp.Or(err, loadErr); err != nil {
+		return nil, fmt.Errorf("make the sandbox's certificate authority: %w", err)
+	}
+	return a.registry.Open(id, name, authority)
+}
+
 // savePolicy lets the next agent enforce while the gateway is away.
 func (a *Agent) savePolicy(s *sandbox.Sandbox) error {
 	config := s.Revision().Config()
@@ -106,7 +125,7 @@ func (a *Agent) reopen(id string) (*sandbox.Sandbox, error) {
 	if err = errors.Join(err, proto.Unmarshal(wire, last)); err != nil {
 		return nil, err
 	}
-	s, err := a.registry.Open(id, last.GetSandboxName())
+	s, err := a.open(id, last.GetSandboxName())
 	if err == nil {
 		s.LoadRefusals(last)
 		a.warn("saved policy not loaded", s.Load(last)) // then it denies everything

@@ -25,6 +25,8 @@ type denialJSON struct {
 	Port        uint32 `json:"port"`
 	Protocol    string `json:"protocol"`
 	Binary      string `json:"binary"`
+	Method      string `json:"method,omitempty"`
+	Path        string `json:"path,omitempty"`
 	Stage       string `json:"denial_stage"`
 	Reason      string `json:"reason"`
 	Outcome     string `json:"outcome"`
@@ -39,7 +41,8 @@ func toDenialJSON(d *agentv1.Denial) denialJSON {
 		protocol = "udp"
 	}
 	return denialJSON{
-		d.GetTimeMs(), d.GetHost(), d.GetPort(), protocol, d.GetBinary(), d.GetStage(), d.GetReason(), d.GetOutcome(), d.GetCount(), d.GetProposed(), d.GetChunkId(),
+		d.GetTimeMs(), d.GetHost(), d.GetPort(), protocol, d.GetBinary(), d.GetMethod(), d.GetPath(),
+		d.GetStage(), d.GetReason(), d.GetOutcome(), d.GetCount(), d.GetProposed(), d.GetChunkId(),
 	}
 }
 

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,17 +23,18 @@ const (
 
 func (a *app) policyCheckCommand() *cobra.Command {
 	var files, ancestors []string
-	var binary string
+	var binary, method, path string
 	cmd := &cobra.Command{
-		Use:   "check [NAME] --binary PATH HOST:PORT",
-		Short: "Say whether a policy allows a connection, and why",
+		Use:   "check [NAME] --binary PATH [--method M --path P] HOST:PORT",
+		Short: "Say whether a policy allows a connection or a request, and why",
 		Long: `Say whether a policy allows a program to reach a host and port, and why. The exit
 status is 0 for allow, 1 for deny and 2 for an error.
 
 This opens no connection and resolves no name, so it cannot tell whether a name leads
 to a private address. With --policy it needs neither root nor a daemon.`,
 		Example: `  openshell policy check --binary /usr/bin/curl example.com:443
-  openshell policy check --policy policy.yaml --binary /usr/bin/git --ancestor /usr/bin/bash github.com:22`,
+  openshell policy check --policy policy.yaml --binary /usr/bin/git --ancestor /usr/bin/bash github.com:22
+  openshell policy check --binary /usr/bin/gh --method POST --path /repos/a/b/issues api.github.com:443`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			switch {
 			case len(args) == 0 || len(args) > 2:
@@ -48,6 +50,11 @@ to a private address. With --policy it needs neither root nor a daemon.`,
 			if err != nil {
 				return err
 			}
+			if cmd.Flags().Changed("method") {
+				if connection.Request, err = policy.ParseRequest(method, path); err != nil {
+					return fmt.Errorf("an inspected endpoint refuses this request unjudged: %w", err)
+				}
+			}
 			active, err := a.policyToCheck(cmd, args[:len(args)-1], files)
 			if err != nil {
 				return err
@@ -58,6 +65,9 @@ to a private address. With --policy it needs neither root nor a daemon.`,
 	addPolicyFlag(cmd, &files, "judge by `FILE` instead of a sandbox's policy")
 	cmd.Flags().StringVar(&binary, "binary", "", "`PATH` of the program that connects")
 	cmd.Flags().StringArrayVar(&ancestors, "ancestor", nil, "`PATH` of a program that started it; may repeat")
+	cmd.Flags().StringVar(&method, "method", "", "judge a request with this `METHOD`")
+	cmd.Flags().StringVar(&path, "path", "", "the request's `PATH`, with its query if it has one")
+	cmd.MarkFlagsRequiredTogether("method", "path")
 	must(cmd.MarkFlagRequired("binary"))
 	for _, name := range []string{"binary", "ancestor"} {
 		completeFlag(cmd, name, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault))
@@ -119,11 +129,14 @@ func (a *app) check(ctx context.Context, active *sandboxv1.SandboxPolicy, c poli
 	if err := a.printVerdict(c, decision); err != nil {
 		return err
 	}
+	if decision.SkipsTLS && c.Request != nil {
+		a.notice("the endpoint has tls: skip, so over TLS any request passes")
+	}
 	if !decision.Allows() {
 		return exitError{code: exitDenied}
 	}
-	if decision.Inspection == policy.Enforced {
-		a.notice("the endpoint has enforced request rules, and this version cannot inspect requests, so the proxy refuses its traffic")
+	if decision.Inspection == policy.Enforced && c.Request == nil {
+		a.notice("each request to it is judged too; check one with --method and --path")
 	}
 	return nil
 }
@@ -133,8 +146,15 @@ func (a *app) printVerdict(c policy.Connection, decision policy.Decision) error 
 	if decision.Allows() {
 		verdict, reason = "allow", fmt.Sprintf("rule %q allows it", decision.Rule)
 	}
+	if decision.Audit != "" {
+		reason = fmt.Sprintf("rule %q only audits it; enforced, it would be denied: %s", decision.Rule, decision.Audit.Explain())
+	}
+	what, request := text.Endpoint(c.Host, c.Port), cmp.Or(c.Request, &policy.Request{})
+	if c.Request != nil {
+		what = request.Method + " " + what + request.Path
+	}
 	if !a.wantsJSON() {
-		a.result("%s %s for %s (%s)", verdict, text.Endpoint(c.Host, c.Port), c.Program, reason)
+		a.result("%s %s for %s (%s)", verdict, what, c.Program, reason)
 		return nil
 	}
 	return a.printJSON(struct {
@@ -146,5 +166,8 @@ func (a *app) printVerdict(c policy.Connection, decision policy.Decision) error 
 		Host       string            `json:"host"`
 		Port       uint16            `json:"port"`
 		Binary     string            `json:"binary"`
-	}{verdict, decision.Rule, reason, decision.Reason, decision.Inspection, c.Host, c.Port, c.Program})
+		Method     string            `json:"method,omitempty"`
+		Path       string            `json:"path,omitempty"`
+		Audit      policy.Reason     `json:"audit_reason_code,omitempty"`
+	}{verdict, decision.Rule, reason, decision.Reason, decision.Inspection, c.Host, c.Port, c.Program, request.Method, request.Path, decision.Audit})
 }

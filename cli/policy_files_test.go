@@ -65,10 +65,18 @@ func TestCheckFollowsSymbolicLinks(t *testing.T) {
 	check("python3", "python3.13").exits(1).says("p.yaml:4: warning")
 }
 
-func TestCheckSaysThatEnforcedEndpointsAreRefused(t *testing.T) {
+func TestCheckJudgesRequests(t *testing.T) {
 	s := newShell(t)
-	s.file("p.yaml", strings.Replace(allowing("a.test", "/x"), "443", "443, protocol: rest, access: full, enforcement: enforce", 1))
-	s.run("policy check --policy p.yaml --binary /x a.test:443").exits(0).prints("allow").says("the proxy refuses its traffic")
+	const check = "policy check --binary /x a.test:443 --policy "
+	for _, mode := range []string{"enforce", "audit"} {
+		s.file(mode, strings.Replace(allowing("a.test", "/x"), "443", "443, protocol: rest, access: read-only, enforcement: "+mode, 1))
+	}
+	s.run(check + "enforce").exits(0).says("--method")
+	s.run(check + "enforce --method get --path /a/../b?c").exits(0).prints("allow GET a.test:443/b for /x")
+	s.run(check+"enforce --method POST --path /b -o json").exits(1).prints(`"verdict": "deny"`, `"reason_code": "request_not_listed"`)
+	s.run(check + "audit --method POST --path /b").exits(0).prints("only audits")
+	s.run(check+"enforce --method GET --path b").fails(exitCheckError, "does not start with /")
+	s.run(check+"enforce --method GET").fails(exitCheckError, "path")
 }
 
 func TestCheckErrorsExitTwo(t *testing.T) {

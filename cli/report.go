@@ -25,11 +25,12 @@ type report struct {
 	Proposals  uint32       `json:"pending_proposals"`
 	Denials    []denialJSON `json:"denials"`
 	Learned    []denialJSON `json:"learned"`
+	Audited    []denialJSON `json:"audited"`
 }
 
 func newReport(sandbox, command string, mode *agentv1.RunMode, summary *agentv1.RunSummary) report {
 	r := report{
-		Sandbox: sandbox, Command: command, Mode: modeName(mode), Complete: summary != nil, Denials: []denialJSON{}, Learned: []denialJSON{},
+		Sandbox: sandbox, Command: command, Mode: modeName(mode), Complete: summary != nil, Denials: []denialJSON{}, Learned: []denialJSON{}, Audited: []denialJSON{},
 		Total: summary.GetDenials(), Unexpected: summary.GetUnexpected(), Unlisted: summary.GetDenials(), Proposals: summary.GetProposals(),
 	}
 	for _, attempt := range summary.GetAttempts() {
@@ -37,6 +38,8 @@ func newReport(sandbox, command string, mode *agentv1.RunMode, summary *agentv1.
 		case runmode.Held: // in the end it was allowed, or is listed as denied
 		case runmode.Learned:
 			r.Learned = append(r.Learned, toDenialJSON(attempt))
+		case runmode.Audited:
+			r.Audited = append(r.Audited, toDenialJSON(attempt))
 		default:
 			r.Denials, r.Unlisted = append(r.Denials, toDenialJSON(attempt)), r.Unlisted-attempt.GetCount()
 		}
@@ -77,7 +80,7 @@ func (r report) markdown() string {
 			quiet = append(quiet, d)
 		}
 	}
-	b.WriteString(markdownTable("Denied", loud) + markdownTable("Denied, as expected", quiet) + markdownTable("Learned", r.Learned))
+	b.WriteString(markdownTable("Denied", loud) + markdownTable("Denied, as expected", quiet) + markdownTable("Learned", r.Learned) + markdownTable("Audited", r.Audited))
 	if r.Unlisted > 0 {
 		fmt.Fprintf(&b, "\nCounted, but too many to list: %s.\n", text.Count(r.Unlisted, "denial"))
 	}
@@ -91,7 +94,7 @@ func markdownTable(title string, rows []denialJSON) string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "\n#### %s\n\n| Destination | Program | Count | Reason |\n|---|---|--:|---|\n", title)
 	for _, d := range rows[:min(len(rows), markdownRows)] {
-		fmt.Fprintf(&b, "| %s | %s | %d | %s |\n", codeSpan(text.Endpoint(d.Host, d.Port)), codeSpan(d.Binary), d.Count, codeSpan(d.Reason))
+		fmt.Fprintf(&b, "| %s | %s | %d | %s |\n", codeSpan(strings.TrimSpace(d.Method+" "+text.Endpoint(d.Host, d.Port))+d.Path), codeSpan(d.Binary), d.Count, codeSpan(d.Reason))
 	}
 	if len(rows) > markdownRows {
 		fmt.Fprintf(&b, "\nThe JSON report has %d more.\n", len(rows)-markdownRows)

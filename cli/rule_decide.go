@@ -56,6 +56,31 @@ chunk with that address is approved too. On a terminal, this command offers it.`
 	})
 }
 
+func (a *app) ruleInspectCommand() *cobra.Command {
+	var ids []string
+	var duration span
+	cmd := &cobra.Command{
+		Use:   "inspect [NAME] --chunk-id ID",
+		Short: "Approve chunks in audit mode, to see their requests",
+		Long: `Approve chunks in audit mode. Their TLS is terminated, and every request passes. A
+follow-up then proposes rules for the methods and paths that were seen, and approving
+that blocks the rest.`,
+		Example: `  openshell rule inspect --chunk-id 3f9a
+  openshell rule inspect myproject --chunk-id 3f9a --for 1h`,
+	}
+	addChunkIDFlag(cmd, &ids, a.completeChunks(toChange, chunkStatuses...))
+	cmd.Flags().Var(&duration, "for", "end the approval after `DURATION`, such as 30m, 8h or 7d")
+	return a.onSandbox(toChange, cmd, func(ctx context.Context, sandbox target) error {
+		r := &review{app: a, sandbox: sandbox, duration: duration}
+		err := r.decide(ctx, controlv1.Verdict_VERDICT_INSPECT, listOf(ids, byID), "")
+		if err == nil {
+			a.notice("every request passes for now; run the command, and then see what it asked for with: %s", a.commandLine("rule", "get", sandbox.name))
+			err = r.offerFollowUps(ctx, a.canAsk())
+		}
+		return r.conclude(err)
+	})
+}
+
 func (a *app) ruleRejectCommand() *cobra.Command {
 	var ids []string
 	var reason string

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
+	"github.com/openshell/openshell/cli/internal/bundles"
 	"github.com/openshell/openshell/internal/supervisor"
 	"github.com/openshell/openshell/internal/text"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
@@ -174,12 +175,25 @@ func (r *runner) execute(ctx context.Context, sandbox *openshellv1.Sandbox, args
 	if err != nil {
 		return 0, nil, err
 	}
+	trust := bundles.Read(r.environment(nil))
+	roots, err := trust.Extra()
+	if err != nil {
+		return 0, nil, err
+	}
 	run, err := daemon.StartRun(ctx, &agentv1.StartRunRequest{
 		SandboxId: sandbox.GetMetadata().GetId(), User: r.user, SudoUser: sudoUser(), Directory: []byte(directory),
-		AllowedSockets: r.socketPaths(sandbox.GetSpec().GetSockets()), Mode: mode,
+		AllowedSockets: r.socketPaths(sandbox.GetSpec().GetSockets()), Mode: mode, ExtraRoots: roots,
 	})
 	if err != nil {
 		return 0, nil, err
+	}
+	env := r.environment(run)
+	trustFiles, err := trust.Add(env, run.GetAuthority(), run.GetTrustFolder(), run.GetInspects())
+	if err != nil {
+		return 0, nil, fmt.Errorf("have the command trust the sandbox's certificate authority: %w", err)
+	}
+	if run.GetInspects() {
+		run.Warnings = append(run.Warnings, trust.Warnings...)
 	}
 	for _, warning := range run.GetWarnings() {
 		r.notice("warning: %s", warning)
@@ -194,7 +208,7 @@ func (r *runner) execute(ctx context.Context, sandbox *openshellv1.Sandbox, args
 	watch := r.watch(ctx, daemon, sandbox.GetMetadata().GetName(), run.GetRunId())
 	defer watch.stop()
 	caller := supervisor.Caller{Streams: [3]*os.File{r.stdin, r.stdout, r.stderr}, Notices: watch.notices}
-	status, err := caller.Run(ctx, run.GetSupervisorSocket(), supervisor.Command{Args: args, Env: r.environment(run), Dir: directory})
+	status, err := caller.Run(ctx, run.GetSupervisorSocket(), supervisor.Command{Args: args, Env: asList(env), Dir: directory, TrustFiles: trustFiles})
 	if err != nil {
 		return 0, nil, err
 	}

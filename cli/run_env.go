@@ -33,7 +33,8 @@ func (r *runner) checkEnv() error {
 	return nil
 }
 
-func (r *runner) environment(run *agentv1.StartRunResponse) []string {
+// environment takes nil for a run that has not started.
+func (r *runner) environment(run *agentv1.StartRunResponse) map[string]string {
 	env := map[string]string{}
 	for _, entry := range os.Environ() {
 		name, value, _ := strings.Cut(entry, "=")
@@ -62,5 +63,9 @@ func (r *runner) environment(run *agentv1.StartRunResponse) []string {
 			env[name] = value
 		}
 	}
+	return env
+}
+
+func asList(env map[string]string) []string {
 	return listOf(slices.Sorted(maps.Keys(env)), func(name string) string { return name + "=" + env[name] })
 }

@@ -30,6 +30,10 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	if filepath.Base(os.Args[0]) == "client" {
+		runClient(os.Args[1], os.Args[2])
+		return
+	}
 	kerneltest.Isolate()
 	if !kerneltest.Isolated() {
 		os.Exit(m.Run())

@@ -21,13 +21,23 @@ type chunk struct {
 	Expired                             bool
 	Rule                                struct {
 		Endpoints []struct {
-			AllowedIPs []string `json:"allowed_ips"`
+			AllowedIPs                 []string `json:"allowed_ips"`
+			Protocol, TLS, Enforcement string
+			Rules                      []struct{ Allow struct{ Method, Path string } }
 		}
 	} `json:"proposed_rule"`
 }
 
 func (c chunk) String() string {
 	return fmt.Sprintf("%s %s:%d %s %s x%d held=%d;", c.Status, c.Host, c.Port, c.Binary, c.Stage, c.Hits, c.Held)
+}
+
+// requests lists what the chunk's rule allows.
+func (c chunk) requests() (list string) {
+	for _, rule := range c.Rule.Endpoints[0].Rules {
+		list += rule.Allow.Method + " " + rule.Allow.Path + "; "
+	}
+	return list
 }
 
 func (l *lab) chunks() []chunk {

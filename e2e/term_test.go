@@ -101,6 +101,20 @@ func TestTermApprovesOnlyWhatItShowed(t *testing.T) {
 	l.chunk("approved")
 }
 
+func TestTermInspects(t *testing.T) {
+	l := newLab(t)
+	l.curl("https://a.example.com")
+	s := l.screen()
+	s.openRules("openshell term")
+	s.await("> pending")
+	s.press("i")
+	s.await("> auditing")
+	l.curl("https://a.example.com/v1/items").gives("ok")
+	s.await("1 pending")
+	s.press("k")
+	s.await("> pending  /", "only GET /v1/items")
+}
+
 func TestTermsColours(t *testing.T) {
 	l := newLab(t)
 	l.run(l.copyOf(curl, "c\x1b[31m\nurl"), "-s", "https://db.internal")

@@ -49,6 +49,8 @@ type world struct {
 	routes  map[string]http.HandlerFunc
 }
 
+var quietLog = log.New(io.Discard, "", 0)
+
 var worldIPs = []string{publicIP, secondIP, publicIPv6, privateIP, privateIP2}
 
 func newWorld() *world {
@@ -108,7 +110,7 @@ func (w *world) serveAt(ip string) {
 	protocols.SetHTTP1(true)
 	protocols.SetHTTP2(true)
 	protocols.SetUnencryptedHTTP2(true)
-	web := &http.Server{Handler: w, Protocols: &protocols, ErrorLog: log.New(io.Discard, "", 0), TLSConfig: &tls.Config{
+	web := &http.Server{Handler: w, Protocols: &protocols, ErrorLog: quietLog, TLSConfig: &tls.Config{
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 			w.note("hello %s", hello.ServerName)
 			return w.authority.certify(hello.ServerName), nil

@@ -13,7 +13,7 @@ needs_of() {
 		needs_of demo
 		echo gcc:gcc libc6-dev:/usr/include/stdlib.h git:/usr/bin/git sudo:/usr/bin/sudo tmux:/usr/bin/tmux iproute2:/usr/bin/ss \
 			bind9-dnsutils:/usr/bin/dig nscd:/usr/sbin/nscd openssh-client:/usr/bin/ssh openssh-server:/usr/sbin/sshd \
-			'postgresql:/usr/lib/postgresql/*/bin/initdb'
+			nodejs:node default-jdk-headless:javac openssl:openssl 'postgresql:/usr/lib/postgresql/*/bin/initdb'
 		;;
 	lint) echo ruby:ruby shellcheck:shellcheck ;;
 	generate) echo clang-19:clang-19 llvm-19:llvm-strip-19 libbpf-dev:/usr/include/bpf/bpf_helpers.h ;;

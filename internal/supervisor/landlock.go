@@ -99,6 +99,7 @@ func OpenSocketFile(path string) (int, error) {
 func filesystemRules(spec Spec, all landlock.AccessFSSet) ([]landlock.Rule, error) {
 	// These terminals are the run's own.
 	rules := []landlock.Rule{landlock.PathAccess(ll.AccessFSReadFile|ll.AccessFSWriteFile, "/dev/tty", "/dev/ptmx", "/dev/pts").IgnoreIfMissing()}
+	rules = append(rules, landlock.PathAccess(ll.AccessFSReadFile, spec.TrustFolder))
 	for _, list := range []struct {
 		paths  []string
 		access landlock.AccessFSSet

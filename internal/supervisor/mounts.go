@@ -57,6 +57,28 @@ func mount(source, target, kind string, flags uintptr, options string) error {
 	return nil
 }
 
+// SpareFolder is in the first hidden folder, and can serve as a Spec's TrustFolder.
+const SpareFolder = "tls"
+
+// ownFiles covers a folder with one that holds only some files and empty folders, and cannot be changed.
+func ownFiles[Content string | []byte](folder string, files map[string]Content, folders ...string) error {
+	if err := mount("hidden", folder, "tmpfs", inert, "mode=755,size=64m"); err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(folder) // a caller chooses the names
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	for name, content := range files {
+		err = errors.Join(err, root.WriteFile(name, []byte(content), 0o644), root.Chmod(name, 0o644))
+	}
+	for _, name := range folders {
+		err = errors.Join(err, root.Mkdir(name, 0o755))
+	}
+	return errors.Join(err, makeReadOnly(folder))
+}
+
 func ifPresent(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil

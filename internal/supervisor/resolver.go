@@ -27,16 +27,7 @@ func resolverFiles() map[string]string {
 // ownResolverFiles covers folder, keeps the files there, and mounts them over the host's.
 func ownResolverFiles(folder string) error {
 	files := resolverFiles()
-	if err := mount("hidden", folder, "tmpfs", inert, "mode=755,size=1m"); err != nil {
-		return err
-	}
-	for name, content := range files {
-		path := filepath.Join(folder, name)
-		if err := errors.Join(os.WriteFile(path, []byte(content), 0o644), os.Chmod(path, 0o644)); err != nil {
-			return err
-		}
-	}
-	if err := makeReadOnly(folder); err != nil {
+	if err := ownFiles(folder, files, SpareFolder); err != nil {
 		return err
 	}
 	coverAll := func() (err error) {

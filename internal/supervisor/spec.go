@@ -33,6 +33,8 @@ type Spec struct {
 	Limits map[int]unix.Rlimit
 	// Hidden folders are covered by empty ones. There is at least one.
 	Hidden []string
+	// TrustFolder is where the command finds its caller's TrustFiles.
+	TrustFolder string
 	// Filesystem is nil if every file is within reach.
 	Filesystem *Filesystem
 	// Strict makes a missing path of Filesystem an error.
@@ -52,6 +54,8 @@ type Filesystem struct {
 type Command struct {
 	Args, Env []string
 	Dir       string
+	// TrustFiles are certificate bundles, by file name.
+	TrustFiles map[string][]byte
 }
 
 // The caller's first message. The streams that are not the terminal come just before it.

@@ -19,7 +19,7 @@ import (
 
 const (
 	callerTimeout    = time.Minute
-	maxHandoverBytes = 16 << 20 // well past what exec takes
+	maxHandoverBytes = 64 << 20 // well past what exec takes, and the bundles
 )
 
 // supervise returns when the run is over. As it is the first process of its PID
@@ -52,6 +52,9 @@ func supervise() error {
 		return err
 	}
 	if err = mountErr; err == nil {
+		err = ownFiles(spec.TrustFolder, s.Handover.Command.TrustFiles)
+	}
+	if s.Handover.Command.TrustFiles = nil; err == nil {
 		err = s.start(streams)
 	}
 	if err != nil {

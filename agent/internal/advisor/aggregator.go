@@ -16,7 +16,7 @@ const (
 	maxAddresses = 64
 )
 
-// Summary is the denials of one key since the last batch.
+// Summary is the denials of one key since the last batch. Its requests are in their general form.
 type Summary struct {
 	Denial
 	First, Last time.Time
@@ -38,6 +38,9 @@ func (a *Aggregator) Add(d Denial, run string, now time.Time) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	s := a.summaries[d.Key]
+	if len(d.Requests) > 0 && (a.bytes > maxBytes || !slices.ContainsFunc(d.Requests, Request.isProposable)) {
+		return false // without its sample, the denial would propose the whole host
+	}
 	if s == nil {
 		ancestors := slices.DeleteFunc(slices.Clone(d.Ancestors), func(path string) bool { return !storable(path) })
 		size := len(d.Host) + len(d.Program) + len(d.Unstable)
@@ -59,7 +62,11 @@ func (a *Aggregator) Add(d Denial, run string, now time.Time) bool {
 	s.Count, s.Last, s.Replaceable = s.Count+d.Count, now, s.Replaceable || d.Replaceable
 	s.Common = slices.DeleteFunc(s.Common, func(path string) bool { return !slices.Contains(d.Ancestors, path) })
 	s.Addresses = gather(s.Addresses, d.Addresses, maxAddresses)
-	s.Requests = gather(s.Requests, withoutQueries(d.Requests), maxRequests)
+	for _, sample := range d.Requests {
+		if general, ok := sample.General(); ok && len(s.Requests) < maxRequests && !slices.Contains(s.Requests, general) {
+			s.Requests, a.bytes = append(s.Requests, general), a.bytes+len(general.Path)
+		}
+	}
 	s.Runs = gather(s.Runs, []string{run}, maxSummaries)
 	return true
 }

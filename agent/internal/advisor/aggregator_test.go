@@ -14,11 +14,11 @@ func TestDenialsMergeByKey(t *testing.T) {
 	a.Add(Denial{Key: Key{"a.example.com", 80, curl}, Count: 1}, "one", start.Add(time.Second))
 	a.Add(Denial{Key: key, Stage: SSRF, Count: 5, Ancestors: []string{"/bin/sh"}}, "two", start.Add(2*time.Second))
 	for i := range 30 {
-		a.Add(Denial{Key: key, Stage: L7, Count: 1, Ancestors: []string{"/bin/sh"}, Requests: []Request{{"GET", fmt.Sprint("/", i, "?secret")}}}, "two", start.Add(3*time.Second))
+		a.Add(Denial{Key: key, Stage: L7, Count: 1, Ancestors: []string{"/bin/sh"}, Requests: []Request{{"GET", fmt.Sprint("/n", i, "?secret")}}}, "two", start.Add(3*time.Second))
 	}
 	summaries := a.Take()
 	s := summaries[0]
-	if len(summaries) != 2 || s.Count != 36 || s.Stage != SSRF || s.Last.Sub(s.First) != 3*time.Second || len(s.Requests) != 20 || s.Requests[0].Path != "/0" ||
+	if len(summaries) != 2 || s.Count != 36 || s.Stage != SSRF || s.Last.Sub(s.First) != 3*time.Second || len(s.Requests) != 20 || s.Requests[0].Path != "/n0" ||
 		len(s.Ancestors) != 2 || !slices.Equal(s.Common, []string{"/bin/sh"}) || !slices.Equal(s.Runs, []string{"one", "two"}) {
 		t.Errorf("got %d summaries, the first %+v", len(summaries), s)
 	}

@@ -21,6 +21,9 @@ const (
 
 func (s Stage) severity() int { return map[Stage]int{L7: 1, SSRF: 2}[s] }
 
+// NeedsReasons reports whether a rule for the host alone would not fix the denial.
+func (s Stage) NeedsReasons() bool { return s.severity() > 0 }
+
 // Key is what one chunk is about.
 type Key struct {
 	Host    string

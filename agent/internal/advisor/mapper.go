@@ -32,13 +32,10 @@ func (m Mapper) Chunk(ctx context.Context, engine *policy.Engine, s *Summary) *o
 	// Not under the batch's deadline: a decision that failed would lose the inspection.
 	present, _ := engine.Decide(context.WithoutCancel(ctx), policy.Connection{Host: s.Host, Port: s.Port, Program: s.Program, Ancestors: s.Common})
 	endpoint := strictestOf(present.Listed)
-	endpoint.Host, endpoint.Port, endpoint.Ports, endpoint.AllowedIps = s.Host, uint32(s.Port), []uint32{uint32(s.Port)}, allowedIPs
 	if len(s.Requests) > 0 {
-		endpoint.Protocol, endpoint.Tls, endpoint.Enforcement, endpoint.Access = "rest", "terminate", "enforce", ""
-		if endpoint.Rules = requestRules(s.Requests); len(endpoint.Rules) == 0 {
-			return nil
-		}
+		endpoint = enforcing(s.Requests, present)
 	}
+	endpoint.Host, endpoint.Port, endpoint.Ports, endpoint.AllowedIps = s.Host, uint32(s.Port), []uint32{uint32(s.Port)}, allowedIPs
 	rule := &sandboxv1.NetworkPolicyRule{
 		Name:      text.RuleName(s.Host, s.Port),
 		Endpoints: []*sandboxv1.NetworkEndpoint{endpoint},
@@ -54,7 +51,7 @@ func (m Mapper) Chunk(ctx context.Context, engine *policy.Engine, s *Summary) *o
 		Ancestors: s.Ancestors, CommonAncestors: s.Common, DenialStage: string(s.Stage),
 		TotalHits: new(s.Count), FirstSeenMs: s.First.UnixMilli(), LastSeenMs: s.Last.UnixMilli(),
 		Confidence:    policy.Confidence(s.Count, s.Port, s.Stage == SSRF),
-		Rationale:     rationale(s, endpoint, present.Granting),
+		Rationale:     rationale(s, endpoint, present),
 		SecurityNotes: strings.Join(append(notes, policy.SecurityNotes(rule, m.Site)...), " "),
 	}
 }

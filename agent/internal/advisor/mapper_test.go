@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/openshell/openshell/agent/internal/host"
 	"github.com/openshell/openshell/policy"
@@ -39,7 +40,11 @@ func propose(t *testing.T, base string, d Denial) *openshellv1.PolicyChunk {
 			"public.internal": addresses("93.184.216.34"), "multicast.internal": addresses("224.0.0.9"),
 		}[name]
 	}}
-	return mapper.Chunk(t.Context(), engine, &Summary{Denial: d})
+	var denials Aggregator
+	if !denials.Add(d, "", time.Now()) {
+		return nil
+	}
+	return mapper.Chunk(t.Context(), engine, denials.Take()[0])
 }
 
 func TestWorkedRows(t *testing.T) {

@@ -6,16 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/openshell/openshell/policy"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
-
-func withoutQueries(requests []Request) []Request {
-	bare := slices.Clone(requests)
-	for i := range bare {
-		bare[i].Path, _, _ = strings.Cut(bare[i].Path, "?")
-	}
-	return bare
-}
 
 var (
 	numberOrHash = regexp.MustCompile(`^(\d{2,}|[[:xdigit:]]{16,})$`)
@@ -27,23 +20,48 @@ func looksLikeAnID(segment string) bool {
 	return numberOrHash.MatchString(segment) || (strings.Contains(segment, "-") && len(hexDigit.FindAllString(segment, uuidDigits)) == uuidDigits)
 }
 
-// requestRules allows the samples, with an id at the end of a path made a wildcard.
-// A sample that would itself read as a pattern gets no rule.
-func requestRules(samples []Request) []*sandboxv1.L7Rule {
-	var general []Request
-	for _, sample := range withoutQueries(samples) {
-		if strings.ContainsAny(sample.Method+sample.Path, `*[]{}\`) {
-			continue
-		}
-		if at := strings.LastIndex(sample.Path, "/") + 1; looksLikeAnID(sample.Path[at:]) {
-			sample.Path = sample.Path[:at] + "*"
-		}
-		general = append(general, sample)
+// Twenty of these fit into the largest rule that a gateway takes.
+const maxSampleBytes = 512
+
+// General returns the rule for a sample: no query, and a wildcard for an id at the end
+// of its path. There is none for a sample that would itself read as a pattern.
+func (r Request) General() (_ Request, ok bool) {
+	r.Path, _, _ = strings.Cut(r.Path, "?")
+	if strings.ContainsAny(r.Method+r.Path, `*[]{}\`) {
+		return Request{}, false
 	}
-	slices.SortFunc(general, func(a, b Request) int { return cmp.Or(cmp.Compare(a.Method, b.Method), cmp.Compare(a.Path, b.Path)) })
-	var rules []*sandboxv1.L7Rule
-	for _, request := range slices.Compact(general) {
-		rules = append(rules, &sandboxv1.L7Rule{Allow: &sandboxv1.L7Allow{Method: request.Method, Path: request.Path}})
+	if at := strings.LastIndex(r.Path, "/") + 1; looksLikeAnID(r.Path[at:]) {
+		r.Path = r.Path[:at] + "*"
 	}
-	return rules
+	return r, len(r.Path) <= maxSampleBytes
+}
+
+func (r Request) isProposable() bool {
+	_, ok := r.General()
+	return ok
+}
+
+// enforcing returns an endpoint that allows some general requests. Where it ends an audit,
+// it takes over the audit's own rules, which would allow nothing beside it.
+func enforcing(requests []Request, present policy.Decision) *sandboxv1.NetworkEndpoint {
+	e := &sandboxv1.NetworkEndpoint{Protocol: "rest", Tls: "terminate", Enforcement: string(policy.Enforced)}
+	for _, request := range slices.SortedFunc(slices.Values(requests), func(a, b Request) int {
+		return cmp.Or(cmp.Compare(a.Method, b.Method), cmp.Compare(a.Path, b.Path))
+	}) {
+		e.Rules = append(e.Rules, &sandboxv1.L7Rule{Allow: &sandboxv1.L7Allow{Method: request.Method, Path: request.Path}})
+		e.AllowEncodedSlash = e.AllowEncodedSlash || strings.Contains(request.Path, "%2F")
+	}
+	for _, audit := range present.Granting {
+		if rules := policy.AllowRules(audit); present.Inspection == policy.Audited && audit.GetProtocol() == "rest" && len(rules) > 0 {
+			e.Rules, e.AllowEncodedSlash = append(e.Rules, rules...), e.AllowEncodedSlash || audit.GetAllowEncodedSlash()
+		}
+	}
+	return e
+}
+
+// CanEndAudit reports whether one endpoint can stand for those that audit a connection.
+func CanEndAudit(granting []*sandboxv1.NetworkEndpoint) bool {
+	return !slices.ContainsFunc(granting, func(e *sandboxv1.NetworkEndpoint) bool {
+		return !slices.Contains([]string{"", "**", "/**"}, e.GetPath())
+	})
 }

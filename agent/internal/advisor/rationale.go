@@ -16,36 +16,35 @@ var (
 	interpreters = []string{"beam.smp", "bun", "deno", "dotnet", "java", "lua", "luajit", "node", "nodejs", "perl", "php", "pypy", "python", "ruby", "tclsh"}
 )
 
-func rationale(s *Summary, endpoint *sandboxv1.NetworkEndpoint, granting []*sandboxv1.NetworkEndpoint) string {
+func rationale(s *Summary, endpoint *sandboxv1.NetworkEndpoint, present policy.Decision) string {
 	program := text.Printable(path.Base(s.Program))
 	sentence := "Let " + program + " connect to " + text.Endpoint(s.Host, s.Port)
 	if service := policy.Service(s.Port); service != "" {
 		sentence += " (" + service + ")"
 	}
 	if ips := endpoint.GetAllowedIps(); len(ips) > 0 {
-		sentence += ", which resolves to " + abridged(ips)
+		sentence += ", which resolves to " + text.Abridged(ips)
 	}
 	if len(s.Requests) > 0 {
-		var requests []string
-		for _, rule := range endpoint.GetRules() {
-			requests = append(requests, text.Printable(rule.GetAllow().GetMethod()+" "+rule.GetAllow().GetPath()))
-		}
-		sentence += ", for " + abridged(requests)
+		sentence += text.Printable(text.Inspection(&sandboxv1.NetworkPolicyRule{Endpoints: []*sandboxv1.NetworkEndpoint{endpoint}}))
 	} else if endpoint.GetProtocol() != "" {
 		sentence += ", under the request rules that the policy already has for it"
 	}
 	sentences := []string{sentence + "."}
+	if len(s.Requests) > 0 && present.Inspection == policy.Audited {
+		sentences = append(sentences, "These were seen in audit mode. Approving blocks every other request.")
+	}
 	if s.Unstable == s.Program {
 		sentences = append(sentences, "Its path is in the checkout or a temporary folder, so the rule may match nowhere else.")
 	} else if s.Unstable != "" {
 		sentences = append(sentences, fmt.Sprintf("It was %.200s that connected. That path is in the checkout or a temporary folder, so the rule names its stable ancestor.", text.Printable(s.Unstable)))
 	}
 	var before []string
-	for _, granted := range granting {
+	for _, granted := range present.Granting {
 		before = append(before, granted.GetAllowedIps()...)
 	}
-	if slices.Sort(before); len(before) > 0 && len(endpoint.GetAllowedIps()) > 0 {
-		sentences = append(sentences, "So far it is allowed at "+abridged(slices.Compact(before))+".")
+	if slices.Sort(before); len(before) > 0 && len(s.Requests) == 0 && len(endpoint.GetAllowedIps()) > 0 {
+		sentences = append(sentences, "So far it is allowed at "+text.Abridged(slices.Compact(before))+".")
 	}
 	switch unversioned := strings.TrimRight(program, "0123456789.-"); {
 	case slices.Contains(shells, unversioned):
@@ -57,12 +56,4 @@ func rationale(s *Summary, endpoint *sandboxv1.NetworkEndpoint, granting []*sand
 		sentences = append(sentences, "The sandbox can overwrite this program, and so give the grant to any other.")
 	}
 	return strings.Join(sentences, " ")
-}
-
-func abridged(items []string) string {
-	const shown = 4
-	if len(items) > shown {
-		return strings.Join(items[:shown], ", ") + " and " + text.Count(len(items)-shown, "other")
-	}
-	return strings.Join(items, ", ")
 }

@@ -47,12 +47,20 @@ func (c *client) abort() {
 	c.end()
 }
 
-// dial connects to the server, and has both ends reset if the grant goes.
-func (c *client) dial(passage *sandbox.Passage) (*net.TCPConn, error) {
+// watch has the client reset if the grant goes. It fails if nothing may be sent on its behalf.
+func (c *client) watch(passage *sandbox.Passage) error {
 	if c.wasReset {
-		return nil, errors.New("the client has gone")
+		return errors.New("the client has gone")
 	}
 	passage.OnCut(c.abort)
+	return nil
+}
+
+// dial connects to the server, and has both ends reset if the grant goes.
+func (c *client) dial(passage *sandbox.Passage) (*net.TCPConn, error) {
+	if err := c.watch(passage); err != nil {
+		return nil, err
+	}
 	server, err := passage.Dial(c.ctx)
 	if err == nil {
 		passage.OnCut(func() { reset(server) })
@@ -76,6 +84,8 @@ func (c *client) isGone() bool {
 	}
 	return true
 }
+
+func isEstablished(conn *net.TCPConn) bool { return stateOf(conn) == unix.BPF_TCP_ESTABLISHED }
 
 func stateOf(conn *net.TCPConn) (state uint8) {
 	state = unix.BPF_TCP_CLOSE

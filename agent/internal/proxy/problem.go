@@ -13,6 +13,7 @@ import (
 	"github.com/openshell/openshell/agent/internal/sandbox"
 	"github.com/openshell/openshell/internal/runmode"
 	"github.com/openshell/openshell/internal/text"
+	"github.com/openshell/openshell/policy"
 )
 
 // A problem is the body of an answer that comes from the proxy itself. Coding
@@ -28,6 +29,28 @@ type problem struct {
 	Binary   string `json:"binary,omitempty"`
 	Review   string `json:"review,omitempty"`
 	Guidance string `json:"agent_guidance,omitempty"`
+	*requestProblem
+}
+
+type requestProblem struct {
+	Policy      string       `json:"policy"`
+	Rule        string       `json:"rule"`
+	Layer       string       `json:"layer"`
+	Protocol    string       `json:"protocol"`
+	Method      string       `json:"method"`
+	Path        string       `json:"path"`
+	RuleMissing *missingRule `json:"rule_missing,omitempty"`
+	NextSteps   []struct{}   `json:"next_steps"`
+}
+
+type missingRule struct {
+	Type   string `json:"type"`
+	Layer  string `json:"layer"`
+	Method string `json:"method"`
+	Path   string `json:"path"`
+	Host   string `json:"host"`
+	Port   uint16 `json:"port"`
+	Binary string `json:"binary"`
 }
 
 func denied(request *http.Request, r *sandbox.Refusal, review string) problem {
@@ -39,16 +62,34 @@ func denied(request *http.Request, r *sandbox.Refusal, review string) problem {
 		status: http.StatusForbidden, Error: "policy_denied", Reason: r.Reason, Host: r.Host, Port: r.Port, Binary: text.Printable(r.Program),
 		Detail: fmt.Sprintf("the sandbox's network policy refused %s %s", request.Method, target),
 	}
-	switch r.Stage {
-	case advisor.SSRF:
+	switch {
+	case r.Stage == advisor.SSRF:
 		p.Error = "ssrf_denied"
-	case advisor.L7:
+	case r.Cause == "":
+		p.status, p.Error, p.Detail = http.StatusBadRequest, "invalid_request_target", r.Reason
+	case r.Cause == policy.Unenforceable:
 		p.Error = "unsupported_l7_protocol"
+	case len(r.Requests) > 0:
+		p.addRequest(r)
 	}
 	if r.Proposed && r.Outcome == runmode.Denied {
 		p.Review, p.Guidance = review, "A rule has been proposed. Ask the user to review it outside the sandbox, then try again."
 	}
 	return p
+}
+
+func (p *problem) addRequest(r *sandbox.Refusal) {
+	method, path := r.Requests[0].Method, r.Requests[0].Path
+	p.Detail = fmt.Sprintf("the sandbox's network policy refused %s %s%s: %s", method, text.Endpoint(r.Host, r.Port), path, r.Reason)
+	p.requestProblem = &requestProblem{text.Printable(r.Rule), method + " " + path, "l7", "rest", method, path, nil, []struct{}{}}
+	if r.Cause != policy.DenyRule { // there, to add a rule would not help
+		p.RuleMissing = &missingRule{"rest_allow", "l7", method, path, p.Host, p.Port, p.Binary}
+	}
+}
+
+func mismatch(passage *sandbox.Passage, why string) problem {
+	why = fmt.Sprintf("this connection was granted for %s, but %s", text.Endpoint(passage.Host, passage.Port), why)
+	return problem{status: http.StatusForbidden, Error: "request_authority_mismatch", Detail: why, Message: why}
 }
 
 func unreachable(cause error) problem {
@@ -67,30 +108,41 @@ func (p problem) encode(header http.Header) []byte {
 	body = append(body, '\n')
 	header.Set("Content-Type", "application/json")
 	header.Set("Content-Length", strconv.Itoa(len(body)))
-	header.Set("Connection", "close")
+	if p.requestProblem != nil {
+		header.Set("X-OpenShell-Policy", p.Policy)
+	}
 	return body
 }
 
-func writeProblem(response http.ResponseWriter, p problem) {
+// wire is for a connection that net/http does not serve.
+func (p problem) wire() []byte {
+	answer := http.Response{StatusCode: p.status, ProtoMajor: 1, ProtoMinor: 1, Header: http.Header{}, Close: true}
+	body := p.encode(answer.Header)
+	answer.Body, answer.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+	var wire bytes.Buffer
+	_ = answer.Write(&wire) // a buffer takes everything
+	return wire.Bytes()
+}
+
+func writeProblem(response http.ResponseWriter, request *http.Request, p problem) {
 	body := p.encode(response.Header())
+	if request.ProtoMajor == 1 {
+		response.Header().Set("Connection", "close")
+	}
 	response.WriteHeader(p.status)
 	_, _ = response.Write(body)
 }
+
+// deniedAlert is TLS's fatal alert access_denied.
+var deniedAlert = []byte{0x15, 3, 3, 0, 2, 2, 49}
 
 // mismatchAnswer says, in the client's own protocol, why its connection ends.
 func mismatchAnswer(violation *guard.Violation, passage *sandbox.Passage) []byte {
 	switch violation.Protocol {
 	case guard.TLS:
-		const alert, fatal, accessDenied = 0x15, 2, 49
-		return []byte{alert, 3, 3, 0, 2, fatal, accessDenied}
+		return deniedAlert
 	case guard.HTTP1:
-		why := fmt.Sprintf("this connection was granted for %s, but %s", passage.Host, violation)
-		answer := http.Response{StatusCode: http.StatusForbidden, ProtoMajor: 1, ProtoMinor: 1, Header: http.Header{}}
-		body := problem{Error: "request_authority_mismatch", Detail: why, Message: why}.encode(answer.Header)
-		answer.Body, answer.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
-		var wire bytes.Buffer
-		_ = answer.Write(&wire) // a buffer takes everything
-		return wire.Bytes()
+		return mismatch(passage, violation.Error()).wire()
 	}
 	return nil
 }

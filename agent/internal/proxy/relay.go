@@ -24,7 +24,7 @@ func (s *Server) relay(c *client) {
 	}
 	defer passage.Close()
 	if server, err := c.dial(passage); err == nil {
-		join(c, nil, server, passage)
+		s.carry(c, nil, server, passage)
 	}
 }
 
@@ -40,7 +40,7 @@ func join(c *client, early []byte, server *net.TCPConn, passage *sandbox.Passage
 		defer close(answered)
 		err := pour(c.TCPConn, server)
 		if refusing.TryLock() {
-			pass(err, c.TCPConn)
+			conclude(err, c.TCPConn)
 			refusing.Unlock()
 		}
 	}()
@@ -56,21 +56,27 @@ func join(c *client, early []byte, server *net.TCPConn, passage *sandbox.Passage
 		reset(server)
 		_ = c.SetDeadline(time.Now().Add(time.Second))
 		<-answered
-		_, _ = c.Write(mismatchAnswer(violation, passage))
-		_ = c.CloseWrite()
-		_, _ = io.Copy(io.Discard, c) // to close over unread bytes would send a reset in place of the answer
+		sayLast(c, mismatchAnswer(violation, passage))
 		return
 	}
 	if err == nil {
 		err = pour(server, sent)
 	}
-	pass(err, server)
+	conclude(err, server)
 	<-answered
 }
 
-// pass tells the receiver how a copy to it ended. After a failed write there is
+// sayLast sends an answer, and reads on for a moment: to close over unread bytes would send a reset in its place.
+func sayLast(to halfCloser, answer []byte) {
+	_ = to.SetDeadline(time.Now().Add(time.Second))
+	_, _ = to.Write(answer)
+	_ = to.CloseWrite()
+	_, _ = io.Copy(io.Discard, to)
+}
+
+// conclude tells the receiver how a copy to it ended. After a failed write there is
 // nothing to tell, and what the receiver said last is still to be read.
-func pass(outcome error, receiver *net.TCPConn) {
+func conclude(outcome error, receiver *net.TCPConn) {
 	if failure, ok := errors.AsType[*net.OpError](outcome); ok && failure.Op == "read" {
 		reset(receiver)
 	} else {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"net/netip"
 	"sync"
 	"time"
@@ -24,15 +25,16 @@ type Server struct {
 	// Port is the HTTP proxy's, on 127.0.0.1.
 	Port uint16
 
-	registry *sandbox.Registry
-	review   func(sandbox string) string
-	ctx      context.Context
-	stop     context.CancelFunc
-	sockets  []io.Closer
-	loops    []func()
-	serving  sync.WaitGroup
-	web      *web
-	forwards forwardLimit
+	registry    *sandbox.Registry
+	review      func(sandbox string) string
+	ctx         context.Context
+	stop        context.CancelFunc
+	sockets     []io.Closer
+	loops       []func()
+	serving     sync.WaitGroup
+	proxied     queue[*client]
+	inspections queue[*inspection]
+	forwards    forwardLimit
 }
 
 // Listen takes the ports, and has the hooks redirect to them. Clients wait until
@@ -40,11 +42,14 @@ type Server struct {
 func Listen(registry *sandbox.Registry, review func(sandbox string) string) (*Server, error) {
 	s := &Server{registry: registry, review: review}
 	s.ctx, s.stop = context.WithCancel(context.Background())
-	s.web = newWeb(s)
-	s.loops = append(s.loops, s.web.serve)
+	s.proxied, s.inspections = newQueue[*client](s.ctx), newQueue[*inspection](s.ctx)
+	var decrypted http.Protocols // to net/http, what was TLS is cleartext too
+	decrypted.SetHTTP1(true)
+	decrypted.SetUnencryptedHTTP2(true)
+	s.loops = append(s.loops, func() { s.proxied.serve(nil, s.handleProxied) }, func() { s.inspections.serve(&decrypted, s.handleInspected) })
 	for _, ip := range host.Loopback() {
 		err := errors.Join(
-			s.listenTCP(bpf.Proxy, ip, s.web.take), s.listenTCP(bpf.Relay, ip, s.relay),
+			s.listenTCP(bpf.Proxy, ip, s.proxied.add), s.listenTCP(bpf.Relay, ip, s.relay),
 			s.listenTCP(bpf.ResolverTCP, ip, s.resolveStream), s.listenUDP(ip))
 		ipv6IsOff := ip.Is6() && (errors.Is(err, unix.EADDRNOTAVAIL) || errors.Is(err, unix.EAFNOSUPPORT))
 		if err != nil && !ipv6IsOff {

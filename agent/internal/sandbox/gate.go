@@ -12,6 +12,7 @@ import (
 	"github.com/openshell/openshell/bpf"
 	"github.com/openshell/openshell/internal/runmode"
 	"github.com/openshell/openshell/policy"
+	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
 // Admit judges a connection to an address or a normalised host, and in a run that
@@ -23,7 +24,7 @@ func (c *Caller) Admit(ctx context.Context, given string, port uint16, stage adv
 	p := &Passage{Host: s.hostBehind(given), Port: port, caller: c, stage: stage}
 	// The hook lets these pass, so a client that sends them to the proxy must get the same.
 	if own := s.ownListeners(p.Host, port); stage != advisor.Socket && len(own) > 0 {
-		p.ips = own
+		p.ips, p.isOwn = own, true
 		return p, nil
 	}
 	if p.addresses, err = s.literalAddresses(p.Host, port); err != nil {
@@ -33,7 +34,7 @@ func (c *Caller) Admit(ctx context.Context, given string, port uint16, stage adv
 	defer wait.leave()
 	for {
 		revision := run.revision()
-		rule, refusal, err := p.judge(ctx, revision)
+		decision, refusal, err := p.judge(ctx, revision, nil)
 		switch {
 		case err != nil:
 			return nil, err
@@ -46,13 +47,13 @@ func (c *Caller) Admit(ctx context.Context, given string, port uint16, stage adv
 			if p.addresses, err = s.resolve(ctx, p.Host, port); err != nil {
 				return nil, err
 			}
-		case s.track(p, revision):
-			p.ips = ipsOf(p.addresses)
+		case s.track(p, revision, decision.Inspection):
+			p.ips, p.SkipsTLS = ipsOf(p.addresses), decision.SkipsTLS
 			s.registry.Metrics.Allowed.WithLabelValues(s.Name).Inc()
 			if refusal != nil {
 				run.record(refusal)
 			} else {
-				run.log("allowed", p.key(), stage, "rule", rule)
+				run.log("allowed", p.key(), stage, "rule", decision.Rule)
 			}
 			return p, nil
 		}
@@ -66,28 +67,28 @@ func (run *Run) revision() *Revision {
 	return run.scope.revision.Load()
 }
 
-// judge returns the rule that allows a passage, or else why none does.
-func (p *Passage) judge(ctx context.Context, revision *Revision) (rule string, _ *Refusal, err error) {
+// judge decides a passage, or with a request that request. The refusal is nil if a rule allows it.
+func (p *Passage) judge(ctx context.Context, revision *Revision, request *policy.Request) (policy.Decision, *Refusal, error) {
 	run := p.caller.Run
-	to := policy.Connection{Host: p.Host, Port: p.Port, Addresses: p.addresses, Learning: run.mode.Learning}
+	to := policy.Connection{Host: p.Host, Port: p.Port, Addresses: p.addresses, Learning: run.mode.Learning, Request: request}
 	decision, err := run.decide(ctx, revision.Engine, p.caller.attempt, to)
-	if err != nil || (decision.Allows() && decision.Inspection != policy.Enforced) {
-		return decision.Rule, nil, err
+	if err != nil || (decision.Allows() && decision.Audit == "") {
+		return decision, nil, err
 	}
 	r := run.newRefusal(p.caller.attempt, to, p.stage, decision, revision)
 	isPrivate := slices.ContainsFunc(p.addresses, func(a policy.Address) bool { return a.Class != policy.Public })
-	if isPrivate || decision.Reason == policy.AddressRefused {
+	// A rule for a request must not lift the allowed_ips of the rule beside it.
+	isPinned := slices.ContainsFunc(decision.Granting, func(e *sandboxv1.NetworkEndpoint) bool { return len(e.GetAllowedIps()) > 0 })
+	if isPrivate || isPinned || decision.Reason == policy.AddressRefused {
 		r.Addresses = slices.SortedFunc(slices.Values(ipsOf(p.addresses)), netip.Addr.Compare)
 	}
 	switch mayLearn := to.Learning != nil && r.Proposed && r.Outcome == runmode.Denied; {
-	case decision.Allows():
-		r.Stage, r.Reason = advisor.L7, "its rule has request rules, which this version cannot enforce"
 	case mayLearn && decision.Learnable:
 		r.Outcome = runmode.Learned
 	case mayLearn:
 		r.Reason += "; it is private, so learning it takes --learn-private"
 	}
-	return "", r, nil
+	return decision, r, nil
 }
 
 func (s *Sandbox) ownListeners(name string, port uint16) []netip.Addr {
@@ -145,7 +146,7 @@ func (run *Run) CoversByLink(ctx context.Context, c policy.Connection) bool {
 		return false
 	}
 	decision, _ := engine.Decide(ctx, c) // an error denies
-	return decision.Allows() && decision.Inspection != policy.Enforced
+	return decision.Allows() && decision.Inspection == policy.NotInspected
 }
 
 // HasLinks reports whether a path in the policy is a symbolic link.

@@ -69,7 +69,7 @@ func (w *waiter) join(r *Refusal) bool {
 		h = &hold{}
 		s.holds[r.Key] = h
 	}
-	if h.stage != r.Stage && (h.stage == advisor.SSRF || r.Stage == advisor.SSRF) { // a follow-up is the answer now
+	if h.stage != r.Stage && (h.stage.NeedsReasons() || r.Stage.NeedsReasons()) { // a follow-up is the answer now
 		h.chunkID = ""
 	}
 	h.waiters, h.stage = h.waiters+1, r.Stage

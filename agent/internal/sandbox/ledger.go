@@ -73,7 +73,7 @@ func (l *ledger) update(change func(*agentv1.RunSummary)) {
 
 // add counts a refusal, and reports whether it is the first of its kind.
 func (l *ledger) add(r *Refusal) (isNew bool) {
-	kind, count := digestOf(fmt.Sprint(r.Key, r.Outcome, r.Reason, r.Addresses, r.Requests)), uint64(r.Count)
+	kind, count := digestOf(r.kind()), uint64(r.Count)
 	l.update(func(s *agentv1.RunSummary) {
 		if r.stops() {
 			s.Denials += count

@@ -15,15 +15,21 @@ import (
 type Passage struct {
 	Host string
 	Port uint16
+	// Inspection and SkipsTLS are what the policy wanted when the connection was made.
+	Inspection policy.Inspection
+	SkipsTLS   bool
 
 	caller    *Caller
 	stage     advisor.Stage
 	addresses []policy.Address
 	ips       []netip.Addr
+	isOwn     bool // a listener of the sandbox itself
 
-	mu    sync.Mutex
-	isCut bool
-	onCut []func()
+	mu        sync.Mutex
+	isCut     bool
+	onCut     []func()
+	content   Content
+	exchanges map[*Exchange]struct{}
 }
 
 func (p *Passage) key() advisor.Key {
@@ -31,11 +37,14 @@ func (p *Passage) key() advisor.Key {
 }
 
 // track fails if the revision that allowed a passage has been replaced meanwhile.
-func (s *Sandbox) track(p *Passage, allowedBy *Revision) bool {
+func (s *Sandbox) track(p *Passage, allowedBy *Revision, inspection policy.Inspection) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if p.caller.Run.scope.revision.Load() != allowedBy {
 		return false
+	}
+	if p.Inspection = inspection; inspection == policy.NotInspected && p.stage != advisor.Forward {
+		p.content = Opaque
 	}
 	s.passages[p] = struct{}{}
 	return true
@@ -73,11 +82,14 @@ func (p *Passage) OnCut(end func()) {
 }
 
 func (p *Passage) review(revision *Revision) {
-	if _, refusal, err := p.judge(context.Background(), revision); err == nil && !refusal.stops() {
-		return
-	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if decision, refusal, err := p.judge(context.Background(), revision, nil); err == nil && !refusal.stops() && p.content.mayPass(decision) {
+		for exchange := range p.exchanges {
+			exchange.review(revision)
+		}
+		return
+	}
 	p.isCut = true
 	for _, end := range p.onCut {
 		end()

@@ -1,9 +1,11 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/openshell/openshell/agent/internal/advisor"
@@ -23,6 +25,10 @@ type Refusal struct {
 	Outcome string
 	// Proposed says that a rule can fix it.
 	Proposed bool
+	// Rule is the key of the rule that refused a request.
+	Rule string
+	// Cause is empty if it was not the policy's rules that refused.
+	Cause policy.Reason
 
 	udp     bool
 	counted bool // by the aggregator
@@ -34,20 +40,27 @@ func (r *Refusal) Error() string {
 }
 
 func (r *Refusal) stops() bool {
-	return r != nil && r.Outcome != runmode.Learned && r.Outcome != runmode.Held
+	return r != nil && r.Outcome != runmode.Learned && r.Outcome != runmode.Held && r.Outcome != runmode.Audited
 }
 
 func (r *Refusal) message() *agentv1.Denial {
-	return &agentv1.Denial{
+	d := &agentv1.Denial{
 		Host: r.Host, Port: uint32(r.Port), Binary: text.Printable(r.Program), Stage: string(r.Stage), Reason: r.Reason, Proposed: r.Proposed,
 		Udp: r.udp, Outcome: r.Outcome, Count: uint64(r.Count), TimeMs: time.Now().UnixMilli(), ChunkId: r.chunkID,
 	}
+	for _, request := range r.Requests {
+		const longest = 300
+		if d.Method, d.Path = request.Method, request.Path; len(d.Path) > longest {
+			d.Path = d.Path[:longest] + "..."
+		}
+	}
+	return d
 }
 
 func (run *Run) newRefusal(by bpf.Attempt, to policy.Connection, stage advisor.Stage, decision policy.Decision, revision *Revision) *Refusal {
-	own, reason := advisor.Key{Host: to.Host, Port: to.Port, Program: by.Program}, decision.Reason
+	own, reason := advisor.Key{Host: to.Host, Port: to.Port, Program: by.Program}, cmp.Or(decision.Audit, decision.Reason)
 	r := &Refusal{
-		Denial: advisor.Denial{Key: own, Stage: stage, Count: 1, Ancestors: by.Ancestors}, Reason: reason.Explain(), Outcome: runmode.Denied,
+		Denial: advisor.Denial{Key: own, Stage: stage, Count: 1, Ancestors: by.Ancestors}, Reason: reason.Explain(), Outcome: runmode.Denied, Cause: reason,
 		Proposed: reason == policy.NoRule || reason == policy.ProgramNotListed || reason == policy.AddressRefused,
 	}
 	switch reason {
@@ -55,6 +68,9 @@ func (run *Run) newRefusal(by bpf.Attempt, to policy.Connection, stage advisor.S
 		r.Stage = advisor.SSRF
 	case policy.Unenforceable:
 		r.Stage = advisor.L7
+	}
+	if to.Request != nil && decision.Rule != "" && r.Stage != advisor.SSRF {
+		r.addRequest(to.Request, decision)
 	}
 	if r.Proposed && run.mode.IsUnstable(by.Program) {
 		r.Unstable = by.Program
@@ -65,21 +81,44 @@ func (run *Run) newRefusal(by bpf.Attempt, to policy.Connection, stage advisor.S
 	if why := advisor.WhyNotProposable(r.Program); r.Proposed && why != "" {
 		r.Reason, r.Proposed = r.Reason+"; "+why, false
 	}
-	if run.mode.Expects(to.Host, to.Port) {
+	if decision.Audit != "" {
+		r.Outcome = runmode.Audited
+	} else if run.mode.Expects(to.Host, to.Port) {
 		r.Outcome = runmode.Expected
-	} else if r.Proposed && (revision.rejects(own, decision.Refused) || revision.rejects(r.Key, decision.Refused)) {
+	} else if r.Proposed && (revision.rejects(own, decision.Refused, r.Requests) || revision.rejects(r.Key, decision.Refused, r.Requests)) {
 		r.Outcome, r.Reason = runmode.Rejected, "its proposal was rejected"
 	}
 	return r
 }
 
+func (r *Refusal) addRequest(request *policy.Request, decision policy.Decision) {
+	r.Stage, r.Rule, r.Requests = advisor.L7, decision.Rule, []advisor.Request{{Method: request.Method, Path: request.Path}}
+	r.Proposed = r.Cause == policy.RequestNotListed && (decision.Audit == "" || advisor.CanEndAudit(decision.Granting))
+	if _, ok := r.Requests[0].General(); r.Proposed && !ok {
+		r.Reason, r.Proposed = r.Reason+"; it is too long for a proposal, or has a * that would be a pattern", false
+	}
+}
+
+// kind tells apart the refusals that each get a notice.
+func (r *Refusal) kind() string {
+	requests := slices.Clone(r.Requests)
+	for i, request := range requests {
+		if general, ok := request.General(); ok {
+			requests[i] = general
+		}
+	}
+	return fmt.Sprint(r.Key, r.Outcome, r.Reason, r.Addresses, requests)
+}
+
 // Refuse records that what was sent over an allowed connection is not allowed.
-func (p *Passage) Refuse(reason string) {
+func (p *Passage) Refuse(reason string) { p.caller.Run.record(p.refusal(reason)) }
+
+func (p *Passage) refusal(reason string) *Refusal {
 	r := &Refusal{Denial: advisor.Denial{Key: p.key(), Stage: advisor.L7, Count: 1}, Reason: reason, Outcome: runmode.Denied}
 	if p.caller.Run.mode.Expects(p.Host, p.Port) {
 		r.Outcome = runmode.Expected
 	}
-	p.caller.Run.record(r)
+	return r
 }
 
 // Denied records what the kernel refused by itself.
@@ -114,13 +153,17 @@ func (r *Registry) Denied(d bpf.Denial) {
 
 func (run *Run) record(r *Refusal) {
 	s := run.Sandbox
-	run.log(r.Outcome, r.Key, r.Stage, "reason", r.Reason)
+	message := r.message()
+	run.log(r.Outcome, r.Key, r.Stage, "reason", strings.TrimPrefix(message.GetMethod()+" "+message.GetPath()+": "+r.Reason, " : "))
 	run.propose(r)
 	if r.stops() {
 		s.registry.Metrics.Denials.WithLabelValues(s.Name, string(r.Stage)).Add(float64(r.Count))
-		s.registry.Journal.add(s.ID, r.message())
 	}
-	if run.ledger.add(r) && r.Proposed {
+	isNew := run.ledger.add(r)
+	if r.stops() || (isNew && r.Outcome == runmode.Audited) {
+		s.registry.Journal.add(s.ID, message)
+	}
+	if isNew && r.Proposed {
 		s.urge()
 	}
 }

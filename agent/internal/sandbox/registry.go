@@ -103,6 +103,17 @@ func (r *Registry) Accept(client, server netip.AddrPort) *Caller {
 	return c
 }
 
+// Reserve takes one more share of the sandbox's limit, for a further connection to a server. It returns nil at the limit.
+func (c *Caller) Reserve() (release func()) {
+	s := c.Run.Sandbox
+	if s.connections.Add(1) > MaxConnections {
+		s.connections.Add(-1)
+		c.Run.OverLimit(metrics.ShedConnection)
+		return nil
+	}
+	return sync.OnceFunc(func() { s.connections.Add(-1) })
+}
+
 // Destination returns where a captured socket was aimed.
 func (c *Caller) Destination() netip.AddrPort { return c.attempt.To }
 

@@ -77,10 +77,19 @@ func (r *Revision) Config() *sandboxv1.GetSandboxConfigResponse {
 	}
 }
 
-// rejects reports whether a reviewer has refused an access, or if only addresses stand in its way, all of those.
-func (r *Revision) rejects(key advisor.Key, addresses []netip.Addr) bool {
+// rejects reports whether a reviewer has refused an access, or if only a request or addresses stand in its way, those.
+func (r *Revision) rejects(key advisor.Key, addresses []netip.Addr, requests []advisor.Request) bool {
 	var refused []string
 	for _, refusal := range r.refusals[key] {
+		if len(requests) > 0 {
+			general, _ := requests[0].General()
+			if slices.ContainsFunc(refusal.GetRequests(), func(rule *sandboxv1.L7Rule) bool {
+				return general == advisor.Request{Method: rule.GetAllow().GetMethod(), Path: rule.GetAllow().GetPath()}
+			}) {
+				return true
+			}
+			continue
+		}
 		if len(addresses) == 0 && !refusal.GetFollowUp() {
 			return true
 		}

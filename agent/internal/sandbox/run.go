@@ -2,13 +2,16 @@ package sandbox
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
+	"sync"
 	"sync/atomic"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/openshell/openshell/agent/internal/identity"
+	"github.com/openshell/openshell/agent/internal/trust"
 	"github.com/openshell/openshell/bpf"
 	"github.com/openshell/openshell/internal/runmode"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
@@ -22,6 +25,8 @@ type Setup struct {
 	Viewer        identity.Viewer
 	// Mode is a RunMode in wire format.
 	Mode []byte
+	// RootsFile holds the certificates that the caller trusts beside the system's. It is empty for none.
+	RootsFile string
 }
 
 // Record is what the next agent needs to take over a run.
@@ -38,6 +43,8 @@ type Record struct {
 type Run struct {
 	Setup
 	Sandbox *Sandbox
+	// Roots vouch for the servers of its inspected connections.
+	Roots func() (*x509.CertPool, error)
 
 	mode                  runmode.Mode
 	scope                 *scope
@@ -77,6 +84,7 @@ func (s *Sandbox) Resume(record Record) (_ *Run, err error) {
 			return nil, err
 		}
 	}
+	run.Roots = sync.OnceValues(func() (*x509.CertPool, error) { return trust.Roots(record.RootsFile) })
 	run.ctx, run.cancel = context.WithCancel(context.Background())
 	run.replaceable, _ = lru.New[string, bool](programsRemembered) // fails only for a size below one
 	run.ledger.restore(record.Ledger)
@@ -97,6 +105,9 @@ func (run *Run) Remove() error {
 	}
 	return err
 }
+
+// Inspects reports whether the run's policy has an inspected endpoint.
+func (run *Run) Inspects() bool { return run.revision().Engine.Inspects() }
 
 // Context ends when the run's connections must.
 func (run *Run) Context() context.Context { return run.ctx }

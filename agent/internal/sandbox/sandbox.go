@@ -13,6 +13,7 @@ import (
 
 	"github.com/openshell/openshell/agent/internal/advisor"
 	"github.com/openshell/openshell/agent/internal/names"
+	"github.com/openshell/openshell/agent/internal/trust"
 	"github.com/openshell/openshell/bpf"
 )
 
@@ -20,6 +21,8 @@ import (
 type Sandbox struct {
 	ID, Name string
 	Denials  advisor.Aggregator
+	// Authority signs for its inspected endpoints.
+	Authority *trust.Authority
 	// Urgent gets a value when the gateway should hear of something at once.
 	Urgent chan struct{}
 
@@ -41,9 +44,9 @@ type Sandbox struct {
 const logLinesPerSecond, logBurst = 20, 200
 
 // Open returns a sandbox that denies everything, with any names that an earlier agent left in the kernel.
-func (r *Registry) Open(id, name string) (_ *Sandbox, err error) {
+func (r *Registry) Open(id, name string, authority *trust.Authority) (_ *Sandbox, err error) {
 	s := &Sandbox{
-		ID: id, Name: name, Urgent: make(chan struct{}, 1), registry: r, logRate: rate.NewLimiter(logLinesPerSecond, logBurst),
+		ID: id, Name: name, Authority: authority, Urgent: make(chan struct{}, 1), registry: r, logRate: rate.NewLimiter(logLinesPerSecond, logBurst),
 		passages: map[*Passage]struct{}{}, holds: map[advisor.Key]*hold{},
 	}
 	s.names = names.NewTable(r.Network.Site.StandIns, s.dropName)

@@ -12,12 +12,6 @@ import (
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
-// presets has the methods that each access allows, by protocol.
-var presets = map[string]map[string][]string{
-	"rest":      {"read-only": {"GET", "HEAD", "OPTIONS"}, "read-write": {"GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH"}, "full": {"*"}},
-	"websocket": {"read-only": {"GET"}, "read-write": {"GET", "WEBSOCKET_TEXT"}, "full": {"*"}},
-}
-
 // A draft is a policy in the middle of an amendment.
 type draft struct {
 	*sandboxv1.SandboxPolicy
@@ -123,7 +117,7 @@ func (d *draft) addRequestRule(r requestRule) error {
 	switch {
 	case len(found) != 1:
 		return fmt.Errorf("a request rule needs exactly one endpoint %s in the base policy, which has %d", r.destination, len(found))
-	case presets[found[0].Protocol] == nil:
+	case found[0].Protocol != "rest" && found[0].Protocol != "websocket":
 		return fmt.Errorf("%s takes no request rules; first add it as %[1]s:read-only:rest:enforce", r.destination)
 	case len(found[0].Ports) > 1 && !r.deny:
 		return fmt.Errorf("%s shares its request rules with other ports; give it an endpoint of its own", r.destination)
@@ -133,10 +127,7 @@ func (d *draft) addRequestRule(r requestRule) error {
 		e.DenyRules = withOne(e.DenyRules, &sandboxv1.L7DenyRule{Method: r.method, Path: r.path})
 		return nil
 	}
-	for _, method := range presets[e.Protocol][e.Access] {
-		e.Rules = append(e.Rules, &sandboxv1.L7Rule{Allow: &sandboxv1.L7Allow{Method: method, Path: "**"}})
-	}
-	e.Access, e.Rules = "", withOne(e.Rules, &sandboxv1.L7Rule{Allow: &sandboxv1.L7Allow{Method: r.method, Path: r.path}})
+	e.Access, e.Rules = "", withOne(policy.AllowRules(e), &sandboxv1.L7Rule{Allow: &sandboxv1.L7Allow{Method: r.method, Path: r.path}})
 	return nil
 }
 

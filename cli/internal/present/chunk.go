@@ -65,7 +65,7 @@ func Chunk(chunk *openshellv1.PolicyChunk) string {
 	if addresses := Addresses(chunk); addresses != "" {
 		description += " at " + addresses
 	}
-	return description
+	return description + text.Inspection(chunk.GetProposedRule())
 }
 
 // Addresses lists a chunk's allowed_ips.
@@ -88,6 +88,11 @@ func Program(program string) string {
 		return string(runes[:keptAtEachEnd]) + "..." + string(runes[len(runes)-keptAtEachEnd:])
 	}
 	return program
+}
+
+// Requests says what a chunk does about requests. It is empty if it allows all unseen.
+func Requests(chunk *openshellv1.PolicyChunk) string {
+	return strings.TrimPrefix(text.Inspection(chunk.GetProposedRule()), ", ")
 }
 
 // Term says when an approval ends or ended. It is empty for one that lasts.
@@ -119,6 +124,7 @@ func Remarks(chunk *openshellv1.PolicyChunk) (remarks []string) {
 	}
 	add(true, Waiting(chunk))
 	add(chunk.GetEdited(), "edited to "+text.Rule(chunk.GetProposedRule()))
+	add(true, Requests(chunk))
 	add(true, Term(chunk))
 	add(chunk.GetSupersedesChunkId() != "", "follow-up to "+ShortID(chunk.GetSupersedesChunkId()))
 	add(Origin(chunk) != "denial", "origin: "+Origin(chunk))
@@ -142,6 +148,7 @@ func Fields(chunk *openshellv1.PolicyChunk) []Field {
 		{"Program", chunk.GetBinary()},
 		{"Ancestors", strings.Join(chunk.GetAncestors(), " < ")},
 		{"Edited to", edited},
+		{"Requests", Requests(chunk)},
 		{"Status", strings.TrimSuffix(chunk.GetStatus()+", "+cmp.Or(Waiting(chunk), Term(chunk)), ", ")},
 		{"Reason", chunk.GetRejectionReason()},
 		{"Security", chunk.GetSecurityNotes()},

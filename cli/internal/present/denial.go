@@ -3,7 +3,9 @@ package present
 import (
 	"cmp"
 	"fmt"
+	"strings"
 
+	"github.com/openshell/openshell/internal/runmode"
 	"github.com/openshell/openshell/internal/text"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
@@ -16,14 +18,20 @@ func Destination(d *agentv1.Denial) string {
 	return text.Endpoint(d.GetHost(), d.GetPort())
 }
 
+// Request gives the method and path, or nothing for a connection.
+func Request(d *agentv1.Denial) string { return strings.TrimSpace(d.GetMethod() + " " + d.GetPath()) }
+
 // Attempt says which program tried to reach what.
 func Attempt(d *agentv1.Denial) string {
-	return Destination(d) + " for " + cmp.Or(d.GetBinary(), "an unknown program")
+	return strings.TrimSpace(d.GetMethod()+" "+Destination(d)) + d.GetPath() + " for " + cmp.Or(d.GetBinary(), "an unknown program")
 }
 
 // Denial says what was denied, why, and how often if more than once.
 func Denial(d *agentv1.Denial) string {
 	line := fmt.Sprintf("denied %s (%s)", Attempt(d), d.GetReason())
+	if d.GetOutcome() == runmode.Audited {
+		line = fmt.Sprintf("audited %s (it passed, but %s)", Attempt(d), d.GetReason())
+	}
 	if d.GetCount() > 1 {
 		line += fmt.Sprintf(", %d times", d.GetCount())
 	}

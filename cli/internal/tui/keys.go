@@ -102,6 +102,11 @@ func (m *model) decisionKeys() (keys []binding) {
 	if chunk.GetStatus() != present.Approved {
 		keys = append(keys, bind("approve", verdict(controlv1.Verdict_VERDICT_APPROVE, 0), "a"), bind("", verdict(controlv1.Verdict_VERDICT_APPROVE, time.Hour), "t"))
 	}
+	var inspectLabel string
+	if m.popup != nil { // only there has the footer room for it
+		inspectLabel = "inspect"
+	}
+	keys = append(keys, bind(inspectLabel, verdict(controlv1.Verdict_VERDICT_INSPECT, 0), "i"))
 	if label := map[string]string{present.Pending: "reject", present.Approved: "revoke"}[chunk.GetStatus()]; label != "" {
 		keys = append(keys, bind(label, verdict(controlv1.Verdict_VERDICT_REJECT, 0), "x"))
 	}

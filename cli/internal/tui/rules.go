@@ -64,6 +64,8 @@ func badge(chunk *openshellv1.PolicyChunk) cell {
 	switch {
 	case chunk.GetHeldConnections() > 0:
 		return cell{fmt.Sprint("HELD ", min(chunk.GetHeldConnections(), 999)), urgent}
+	case chunk.GetStatus() == present.Approved && present.Requests(chunk) == "in audit mode":
+		return cell{"auditing", good}
 	case chunk.GetExpired():
 		return cell{"expired", quiet}
 	}
@@ -74,6 +76,9 @@ func chunkCells(chunk *openshellv1.PolicyChunk, now time.Time) []cell {
 	endpoint, program, note := present.Endpoint(chunk), shortName(chunk.GetBinary()), cell{}
 	if rule := chunk.GetProposedRule(); chunk.GetEdited() { // the row says what an approval would allow
 		endpoint, program = firstOf(text.Endpoints(rule)), firstOf(text.Programs(rule))
+	}
+	if present.Requests(chunk) != "" {
+		note = cell{"/", accent}
 	}
 	if chunk.GetSecurityNotes() != "" {
 		note = cell{"!", urgent}

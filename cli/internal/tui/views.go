@@ -35,7 +35,7 @@ var views = map[view]struct {
 	}},
 	denialsView: {"Denials", "Nothing has been denied since the daemon started.", []column{
 		{heading: "WHEN", width: 7}, {heading: "DESTINATION", share: 4, keepEnd: true}, {heading: "PROGRAM", share: 2, keepEnd: true},
-		{heading: "COUNT", width: 5, alignRight: true}, {heading: "REASON", share: 4},
+		{heading: "COUNT", width: 5, alignRight: true}, {heading: "REASON OR REQUEST", share: 4},
 	}},
 }
 
@@ -128,7 +128,7 @@ func denialRows(denials []*agentv1.Denial, before int) (rows []row) {
 		rows = append(rows, row{
 			id: strconv.Itoa(before + i), words: present.Denial(d) + " " + d.GetStage() + " " + d.GetOutcome(),
 			cells: func(now time.Time) []cell {
-				reason := cell{d.GetReason(), quiet}
+				reason := cell{cmp.Or(present.Request(d), d.GetReason()), quiet}
 				if d.GetOutcome() == runmode.Denied {
 					reason.tone = bad
 				}
@@ -137,7 +137,8 @@ func denialRows(denials []*agentv1.Denial, before int) (rows []row) {
 			fields: func() []present.Field {
 				return []present.Field{
 					{Label: "Destination", Value: present.Destination(d)}, {Label: "Program", Value: cmp.Or(d.GetBinary(), "unknown")},
-					{Label: "Reason", Value: d.GetReason()}, {Label: "Stage", Value: d.GetStage()}, {Label: "Outcome", Value: d.GetOutcome()},
+					{Label: "Request", Value: present.Request(d)}, {Label: "Reason", Value: d.GetReason()},
+					{Label: "Stage", Value: d.GetStage()}, {Label: "Outcome", Value: d.GetOutcome()},
 					{Label: "Proposed", Value: map[bool]string{true: "yes", false: "no"}[d.GetProposed()]},
 					{Label: "Count", Value: fmt.Sprint(d.GetCount())}, {Label: "Time", Value: present.Timestamp(d.GetTimeMs())},
 				}

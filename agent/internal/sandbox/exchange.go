@@ -1,0 +1,117 @@
+package sandbox
+
+import (
+	"context"
+	"time"
+
+	"github.com/openshell/openshell/agent/internal/advisor"
+	"github.com/openshell/openshell/policy"
+)
+
+// Content is how much the agent sees of what goes over a passage.
+type Content int
+
+// The zero value is a passage whose every request is put to Ask.
+const (
+	Opaque Content = iota + 1
+	// OpaqueTLS is what tls: skip lets through.
+	OpaqueTLS
+)
+
+func (c Content) mayPass(d policy.Decision) bool {
+	return c == 0 || d.Inspection != policy.Enforced || (c == OpaqueTLS && d.SkipsTLS)
+}
+
+// PassUnread reports whether bytes may go over an inspected passage without being judged.
+// If so, it is cut when a later policy enforces request rules on it.
+func (p *Passage) PassUnread(content Content) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	decision, refusal, err := p.judge(context.Background(), p.caller.Run.scope.revision.Load(), nil)
+	if err != nil || refusal.stops() || !content.mayPass(decision) {
+		return false
+	}
+	p.content = content
+	return true
+}
+
+// An Exchange is a request that the policy allows, for as long as it does.
+type Exchange struct {
+	// Request is what must be sent on. It is nil if the endpoint is not inspected.
+	Request *policy.Request
+
+	passage *Passage
+	parsed  *policy.Request
+	flaw    error // why parsed is nil
+	cut     func()
+}
+
+// Ask judges a request, and in a run that asks, waits for a decision. A denial is recorded,
+// and is a [*Refusal]. cut is called if a later policy denies the request before Close.
+func (p *Passage) Ask(ctx context.Context, method, target string, cut func()) (*Exchange, error) {
+	run, e := p.caller.Run, &Exchange{passage: p, cut: cut}
+	if p.isOwn {
+		return e, nil
+	}
+	e.parsed, e.flaw = policy.ParseRequest(method, target)
+	wait := waiter{caller: p.caller, deadline: time.Now().Add(run.mode.Ask)}
+	defer wait.leave()
+	for {
+		revision := run.revision()
+		decision, refusal, err := e.judge(ctx, revision)
+		switch {
+		case err != nil:
+			return nil, err
+		case refusal.stops():
+			if !wait.forChange(ctx, refusal, revision) {
+				run.record(refusal)
+				return nil, refusal
+			}
+		case e.track(revision):
+			if decision.Inspection != policy.NotInspected {
+				e.Request = e.parsed
+			}
+			if refusal != nil && refusal.Stage == advisor.L7 { // Admit has recorded the connection
+				run.record(refusal)
+			}
+			return e, nil
+		}
+	}
+}
+
+func (e *Exchange) judge(ctx context.Context, revision *Revision) (policy.Decision, *Refusal, error) {
+	decision, refusal, err := e.passage.judge(ctx, revision, e.parsed)
+	if e.flaw != nil && err == nil && !refusal.stops() && decision.Inspection != policy.NotInspected {
+		refusal = e.passage.refusal(e.flaw.Error())
+	}
+	return decision, refusal, err
+}
+
+// track fails if the revision that allowed the request has been replaced meanwhile.
+func (e *Exchange) track(allowedBy *Revision) bool {
+	p := e.passage
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.caller.Run.scope.revision.Load() != allowedBy {
+		return false
+	}
+	if p.exchanges == nil {
+		p.exchanges = map[*Exchange]struct{}{}
+	}
+	p.exchanges[e] = struct{}{}
+	return true
+}
+
+// Close is called when the answer has ended.
+func (e *Exchange) Close() {
+	e.passage.mu.Lock()
+	defer e.passage.mu.Unlock()
+	delete(e.passage.exchanges, e)
+}
+
+func (e *Exchange) review(revision *Revision) {
+	if _, refusal, err := e.judge(context.Background(), revision); err != nil || refusal.stops() {
+		e.cut()
+		e.passage.caller.Run.log("cut", e.passage.key(), advisor.L7, "reason", "the policy changed")
+	}
+}

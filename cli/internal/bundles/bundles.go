@@ -1,0 +1,156 @@
+// Package bundles has a command's TLS clients trust its sandbox's authority, beside all that they trust already.
+package bundles
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// MaxBytes bounds one bundle, and all of a caller's together.
+const MaxBytes = 4 << 20
+
+var (
+	// Each of these takes the place of a client's roots.
+	replacing = []string{"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"}
+	// These add to them.
+	adding = []string{"NODE_EXTRA_CA_CERTS", "DENO_CERT"}
+	// These would win over the others, so they matter only if the caller has set them.
+	overriding = []string{"PIP_CERT", "AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO", "NIX_SSL_CERT_FILE", "npm_config_cafile", "NPM_CONFIG_CAFILE"}
+
+	systemBundles = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
+	// git and pip let the variables win over their own settings.
+	settingFiles  = []string{"/etc/gitconfig", "~/.gitconfig", "~/.config/git/config", "/etc/pip.conf", "~/.config/pip/pip.conf", "~/.pip/pip.conf"}
+	bundleSetting = regexp.MustCompile(`(?im)^\s*(?:sslCAInfo|cert)\s*[=:]\s*"?(.*?)"?\s*$`)
+)
+
+// Trust is what a caller trusts.
+type Trust struct {
+	// Warnings name the caller's bundles that are left as they are.
+	Warnings []string
+
+	system         []byte
+	byVariable     map[string][]byte // nil for one that could not be read
+	configured     []byte
+	java           []byte
+	keepsJavaStore bool
+}
+
+// Read reads the bundles that an environment names.
+func Read(env map[string]string) *Trust {
+	t := &Trust{byVariable: map[string][]byte{}}
+	for _, path := range systemBundles {
+		if t.system, _ = readFile(path); len(t.system) > 0 {
+			break
+		}
+	}
+	for _, variable := range slices.Concat(replacing, adding, overriding) {
+		if path := env[variable]; path != "" {
+			var err error
+			if t.byVariable[variable], err = readCertificates(path); err != nil {
+				t.Warnings = append(t.Warnings, fmt.Sprintf("%s is left as it is, so it does not serve for inspected endpoints: %v", variable, err))
+			}
+		}
+	}
+	atHome := func(path string) string { return strings.Replace(path, "~/", env["HOME"]+"/", 1) }
+	for _, path := range settingFiles {
+		settings, _ := readFile(atHome(path))
+		for _, match := range bundleSetting.FindAllSubmatch(settings, 8) {
+			certificates, _ := readCertificates(atHome(string(match[1]))) // git or pip will say what is wrong with it
+			t.configured = append(t.configured, certificates...)
+		}
+	}
+	t.java = t.readJavaStore(env)
+	return t
+}
+
+// readFile never waits: an earlier run may have left a pipe at the path.
+func readFile(path string) ([]byte, error) {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		return nil, cmp.Or(err, errors.New(path+" is not a file"))
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	content, err := io.ReadAll(io.LimitReader(file, MaxBytes+1))
+	if len(content) > MaxBytes {
+		return nil, errors.New(path + " is over the limit of 4 MiB")
+	}
+	return content, err
+}
+
+// readCertificates leaves out all else, such as a private key in the same file.
+func readCertificates(path string) ([]byte, error) {
+	content, err := readFile(path)
+	if certificates := distinct(bytes.TrimPrefix(content, []byte("\ufeff")), nil); len(certificates) > 0 {
+		return certificates, nil
+	}
+	return nil, cmp.Or(err, errors.New(path+" has no certificate in PEM"))
+}
+
+// distinct returns a bundle's certificates, once each, without those of another.
+func distinct(bundle, except []byte) (kept []byte) {
+	if len(bundle) == 0 {
+		return nil
+	}
+	seen := map[string]bool{}
+	for block, rest := pem.Decode(except); block != nil; block, rest = pem.Decode(rest) {
+		seen[string(block.Bytes)] = true
+	}
+	for block, rest := pem.Decode(bundle); block != nil; block, rest = pem.Decode(rest) {
+		if strings.HasSuffix(block.Type, "CERTIFICATE") && !seen[string(block.Bytes)] {
+			seen[string(block.Bytes)], kept = true, append(kept, pem.EncodeToMemory(block)...)
+		}
+	}
+	return kept
+}
+
+// Extra returns what the caller trusts beyond the system's roots.
+func (t *Trust) Extra() ([]byte, error) {
+	all := slices.Concat(t.configured, t.java)
+	for _, variable := range slices.Concat(replacing, adding, overriding) {
+		all = append(all, t.byVariable[variable]...)
+	}
+	if all = distinct(all, t.system); len(all) > MaxBytes {
+		return nil, errors.New("your CA bundles together are over the limit of 4 MiB")
+	}
+	return all, nil
+}
+
+// Add returns the files that the command is to find in a folder, and points env at them.
+// inspects says that the authority is needed from the start.
+func (t *Trust) Add(env map[string]string, authority []byte, folder string, inspects bool) (files map[string][]byte, err error) {
+	const alone, common = "openshell-ca.pem", "ca-bundle.pem"
+	roots := slices.Concat(t.system, []byte("\n"), t.byVariable["SSL_CERT_FILE"], t.byVariable["CURL_CA_BUNDLE"], t.configured)
+	files = map[string][]byte{alone: authority, common: slices.Concat(roots, authority)}
+	for _, variable := range slices.Concat(replacing, adding, overriding) {
+		var name string
+		switch own, isSet := t.byVariable[variable]; {
+		case own != nil:
+			name = strings.ToLower(variable) + ".pem"
+			files[name] = slices.Concat(own, authority)
+		case !isSet && slices.Contains(adding, variable):
+			name = alone
+		// On a host with no roots, this would take from a client the ones that it brings along.
+		case !isSet && slices.Contains(replacing, variable) && (inspects || len(t.system) > 0):
+			name = common
+		default:
+			continue
+		}
+		env[variable] = filepath.Join(folder, name)
+	}
+	if inspects {
+		err = t.addJavaStore(env, files, folder, slices.Concat(roots, t.java, authority))
+	}
+	return files, err
+}
