@@ -103,7 +103,7 @@ func aNewBaseDropsWhatItCovers(t *testing.T, b *bench) {
 	response := b.submit(denial("new.example.com", curl))
 	equal(t, "a covered proposal", response, &openshellv1.SubmitPolicyAnalysisResponse{AcceptedChunks: 1, Outcomes: []*openshellv1.ChunkOutcome{{}}})
 
-	b.setBase(map[string]*rule{"rest": denial("rest.example.com", curl, getting("/a", "/b")).GetProposedRule()})
+	b.setBase(map[string]*rule{"rest": denial("rest.example.com", curl, getting("/a/**", "/b")).GetProposedRule()})
 	equal(t, "pending once a rule spells out the request", b.ids("pending"), []string{kept[3], kept[1], kept[0]})
 }
 

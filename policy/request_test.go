@@ -19,7 +19,7 @@ var canonicalForms = map[string]string{
 
 func TestCanonicalPaths(t *testing.T) {
 	for target, want := range canonicalForms {
-		if got, err := ParseRequest("get", target); (err != nil) != (want == "") || (err == nil && (got.Path != want || got.Method != "GET")) {
+		if got, err := ParseRequest("get", target); (err != nil) != (want == "") || (err == nil && (got.Path != want || got.Method != http.MethodGet)) {
 			t.Errorf("%.40q: got %v, %v; want %q", target, got, err, want)
 		}
 	}
@@ -38,7 +38,7 @@ func FuzzParseRequest(f *testing.F) {
 			t.Fatalf("%q gives %q, and then %v, %v", target, judged.Path, again, err)
 		}
 		var wire strings.Builder
-		if err := (&http.Request{Method: "GET", URL: &url.URL{Host: "a", Opaque: judged.Path, RawQuery: judged.Query}}).Write(&wire); err != nil {
+		if err := (&http.Request{Method: http.MethodGet, URL: &url.URL{Host: "a", Opaque: judged.Path, RawQuery: judged.Query}}).Write(&wire); err != nil {
 			t.Fatal(err)
 		}
 		arrived, err := http.ReadRequest(bufio.NewReader(strings.NewReader(wire.String())))

@@ -81,11 +81,12 @@ func (run *Run) newRefusal(by bpf.Attempt, to policy.Connection, stage advisor.S
 	if why := advisor.WhyNotProposable(r.Program); r.Proposed && why != "" {
 		r.Reason, r.Proposed = r.Reason+"; "+why, false
 	}
-	if decision.Audit != "" {
+	switch {
+	case decision.Audit != "":
 		r.Outcome = runmode.Audited
-	} else if run.mode.Expects(to.Host, to.Port) {
+	case run.mode.Expects(to.Host, to.Port):
 		r.Outcome = runmode.Expected
-	} else if r.Proposed && (revision.rejects(own, decision.Refused, r.Requests) || revision.rejects(r.Key, decision.Refused, r.Requests)) {
+	case r.Proposed && (revision.rejects(own, decision.Refused, r.Requests) || revision.rejects(r.Key, decision.Refused, r.Requests)):
 		r.Outcome, r.Reason = runmode.Rejected, "its proposal was rejected"
 	}
 	return r
