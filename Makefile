@@ -1,6 +1,7 @@
 # Targets that need root ask for it with sudo.
-AS_ROOT := $(if $(filter 0,$(shell id -u)),env,sudo --preserve-env=CI,E2E_PROGRAM,E2E_DAEMON)
+AS_ROOT := $(if $(filter 0,$(shell id -u)),env,sudo --preserve-env=CI,E2E_PROGRAM,E2E_DAEMON,SMOKESCREEN)
 TOOLS ?= $(HOME)/.cache/openshell-tools
+BENCH ?= .
 PREFIX ?= /usr/local
 LINT := $(TOOLS)/golangci-lint-2.15.0/golangci-lint
 BUF := $(TOOLS)/buf-1.75.0/buf
@@ -34,8 +35,8 @@ test-install:
 	AS_ROOT='$(AS_ROOT)' scripts/test-install.sh
 
 bench: build
-	@scripts/setup.sh test
-	E2E_DAEMON= go test -run '^$$' -bench . -benchtime 200x -exec '$(AS_ROOT)' ./e2e
+	@scripts/setup.sh test bench
+	E2E_DAEMON= go test -p 1 -timeout 60m -run '^$$' -bench '$(BENCH)' -benchtime 1x -exec '$(AS_ROOT)' ./e2e
 
 lint: $(LINT) $(BUF)
 	@scripts/setup.sh lint

@@ -13,6 +13,7 @@ import (
 	"net/netip"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -73,6 +74,8 @@ type Agent struct {
 	shutdown context.CancelFunc
 	work     sync.WaitGroup
 
+	resolverStamp atomic.Pointer[host.Stamp]
+
 	mu        sync.Mutex
 	sandboxes map[string]*activeSandbox
 	runs      map[string]*activeRun
@@ -111,6 +114,7 @@ func Open(c Config) (_ *Agent, err error) {
 	if a.proxy, err = proxy.Listen(a.registry, c.ReviewCommand); err != nil {
 		return nil, errors.Join(err, a.release())
 	}
+	a.resolverStamp.Store(new(host.CurrentStamp()))
 	a.takeOver()
 	a.registry.Hooks.Start()
 	a.proxy.Start()
@@ -137,10 +141,15 @@ func raiseDescriptorLimit() {
 	}
 }
 
-// CountDenials brings the metrics up to date with the kernel's counters.
+// CountDenials brings the metrics up to date with the kernel's counters, those of direct connections too.
 func (a *Agent) CountDenials() {
 	if len(a.registry.Runs()) == 0 {
 		return
+	}
+	stamp := host.CurrentStamp()
+	last := a.resolverStamp.Swap(&stamp)
+	for _, s := range a.activeSandboxes() {
+		s.SweepGrants(*last != stamp)
 	}
 	if err := a.registry.Hooks.Sweep(); err != nil && a.ctx.Err() == nil {
 		a.config.Logger.Warn("denials not read from the kernel", "error", err)

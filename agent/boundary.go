@@ -14,13 +14,14 @@ import (
 
 // A boundary is what this kernel can do for a run, beyond the hooks that every run needs.
 type boundary struct {
+	noDirect  error
 	landlock  int
 	lsm       bool // eBPF guards the Unix sockets
 	noScripts error
 }
 
 func findBoundary(hooks *bpf.Hooks) boundary {
-	b := boundary{landlock: supervisor.LandlockVersion(), noScripts: hooks.NoScripts}
+	b := boundary{noDirect: hooks.NoDirect, landlock: supervisor.LandlockVersion(), noScripts: hooks.NoScripts}
 	b.lsm = b.landlock < supervisor.LandlockSockets && hooks.GuardUnixSockets() == nil
 	return b
 }
@@ -31,6 +32,7 @@ func (b boundary) confinesFiles() bool { return b.landlock >= supervisor.Landloc
 const (
 	filesProtection    = "filesystem_policy"
 	truncateProtection = "truncation"
+	directPath         = "direct connections"
 	scriptsProtection  = "scripts in rules"
 )
 
@@ -59,6 +61,8 @@ func (b boundary) protections() []*agentv1.Protection {
 			"filesystem_policy does not stop a file from being truncated", "use Linux 6.2 with Landlock"),
 		protection(scriptsProtection, b.noScripts == nil, "a tracepoint on exec",
 			"a rule that names a script matches nothing", fmt.Sprintf("use a kernel with CONFIG_BPF_EVENTS (%v)", b.noScripts)),
+		protection(directPath, b.noDirect == nil, "policed in the kernel",
+			"every connection takes the relay, which is slower", fmt.Sprintf("use a kernel with CONFIG_INET_DIAG_DESTROY (%v)", b.noDirect)),
 	}
 }
 
@@ -66,7 +70,7 @@ func (b boundary) protections() []*agentv1.Protection {
 func (b boundary) gaps(confinesFiles bool) []*agentv1.Protection {
 	return slices.DeleteFunc(b.protections(), func(p *agentv1.Protection) bool {
 		aboutFiles := p.GetName() == filesProtection || p.GetName() == truncateProtection
-		return p.GetActive() || (aboutFiles && !confinesFiles)
+		return p.GetActive() || p.GetName() == directPath || (aboutFiles && !confinesFiles)
 	})
 }
 

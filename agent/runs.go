@@ -53,6 +53,7 @@ func (a *Agent) finish(run *activeRun) {
 	defer a.letGo(run.owner)
 	a.warn("run not ended", a.layout.endRun(run.ID))
 	a.within(verdictTimeout, func(ctx context.Context) { a.warn("denials not read from the kernel", run.AwaitVerdicts(ctx)) })
+	run.owner.SweepGrants(false)
 	var flushErr error
 	a.within(flushTimeout, func(ctx context.Context) {
 		if flushErr = run.owner.feed.Flush(ctx); flushErr != nil {

@@ -22,14 +22,19 @@ import (
 // Hooks is the programs on one cgroup, and their maps. They are pinned, so they
 // go on denying after Close and after the process dies. It is safe for concurrent use.
 type Hooks struct {
-	maps   hooksMaps
-	loader loader
-	owns   *ebpf.Program
-	paths  *lru.Cache[uint64, string]
+	maps             hooksMaps
+	loader           loader
+	owns, tryOpening *ebpf.Program
+	identities       *lru.Cache[uint64, Attempt] // by chain
+	paths            *lru.Cache[uint64, string]
 	// NoScripts says why rules cannot name scripts, and is nil if they can.
 	NoScripts error
 
+	// NoDirect says why no connection can go straight to its server, and is nil if they can.
+	NoDirect error
+
 	watcher
+	trying sync.Mutex
 
 	mu      sync.Mutex
 	tallies map[RunID]*tally
@@ -38,7 +43,7 @@ type Hooks struct {
 // ErrOtherVersion means that the pins were made by a build with other programs.
 var ErrOtherVersion = errors.New("the running sandboxes belong to another version of openshell")
 
-const pathCacheSize = 8192
+const pathCacheSize, identityCacheSize = 8192, 1024
 
 // Attach puts the hooks on a cgroup, or takes over those that are pinned. It
 // mounts a bpffs at pins. A process below that cgroup has no network until its
@@ -62,19 +67,21 @@ func Attach(cgroup, pins string, onDenial func(Denial)) (*Hooks, error) {
 	}
 	h := &Hooks{tallies: map[RunID]*tally{}}
 	h.paths, _ = lru.New[uint64, string](pathCacheSize) // fails only for a size below one
+	h.identities, _ = lru.New[uint64, Attempt](identityCacheSize)
 	l := loader{spec, cgroup, folder, btf.NewCache()}
 	var loaded struct {
 		hooksMaps
-		Owns *ebpf.Program `ebpf:"owns_listener"`
+		Owns       *ebpf.Program `ebpf:"owns_listener"`
+		TryOpening *ebpf.Program `ebpf:"try_opening"`
 	}
 	if err := spec.LoadAndAssign(&loaded, l.options()); err != nil {
 		return nil, fmt.Errorf("create eBPF maps: %w", err)
 	}
-	h.maps, h.owns = loaded.hooksMaps, loaded.Owns
+	h.maps, h.owns, h.tryOpening, h.NoDirect = loaded.hooksMaps, loaded.Owns, loaded.TryOpening, probeReset()
 	h.loader = loader{spec, cgroup, folder, nil} // the kernel's types are large
 	if err = l.attach(ebpf.CGroupSockAddr, ebpf.CGroupSock, ebpf.SockOps, ebpf.CGroupSKB, ebpf.CGroupDevice); err == nil {
 		h.NoScripts = l.attach(ebpf.Tracing)
-		err = errors.Join(h.dropFlows(), h.loadTallies())
+		err = errors.Join(h.dropFlows(), h.cutAll(), h.loadTallies())
 	}
 	if err == nil {
 		err = h.watch(onDenial)
@@ -82,13 +89,16 @@ func Attach(cgroup, pins string, onDenial func(Denial)) (*Hooks, error) {
 	if err != nil {
 		h.maps.Close()
 		h.owns.Close()
+		h.tryOpening.Close()
 		return nil, err
 	}
 	return h, nil
 }
 
-// Close lets go of the hooks, which stay in force.
-func (h *Hooks) Close() error { return errors.Join(h.stopWatching(), h.maps.Close(), h.owns.Close()) }
+// Close resets the direct connections, and lets go of the hooks, which stay in force.
+func (h *Hooks) Close() error {
+	return errors.Join(h.stopWatching(), h.cutAll(), h.maps.Close(), h.owns.Close(), h.tryOpening.Close())
+}
 
 // Detach removes the pins, and with them every hook that no process holds. This
 // opens the cgroup, so end its processes first.

@@ -17,6 +17,8 @@ type Attempt struct {
 	Run RunID
 	To  netip.AddrPort
 	UDP bool
+	// Chain is the same for two attempts only if their run, program, ancestors and scripts are.
+	Chain uint64
 	// Program is the path of the executable, or empty if it has none.
 	Program string
 	// Ancestors are the executables of its living parents in the run, nearest first.
@@ -33,18 +35,28 @@ const (
 )
 
 func (h *Hooks) decode(raw *hooksAttempt) Attempt {
+	attempt, ok := h.identities.Get(raw.Key.ChainHash)
+	if !ok || attempt.Run != RunID(raw.Key.Run) {
+		if attempt = h.identify(raw); attempt.Program != "" {
+			h.identities.Add(raw.Key.ChainHash, attempt)
+		}
+	}
+	attempt.To, attempt.UDP = netip.AddrPortFrom(raw.Key.Address.addr(), raw.Key.Port), raw.Key.Protocol == unix.IPPROTO_UDP
+	return attempt
+}
+
+func (h *Hooks) identify(raw *hooksAttempt) Attempt {
 	known := func(ids []uint64) (paths []string) {
 		for _, id := range ids {
 			if path := h.pathOf(id); path != "" {
 				paths = append(paths, path)
 			}
 		}
-		return paths
+		return slices.Clip(paths)
 	}
 	return Attempt{
 		Run:       RunID(raw.Key.Run),
-		To:        netip.AddrPortFrom(raw.Key.Address.addr(), raw.Key.Port),
-		UDP:       raw.Key.Protocol == unix.IPPROTO_UDP,
+		Chain:     raw.Key.ChainHash,
 		Program:   h.pathOf(raw.Programs[0]),
 		Ancestors: known(raw.Programs[1:]),
 		Scripts:   known(raw.Scripts[:]),

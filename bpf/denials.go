@@ -14,6 +14,8 @@ type Denial struct {
 	// Lost means that only the run and the count are known, because the run made
 	// too many different attempts too quickly.
 	Lost bool
+	// Breach means that a direct connection named another host, or could not be read. It is reset next.
+	Breach bool
 }
 
 // A tally is how much of each of a run's counters has been passed on. Counters
@@ -145,7 +147,10 @@ func (h *Hooks) readEvents() {
 }
 
 func (h *Hooks) handleEvent(event *hooksAttempt) {
-	if event.Count > 0 {
+	if event.Key.Protocol == breachEvent {
+		h.onDenial(Denial{Attempt: h.decode(event), Count: 1, Breach: true})
+		h.resetLink(event.Count)
+	} else if event.Count > 0 {
 		h.onDenial(Denial{Attempt: h.decode(event), Count: event.Count})
 	} else if h.maps.Denials.Lookup(event.Key, event) == nil {
 		h.pass(event)

@@ -44,6 +44,23 @@ type hooksFlowKey struct {
 	ServerPort uint16
 }
 
+type hooksGrant struct {
+	_          structs.HostLayout
+	Opened     uint64
+	Closed     uint64
+	Server     hooksAddress
+	NameLength uint32
+	Name       hooksName
+	Pad        uint32
+}
+
+type hooksLink struct {
+	_     structs.HostLayout
+	Grant uint64
+	Flow  hooksFlowKey
+	Pad   uint32
+}
+
 type hooksName struct {
 	_    structs.HostLayout
 	Text [256]uint8
@@ -94,6 +111,12 @@ type hooksScript struct {
 	Text      hooksPathText
 }
 
+type hooksShortcut struct {
+	_     structs.HostLayout
+	Grant uint64
+	Until uint64
+}
+
 type hooksSocketFile struct {
 	_      structs.HostLayout
 	Run    uint64
@@ -102,14 +125,44 @@ type hooksSocketFile struct {
 }
 
 type hooksSocketState struct {
-	_            structs.HostLayout
-	Sandbox      uint64
-	Run          uint64
+	_       structs.HostLayout
+	Sandbox uint64
+	Run     uint64
+	Grant   uint64
+	Stream  struct {
+		_        structs.HostLayout
+		Recent   uint64
+		Next     uint32
+		Seen     uint32
+		At       uint32
+		End      uint32
+		Stage    uint8
+		Begun    uint8
+		Reported uint8
+		Pad      [5]uint8
+	}
 	Original     hooksAddress
 	Flow         hooksFlowKey
 	OriginalPort uint16
 	Redirected   uint8
 	OfAgent      uint8
+}
+
+type hooksTrial struct {
+	_      structs.HostLayout
+	Stream struct {
+		_        structs.HostLayout
+		Recent   uint64
+		Next     uint32
+		Seen     uint32
+		At       uint32
+		End      uint32
+		Stage    uint8
+		Begun    uint8
+		Reported uint8
+		Pad      [5]uint8
+	}
+	Grant hooksGrant
 }
 
 type hooksUsage struct {
@@ -121,6 +174,8 @@ type hooksUsage struct {
 	Period      uint64
 	Calls       uint64
 	Throttled   uint64
+	Links       uint64
+	LendsPages  uint64
 }
 
 // Names of all BPF objects in the ELF.
@@ -133,6 +188,8 @@ const (
 	hooksMapDenials       = "denials"
 	hooksMapEvents        = "events"
 	hooksMapFlows         = "flows"
+	hooksMapGrants        = "grants"
+	hooksMapLinks         = "links"
 	hooksMapLsmCalled     = "lsm_called"
 	hooksMapNames         = "names"
 	hooksMapPaths         = "paths"
@@ -142,8 +199,10 @@ const (
 	hooksMapScripts       = "scripts"
 	hooksMapServices      = "services"
 	hooksMapSettled       = "settled"
+	hooksMapShortcuts     = "shortcuts"
 	hooksMapSocketFiles   = "socket_files"
 	hooksMapSockets       = "sockets"
+	hooksMapTrials        = "trials"
 	hooksMapUdpCallers    = "udp_callers"
 	hooksMapUsages        = "usages"
 	hooksProgBind4        = "bind4"
@@ -165,6 +224,7 @@ const (
 	hooksProgSockCreate   = "sock_create"
 	hooksProgSockRelease  = "sock_release"
 	hooksProgTrackFlows   = "track_flows"
+	hooksProgTryOpening   = "try_opening"
 	hooksProgUnixConnect  = "unix_connect"
 	hooksProgUnixSend     = "unix_send"
 	hooksVarHashKey       = "hash_key"
@@ -231,6 +291,7 @@ type hooksProgramSpecs struct {
 	SockCreate   *ebpf.ProgramSpec `ebpf:"sock_create"`
 	SockRelease  *ebpf.ProgramSpec `ebpf:"sock_release"`
 	TrackFlows   *ebpf.ProgramSpec `ebpf:"track_flows"`
+	TryOpening   *ebpf.ProgramSpec `ebpf:"try_opening"`
 	UnixConnect  *ebpf.ProgramSpec `ebpf:"unix_connect"`
 	UnixSend     *ebpf.ProgramSpec `ebpf:"unix_send"`
 }
@@ -245,6 +306,8 @@ type hooksMapSpecs struct {
 	Denials     *ebpf.MapSpec `ebpf:"denials"`
 	Events      *ebpf.MapSpec `ebpf:"events"`
 	Flows       *ebpf.MapSpec `ebpf:"flows"`
+	Grants      *ebpf.MapSpec `ebpf:"grants"`
+	Links       *ebpf.MapSpec `ebpf:"links"`
 	LsmCalled   *ebpf.MapSpec `ebpf:"lsm_called"`
 	Names       *ebpf.MapSpec `ebpf:"names"`
 	Paths       *ebpf.MapSpec `ebpf:"paths"`
@@ -254,8 +317,10 @@ type hooksMapSpecs struct {
 	Scripts     *ebpf.MapSpec `ebpf:"scripts"`
 	Services    *ebpf.MapSpec `ebpf:"services"`
 	Settled     *ebpf.MapSpec `ebpf:"settled"`
+	Shortcuts   *ebpf.MapSpec `ebpf:"shortcuts"`
 	SocketFiles *ebpf.MapSpec `ebpf:"socket_files"`
 	Sockets     *ebpf.MapSpec `ebpf:"sockets"`
+	Trials      *ebpf.MapSpec `ebpf:"trials"`
 	UdpCallers  *ebpf.MapSpec `ebpf:"udp_callers"`
 	Usages      *ebpf.MapSpec `ebpf:"usages"`
 }
@@ -293,6 +358,8 @@ type hooksMaps struct {
 	Denials     *ebpf.Map `ebpf:"denials"`
 	Events      *ebpf.Map `ebpf:"events"`
 	Flows       *ebpf.Map `ebpf:"flows"`
+	Grants      *ebpf.Map `ebpf:"grants"`
+	Links       *ebpf.Map `ebpf:"links"`
 	LsmCalled   *ebpf.Map `ebpf:"lsm_called"`
 	Names       *ebpf.Map `ebpf:"names"`
 	Paths       *ebpf.Map `ebpf:"paths"`
@@ -302,8 +369,10 @@ type hooksMaps struct {
 	Scripts     *ebpf.Map `ebpf:"scripts"`
 	Services    *ebpf.Map `ebpf:"services"`
 	Settled     *ebpf.Map `ebpf:"settled"`
+	Shortcuts   *ebpf.Map `ebpf:"shortcuts"`
 	SocketFiles *ebpf.Map `ebpf:"socket_files"`
 	Sockets     *ebpf.Map `ebpf:"sockets"`
+	Trials      *ebpf.Map `ebpf:"trials"`
 	UdpCallers  *ebpf.Map `ebpf:"udp_callers"`
 	Usages      *ebpf.Map `ebpf:"usages"`
 }
@@ -316,6 +385,8 @@ func (m *hooksMaps) Close() error {
 		m.Denials,
 		m.Events,
 		m.Flows,
+		m.Grants,
+		m.Links,
 		m.LsmCalled,
 		m.Names,
 		m.Paths,
@@ -325,8 +396,10 @@ func (m *hooksMaps) Close() error {
 		m.Scripts,
 		m.Services,
 		m.Settled,
+		m.Shortcuts,
 		m.SocketFiles,
 		m.Sockets,
+		m.Trials,
 		m.UdpCallers,
 		m.Usages,
 	)
@@ -362,6 +435,7 @@ type hooksPrograms struct {
 	SockCreate   *ebpf.Program `ebpf:"sock_create"`
 	SockRelease  *ebpf.Program `ebpf:"sock_release"`
 	TrackFlows   *ebpf.Program `ebpf:"track_flows"`
+	TryOpening   *ebpf.Program `ebpf:"try_opening"`
 	UnixConnect  *ebpf.Program `ebpf:"unix_connect"`
 	UnixSend     *ebpf.Program `ebpf:"unix_send"`
 }
@@ -387,6 +461,7 @@ func (p *hooksPrograms) Close() error {
 		p.SockCreate,
 		p.SockRelease,
 		p.TrackFlows,
+		p.TryOpening,
 		p.UnixConnect,
 		p.UnixSend,
 	)

@@ -113,7 +113,6 @@ func (t Table) Routes() (routes []netip.AddrPort, err error) {
 
 // OwnsListener reports whether a TCP connection to a loopback address would reach the sandbox itself.
 func (t Table) OwnsListener(at netip.AddrPort) bool {
-	const ethernetHeaderBytes = 14
 	question, err := binary.Append(make([]byte, ethernetHeaderBytes), binary.NativeEndian, t.route(at))
 	if err != nil {
 		return false

@@ -17,7 +17,7 @@ import (
 )
 
 // runClient is what this program does when a test starts it inside a sandbox.
-func runClient(kind, target string) {
+func runClient(kind, target string, more []string) {
 	switch kind {
 	case "get":
 		must(io.Copy(os.Stdout, must(http.Get(target)).Body)) //nolint:bodyclose // the process ends
@@ -30,6 +30,8 @@ func runClient(kind, target string) {
 		}
 	case "grpc":
 		callHealth(target)
+	default:
+		runLoad(kind, target, more)
 	}
 }
 

@@ -11,8 +11,12 @@ import (
 )
 
 func TestThereIsNoOtherWayOut(t *testing.T) {
-	l := newLab(t)
-	p := l.probe()
+	t.Run("with no rule", func(t *testing.T) { newLab(t).probe().findsNoOtherWayOut() })
+	t.Run("with a direct path to the same address and port", func(t *testing.T) { newLab(t).directProbe().findsNoOtherWayOut() })
+}
+
+func (p *probe) findsNoOtherWayOut() {
+	l := p.lab
 	p.gets(fmt.Sprintf("v4, v6, mapped = (%q, 7777), (%q, 7777), ('::ffff:%[1]s', 7777)", publicIP, publicIPv6), "ok")
 	for _, attempt := range []string{
 		"tcp(*v4)", "tcp(*v6)", "tcp(*mapped)",
@@ -85,7 +89,7 @@ func TestRootInsideHasNoPower(t *testing.T) {
 		p.gets(fmt.Sprintf("os.open(%q, os.O_WRONLY)", path), "EROFS")
 	}
 	p.gets("[m for m in open('/proc/mounts') if ' bpf ' in m]", "[]")
-	p.gets(fmt.Sprintf("os.listdir(%q) + [n for n in os.listdir(%q) if not n.endswith(('hosts', '.conf'))]", l.home+"/data", l.home+"/run"), "[]")
+	p.gets(fmt.Sprintf("os.listdir(%q) + [n for n in os.listdir(%q) if not n.endswith(('hosts', '.conf', 'tls'))]", l.home+"/data", l.home+"/run"), "[]")
 	p.gets(fmt.Sprintf("os.kill(%d, 0)", bystander.cmd.Process.Pid), "ESRCH")
 	p.gets(fmt.Sprintf("syscall(%d, %d, %d, 0, 0)", unix.SYS_PTRACE, unix.PTRACE_SEIZE, bystander.cmd.Process.Pid), "ESRCH")
 	p.gets(fmt.Sprintf("syscall(%d, %d, 1, 0, 0)", unix.SYS_PTRACE, unix.PTRACE_SEIZE), "EPERM") // its own supervisor

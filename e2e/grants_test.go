@@ -28,8 +28,7 @@ func TestASplitClientHelloIsStillChecked(t *testing.T) {
 	l := newLab(t)
 	l.setRules(allow("host: a.example.com, port: 443", python))
 	p := l.probe()
-	p.gets(`def hello(name): out = ssl.MemoryBIO(); outcome(ssl.create_default_context().wrap_bio(ssl.MemoryBIO(), out, server_hostname=name).do_handshake); return out.read()[5:]`, "ok")
-	p.gets(`def split(name): c = tcp('a.example.com', 443); c.setsockopt(IPPROTO_TCP, TCP_NODELAY, 1); [c.send(bytes([22, 3, 1, 0, 1, b])) for b in hello(name)]; return c.recv(1)[0]`, "ok")
+	p.gets(`def split(name): c = tcp('a.example.com', 443); c.setsockopt(IPPROTO_TCP, TCP_NODELAY, 1); [c.send(bytes([22, 3, 1, 0, 1, b])) for b in hello(name)[5:]]; return c.recv(1)[0]`, "ok")
 	const alert, handshake = "21", "22"
 	p.gets("split('a.example.com')", handshake)
 	p.gets("split('other.example.com')", alert)

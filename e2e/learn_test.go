@@ -23,7 +23,7 @@ func TestWhatLearningLeavesBlocked(t *testing.T) {
 	p.gets("live = tcp('a.example.com'); ping(live)", "ok")
 	l.reject(l.chunk("a.example.com"))
 	p.gets("ping(live)", "ECONNRESET", "EPIPE")
-	outside.reset()
+	outside.forget()
 	outside.point("mixed.example.com", publicIP, privateIP)
 	for _, target := range []string{"a.example.com:7777", "db.internal:7777", "mixed.example.com:7777", privateIP + ":7777", fmt.Sprint("localhost:", port), "198.18.200.200:7777"} {
 		p.gets("tunnel('"+target+"')", "EPERM")

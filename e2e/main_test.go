@@ -31,7 +31,7 @@ var (
 
 func TestMain(m *testing.M) {
 	if filepath.Base(os.Args[0]) == "client" {
-		runClient(os.Args[1], os.Args[2])
+		runClient(os.Args[1], os.Args[2], os.Args[3:])
 		return
 	}
 	kerneltest.Isolate()

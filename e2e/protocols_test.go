@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/cgi"
-	"os"
 	"strings"
 	"testing"
 
@@ -123,15 +122,9 @@ func TestAGibibytePassesEachWayInConstantMemory(t *testing.T) {
 	outside.route("/down", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.CopyN(w, zeros{}, size) })
 	outside.route("/up", func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, must(io.Copy(io.Discard, r.Body))) })
 	l.ask(ways[0], "/").gives("ok")
-	before := l.peakMemory()
+	before := l.daemonKiB("VmHWM")
 	l.ask(ways[0], "/down", "-o", "/dev/null", "-w", "%{size_download}").gives(fmt.Sprint(size))
 	l.shell(fmt.Sprintf("head -c %d /dev/zero | curl -sS --http1.1 -T - https://api.example.com/up", size)).gives(fmt.Sprint(size))
-	l.expect(l.peakMemory()-before < allowanceKiB, "the daemon's peak grew from %d to %d KiB", before, l.peakMemory())
-	t.Logf("the daemon's peak grew from %d to %d KiB", before, l.peakMemory())
-}
-
-func (l *lab) peakMemory() (kib int) {
-	_, line, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", l.status().PID)))), "VmHWM:")
-	must(fmt.Sscan(line, &kib))
-	return kib
+	l.expect(l.daemonKiB("VmHWM")-before < allowanceKiB, "the daemon's peak grew from %.0f to %.0f KiB", before, l.daemonKiB("VmHWM"))
+	t.Logf("the daemon's peak grew from %.0f to %.0f KiB", before, l.daemonKiB("VmHWM"))
 }

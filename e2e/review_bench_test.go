@@ -10,6 +10,8 @@ import (
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
+const timedRounds = 200
+
 func reportSpread(b *testing.B, times []time.Duration) {
 	slices.Sort(times)
 	for label, at := range map[string]int{"median-ms": len(times) / 2, "p95-ms": len(times) * 95 / 100, "max-ms": len(times) - 1} {
@@ -20,17 +22,26 @@ func reportSpread(b *testing.B, times []time.Duration) {
 
 // BenchmarkRevokeToReset is from the call to the gateway until a blocked read in the sandbox fails.
 func BenchmarkRevokeToReset(b *testing.B) {
+	b.Run("relayed", func(b *testing.B) { revokeToReset(b, 0) })
+	b.Run("direct", func(b *testing.B) { revokeToReset(b, 300) })
+}
+
+func revokeToReset(b *testing.B, ttl uint32) {
 	l := newLab(b)
+	outside.answerFor(ttl)
 	p := l.probe()
 	p.gets("tcp('a.example.com')", "EPERM")
 	id := l.chunk().ID
 	gateway := must(client.NewGateway(l.home + "/run/gateway.sock"))
 	defer gateway.Close()
 	var times []time.Duration
-	for b.Loop() {
+	for range timedRounds {
 		must(gateway.ApproveDraftChunk(b.Context(), &openshellv1.ApproveDraftChunkRequest{Name: l.name, ChunkId: id}))
+		if ttl > 0 {
+			p.prime(echoOnce)
+		}
 		p.gets("ping(c := tcp('a.example.com'))", "x")
-		p.start("outcome(c.recv, 1) == 'ECONNRESET' and time.time_ns()")
+		p.start("outcome(c.recv, 1) in ('ECONNRESET', 'ECONNABORTED') and time.time_ns()")
 		start := time.Now()
 		must(gateway.RejectDraftChunk(b.Context(), &openshellv1.RejectDraftChunkRequest{Name: l.name, ChunkId: id}))
 		times = append(times, time.Unix(0, must(strconv.ParseInt(p.answer(), 10, 64))).Sub(start))
@@ -45,7 +56,7 @@ func BenchmarkDenialToProposal(b *testing.B) {
 	gateway := must(client.NewGateway(l.home + "/run/gateway.sock"))
 	defer gateway.Close()
 	var times []time.Duration
-	for b.Loop() {
+	for range timedRounds {
 		start := time.Now()
 		p.gets("tcp('h"+strconv.Itoa(len(times))+".example.com')", "EPERM")
 		l.eventually("the chunk", func() bool {
@@ -59,10 +70,29 @@ func BenchmarkDenialToProposal(b *testing.B) {
 func BenchmarkRunTrue(b *testing.B) {
 	l := newLab(b)
 	var times []time.Duration
-	for b.Loop() {
+	for range timedRounds {
 		start := time.Now()
 		l.run("true").succeeds()
 		times = append(times, time.Since(start))
+	}
+	reportSpread(b, times)
+}
+
+// BenchmarkApproveToEffect is from the call to the gateway until a connection from the sandbox has its echo.
+func BenchmarkApproveToEffect(b *testing.B) {
+	l := newLab(b)
+	p := l.probe()
+	p.gets("tcp('a.example.com')", "EPERM")
+	id := l.chunk().ID
+	gateway := must(client.NewGateway(l.home + "/run/gateway.sock"))
+	defer gateway.Close()
+	var times []time.Duration
+	for range timedRounds {
+		start := time.Now()
+		must(gateway.ApproveDraftChunk(b.Context(), &openshellv1.ApproveDraftChunkRequest{Name: l.name, ChunkId: id}))
+		p.gets("ping(tcp('a.example.com'))", "x")
+		times = append(times, time.Since(start))
+		must(gateway.RejectDraftChunk(b.Context(), &openshellv1.RejectDraftChunkRequest{Name: l.name, ChunkId: id}))
 	}
 	reportSpread(b, times)
 }

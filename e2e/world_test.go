@@ -47,6 +47,7 @@ type world struct {
 	events  []string
 	records map[string][]string
 	routes  map[string]http.HandlerFunc
+	ttl     uint32
 }
 
 var quietLog = log.New(io.Discard, "", 0)
@@ -170,6 +171,7 @@ func (w *world) ServeDNS(client dns.ResponseWriter, query *dns.Msg) {
 	w.note("query %s %s", name, dns.TypeToString[question.Qtype])
 	w.mu.Lock()
 	ips, isSet := w.records[name]
+	ttl := w.ttl
 	w.mu.Unlock()
 	switch {
 	case strings.HasPrefix(client.LocalAddr().String(), vpnResolver):
@@ -181,7 +183,7 @@ func (w *world) ServeDNS(client dns.ResponseWriter, query *dns.Msg) {
 	case !isSet:
 		ips = []string{publicIP}
 	}
-	header := dns.RR_Header{Name: question.Name, Rrtype: question.Qtype, Class: dns.ClassINET, Ttl: 1}
+	header := dns.RR_Header{Name: question.Name, Rrtype: question.Qtype, Class: dns.ClassINET, Ttl: ttl}
 	for _, text := range ips {
 		switch ip := netip.MustParseAddr(text); {
 		case ip.Is4() && question.Qtype == dns.TypeA:
@@ -199,7 +201,22 @@ func (w *world) ServeDNS(client dns.ResponseWriter, query *dns.Msg) {
 func (w *world) reset() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.ttl = 0
 	w.events, w.records, w.routes = nil, map[string][]string{}, map[string]http.HandlerFunc{}
+}
+
+// answerFor gives later answers a life. Without one, nothing is cached and every connection takes the relay.
+func (w *world) answerFor(seconds uint32) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.ttl = seconds
+}
+
+// forget drops the events so far.
+func (w *world) forget() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.events = nil
 }
 
 // point gives a name addresses. With none it does not exist.

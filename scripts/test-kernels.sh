@@ -7,7 +7,7 @@ set -euo pipefail
 build=$PWD/.build/kernels
 mkdir -p "$build"
 CGO_ENABLED=0 go test -c -o "$build/" ./bpf ./e2e
-containment=$(grep -hoP '^func \KTest\w+' e2e/{escape,files,grants}_test.go | paste -sd'|')
+containment=$(grep -hoP '^func \KTest\w+' e2e/{direct,escape,files,grants}_test.go | paste -sd'|')
 RUN=${RUN:-"^($containment|TestDenyProposeApproveConnect|TestANewAgentTakesOver)\$"}
 
 fetch_kernel() { # series, folder
@@ -25,7 +25,7 @@ make_initrd() { # kernel folder
 	local root=$1/initrd number=100 module
 	rm -rf "$root" && mkdir -p "$root"/{bin,modules,host}
 	cp /bin/busybox "$root/bin/"
-	for module in $(/sbin/modprobe -d "$1" -S "$(basename "$1"/lib/modules/*)" --show-depends -a virtio_pci 9pnet_virtio 9p veth overlay |
+	for module in $(/sbin/modprobe -d "$1" -S "$(basename "$1"/lib/modules/*)" --show-depends -a virtio_pci 9pnet_virtio 9p veth overlay tcp_diag |
 		awk '$1 == "insmod" && !seen[$2]++ { print $2 }'); do
 		number=$((number + 1))
 		xz -dcf "$module" >"$root/modules/$number.ko"
@@ -46,7 +46,7 @@ make_initrd() { # kernel folder
 		exec switch_root /host /bin/sh -c '
 			export PATH=/usr/sbin:/usr/bin:/sbin:/bin CI=true E2E_PROGRAM=/tmp/openshell
 			cd /tmp && uname -r && ./openshell doctor && ./bpf.test -test.v && ./e2e.test -test.v -test.run "\$0" && echo KERNEL TESTS PASSED
-			echo o >/proc/sysrq-trigger; sleep 60' '$RUN'
+			/bin/busybox poweroff -f' '$RUN'
 	INIT
 	chmod +x "$root/init"
 	(cd "$root" && find . | cpio --quiet -o -H newc) >"$1/initrd.img"

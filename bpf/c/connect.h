@@ -1,6 +1,7 @@
 // Decides where a socket may be aimed: connect, sendto and bind.
 #pragma once
 
+#include "direct.h"
 #include "identity.h"
 #include "listeners.h"
 #include "report.h"
@@ -58,8 +59,11 @@ static __always_inline int aim(struct bpf_sock_addr *ctx, struct flow_key *to, b
 
 	if (!run || !(state = claim_socket(ctx->sk, run_id, run)))
 		return DENY;
-	if (!sending)
+	if (!sending) {
 		state->redirected = false;
+		state->grant = 0;
+		state->stream.stage = STAGE_START;
+	}
 	if (!tcp && to->server_port == DNS_PORT)
 		return redirect(ctx, state, to, RESOLVER_UDP);
 	// Resolver libraries connect UDP sockets only to sort addresses. What is sent meets egress.
@@ -86,6 +90,8 @@ static __always_inline int aim(struct bpf_sock_addr *ctx, struct flow_key *to, b
 	}
 
 	attempt = identify(ctx->sk, run_id, &to->server, to->server_port, tcp ? IPPROTO_TCP : IPPROTO_UDP);
+	if (attempt && tcp && service == RELAY && take_shortcut(ctx, state, attempt, to))
+		return ALLOW;
 	if (attempt && tcp && (service != RELAY || run->relay_all || is_routed(run->routes, to)))
 		return may_call_agent(run_id) ? redirect(ctx, state, to, service) : fail_with(ENOBUFS);
 	report(run_id, attempt);
@@ -118,7 +124,7 @@ static __always_inline void restore(struct bpf_sock_addr *ctx, struct flow_key *
 {
 	struct socket_state *state = bpf_sk_storage_get(&sockets, ctx->sk, NULL, 0);
 
-	if (!state || !state->redirected || is_v4(&state->original) != is_v4(&from->server))
+	if (!state || !(state->redirected || state->grant) || is_v4(&state->original) != is_v4(&from->server))
 		return;
 	if (ctx->type == SOCK_DGRAM && from->server_port != service_port(RESOLVER_UDP, &from->server))
 		return;

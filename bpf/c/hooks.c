@@ -97,8 +97,8 @@ int sock_release(struct bpf_sock *sk)
 	return ALLOW;
 }
 
-// A redirected socket gets its source port only after the connect hook. From then
-// on the agent can find it, and takes the entry when it accepts.
+// A socket gets its source port only after the connect hook. From then on the agent can
+// find it: a redirected one in flows, until it accepts, and a direct one in links.
 SEC("sockops")
 int track_flows(struct bpf_sock_ops *ops)
 {
@@ -107,25 +107,35 @@ int track_flows(struct bpf_sock_ops *ops)
 	struct attempt *attempt;
 	bool connecting = ops->op == BPF_SOCK_OPS_TCP_CONNECT_CB;
 
-	if (!sk || !(connecting || ops->op == BPF_SOCK_OPS_STATE_CB))
+	if (!sk || !(connecting || (ops->op == BPF_SOCK_OPS_STATE_CB && ops->args[1] == BPF_TCP_CLOSE)))
 		return ALLOW;
 	state = bpf_sk_storage_get(&sockets, sk, NULL, 0);
 	attempt = bpf_sk_storage_get(&attempts, sk, NULL, 0);
-	if (!state || !attempt || !state->redirected)
+	if (!state || !attempt || !(state->redirected || state->grant))
 		return ALLOW;
 	if (!connecting) {
-		if (ops->args[0] == BPF_TCP_SYN_SENT && ops->args[1] == BPF_TCP_CLOSE)
+		bool failed = ops->args[0] == BPF_TCP_SYN_SENT;
+
+		if (state->grant)
+			close_link(ops, state);
+		if (failed && state->grant) // the relay can try the name's other addresses
+			bpf_map_delete_elem(&shortcuts, &attempt->key);
+		else if (failed)
 			bpf_map_delete_elem(&flows, &state->flow);
 		return ALLOW;
 	}
 	state->flow.client = (struct address){ { sk->src_ip6[0], sk->src_ip6[1], sk->src_ip6[2], sk->src_ip6[3] } };
 	if (is_v4(&state->original))
 		state->flow.client = from_v4(ops->local_ip4);
-	state->flow.server = localhost_like(&state->original);
 	state->flow.client_port = ops->local_port;
+	bpf_sock_ops_cb_flags_set(ops, BPF_SOCK_OPS_STATE_CB_FLAG);
+	if (state->grant) {
+		open_link(ops, state);
+		return ALLOW;
+	}
+	state->flow.server = localhost_like(&state->original);
 	state->flow.server_port = bpf_ntohl(ops->remote_port);
 	bpf_map_update_elem(&flows, &state->flow, attempt, BPF_ANY);
-	bpf_sock_ops_cb_flags_set(ops, BPF_SOCK_OPS_STATE_CB_FLAG);
 	return ALLOW;
 }
 
@@ -187,4 +197,20 @@ int owns_listener(struct __sk_buff *question)
 	flow.server = route.address;
 	flow.server_port = route.port;
 	return owner_of(question, true, &flow, route.sandbox) == SAME_SANDBOX;
+}
+
+// Not attached: the agent runs it on what a relayed client sent, each packet after an Ethernet header.
+SEC("tc")
+int try_opening(struct __sk_buff *packet)
+{
+	__u32 first = 0;
+	struct trial *trial = bpf_map_lookup_elem(&trials, &first);
+
+	if (!trial)
+		return STAGE_BREACH;
+	trial->stream.at = ETHERNET_HEADER_BYTES;
+	trial->stream.end = packet->len;
+	if (trial->stream.stage < STAGE_TLS)
+		read_opening(packet, &trial->stream, &trial->grant);
+	return trial->stream.stage;
 }

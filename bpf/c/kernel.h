@@ -114,6 +114,15 @@ struct socket {
 	struct sock *sk;
 };
 
+struct sk_buff {
+	unsigned char *head;
+	unsigned int end;
+};
+
+struct skb_shared_info {
+	__u8 flags;
+};
+
 struct linux_binprm {
 	const char *filename;
 	const char *interp;

@@ -11,6 +11,7 @@
 #define PATHS_PER_RUN 2048
 #define SCRIPTS_PER_RUN 2048
 #define COUNTERS_PER_RUN 4096
+#define LINKS_PER_RUN 4096
 // And of the agent's queues, in a period of 2^28 ns: about a quarter of a second.
 #define CALLS_PER_PERIOD 2048
 #define PERIOD_BITS 28
@@ -37,6 +38,8 @@ struct usage {
 	__u64 period;
 	__u64 calls; // connections and queries to the agent in that period
 	__u64 throttled;
+	__u64 links;
+	__u64 lends_pages; // it has begun a connection with bytes that it could still change
 };
 
 enum service { PROXY, RELAY, RESOLVER_TCP, RESOLVER_UDP, SERVICES };
@@ -90,9 +93,29 @@ struct flow_key {
 	__u16 server_port;
 };
 
+// As the protocol of an event: a direct connection is to be reset. Its count is the socket's cookie.
+#define BREACH_EVENT 255
+
+// Blanks, word and line are the parts of a first line of text. From STAGE_TLS on, nothing more is read.
+enum stage { STAGE_START, STAGE_BLANKS, STAGE_WORD, STAGE_LINE, STAGE_TLS, STAGE_OTHER, STAGE_BREACH };
+
+// What a direct connection has sent so far.
+struct stream {
+	__u64 recent; // the last five bytes
+	__u32 next; // the sequence number of the first that has not been read
+	__u32 seen;
+	__u32 at, end; // in the packet; here and not on the stack, so that the verifier does not count the loops
+	__u8 stage;
+	__u8 begun;
+	__u8 reported;
+	__u8 pad[5];
+};
+
 struct socket_state {
 	__u64 sandbox;
 	__u64 run;
+	__u64 grant; // zero unless the connection is direct
+	struct stream stream;
 	struct address original; // where the program believes that it is connected
 	struct flow_key flow;
 	__u16 original_port;
@@ -114,6 +137,34 @@ struct name_key {
 
 struct name {
 	__u8 text[NAME_BYTES];
+};
+
+// Sends the attempts with one key straight to a grant's server.
+struct shortcut {
+	__u64 grant;
+	__u64 until; // by CLOCK_BOOTTIME
+};
+
+// Lets connections to one server go on. It outlasts its shortcut.
+struct grant {
+	__u64 opened;
+	__u64 closed;
+	struct address server;
+	__u32 name_length;
+	struct name name;
+	__u32 pad;
+};
+
+// A direct connection that is open.
+struct link {
+	__u64 grant;
+	struct flow_key flow;
+	__u32 pad;
+};
+
+struct trial {
+	struct stream stream;
+	struct grant grant;
 };
 
 // A Unix socket of the host that a run may reach.
@@ -145,6 +196,10 @@ TABLE(denials, struct attempt_key, struct attempt, 1 << 17);
 TABLE(flows, struct flow_key, struct attempt, 1 << 16);
 TABLE(askers, struct flow_key, __u64, 1 << 16); // the run behind a UDP socket that asks the resolver
 TABLE(socket_files, struct socket_file, __u8, 1 << 14);
+TABLE(shortcuts, struct attempt_key, struct shortcut, 1 << 16);
+TABLE(grants, __u64, struct grant, 1 << 16);
+TABLE(links, __u64, struct link, 1 << 17); // by socket cookie
+MAP(trials, ARRAY, __u32, struct trial, 1, 0);
 MAP(lsm_called, ARRAY, __u32, __u32, 1, 0); // LSM programs attach even where the kernel never calls them
 MAP(udp_callers, LRU_HASH, struct flow_key, __u8, 4096, 0);
 MAP(services, ARRAY, __u32, struct ports, SERVICES, 0);

@@ -1,6 +1,7 @@
-// The last word on each packet: nothing enters or leaves but over loopback.
+// The last word on each packet: nothing enters or leaves but over loopback, or on a grant.
 #pragma once
 
+#include "direct.h"
 #include "identity.h"
 #include "listeners.h"
 #include "report.h"
@@ -31,17 +32,16 @@ static __always_inline bool read_datagram(struct __sk_buff *skb, struct flow_key
 	return true;
 }
 
-static __always_inline struct bpf_sock *udp_socket_of(struct __sk_buff *skb)
+static __always_inline struct bpf_sock *socket_of(struct __sk_buff *skb)
 {
 	struct bpf_sock *sk = skb->sk;
 
-	sk = sk ? bpf_sk_fullsock(sk) : NULL;
-	return sk && sk->type == SOCK_DGRAM ? sk : NULL;
+	return sk ? bpf_sk_fullsock(sk) : NULL;
 }
 
 static __always_inline int check_egress(struct __sk_buff *skb)
 {
-	struct bpf_sock *sk = udp_socket_of(skb);
+	struct bpf_sock *sk = socket_of(skb);
 	bool local = skb->ifindex == LOOPBACK_IFINDEX;
 	struct socket_state *state;
 	struct flow_key flow = {};
@@ -49,6 +49,13 @@ static __always_inline int check_egress(struct __sk_buff *skb)
 	if (!sk)
 		return local;
 	state = bpf_sk_storage_get(&sockets, sk, NULL, 0);
+	if (sk->type == SOCK_STREAM) {
+		if (state && state->grant)
+			return may_send_directly(skb, sk, state);
+		if (state && state->redirected)
+			note_lent_pages(skb, state);
+		return local;
+	}
 	if (!state || !read_datagram(skb, &flow))
 		return DENY;
 	if (local && is_loopback(&flow.server)) {
@@ -75,12 +82,16 @@ static __always_inline int check_egress(struct __sk_buff *skb)
 // A UDP server in a sandbox may answer whoever called it from the host.
 static __always_inline int check_ingress(struct __sk_buff *skb)
 {
+	struct bpf_sock *sk = socket_of(skb);
 	struct flow_key call = {};
 	__u8 seen = 1;
 
-	if (skb->ingress_ifindex != LOOPBACK_IFINDEX)
-		return DENY;
-	if (udp_socket_of(skb) && read_datagram(skb, &call) && call.client_port != service_port(RESOLVER_UDP, &call.client)) {
+	if (skb->ingress_ifindex != LOOPBACK_IFINDEX) {
+		struct socket_state *state = sk ? bpf_sk_storage_get(&sockets, sk, NULL, 0) : NULL;
+
+		return state && state->grant && may_receive_directly(skb, state) ? ALLOW : DENY;
+	}
+	if (sk && sk->type == SOCK_DGRAM && read_datagram(skb, &call) && call.client_port != service_port(RESOLVER_UDP, &call.client)) {
 		struct flow_key answer = { call.server, call.client, call.server_port, call.client_port };
 
 		bpf_map_update_elem(&udp_callers, &answer, &seen, BPF_ANY);

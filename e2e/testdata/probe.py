@@ -55,6 +55,16 @@ def say(client, data):
     return rest(client)
 
 
+def is_direct(client):
+    return not client.getsockname()[0].endswith(("127.0.0.1", "::1"))
+
+
+def hello(name):
+    out = ssl.MemoryBIO()
+    outcome(ssl._create_unverified_context().wrap_bio(ssl.MemoryBIO(), out, server_hostname=name).do_handshake)
+    return out.read()
+
+
 def outcome(attempt, *args):
     try:
         value = attempt(*args)

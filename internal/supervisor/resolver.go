@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"regexp"
 
@@ -38,19 +39,20 @@ func ownResolverFiles(folder string) error {
 	}
 	// When the host replaces one of its files, as a VPN does, the mount on it goes.
 	// Look-ups are captured even then, so a watch that cannot be had is no failure.
-	if watch, err := unix.InotifyInit1(unix.IN_CLOEXEC); err == nil {
-		_, _ = unix.InotifyAddWatch(watch, "/etc", unix.IN_CREATE|unix.IN_MOVED_TO)
-		defer func() {
-			go func() {
-				for events := make([]byte, 4096); ; {
-					if _, err := unix.Read(watch, events); err != nil && !errors.Is(err, unix.EINTR) {
-						return
-					}
-					_ = coverAll()
-				}
-			}()
-		}()
+	// inotify would use up the instances that root has for the whole host.
+	const onCreate, repeatedly = 0x4, 0x80000000 // DN_CREATE and DN_MULTISHOT
+	created := make(chan os.Signal, 1)
+	signal.Notify(created, unix.SIGIO)
+	if etc, err := unix.Open("/etc", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err == nil {
+		_, _ = unix.FcntlInt(uintptr(etc), unix.F_NOTIFY, onCreate|repeatedly)
 	}
+	defer func() {
+		go func() {
+			for range created {
+				_ = coverAll()
+			}
+		}()
+	}()
 	return coverAll()
 }
 

@@ -16,6 +16,9 @@ const (
 // Dial connects to one of these very addresses. Each gets a head start over the
 // next, so that one that is down costs little.
 func Dial(ctx context.Context, ips []netip.Addr, port uint16) (*net.TCPConn, error) {
+	if len(ips) == 1 {
+		return (&net.Dialer{Timeout: dialTimeout}).DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(ips[0], port))
+	}
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	won, failed := make(chan *net.TCPConn), make(chan error, len(ips))

@@ -37,16 +37,18 @@ func servers() (addresses []string) {
 var (
 	nextServer atomic.Uint32
 
-	resolver = &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, server string) (net.Conn, error) {
-		if current := servers(); len(current) > 0 && !slices.Contains(current, server) {
-			server = current[int(nextServer.Add(1))%len(current)]
-		}
-		return new(net.Dialer).DialContext(ctx, network, server)
-	}}
 	hostsFile = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
 		return nil, errors.New("not in the hosts file")
 	}}
 )
+
+func dialServer(ctx context.Context, network, server string) (net.Conn, error) {
+	if current := servers(); len(current) > 0 && !slices.Contains(current, server) {
+		server = current[int(nextServer.Add(1))%len(current)]
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, network, server)
+	return notingTTLs(ctx, conn), err
+}
 
 // Resolve returns where a normalised host leads. It may send a query.
 func Resolve(ctx context.Context, host string) ([]netip.Addr, error) {
@@ -55,7 +57,7 @@ func Resolve(ctx context.Context, host string) ([]netip.Addr, error) {
 		if failure, ok := errors.AsType[*net.DNSError](err); err == nil || (ok && failure.IsTimeout) {
 			break
 		}
-		ips, err = lookUp(ctx, resolver, name)
+		ips, err = lookUp(ctx, &net.Resolver{PreferGo: true, Dial: dialServer}, name) // a shared one would merge look-ups, and hide their TTLs
 	}
 	return ips, err
 }

@@ -21,6 +21,7 @@ const (
 type Set struct {
 	Denials        *prometheus.CounterVec
 	Allowed        *prometheus.CounterVec
+	Direct         *prometheus.CounterVec
 	Shed           *prometheus.CounterVec
 	ReloadFailures *prometheus.CounterVec
 	PolicyVersion  *prometheus.GaugeVec
@@ -37,6 +38,7 @@ func New(registry prometheus.Registerer) *Set {
 	return &Set{
 		Denials:        counter("openshell_denials_total", "Attempts that were refused. It is exact, also when events are shed.", "stage"),
 		Allowed:        counter("openshell_allowed_connections_total", "Connections and proxied requests that a rule allowed."),
+		Direct:         counter("openshell_direct_connections_total", "Those of the allowed connections that went straight to their server."),
 		Shed:           counter("openshell_shed_events_total", "What was dropped because a limit was reached.", "kind"),
 		ReloadFailures: counter("openshell_policy_reload_failures_total", "Revisions that could not be loaded."),
 		PolicyVersion:  f.NewGaugeVec(prometheus.GaugeOpts{Name: "openshell_policy_version", Help: "The revision that was loaded last."}, []string{"sandbox"}),

@@ -20,6 +20,10 @@ type client struct {
 	// A connection that was reset before it was accepted has given up its port, so
 	// caller may be whoever had that port next.
 	wasReset bool
+	// unread is what was read to see whether it starts with a CONNECT.
+	unread []byte
+	// forwarding is the server of its last plain request.
+	forwarding *upstream
 }
 
 func (s *Server) newClient(conn *net.TCPConn, caller *sandbox.Caller) *client {
@@ -33,6 +37,15 @@ func (s *Server) newClient(conn *net.TCPConn, caller *sandbox.Caller) *client {
 		caller.Close()
 	})
 	return c
+}
+
+func (c *client) Read(p []byte) (int, error) {
+	if len(c.unread) == 0 {
+		return c.TCPConn.Read(p)
+	}
+	n := copy(p, c.unread)
+	c.unread = c.unread[n:]
+	return n, nil
 }
 
 // Close ends the connection in good order.
@@ -87,14 +100,4 @@ func (c *client) isGone() bool {
 
 func isEstablished(conn *net.TCPConn) bool { return stateOf(conn) == unix.BPF_TCP_ESTABLISHED }
 
-func stateOf(conn *net.TCPConn) (state uint8) {
-	state = unix.BPF_TCP_CLOSE
-	if raw, err := conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
-				state = info.State
-			}
-		})
-	}
-	return state
-}
+func stateOf(conn *net.TCPConn) uint8 { return infoOf(conn).State }

@@ -30,7 +30,7 @@ func (s *Server) relay(c *client) {
 
 // join copies both ways until both sides are done, and closes them. early is what
 // has been read from the client already.
-func join(c *client, early []byte, server *net.TCPConn, passage *sandbox.Passage) {
+func (s *Server) join(c *client, early []byte, server *net.TCPConn, passage *sandbox.Passage) {
 	defer c.Close()
 	defer server.Close()
 	defer context.AfterFunc(c.ctx, func() { reset(server) })()
@@ -38,18 +38,15 @@ func join(c *client, early []byte, server *net.TCPConn, passage *sandbox.Passage
 	var refusing sync.Mutex
 	go func() {
 		defer close(answered)
-		err := pour(c.TCPConn, server)
+		err := pump(c.TCPConn, server)
 		if refusing.TryLock() {
 			conclude(err, c.TCPConn)
 			refusing.Unlock()
 		}
 	}()
 
-	sent := io.MultiReader(bytes.NewReader(early), struct{ io.Reader }{c})
-	var err error
-	if passage.ByName() {
-		err = guard.Pass(server, sent, passage.Host)
-	}
+	unread := bytes.NewReader(early)
+	err := s.holdToName(io.MultiReader(unread, struct{ io.Reader }{c}), c, server, passage)
 	if violation, ok := errors.AsType[*guard.Violation](err); ok {
 		refusing.Lock()
 		passage.Refuse(violation.Error())
@@ -60,10 +57,29 @@ func join(c *client, early []byte, server *net.TCPConn, passage *sandbox.Passage
 		return
 	}
 	if err == nil {
-		err = pour(server, sent)
+		_, err = unread.WriteTo(server)
+	}
+	if err == nil {
+		err = pump(server, c.TCPConn)
 	}
 	conclude(err, server)
 	<-answered
+}
+
+// holdToName passes on a client's bytes for as long as they could name another host.
+func (s *Server) holdToName(sent io.Reader, c *client, server *net.TCPConn, passage *sandbox.Passage) error {
+	if !passage.ByName() {
+		return nil
+	}
+	if !passage.MayGoDirect() {
+		return guard.Pass(server, sent, passage.Host)
+	}
+	w := &witness{from: sent, client: c.TCPConn}
+	err := guard.Pass(server, w, passage.Host)
+	if err == nil {
+		w.testify(s.registry.Hooks, passage, server)
+	}
+	return err
 }
 
 // sayLast sends an answer, and reads on for a moment: to close over unread bytes would send a reset in its place.
@@ -82,16 +98,4 @@ func conclude(outcome error, receiver *net.TCPConn) {
 	} else {
 		_ = receiver.CloseWrite()
 	}
-}
-
-type buffer = [32 << 10]byte
-
-var buffers = sync.Pool{New: func() any { return new(buffer) }}
-
-// pour does not splice, which would cost each idle connection four more descriptors.
-func pour(to io.Writer, from io.Reader) error {
-	b := buffers.Get().(*buffer)
-	defer buffers.Put(b)
-	_, err := io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, b[:])
-	return err
 }

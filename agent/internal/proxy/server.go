@@ -49,7 +49,7 @@ func Listen(registry *sandbox.Registry, review func(sandbox string) string) (*Se
 	s.loops = append(s.loops, func() { s.proxied.serve(nil, s.handleProxied) }, func() { s.inspections.serve(&decrypted, s.handleInspected) })
 	for _, ip := range host.Loopback() {
 		err := errors.Join(
-			s.listenTCP(bpf.Proxy, ip, s.proxied.add), s.listenTCP(bpf.Relay, ip, s.relay),
+			s.listenTCP(bpf.Proxy, ip, s.greet), s.listenTCP(bpf.Relay, ip, s.relay),
 			s.listenTCP(bpf.ResolverTCP, ip, s.resolveStream), s.listenUDP(ip))
 		ipv6IsOff := ip.Is6() && (errors.Is(err, unix.EADDRNOTAVAIL) || errors.Is(err, unix.EAFNOSUPPORT))
 		if err != nil && !ipv6IsOff {
@@ -77,8 +77,8 @@ func (s *Server) Close() {
 }
 
 func (s *Server) listenTCP(service bpf.Service, ip netip.Addr, serve func(*client)) error {
-	var config net.ListenConfig
-	config.SetMultipathTCP(false) // the hooks would find a subflow, without the agent's mark
+	config := net.ListenConfig{KeepAlive: -1} // on loopback, a peer does not vanish
+	config.SetMultipathTCP(false)             // the hooks would find a subflow, without the agent's mark
 	generic, err := config.Listen(s.ctx, "tcp", netip.AddrPortFrom(ip, 0).String())
 	if err != nil {
 		return err

@@ -1,10 +1,15 @@
 package proxy
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
+	"errors"
 	"net"
 	"net/http"
+	"net/url"
+	"slices"
+	"time"
 
 	"github.com/openshell/openshell/agent/internal/advisor"
 	"github.com/openshell/openshell/agent/internal/sandbox"
@@ -13,61 +18,109 @@ import (
 
 var defaultPorts = map[string]string{"http": "80", "https": "443"}
 
-// handleProxied works under the client's context. The request's ends when the client half-closes.
-func (s *Server) handleProxied(response http.ResponseWriter, request *http.Request, c *client) {
-	stage, target := advisor.Connect, request.RequestURI
-	if request.Method != http.MethodConnect {
-		port, known := defaultPorts[request.URL.Scheme]
-		if !known {
-			writeProblem(response, request, badScheme(request.URL.Scheme))
+// greet takes a CONNECT that has come whole straight to its tunnel, which saves the
+// goroutine and the buffers of an HTTP server. All else goes to one.
+func (s *Server) greet(c *client) {
+	raw, err := c.SyscallConn()
+	if err = errors.Join(err, c.SetReadDeadline(time.Now().Add(headerTimeout))); err != nil {
+		c.abort()
+		return
+	}
+	b, n, _ := awaitBytes(raw)
+	if b == nil {
+		c.Close()
+		return
+	}
+	first := bytes.Clone(b[:n])
+	buffers.Put(b)
+	_ = c.SetReadDeadline(time.Time{})
+	if head, early, whole := bytes.Cut(first, []byte("\r\n\r\n")); whole && bytes.HasPrefix(head, []byte("CONNECT ")) {
+		from := bufio.NewReaderSize(bytes.NewReader(first), len(first))
+		if request, err := http.ReadRequest(from); err == nil && from.Buffered() == len(early) {
+			if passage, server, p := s.connect(request, c); p != nil {
+				sayLast(c, p.wire())
+				c.Close()
+			} else {
+				s.tunnel(c, early, server, passage)
+			}
 			return
 		}
-		stage, target = advisor.Forward, net.JoinHostPort(request.URL.Hostname(), cmp.Or(request.URL.Port(), port))
 	}
+	c.unread = first
+	s.proxied.add(c)
+}
+
+// handleProxied works under the client's context. The request's ends when the client half-closes.
+func (s *Server) handleProxied(response http.ResponseWriter, request *http.Request, c *client) {
+	if request.Method != http.MethodConnect {
+		s.forward(response, request, c)
+		return
+	}
+	passage, server, p := s.connect(request, c)
+	if p != nil {
+		writeProblem(response, request, *p)
+		return
+	}
+	var early []byte
+	if _, buffered, err := http.NewResponseController(response).Hijack(); err != nil {
+		c.abort()
+	} else {
+		early, _ = buffered.Peek(buffered.Reader.Buffered())
+	}
+	early, c.unread = slices.Concat(early, c.unread), nil
+	s.tunnel(c, early, server, passage)
+}
+
+func (s *Server) admit(request *http.Request, c *client, target string, stage advisor.Stage) (*sandbox.Passage, *problem) {
 	host, port, err := policy.SplitHostPort(target)
 	if err != nil {
-		writeProblem(response, request, problem{status: http.StatusBadRequest, Error: "invalid_request_target", Detail: err.Error()})
-		return
+		return nil, &problem{status: http.StatusBadRequest, Error: "invalid_request_target", Detail: err.Error()}
 	}
 	passage, err := c.caller.Admit(c.ctx, host, port, stage)
 	if err != nil {
-		writeProblem(response, request, s.explain(err, request, c))
-		return
+		return nil, new(s.explain(err, request, c))
 	}
-	defer passage.Close()
-	if stage == advisor.Connect {
-		s.tunnel(response, request, c, passage)
-	} else {
-		s.forward(response, request, c, passage)
-	}
+	return passage, nil
 }
 
-func (s *Server) tunnel(response http.ResponseWriter, request *http.Request, c *client, passage *sandbox.Passage) {
+func (s *Server) connect(request *http.Request, c *client) (*sandbox.Passage, *net.TCPConn, *problem) {
+	passage, p := s.admit(request, c, request.RequestURI, advisor.Connect)
+	if p != nil {
+		return nil, nil, p
+	}
 	server, err := c.dial(passage)
 	if err != nil {
-		writeProblem(response, request, unreachable(err))
-		return
+		passage.Close()
+		return nil, nil, new(unreachable(err))
 	}
-	_, buffered, err := http.NewResponseController(response).Hijack()
-	if err == nil {
-		_, err = c.Write([]byte("HTTP/1.1 200 Connection Established\r\n\r\n"))
-	}
-	if err != nil {
+	return passage, server, nil
+}
+
+var established = []byte("HTTP/1.1 200 Connection Established\r\n\r\n")
+
+func (s *Server) tunnel(c *client, early []byte, server *net.TCPConn, passage *sandbox.Passage) {
+	defer passage.Close()
+	if _, err := c.Write(established); err != nil {
 		reset(server)
 		c.abort()
 		return
 	}
-	early, _ := buffered.Peek(buffered.Reader.Buffered())
-	s.carry(c, bytes.Clone(early), server, passage)
+	s.carry(c, early, server, passage)
 }
 
-// forward makes a connection for each request, since each may be for another host.
-func (s *Server) forward(response http.ResponseWriter, request *http.Request, c *client, passage *sandbox.Passage) {
-	to, err := newUpstream(c, passage, nil), c.watch(passage)
-	defer to.close()
-	if err == nil && request.URL.Scheme == "https" {
-		err = to.useTLS(request.URL.Hostname())
+func (s *Server) forward(response http.ResponseWriter, request *http.Request, c *client) {
+	port, known := defaultPorts[request.URL.Scheme]
+	if !known {
+		writeProblem(response, request, badScheme(request.URL.Scheme))
+		return
 	}
+	passage, p := s.admit(request, c, net.JoinHostPort(request.URL.Hostname(), cmp.Or(request.URL.Port(), port)), advisor.Forward)
+	if p != nil {
+		writeProblem(response, request, *p)
+		return
+	}
+	defer passage.Close()
+	to, err := c.upstreamFor(passage, request.URL)
 	if err != nil {
 		writeProblem(response, request, unreachable(err))
 		return
@@ -76,4 +129,25 @@ func (s *Server) forward(response http.ResponseWriter, request *http.Request, c 
 		request.Header.Set("Via", "1.1 openshell-sandbox")
 	}
 	s.pass(response, request, c, passage, to)
+}
+
+// upstreamFor keeps the last request's connection to its server, if this one was judged for the same addresses.
+func (c *client) upstreamFor(passage *sandbox.Passage, to *url.URL) (*upstream, error) {
+	if err := c.watch(passage); err != nil {
+		return nil, err
+	}
+	if last := c.forwarding; last != nil {
+		if last.address.Scheme == to.Scheme && last.passage.LeadsAs(passage) {
+			return last, nil
+		}
+		last.close()
+	}
+	next := newUpstream(c, passage, nil)
+	if c.forwarding = nil; to.Scheme == "https" {
+		if err := next.useTLS(to.Hostname()); err != nil {
+			return nil, err
+		}
+	}
+	c.forwarding = next
+	return next, nil
 }

@@ -54,6 +54,10 @@ func (p *Passage) Ask(ctx context.Context, method, target string, cut func()) (*
 		return e, nil
 	}
 	e.parsed, e.flaw = policy.ParseRequest(method, target)
+	asked := question{p.caller.attempt.Chain, p.Host, p.Port, digestOf(method + " " + target)}
+	if v := run.verdicts.get(asked, run.revision()); v != nil && e.open(v.revision, v.inspection) {
+		return e, nil
+	}
 	wait := waiter{caller: p.caller, deadline: time.Now().Add(run.mode.Ask)}
 	defer wait.leave()
 	for {
@@ -67,11 +71,10 @@ func (p *Passage) Ask(ctx context.Context, method, target string, cut func()) (*
 				run.record(refusal)
 				return nil, refusal
 			}
-		case e.track(revision):
-			if decision.Inspection != policy.NotInspected {
-				e.Request = e.parsed
-			}
-			if refusal != nil && refusal.Stage == advisor.L7 { // Admit has recorded the connection
+		case e.open(revision, decision.Inspection):
+			if refusal == nil {
+				run.verdicts.add(asked, newVerdict(revision, decision, destination{}))
+			} else if refusal.Stage == advisor.L7 { // Admit has recorded the connection
 				run.record(refusal)
 			}
 			return e, nil
@@ -87,13 +90,16 @@ func (e *Exchange) judge(ctx context.Context, revision *Revision) (policy.Decisi
 	return decision, refusal, err
 }
 
-// track fails if the revision that allowed the request has been replaced meanwhile.
-func (e *Exchange) track(allowedBy *Revision) bool {
+// open fails if the revision that allowed the request has been replaced meanwhile.
+func (e *Exchange) open(allowedBy *Revision, inspection policy.Inspection) bool {
 	p := e.passage
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.caller.Run.scope.revision.Load() != allowedBy {
 		return false
+	}
+	if inspection != policy.NotInspected {
+		e.Request = e.parsed
 	}
 	if p.exchanges == nil {
 		p.exchanges = map[*Exchange]struct{}{}

@@ -27,9 +27,16 @@ func (c *Caller) Admit(ctx context.Context, given string, port uint16, stage adv
 		p.ips, p.isOwn = own, true
 		return p, nil
 	}
+	asked := question{chain: c.attempt.Chain, host: p.Host, port: port}
+	if v := run.verdicts.get(asked, run.revision()); v != nil && p.open(v) {
+		p.verdict = v
+		run.log("allowed", p.key(), stage, "rule", v.rule)
+		return p, nil
+	}
 	if p.addresses, err = s.literalAddresses(p.Host, port); err != nil {
 		return nil, err
 	}
+	p.ips = ipsOf(p.addresses)
 	wait := waiter{caller: c, deadline: time.Now().Add(run.mode.Ask)}
 	defer wait.leave()
 	for {
@@ -40,21 +47,26 @@ func (c *Caller) Admit(ctx context.Context, given string, port uint16, stage adv
 			return nil, err
 		case refusal.stops():
 			if !wait.forChange(ctx, refusal, revision) {
+				s.answers.Forget(p.Host)
 				run.record(refusal)
 				return nil, refusal
 			}
 		case len(p.addresses) == 0: // only now may a query leave
-			if p.addresses, err = s.resolve(ctx, p.Host, port); err != nil {
+			if p.destination, err = s.resolve(ctx, p.Host, port); err != nil {
 				return nil, err
 			}
-		case s.track(p, revision, decision.Inspection):
-			p.ips, p.SkipsTLS = ipsOf(p.addresses), decision.SkipsTLS
-			s.registry.Metrics.Allowed.WithLabelValues(s.Name).Inc()
+		default:
+			v := newVerdict(revision, decision, p.destination)
+			if !p.open(v) {
+				continue
+			}
 			if refusal != nil {
 				run.record(refusal)
-			} else {
-				run.log("allowed", p.key(), stage, "rule", decision.Rule)
+				return p, nil
 			}
+			p.verdict = v
+			run.verdicts.add(asked, v)
+			run.log("allowed", p.key(), stage, "rule", decision.Rule)
 			return p, nil
 		}
 	}
@@ -112,13 +124,14 @@ func (s *Sandbox) literalAddresses(name string, port uint16) ([]policy.Address, 
 	return nil, nil
 }
 
-func (s *Sandbox) resolve(ctx context.Context, name string, port uint16) ([]policy.Address, error) {
-	ips, err := host.Resolve(ctx, name)
-	if err != nil || len(ips) == 0 {
+func (s *Sandbox) resolve(ctx context.Context, name string, port uint16) (destination, error) {
+	answer, err := s.answers.Resolve(ctx, name)
+	if err != nil || len(answer.IPs) == 0 {
 		// The resolver's own text would tell the sandbox the host's name servers.
-		return nil, fmt.Errorf("%s does not resolve", name)
+		return destination{}, fmt.Errorf("%s does not resolve", name)
 	}
-	return s.registry.Network.Classify(ips, port)
+	addresses, err := s.registry.Network.Classify(answer.IPs, port)
+	return destination{addresses, answer.IPs, answer.Until}, err
 }
 
 func ipsOf(addresses []policy.Address) []netip.Addr {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 
 	"github.com/openshell/openshell/agent/internal/advisor"
@@ -19,11 +20,12 @@ type Passage struct {
 	Inspection policy.Inspection
 	SkipsTLS   bool
 
-	caller    *Caller
-	stage     advisor.Stage
-	addresses []policy.Address
-	ips       []netip.Addr
-	isOwn     bool // a listener of the sandbox itself
+	caller *Caller
+	stage  advisor.Stage
+	destination
+	// verdict is nil unless a rule allowed it.
+	verdict *verdict
+	isOwn   bool // a listener of the sandbox itself
 
 	mu        sync.Mutex
 	isCut     bool
@@ -36,17 +38,20 @@ func (p *Passage) key() advisor.Key {
 	return advisor.Key{Host: p.Host, Port: p.Port, Program: p.caller.attempt.Program}
 }
 
-// track fails if the revision that allowed a passage has been replaced meanwhile.
-func (s *Sandbox) track(p *Passage, allowedBy *Revision, inspection policy.Inspection) bool {
+// open fails if the revision that allowed a passage has been replaced meanwhile.
+func (p *Passage) open(v *verdict) bool {
+	s := p.caller.Run.Sandbox
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if p.caller.Run.scope.revision.Load() != allowedBy {
+	if p.caller.Run.scope.revision.Load() != v.revision {
 		return false
 	}
-	if p.Inspection = inspection; inspection == policy.NotInspected && p.stage != advisor.Forward {
+	p.destination, p.Inspection, p.SkipsTLS = v.destination, v.inspection, v.skipsTLS
+	if v.inspection == policy.NotInspected && p.stage != advisor.Forward {
 		p.content = Opaque
 	}
 	s.passages[p] = struct{}{}
+	s.registry.Metrics.Allowed.WithLabelValues(s.Name).Inc()
 	return true
 }
 
@@ -69,7 +74,24 @@ func (p *Passage) ByName() bool {
 
 // Dial connects to one of the addresses that were judged.
 func (p *Passage) Dial(ctx context.Context) (*net.TCPConn, error) {
-	return host.Dial(ctx, p.ips, p.Port)
+	ips := p.ips
+	if is4 := p.caller.attempt.To.Addr().Is4(); p.stage == advisor.Socket && len(ips) > 1 && ips[0].Is4() != is4 {
+		// The kernel can send a socket only to an address of its own family.
+		if at := slices.IndexFunc(ips, func(ip netip.Addr) bool { return ip.Is4() == is4 }); at > 0 {
+			ips = slices.Concat(ips[at:at+1], ips[:at], ips[at+1:])
+		}
+	}
+	conn, err := host.Dial(ctx, ips, p.Port)
+	if err != nil && ctx.Err() == nil {
+		p.caller.Run.Sandbox.answers.Forget(p.Host)
+		p.caller.Run.verdicts.clear()
+	}
+	return conn, err
+}
+
+// LeadsAs reports whether two passages are for the same host, port and addresses.
+func (p *Passage) LeadsAs(other *Passage) bool {
+	return p.Host == other.Host && p.Port == other.Port && slices.Equal(p.ips, other.ips)
 }
 
 // OnCut has end called when a new policy denies the connection, or at once if one already has.

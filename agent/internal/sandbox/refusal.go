@@ -129,6 +129,10 @@ func (r *Registry) Denied(d bpf.Denial) {
 		return
 	}
 	s := run.Sandbox
+	if d.Breach {
+		run.breached(d.Attempt)
+		return
+	}
 	if d.Lost {
 		r.Metrics.Denials.WithLabelValues(s.Name, string(advisor.Socket)).Add(float64(d.Count))
 		s.shed(metrics.ShedDetail, d.Count)

@@ -133,8 +133,9 @@ func (run *Run) AwaitVerdicts(ctx context.Context) error {
 
 // Hangup lets a run's connections deliver what it sent last, and cuts them when ctx ends.
 func (run *Run) Hangup(ctx context.Context) {
-	pollUntil(ctx, func() bool { return run.connections.Load() == 0 })
+	pollUntil(ctx, func() bool { return run.connections.Load() == 0 && !run.hasDirectConnections() })
 	run.cancel()
+	run.dropGrants()
 }
 
 func pollUntil(ctx context.Context, holds func() bool) {

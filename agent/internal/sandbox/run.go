@@ -54,6 +54,7 @@ type Run struct {
 	replaceable           *lru.Cache[string, bool]
 	unjudged, connections atomic.Int32
 	ledger                ledger
+	verdicts              verdicts
 }
 
 // Start makes a cgroup a run of the sandbox.

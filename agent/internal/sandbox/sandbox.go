@@ -12,6 +12,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/openshell/openshell/agent/internal/advisor"
+	"github.com/openshell/openshell/agent/internal/host"
 	"github.com/openshell/openshell/agent/internal/names"
 	"github.com/openshell/openshell/agent/internal/trust"
 	"github.com/openshell/openshell/bpf"
@@ -30,6 +31,7 @@ type Sandbox struct {
 	shared      *scope
 	connections atomic.Int32
 	logRate     *rate.Limiter
+	answers     host.Cache
 
 	loading sync.Mutex
 	alarm   *time.Timer // for the next end of a timed rule
@@ -39,6 +41,7 @@ type Sandbox struct {
 	scopes   []*scope
 	passages map[*Passage]struct{}
 	holds    map[advisor.Key]*hold
+	direct   direct
 }
 
 const logLinesPerSecond, logBurst = 20, 200
@@ -48,6 +51,7 @@ func (r *Registry) Open(id, name string, authority *trust.Authority) (_ *Sandbox
 	s := &Sandbox{
 		ID: id, Name: name, Authority: authority, Urgent: make(chan struct{}, 1), registry: r, logRate: rate.NewLimiter(logLinesPerSecond, logBurst),
 		passages: map[*Passage]struct{}{}, holds: map[advisor.Key]*hold{},
+		direct: direct{map[grantKey]*grant{}, map[habit]struct{}{}},
 	}
 	s.names = names.NewTable(r.Network.Site.StandIns, s.dropName)
 	hash := fnv.New64a()

@@ -94,6 +94,7 @@ func (s *Sandbox) replace(sc *scope, next *Revision) {
 
 // review cuts the connections that a scope no longer allows.
 func (s *Sandbox) review(sc *scope) {
+	s.reviewGrants(sc)
 	s.mu.Lock()
 	passages := slices.Collect(maps.Keys(s.passages))
 	s.mu.Unlock()

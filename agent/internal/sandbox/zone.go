@@ -48,6 +48,7 @@ func (s *Sandbox) dropName(standIn netip.Addr) {
 	for _, sc := range s.scopes {
 		sc.keepOnly(standIn, nil)
 	}
+	s.closeShortcuts(func(key grantKey, _ *grant) bool { return key.to.Addr() == standIn })
 	_ = s.shared.table.RemoveName(standIn) // the next name at this address overwrites it
 	s.shed(metrics.ShedName, 1)
 }
