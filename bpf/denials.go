@@ -158,9 +158,11 @@ func (h *Hooks) handleEvent(event *hooksAttempt) {
 }
 
 func (h *Hooks) sweepCounters() error {
-	err := each(h.maps.Denials, func(_ hooksAttemptKey, total *hooksAttempt) { h.pass(total) })
-	usages := map[RunID]hooksUsage{}
-	err = errors.Join(err, each(h.maps.Usages, func(run RunID, usage *hooksUsage) { usages[run] = *usage }))
+	usages, counters := map[RunID]hooksUsage{}, uint64(0)
+	err := each(h.maps.Usages, func(run RunID, usage *hooksUsage) { usages[run], counters = *usage, counters+usage.Counters })
+	if counters > 0 { // to walk the table takes a millisecond even when it is empty
+		err = errors.Join(err, each(h.maps.Denials, func(_ hooksAttemptKey, total *hooksAttempt) { h.pass(total) }))
+	}
 	for run, usage := range usages {
 		h.pass(&hooksAttempt{Key: hooksAttemptKey{Run: uint64(run)}, Count: usage.LostDenials})
 		h.mu.Lock()

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/openshell/openshell/internal/client"
 	"github.com/openshell/openshell/internal/supervisor"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
@@ -76,8 +78,12 @@ func BenchmarkMillionNames(b *testing.B) {
 }
 
 func BenchmarkIdleTunnels(b *testing.B) {
-	const sandboxes, each = 4, 2500 // one sandbox may have 4,096
+	const sandboxes = 4 // one may have 4,096 connections
 	l, load := newStreamLab(b)
+	var descriptors unix.Rlimit
+	check(unix.Prlimit(l.status().PID, unix.RLIMIT_NOFILE, nil, &descriptors))
+	each := float64(min(10_000, (descriptors.Cur-300)/2) / sandboxes)
+	b.ReportMetric(each*sandboxes, "tunnels")
 	l.run(load, "tunnels", streamTarget, "10").succeeds()
 	daemon, kernel := l.daemonKiB("RssAnon"), kernelKiB()
 	for range sandboxes {

@@ -56,7 +56,7 @@ def say(client, data):
 
 
 def is_direct(client):
-    return not client.getsockname()[0].endswith(("127.0.0.1", "::1"))
+    return client.getsockname()[0] not in ("127.0.0.1", "::ffff:127.0.0.1", "::1")
 
 
 def hello(name):

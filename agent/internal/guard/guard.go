@@ -41,6 +41,7 @@ func (v *Violation) Error() string {
 // only once they are known to be TLS or HTTP, so no other protocol is delayed.
 func Pass(server io.Writer, client io.Reader, name string) error {
 	t := newTape(server, client)
+	defer t.release()
 	for {
 		more, err := passMessage(t, name)
 		if err := cmp.Or(t.failure, err); err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"sync"
 )
 
 // MaxHeldBytes bounds a ClientHello, or a request's line and headers.
@@ -37,9 +38,21 @@ type tape struct {
 }
 
 func newTape(to io.Writer, from io.Reader) *tape {
-	t := &tape{from: from, to: to}
-	t.Reader = bufio.NewReader(readerFunc(t.play))
+	t := tapes.Get().(*tape)
+	t.from, t.to = from, to
+	t.Reset(readerFunc(t.play))
 	return t
+}
+
+const firstRoom = 2 << 10
+
+var tapes = sync.Pool{New: func() any { return &tape{Reader: bufio.NewReader(nil)} }}
+
+func (t *tape) release() {
+	if cap(t.recorded) <= 2*firstRoom {
+		*t = tape{Reader: t.Reader, recorded: t.recorded[:0]}
+		tapes.Put(t)
+	}
 }
 
 type readerFunc func([]byte) (int, error)
@@ -58,7 +71,7 @@ func (t *tape) play(p []byte) (int, error) {
 }
 
 func (t *tape) recordMore() error {
-	room := 2 << 10
+	room := firstRoom
 	switch t.mode {
 	case sniffing:
 		t.send(t.parsed())
@@ -72,7 +85,9 @@ func (t *tape) recordMore() error {
 	if len(t.recorded) >= MaxHeldBytes {
 		return errTooLong
 	}
-	t.recorded = slices.Grow(t.recorded, room)
+	if cap(t.recorded)-len(t.recorded) < room/2 {
+		t.recorded = slices.Grow(t.recorded, room)
+	}
 	n, err := io.ReadAtLeast(t.from, t.recorded[len(t.recorded):min(cap(t.recorded), MaxHeldBytes)], 1)
 	if t.recorded = t.recorded[:len(t.recorded)+n]; !errors.Is(err, io.EOF) {
 		t.failure = err

@@ -17,13 +17,13 @@ const (
 // next, so that one that is down costs little.
 func Dial(ctx context.Context, ips []netip.Addr, port uint16) (*net.TCPConn, error) {
 	if len(ips) == 1 {
-		return (&net.Dialer{Timeout: dialTimeout}).DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(ips[0], port))
+		return dialOne(ctx, netip.AddrPortFrom(ips[0], port))
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	won, failed := make(chan *net.TCPConn), make(chan error, len(ips))
 	try := func(ip netip.Addr) {
-		conn, err := new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(ip, port))
+		conn, err := dialOne(ctx, netip.AddrPortFrom(ip, port))
 		if err != nil {
 			failed <- err
 			return
@@ -53,4 +53,13 @@ func Dial(ctx context.Context, ips []netip.Addr, port uint16) (*net.TCPConn, err
 		}
 	}
 	return nil, firstErr
+}
+
+// dialOne avoids DialTCP, which binds first and so takes a port from every other destination too.
+func dialOne(ctx context.Context, to netip.AddrPort) (*net.TCPConn, error) {
+	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", to.String())
+	if err != nil {
+		return nil, err
+	}
+	return conn.(*net.TCPConn), nil
 }

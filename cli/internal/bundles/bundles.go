@@ -4,10 +4,10 @@ package bundles
 import (
 	"bytes"
 	"cmp"
-	"encoding/pem"
 	"errors"
 	"fmt"
-	"io"
+	"hash/maphash"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -17,6 +17,8 @@ import (
 
 // MaxBytes bounds one bundle, and all of a caller's together.
 const MaxBytes = 4 << 20
+
+const begin = "-----BEGIN "
 
 var (
 	// Each of these takes the place of a client's roots.
@@ -38,6 +40,7 @@ type Trust struct {
 	Warnings []string
 
 	system         []byte
+	byPath         map[string][]byte // many variables often name one file
 	byVariable     map[string][]byte // nil for one that could not be read
 	configured     []byte
 	java           []byte
@@ -46,16 +49,16 @@ type Trust struct {
 
 // Read reads the bundles that an environment names.
 func Read(env map[string]string) *Trust {
-	t := &Trust{byVariable: map[string][]byte{}}
+	t := &Trust{byPath: map[string][]byte{}, byVariable: map[string][]byte{}}
 	for _, path := range systemBundles {
-		if t.system, _ = readFile(path); len(t.system) > 0 {
+		if t.system, _ = t.readCertificates(path); len(t.system) > 0 {
 			break
 		}
 	}
 	for _, variable := range slices.Concat(replacing, adding, overriding) {
 		if path := env[variable]; path != "" {
 			var err error
-			if t.byVariable[variable], err = readCertificates(path); err != nil {
+			if t.byVariable[variable], err = t.readCertificates(path); err != nil {
 				t.Warnings = append(t.Warnings, fmt.Sprintf("%s is left as it is, so it does not serve for inspected endpoints: %v", variable, err))
 			}
 		}
@@ -64,7 +67,7 @@ func Read(env map[string]string) *Trust {
 	for _, path := range settingFiles {
 		settings, _ := readFile(atHome(path))
 		for _, match := range bundleSetting.FindAllSubmatch(settings, 8) {
-			certificates, _ := readCertificates(atHome(string(match[1]))) // git or pip will say what is wrong with it
+			certificates, _ := t.readCertificates(atHome(string(match[1]))) // git or pip will say what is wrong with it
 			t.configured = append(t.configured, certificates...)
 		}
 	}
@@ -76,52 +79,49 @@ func Read(env map[string]string) *Trust {
 func readFile(path string) ([]byte, error) {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
 		return nil, cmp.Or(err, errors.New(path+" is not a file"))
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(file, MaxBytes+1))
-	if len(content) > MaxBytes {
+	} else if info.Size() > MaxBytes {
 		return nil, errors.New(path + " is over the limit of 4 MiB")
 	}
-	return content, err
+	return os.ReadFile(path)
 }
 
 // readCertificates leaves out all else, such as a private key in the same file.
-func readCertificates(path string) ([]byte, error) {
+func (t *Trust) readCertificates(path string) ([]byte, error) {
+	if known, ok := t.byPath[path]; ok {
+		return known, nil
+	}
 	content, err := readFile(path)
-	if certificates := distinct(bytes.TrimPrefix(content, []byte("\ufeff")), nil); len(certificates) > 0 {
+	if certificates := join(nil, content); len(certificates) > 0 {
+		t.byPath[path] = certificates
 		return certificates, nil
 	}
 	return nil, cmp.Or(err, errors.New(path+" has no certificate in PEM"))
 }
 
-// distinct returns a bundle's certificates, once each, without those of another.
-func distinct(bundle, except []byte) (kept []byte) {
-	if len(bundle) == 0 {
-		return nil
-	}
-	seen := map[string]bool{}
-	for block, rest := pem.Decode(except); block != nil; block, rest = pem.Decode(rest) {
-		seen[string(block.Bytes)] = true
-	}
-	for block, rest := pem.Decode(bundle); block != nil; block, rest = pem.Decode(rest) {
-		if strings.HasSuffix(block.Type, "CERTIFICATE") && !seen[string(block.Bytes)] {
-			seen[string(block.Bytes)], kept = true, append(kept, pem.EncodeToMemory(block)...)
+// join returns the certificates of some bundles, once each, without those of another.
+// It compares their text, because to decode the system's would slow every run.
+func join(except []byte, bundles ...[]byte) []byte {
+	var kept [][]byte
+	seed, seen := maphash.MakeSeed(), map[uint64]bool{}
+	for i, bundle := range append([][]byte{except}, bundles...) {
+		for _, block := range bytes.Split(bundle, []byte(begin))[1:] {
+			label, _, _ := bytes.Cut(block, []byte("-----"))
+			end := []byte("-----END " + string(label) + "-----")
+			body, _, whole := bytes.Cut(block, end)
+			if hash := maphash.Bytes(seed, body); whole && bytes.HasSuffix(label, []byte("CERTIFICATE")) && !seen[hash] {
+				if seen[hash] = true; i > 0 {
+					kept = append(kept, []byte(begin), body, append(end, '\n'))
+				}
+			}
 		}
 	}
-	return kept
+	return slices.Concat(kept...)
 }
 
 // Extra returns what the caller trusts beyond the system's roots.
 func (t *Trust) Extra() ([]byte, error) {
-	all := slices.Concat(t.configured, t.java)
-	for _, variable := range slices.Concat(replacing, adding, overriding) {
-		all = append(all, t.byVariable[variable]...)
-	}
-	if all = distinct(all, t.system); len(all) > MaxBytes {
+	all := join(t.system, append(slices.Collect(maps.Values(t.byPath)), t.java)...)
+	if len(all) > MaxBytes {
 		return nil, errors.New("your CA bundles together are over the limit of 4 MiB")
 	}
 	return all, nil
@@ -131,14 +131,19 @@ func (t *Trust) Extra() ([]byte, error) {
 // inspects says that the authority is needed from the start.
 func (t *Trust) Add(env map[string]string, authority []byte, folder string, inspects bool) (files map[string][]byte, err error) {
 	const alone, common = "openshell-ca.pem", "ca-bundle.pem"
-	roots := slices.Concat(t.system, []byte("\n"), t.byVariable["SSL_CERT_FILE"], t.byVariable["CURL_CA_BUNDLE"], t.configured)
+	roots := join(nil, t.system, t.byVariable["SSL_CERT_FILE"], t.byVariable["CURL_CA_BUNDLE"], t.configured)
 	files = map[string][]byte{alone: authority, common: slices.Concat(roots, authority)}
+	names := map[string]string{} // by the caller's path
 	for _, variable := range slices.Concat(replacing, adding, overriding) {
 		var name string
 		switch own, isSet := t.byVariable[variable]; {
+		case own != nil && bytes.Equal(own, roots):
+			name = common
 		case own != nil:
-			name = strings.ToLower(variable) + ".pem"
-			files[name] = slices.Concat(own, authority)
+			if name = names[env[variable]]; name == "" {
+				name = fmt.Sprintf("own-%d.pem", len(names)+1)
+				names[env[variable]], files[name] = name, slices.Concat(own, authority)
+			}
 		case !isSet && slices.Contains(adding, variable):
 			name = alone
 		// On a host with no roots, this would take from a client the ones that it brings along.
