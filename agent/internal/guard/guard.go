@@ -4,6 +4,7 @@ package guard
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -82,4 +83,33 @@ func checkAuthority(protocol Protocol, authority, name string) error {
 		return &Violation{protocol, named}
 	}
 	return nil
+}
+
+var errMore = errors.New("more bytes are needed")
+
+// Check is Pass for one who cannot wait. It takes all that the client has sent so far, and says
+// how much of that may reach the server, and whether the rest of the connection needs no check.
+func Check(sent []byte, name string) (cleared int, done bool, err error) {
+	rest := sent
+	client := readerFunc(func(p []byte) (int, error) {
+		n := copy(p, rest)
+		if rest = rest[n:]; n == 0 {
+			return 0, errMore
+		}
+		return n, nil
+	})
+	var server counter
+	if err = Pass(&server, client, name); errors.Is(err, errMore) {
+		return int(server), false, nil
+	} else if err != nil {
+		return 0, false, err
+	}
+	return len(sent), true, nil
+}
+
+type counter int
+
+func (c *counter) Write(p []byte) (int, error) {
+	*c += counter(len(p))
+	return len(p), nil
 }

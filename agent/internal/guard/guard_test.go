@@ -160,6 +160,20 @@ func TestWhatMayNeedAnAnswerIsNotHeldBack(t *testing.T) {
 	}
 }
 
+func TestCheckClearsWhatPassWouldHaveSent(t *testing.T) {
+	for _, samples := range []map[string]string{passes, refused} {
+		for name, sent := range samples {
+			whole, wholeErr := relay(strings.NewReader(sent))
+			for end := 1; end <= len(sent) && len(sent) < 5000; end++ {
+				cleared, done, err := Check([]byte(sent[:end]), granted)
+				if wholeErr != nil && (done || cleared == len(sent) || strings.Contains(sent[:cleared], "Host: b.example")) || (wholeErr == nil && err != nil) {
+					t.Fatalf("%s: after %d bytes, %d are cleared, done=%t, error %v; in all %d arrive", name, end, cleared, done, err, len(whole))
+				}
+			}
+		}
+	}
+}
+
 func FuzzPass(f *testing.F) {
 	for _, samples := range []map[string]string{passes, refused} {
 		for _, sent := range samples {

@@ -10,8 +10,18 @@ import (
 
 const (
 	dialTimeout = 30 * time.Second
-	headStart   = 250 * time.Millisecond // RFC 8305
+	// KeepAlive is the pause between probes of a silent server.
+	KeepAlive = 15 * time.Second
+	headStart = 250 * time.Millisecond // RFC 8305
 )
+
+// Patience is how long the first of some addresses may take, before another is tried or all is given up.
+func Patience(ips []netip.Addr) time.Duration {
+	if len(ips) > 1 {
+		return headStart
+	}
+	return dialTimeout / 3
+}
 
 // Dial connects to one of these very addresses. Each gets a head start over the
 // next, so that one that is down costs little.
@@ -57,7 +67,7 @@ func Dial(ctx context.Context, ips []netip.Addr, port uint16) (*net.TCPConn, err
 
 // dialOne avoids DialTCP, which binds first and so takes a port from every other destination too.
 func dialOne(ctx context.Context, to netip.AddrPort) (*net.TCPConn, error) {
-	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", to.String())
+	conn, err := (&net.Dialer{Timeout: dialTimeout, KeepAlive: KeepAlive}).DialContext(ctx, "tcp", to.String())
 	if err != nil {
 		return nil, err
 	}

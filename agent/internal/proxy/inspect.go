@@ -47,7 +47,7 @@ type halfCloser interface {
 // early is what has been read from the client already.
 func (s *Server) carry(c *client, early []byte, server *net.TCPConn, passage *sandbox.Passage) {
 	if passage.Inspection == policy.NotInspected {
-		s.join(c, early, server, passage)
+		s.join(c, progress{early: early}, server, passage)
 		return
 	}
 	defer c.Close()
@@ -82,7 +82,7 @@ func (s *Server) carry(c *client, early []byte, server *net.TCPConn, passage *sa
 		return
 	}
 	if passage.PassUnread(content) {
-		s.join(c, early, server, passage)
+		s.join(c, progress{early: early}, server, passage)
 	} else {
 		i.refuse(opens == opensTLS)
 	}

@@ -28,9 +28,33 @@ func (s *Server) relay(c *client) {
 	}
 }
 
-// join copies both ways until both sides are done, and closes them. early is what
-// has been read from the client already.
-func (s *Server) join(c *client, early []byte, server *net.TCPConn, passage *sandbox.Passage) {
+// progress is how far a connection has come before it is joined.
+type progress struct {
+	// early has been read from the client, and its first sent bytes have reached the server.
+	early []byte
+	sent  int
+	// guarded means that the client can name no other host any more.
+	guarded bool
+	// owed has been read from the server, and has not reached the client.
+	owed []byte
+}
+
+// A resumed writer drops the bytes that its server has had already.
+type resumed struct {
+	server *net.TCPConn
+	had    int
+}
+
+func (r *resumed) Write(p []byte) (n int, err error) {
+	skipped := min(r.had, len(p))
+	if r.had -= skipped; skipped < len(p) {
+		n, err = r.server.Write(p[skipped:])
+	}
+	return skipped + n, err
+}
+
+// join copies both ways until both sides are done, and closes them.
+func (s *Server) join(c *client, before progress, server *net.TCPConn, passage *sandbox.Passage) {
 	defer c.Close()
 	defer server.Close()
 	defer context.AfterFunc(c.ctx, func() { reset(server) })()
@@ -38,15 +62,21 @@ func (s *Server) join(c *client, early []byte, server *net.TCPConn, passage *san
 	var refusing sync.Mutex
 	go func() {
 		defer close(answered)
-		err := pump(c.TCPConn, server)
+		_, err := bytes.NewReader(before.owed).WriteTo(c.TCPConn)
+		if err == nil {
+			err = pump(c.TCPConn, server)
+		}
 		if refusing.TryLock() {
 			conclude(err, c.TCPConn)
 			refusing.Unlock()
 		}
 	}()
 
-	unread := bytes.NewReader(early)
-	err := s.holdToName(io.MultiReader(unread, struct{ io.Reader }{c}), c, server, passage)
+	unread, to := bytes.NewReader(before.early), &resumed{server, before.sent}
+	var err error
+	if !before.guarded && passage.ByName() {
+		err = s.holdToName(io.MultiReader(unread, struct{ io.Reader }{c}), c, to, passage)
+	}
 	if violation, ok := errors.AsType[*guard.Violation](err); ok {
 		refusing.Lock()
 		passage.Refuse(violation.Error())
@@ -57,7 +87,7 @@ func (s *Server) join(c *client, early []byte, server *net.TCPConn, passage *san
 		return
 	}
 	if err == nil {
-		_, err = unread.WriteTo(server)
+		_, err = unread.WriteTo(to)
 	}
 	if err == nil {
 		err = pump(server, c.TCPConn)
@@ -67,17 +97,14 @@ func (s *Server) join(c *client, early []byte, server *net.TCPConn, passage *san
 }
 
 // holdToName passes on a client's bytes for as long as they could name another host.
-func (s *Server) holdToName(sent io.Reader, c *client, server *net.TCPConn, passage *sandbox.Passage) error {
-	if !passage.ByName() {
-		return nil
-	}
+func (s *Server) holdToName(sent io.Reader, c *client, to *resumed, passage *sandbox.Passage) error {
 	if !passage.MayGoDirect() {
-		return guard.Pass(server, sent, passage.Host)
+		return guard.Pass(to, sent, passage.Host)
 	}
 	w := &witness{from: sent, client: c.TCPConn}
-	err := guard.Pass(server, w, passage.Host)
+	err := guard.Pass(to, w, passage.Host)
 	if err == nil {
-		w.testify(s.registry.Hooks, passage, server)
+		w.testify(s.registry.Hooks, passage, to.server)
 	}
 	return err
 }

@@ -49,7 +49,7 @@ func Listen(registry *sandbox.Registry, review func(sandbox string) string) (*Se
 	s.loops = append(s.loops, func() { s.proxied.serve(nil, s.handleProxied) }, func() { s.inspections.serve(&decrypted, s.handleInspected) })
 	for _, ip := range host.Loopback() {
 		err := errors.Join(
-			s.listenTCP(bpf.Proxy, ip, s.greet), s.listenTCP(bpf.Relay, ip, s.relay),
+			s.listenTCP(bpf.Proxy, ip, nil), s.listenTCP(bpf.Relay, ip, s.relay),
 			s.listenTCP(bpf.ResolverTCP, ip, s.resolveStream), s.listenUDP(ip))
 		ipv6IsOff := ip.Is6() && (errors.Is(err, unix.EADDRNOTAVAIL) || errors.Is(err, unix.EAFNOSUPPORT))
 		if err != nil && !ipv6IsOff {
@@ -76,6 +76,7 @@ func (s *Server) Close() {
 	s.serving.Wait()
 }
 
+// listenTCP takes a nil serve for a lane.
 func (s *Server) listenTCP(service bpf.Service, ip netip.Addr, serve func(*client)) error {
 	config := net.ListenConfig{KeepAlive: -1} // on loopback, a peer does not vanish
 	config.SetMultipathTCP(false)             // the hooks would find a subflow, without the agent's mark
@@ -89,9 +90,19 @@ func (s *Server) listenTCP(service bpf.Service, ip netip.Addr, serve func(*clien
 		s.Port = at.Port()
 	}
 	s.registry.Network.Reserve(at.Port())
-	s.sockets = append(s.sockets, listener)
-	s.loops = append(s.loops, func() { s.accept(listener, at, serve) })
-	return s.registry.Hooks.Register(service, listener, at)
+	if err := s.registry.Hooks.Register(service, listener, at); err != nil {
+		return errors.Join(err, listener.Close())
+	}
+	if serve != nil {
+		s.sockets, s.loops = append(s.sockets, listener), append(s.loops, func() { s.accept(listener, at, serve) })
+		return nil
+	}
+	defer listener.Close()
+	l, err := s.newLane(listener, at)
+	if err == nil {
+		s.sockets, s.loops = append(s.sockets, l), append(s.loops, l.serve)
+	}
+	return err
 }
 
 func (s *Server) accept(listener *net.TCPListener, at netip.AddrPort, serve func(*client)) {

@@ -4,12 +4,10 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
-	"errors"
 	"net"
 	"net/http"
 	"net/url"
 	"slices"
-	"time"
 
 	"github.com/openshell/openshell/agent/internal/advisor"
 	"github.com/openshell/openshell/agent/internal/sandbox"
@@ -18,36 +16,32 @@ import (
 
 var defaultPorts = map[string]string{"http": "80", "https": "443"}
 
-// greet takes a CONNECT that has come whole straight to its tunnel, which saves the
-// goroutine and the buffers of an HTTP server. All else goes to one.
-func (s *Server) greet(c *client) {
-	raw, err := c.SyscallConn()
-	if err = errors.Join(err, c.SetReadDeadline(time.Now().Add(headerTimeout))); err != nil {
-		c.abort()
-		return
+// readConnect returns a CONNECT that has come whole, and the bytes after it.
+func readConnect(first []byte) (_ *http.Request, early []byte) {
+	head, early, whole := bytes.Cut(first, []byte("\r\n\r\n"))
+	if !whole || !bytes.HasPrefix(head, []byte("CONNECT ")) {
+		return nil, nil
 	}
-	b, n, _ := awaitBytes(raw)
-	if b == nil {
+	from := bufio.NewReaderSize(bytes.NewReader(first), len(first))
+	if request, err := http.ReadRequest(from); err == nil && from.Buffered() == len(early) {
+		return request, early
+	}
+	return nil, nil
+}
+
+// greetWith takes a whole CONNECT straight to its tunnel, and all else to an HTTP server.
+// passage is nil unless the CONNECT has been admitted already.
+func (s *Server) greetWith(c *client, first []byte, passage *sandbox.Passage) {
+	request, early := readConnect(first)
+	if request == nil {
+		c.unread = first
+		s.proxied.add(c)
+	} else if passage, server, p := s.connect(request, c, passage); p != nil {
+		sayLast(c, p.wire())
 		c.Close()
-		return
+	} else {
+		s.tunnel(c, early, server, passage)
 	}
-	first := bytes.Clone(b[:n])
-	buffers.Put(b)
-	_ = c.SetReadDeadline(time.Time{})
-	if head, early, whole := bytes.Cut(first, []byte("\r\n\r\n")); whole && bytes.HasPrefix(head, []byte("CONNECT ")) {
-		from := bufio.NewReaderSize(bytes.NewReader(first), len(first))
-		if request, err := http.ReadRequest(from); err == nil && from.Buffered() == len(early) {
-			if passage, server, p := s.connect(request, c); p != nil {
-				sayLast(c, p.wire())
-				c.Close()
-			} else {
-				s.tunnel(c, early, server, passage)
-			}
-			return
-		}
-	}
-	c.unread = first
-	s.proxied.add(c)
 }
 
 // handleProxied works under the client's context. The request's ends when the client half-closes.
@@ -56,7 +50,7 @@ func (s *Server) handleProxied(response http.ResponseWriter, request *http.Reque
 		s.forward(response, request, c)
 		return
 	}
-	passage, server, p := s.connect(request, c)
+	passage, server, p := s.connect(request, c, nil)
 	if p != nil {
 		writeProblem(response, request, *p)
 		return
@@ -83,10 +77,11 @@ func (s *Server) admit(request *http.Request, c *client, target string, stage ad
 	return passage, nil
 }
 
-func (s *Server) connect(request *http.Request, c *client) (*sandbox.Passage, *net.TCPConn, *problem) {
-	passage, p := s.admit(request, c, request.RequestURI, advisor.Connect)
-	if p != nil {
-		return nil, nil, p
+func (s *Server) connect(request *http.Request, c *client, passage *sandbox.Passage) (_ *sandbox.Passage, _ *net.TCPConn, p *problem) {
+	if passage == nil {
+		if passage, p = s.admit(request, c, request.RequestURI, advisor.Connect); p != nil {
+			return nil, nil, p
+		}
 	}
 	server, err := c.dial(passage)
 	if err != nil {

@@ -72,6 +72,26 @@ func (c *Caller) Admit(ctx context.Context, given string, port uint16, stage adv
 	}
 }
 
+// AdmitKnown is Admit for a CONNECT by one who cannot wait, and calls cut as OnCut would. It returns
+// nil, and records nothing, unless the name is known to be allowed and is not inspected.
+func (c *Caller) AdmitKnown(name string, port uint16, cut func()) *Passage {
+	run, s := c.Run, c.Run.Sandbox
+	p := &Passage{Host: name, Port: port, caller: c, stage: advisor.Connect, onCut: []func(){cut}}
+	revision := run.scope.revision.Load()
+	p.verdict = run.verdicts.get(question{chain: c.attempt.Chain, host: name, port: port}, revision)
+	// A new policy holds the lock for as long as it takes to route it.
+	if p.verdict == nil || p.verdict.inspection != policy.NotInspected || revision.isOverdue() || !p.ByName() || !s.mu.TryLock() {
+		return nil
+	}
+	opened := p.openLocked(p.verdict)
+	if s.mu.Unlock(); !opened {
+		return nil
+	}
+	c.Judged()
+	run.log("allowed", p.key(), p.stage, "rule", p.verdict.rule)
+	return p
+}
+
 func (run *Run) revision() *Revision {
 	if run.scope.revision.Load().isOverdue() {
 		run.Sandbox.dropEndedRules()

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/openshell/openshell/agent/internal/advisor"
 	"github.com/openshell/openshell/agent/internal/host"
@@ -43,6 +44,11 @@ func (p *Passage) open(v *verdict) bool {
 	s := p.caller.Run.Sandbox
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	return p.openLocked(v)
+}
+
+func (p *Passage) openLocked(v *verdict) bool {
+	s := p.caller.Run.Sandbox
 	if p.caller.Run.scope.revision.Load() != v.revision {
 		return false
 	}
@@ -65,6 +71,23 @@ func (p *Passage) Close() {
 	defer p.mu.Unlock()
 	p.onCut = nil
 }
+
+// CloseSoon is Close for one who cannot wait, and whose cut does no harm after the end.
+func (p *Passage) CloseSoon() {
+	s := p.caller.Run.Sandbox
+	if !s.mu.TryLock() {
+		go p.Close()
+		return
+	}
+	defer s.mu.Unlock()
+	delete(s.passages, p)
+}
+
+// FirstAddress returns the one that Dial would try first.
+func (p *Passage) FirstAddress() netip.Addr { return p.ips[0] }
+
+// DialPatience is how long that one may take before Dial should have its turn.
+func (p *Passage) DialPatience() time.Duration { return host.Patience(p.ips) }
 
 // ByName reports whether the client must stick to Host, because others may share its addresses.
 func (p *Passage) ByName() bool {
@@ -91,7 +114,7 @@ func (p *Passage) Dial(ctx context.Context) (*net.TCPConn, error) {
 
 // LeadsAs reports whether two passages are for the same host, port and addresses.
 func (p *Passage) LeadsAs(other *Passage) bool {
-	return p.Host == other.Host && p.Port == other.Port && slices.Equal(p.ips, other.ips)
+	return p.Host == other.Host && p.Port == other.Port && p.isOwn == other.isOwn && slices.Equal(p.ips, other.ips)
 }
 
 // OnCut has end called when a new policy denies the connection, or at once if one already has.
