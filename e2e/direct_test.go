@@ -224,8 +224,12 @@ func TestTheDirectPathOnAHostWithOnlyIPv6(t *testing.T) {
 	p.prime(echoOnce)
 	p.gets("live, routed = tcp('a.example.com'), tcp('a.example.com'); assert is_direct(live) and is_direct(routed)", "ok")
 	// A segment routing header would send its packets to another address first.
-	p.gets("routed.setsockopt(IPPROTO_IPV6, IPV6_RTHDR, bytes([0, 4, 4, 1, 1, 0, 0, 0]) + bytes(16) + inet_pton(AF_INET6, '"+publicIPv6+"'))", "ok")
-	p.gets("routed.settimeout(0.3) or ping(routed)", "TimeoutError")
+	p.start("routed.setsockopt(IPPROTO_IPV6, IPV6_RTHDR, bytes([0, 4, 4, 1, 1, 0, 0, 0]) + bytes(16) + inet_pton(AF_INET6, '" + publicIPv6 + "'))")
+	if answer := p.answer(); answer == "ok" {
+		p.gets("routed.settimeout(0.3) or ping(routed)", "TimeoutError")
+	} else { // newer kernels want a capability for it
+		l.expect(answer == "EPERM", "setting a routing header gave %s", answer)
+	}
 	p.gets("ping(live)", "x")
 	l.setRules()
 	p.gets("live.recv(1)", cut)
