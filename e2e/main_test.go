@@ -82,6 +82,7 @@ func ownSystemFolders() {
 	for _, folder := range []string{"/run", "/var/lib", "/var/cache"} {
 		check(unix.Mount("lab", folder, "tmpfs", 0, "mode=755"))
 	}
+	check(unix.Mount("lab", "/dev/shm", "tmpfs", 0, "mode=1777"))
 	replaceFile("/etc/resolv.conf", "nameserver "+resolverIP+"\n")
 	replaceFile("/etc/hosts", "127.0.0.1 localhost "+must(os.Hostname())+"\n"+privateIP+" printer.example.org\n")
 	replaceFile("/etc/sudoers", "Defaults env_reset, !fqdn, secure_path="+searchPath()+"\nalice ALL=(ALL) NOPASSWD: ALL\n")
