@@ -22,10 +22,12 @@ import (
 
 	"github.com/openshell/openshell/agent/internal/advisor"
 	"github.com/openshell/openshell/agent/internal/host"
+	"github.com/openshell/openshell/agent/internal/inference"
 	"github.com/openshell/openshell/agent/internal/link"
 	"github.com/openshell/openshell/agent/internal/metrics"
 	"github.com/openshell/openshell/agent/internal/proxy"
 	"github.com/openshell/openshell/agent/internal/sandbox"
+	"github.com/openshell/openshell/agent/internal/selfservice"
 	"github.com/openshell/openshell/internal/client"
 	"github.com/openshell/openshell/internal/instance"
 	"github.com/openshell/openshell/internal/peer"
@@ -40,7 +42,7 @@ const (
 	ResolveNone     = "none"
 )
 
-// Config says how an agent runs. Every field but Metrics and the lists is required.
+// Config says how an agent runs. Metrics, the lists and what concerns the advisor may be left out.
 type Config struct {
 	Instance                    instance.Instance
 	Network                     policy.Network
@@ -52,11 +54,20 @@ type Config struct {
 	OwnPorts []uint16
 	// ReviewCommand gives the command that shows a sandbox's proposals.
 	ReviewCommand func(sandbox string) string
+	// Patterns is a user's file of them, or empty.
+	Patterns []byte
+	// Without InferenceURL there is no model.
+	InferenceURL, InferenceModel, InferenceKey string
+	InferenceTimeout                           time.Duration
+	NoPolicyLocal                              bool
 	// Settings is reported as it is.
 	Settings map[string]string
 	Logger   *slog.Logger
 	Metrics  prometheus.Registerer
 }
+
+// SettingError is a fault of the Config, and not of the machine.
+type SettingError struct{ error }
 
 // Agent holds an instance's cgroups and hooks. Only one may at a time.
 type Agent struct {
@@ -86,6 +97,14 @@ type Agent struct {
 
 // Open attaches the hooks, and takes over the runs that an earlier agent left.
 func Open(c Config) (_ *Agent, err error) {
+	patterns, err := advisor.LoadPatterns(c.Patterns)
+	if err != nil {
+		return nil, SettingError{fmt.Errorf("OPENSHELL_PATTERNS: %w", err)}
+	}
+	model, err := inference.NewServer(c.InferenceURL, c.InferenceModel, c.InferenceKey, c.InferenceTimeout)
+	if err != nil {
+		return nil, SettingError{err}
+	}
 	raiseDescriptorLimit()
 	c.Network.StandIns = cmp.Or(c.Network.StandIns, policy.DefaultStandIns())
 	a := &Agent{config: c, sandboxes: map[string]*activeSandbox{}, runs: map[string]*activeRun{}}
@@ -104,14 +123,16 @@ func Open(c Config) (_ *Agent, err error) {
 	machine, _ := os.Hostname()
 	a.link = &link.Link{
 		Gateway: gateway, AgentID: fmt.Sprintf("%.40s-%.8s", machine, rand.Text()), Registry: a.registry,
-		Mapper:        advisor.Mapper{Site: c.Network, LookUp: c.lookUpDenied, Classify: a.registry.Network.Classify},
-		FlushInterval: c.FlushInterval, PollInterval: c.PollInterval,
+		Mapper:        advisor.Mapper{Site: c.Network, Patterns: patterns, LookUp: c.lookUpDenied, Classify: a.registry.Network.Classify},
+		FlushInterval: c.FlushInterval, PollInterval: c.PollInterval, Model: model,
 	}
 	if a.registry.Hooks, err = a.layout.attach(a.registry.Denied); err != nil {
 		return nil, errors.Join(err, gateway.Close(), a.layout.removeIfIdle())
 	}
 	a.boundary = findBoundary(a.registry.Hooks)
-	if a.proxy, err = proxy.Listen(a.registry, c.ReviewCommand); err != nil {
+	self := &selfservice.Service{Gateway: gateway, Journal: &a.registry.Journal, Mapper: a.link.Mapper, Off: c.NoPolicyLocal}
+	local := proxy.Local{Policy: self.Serve, Inference: model, TakesProposals: !c.NoPolicyLocal}
+	if a.proxy, err = proxy.Listen(a.registry, c.ReviewCommand, local); err != nil {
 		return nil, errors.Join(err, a.release())
 	}
 	a.resolverStamp.Store(new(host.CurrentStamp()))
@@ -162,6 +183,7 @@ func (a *Agent) Serve(ctx context.Context, l net.Listener) error {
 	ctx, a.shutdown = context.WithCancel(ctx)
 	defer a.shutdown()
 	a.work.Go(func() { a.link.Run(a.ctx) })
+	a.work.Go(func() { a.link.Consult(a.ctx) })
 	server := grpc.NewServer(append(a.config.Door.ServerOptions(), grpc.WaitForHandlers(true), grpc.MaxRecvMsgSize(2*policy.MaxBytes+1<<20))...)
 	agentv1.RegisterAgentServiceServer(server, a)
 	failed := make(chan error, 1)

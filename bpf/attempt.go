@@ -25,6 +25,8 @@ type Attempt struct {
 	Ancestors []string
 	// Scripts are the paths by which it and they were started, where those were scripts.
 	Scripts []string
+	// Script is the program's own among those, or empty.
+	Script string
 }
 
 // As in maps.h.
@@ -60,6 +62,7 @@ func (h *Hooks) identify(raw *hooksAttempt) Attempt {
 		Program:   h.pathOf(raw.Programs[0]),
 		Ancestors: known(raw.Programs[1:]),
 		Scripts:   known(raw.Scripts[:]),
+		Script:    h.pathOf(raw.Scripts[0]),
 	}
 }
 

@@ -36,6 +36,9 @@ type chunkJSON struct {
 	ExpiresAtMs       int64           `json:"expires_at_ms"`
 	Expired           bool            `json:"expired"`
 	HeldConnections   uint32          `json:"held_connections"`
+	ValidationResult  string          `json:"validation_result"`
+	Group             string          `json:"group"`
+	GroupTitle        string          `json:"group_title"`
 }
 
 func toChunkJSON(chunk *openshellv1.PolicyChunk) chunkJSON {
@@ -64,6 +67,9 @@ func toChunkJSON(chunk *openshellv1.PolicyChunk) chunkJSON {
 		ExpiresAtMs:       chunk.GetExpiresAtMs(),
 		Expired:           chunk.GetExpired(),
 		HeldConnections:   chunk.GetHeldConnections(),
+		ValidationResult:  chunk.GetValidationResult(),
+		Group:             chunk.GetGroupId(),
+		GroupTitle:        chunk.GetGroupTitle(),
 	}
 }
 

@@ -159,19 +159,28 @@ func (d *daemon) startGateway(ctx context.Context, ended func()) error {
 }
 
 func (d *daemon) startAgent(ended func()) error {
+	s := d.settings
+	patterns, err := os.ReadFile(cmp.Or(s.patterns, os.DevNull))
+	if err != nil {
+		return fmt.Errorf("read the patterns: %w", err)
+	}
 	listener, err := peer.Listen(d.inst.AgentSocket())
 	if err != nil {
 		return err
 	}
-	s := d.settings
 	a, err := agent.Open(agent.Config{
 		Instance: d.inst, Network: d.network(), Door: d.door, OwnPorts: d.ownPorts, Settings: d.shown, Logger: d.logger, Metrics: d.registry,
 		FlushInterval: time.Duration(s.flushInterval), PollInterval: time.Duration(s.pollInterval),
 		ResolveDenied: s.resolveDenied, InternalDomains: s.internalDomains,
+		Patterns: patterns, NoPolicyLocal: !s.policyLocal, InferenceTimeout: time.Duration(s.inferenceTimeout),
+		InferenceURL: s.inferenceURL, InferenceModel: s.inferenceModel, InferenceKey: os.Getenv(inferenceKeyVariable),
 		ReviewCommand: func(sandbox string) string { return d.commandLine("rule", "get", sandbox) },
 	})
 	if err != nil {
 		listener.Close()
+		if _, isSetting := errors.AsType[agent.SettingError](err); isSetting {
+			return err
+		}
 		return fmt.Errorf("start the agent: %w\nto check this machine: sudo %s", err, d.commandLine("doctor"))
 	}
 	d.running.Store(a)

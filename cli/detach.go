@@ -72,7 +72,7 @@ func (a *app) spawnDaemon(s *settings) error {
 	}
 	daemon := exec.Command(program, "up", "--"+detachedFlag)
 	daemon.Dir, daemon.Env, daemon.SysProcAttr = "/", append(os.Environ(), s.asEnvironment()...), &syscall.SysProcAttr{Setsid: true}
-	paths := map[string]string{"OPENSHELL_HOME": a.home}
+	paths := map[string]string{"OPENSHELL_HOME": a.home, "OPENSHELL_PATTERNS": s.patterns}
 	if !s.usesPostgres() {
 		paths["OPENSHELL_DATABASE"] = s.database
 	}

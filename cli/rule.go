@@ -37,6 +37,7 @@ that only show something take the sandbox that was used last.`,
 		a.ruleEditCommand(),
 		a.ruleHistoryCommand(),
 		a.ruleClearCommand(),
+		a.rulePromptCommand(),
 	)
 }
 
@@ -68,6 +69,7 @@ func (a *app) ruleGetCommand() *cobra.Command {
 			a.notice("sandbox %q has no %s; %s", sandbox.name, strings.TrimSpace(status+" chunks"), a.howToGetChunks(sandbox))
 		default:
 			a.write(chunkTable(draft.GetChunks(), time.Now()).String())
+			a.pointToGroups(sandbox, draft.GetChunks())
 		}
 		return nil
 	})

@@ -18,9 +18,10 @@ func byID(id string) *openshellv1.DraftChunkApproval {
 
 func (a *app) ruleApproveCommand() *cobra.Command {
 	var ids, tokens []string
+	var group string
 	var duration span
 	cmd := &cobra.Command{
-		Use:   "approve [NAME] --chunk-id ID",
+		Use:   "approve [NAME] (--chunk-id ID | --group ID)",
 		Short: "Add chunks to the policy",
 		Long: `Add chunks to the policy, in one revision. Running commands have the access by the
 time this returns.
@@ -32,7 +33,8 @@ A host that turns out to have a private address stays blocked until a follow-up
 chunk with that address is approved too. On a terminal, this command offers it.`,
 		Example: `  openshell rule approve --chunk-id 3f9a
   openshell rule approve myproject --chunk-id 3f9a --chunk-id 77c0
-  openshell rule approve --chunk-id 3f9a --for 1h`,
+  openshell rule approve --chunk-id 3f9a --for 1h
+  openshell rule approve --group 51be`,
 		PreRunE: func(*cobra.Command, []string) error {
 			if len(tokens) > 0 && (len(tokens) != len(ids) || slices.Contains(tokens, "")) {
 				return exitError{exitUsage, errors.New("give one --token for each --chunk-id, in the same order")}
@@ -42,13 +44,18 @@ chunk with that address is approved too. On a terminal, this command offers it.`
 	}
 	cmd.Flags().Var(&duration, "for", "end the approval after `DURATION`, such as 30m, 8h or 7d")
 	cmd.Flags().StringArrayVar(&tokens, "token", nil, "approve only the rule with this review_token `TOKEN`, as -o json gives it")
-	addChunkIDFlag(cmd, &ids, a.completeChunks(toChange, present.Pending, present.Rejected))
+	a.addChunkOrGroupFlags(cmd, &ids, &group, present.Pending, present.Rejected)
 	return a.onSandbox(toChange, cmd, func(ctx context.Context, sandbox target) error {
 		r, approvals := &review{app: a, sandbox: sandbox, duration: duration}, listOf(ids, byID)
 		for i, token := range tokens {
 			approvals[i].ReviewToken = token
 		}
-		err := r.decide(ctx, controlv1.Verdict_VERDICT_APPROVE, approvals, "")
+		var err error
+		if group != "" {
+			err = r.decideGroup(ctx, controlv1.Verdict_VERDICT_APPROVE, group, "")
+		} else {
+			err = r.decide(ctx, controlv1.Verdict_VERDICT_APPROVE, approvals, "")
+		}
 		if err == nil {
 			err = r.offerFollowUps(ctx, a.canAsk())
 		}
@@ -83,9 +90,9 @@ that blocks the rest.`,
 
 func (a *app) ruleRejectCommand() *cobra.Command {
 	var ids []string
-	var reason string
+	var group, reason string
 	cmd := &cobra.Command{
-		Use:     "reject [NAME] --chunk-id ID",
+		Use:     "reject [NAME] (--chunk-id ID | --group ID)",
 		Aliases: []string{"revoke"},
 		Short:   "Reject pending chunks, or revoke approved ones",
 		Long: `Reject pending chunks, or revoke approved ones with their follow-ups, in one
@@ -94,10 +101,13 @@ changes, and a rejected chunk can be approved later.`,
 		Example: `  openshell rule reject --chunk-id 3f9a
   openshell rule reject myproject --chunk-id 3f9a --reason "telemetry"`,
 	}
-	addChunkIDFlag(cmd, &ids, a.completeChunks(toChange, present.Pending, present.Approved))
+	a.addChunkOrGroupFlags(cmd, &ids, &group, present.Pending, present.Approved)
 	cmd.Flags().StringVar(&reason, "reason", "", "`TEXT` to keep with the chunks and in the history")
 	return a.onSandbox(toChange, cmd, func(ctx context.Context, sandbox target) error {
 		r := &review{app: a, sandbox: sandbox}
+		if group != "" {
+			return r.conclude(r.decideGroup(ctx, controlv1.Verdict_VERDICT_REJECT, group, reason))
+		}
 		return r.conclude(r.decide(ctx, controlv1.Verdict_VERDICT_REJECT, listOf(ids, byID), reason))
 	})
 }

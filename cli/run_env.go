@@ -40,8 +40,8 @@ func (r *runner) environment(run *agentv1.StartRunResponse) map[string]string {
 		name, value, _ := strings.Cut(entry, "=")
 		env[name] = value
 	}
-	// The caller's own proxy is out of reach, and the daemon's database is no business of the command.
-	for _, name := range slices.Concat(proxyVariables, noProxyVariables, []string{"all_proxy", "OPENSHELL_DATABASE"}) {
+	// The caller's own proxy is out of reach, and the daemon's secrets are no business of the command.
+	for _, name := range slices.Concat(proxyVariables, noProxyVariables, []string{"all_proxy", "OPENSHELL_DATABASE", inferenceKeyVariable}) {
 		delete(env, name)
 	}
 	if env[sandboxVariable] = "1"; !r.transparent {

@@ -18,9 +18,12 @@ import (
 )
 
 const (
-	defaultMetrics = "127.0.0.1:9464"
-	metricsOff     = "off"
-	databaseFlag   = "database"
+	defaultMetrics   = "127.0.0.1:9464"
+	metricsOff       = "off"
+	inferenceURLFlag = "inference-url"
+	// It has no flag, because ps would show it.
+	inferenceKeyVariable = "OPENSHELL_INFERENCE_API_KEY"
+	databaseFlag         = "database"
 )
 
 // halves says which parts of the daemon a process runs.
@@ -35,6 +38,10 @@ type settings struct {
 	database, metrics, resolveDenied string
 	flushInterval, pollInterval      seconds
 	internalDomains                  domainList
+
+	patterns, inferenceURL, inferenceModel string
+	inferenceTimeout                       seconds
+	policyLocal                            bool
 }
 
 func newSettings(of halves) *settings {
@@ -49,11 +56,21 @@ func newSettings(of halves) *settings {
 		choiceFlag(s.flags, &s.resolveDenied, "resolve-denied", "", agent.ResolveInternal, "`WHICH` denied names are looked up for their proposal",
 			agent.ResolveInternal, agent.ResolveAll, agent.ResolveNone)
 		s.flags.Var(&s.internalDomains, "internal-domains", "`DOMAINS` whose look-ups no outsider can see, with commas between")
+		s.addAdvisorFlags()
 	}
 	s.flags.VisitAll(func(flag *pflag.Flag) {
 		bindEnv(s.flags, flag.Name, "OPENSHELL_"+strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_")))
 	})
 	return s
+}
+
+func (s *settings) addAdvisorFlags() {
+	s.inferenceTimeout = seconds(2 * time.Minute)
+	s.flags.StringVar(&s.patterns, "patterns", "", "a `FILE` of jobs to recognise, beside the built-in ones")
+	s.flags.BoolVar(&s.policyLocal, "policy-local", true, "let a sandboxed program ask for rules at http://policy.local")
+	s.flags.StringVar(&s.inferenceURL, inferenceURLFlag, "", "`URL` of an OpenAI-compatible server that explains proposals; its key is $"+inferenceKeyVariable)
+	s.flags.StringVar(&s.inferenceModel, "inference-model", "", "`NAME` of the model on that server")
+	s.flags.Var(&s.inferenceTimeout, "inference-timeout-secs", "how long the model may take")
 }
 
 // adopt takes in the global flags that a daemon goes by.

@@ -58,7 +58,7 @@ func BenchmarkDenialToProposal(b *testing.B) {
 	var times []time.Duration
 	for range timedRounds {
 		start := time.Now()
-		p.gets("tcp('h"+strconv.Itoa(len(times))+".example.com')", "EPERM")
+		p.gets("tcp('h"+strconv.Itoa(len(times))+".com')", "EPERM")
 		l.eventually("the chunk", func() bool {
 			return len(must(gateway.GetDraftPolicy(b.Context(), &openshellv1.GetDraftPolicyRequest{Name: l.name})).GetChunks()) > len(times)
 		})

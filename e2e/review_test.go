@@ -18,6 +18,8 @@ type chunk struct {
 	Notes                               string `json:"security_notes"`
 	Supersedes                          string `json:"supersedes_chunk_id"`
 	Held                                int    `json:"held_connections"`
+	Origin, Group                       string
+	Validation                          string `json:"validation_result"`
 	Expired                             bool
 	Rule                                struct {
 		Endpoints []struct {
@@ -40,9 +42,20 @@ func (c chunk) requests() (list string) {
 	return list
 }
 
-func (l *lab) chunks() []chunk {
+func (l *lab) listed() []chunk {
 	l.Helper()
 	return decoded[struct{ Chunks []chunk }](l.call("rule", "get", l.name, "-o", "json").succeeds()).Chunks
+}
+
+// chunks leaves out the offers, which any five of a test's hosts would bring about.
+func (l *lab) chunks() []chunk {
+	l.Helper()
+	return slices.DeleteFunc(l.listed(), func(c chunk) bool { return c.Origin == "offer" })
+}
+
+func (l *lab) offers() []chunk {
+	l.Helper()
+	return slices.DeleteFunc(l.listed(), func(c chunk) bool { return c.Origin != "offer" })
 }
 
 // chunk waits for the one chunk whose String holds all the parts.

@@ -15,6 +15,10 @@ import (
 func (s *service) DecideChunks(ctx context.Context, request *controlv1.DecideChunksRequest) (_ *controlv1.DecideChunksResponse, err error) {
 	ref, actor := review.Named(request.GetName()), actorOf(ctx)
 	var decisions review.Decisions
+	group := request.GetGroup()
+	if group != "" && (len(request.GetChunks()) > 0 || request.GetVerdict() == controlv1.Verdict_VERDICT_INSPECT) {
+		return nil, status.Error(codes.InvalidArgument, "a group is approved or rejected by itself, without chunks")
+	}
 	switch request.GetVerdict() {
 	case controlv1.Verdict_VERDICT_APPROVE, controlv1.Verdict_VERDICT_INSPECT:
 		if ms := request.GetDurationMs(); ms < 0 || ms > review.MaxDuration.Milliseconds() {
@@ -22,9 +26,17 @@ func (s *service) DecideChunks(ctx context.Context, request *controlv1.DecideChu
 		}
 		terms := review.Terms{Duration: time.Duration(request.GetDurationMs()) * time.Millisecond, AsLastShown: request.GetAsLastShown()}
 		terms.Audit = request.GetVerdict() == controlv1.Verdict_VERDICT_INSPECT
-		decisions, err = s.desk.Approve(ctx, ref, actor, request.GetChunks(), terms)
+		if group != "" {
+			decisions, err = s.desk.ApproveGroup(ctx, ref, actor, group, terms)
+		} else {
+			decisions, err = s.desk.Approve(ctx, ref, actor, request.GetChunks(), terms)
+		}
 	case controlv1.Verdict_VERDICT_REJECT:
-		decisions, err = s.desk.Reject(ctx, ref, actor, request.GetChunks(), request.GetReason())
+		if group != "" {
+			decisions, err = s.desk.RejectGroup(ctx, ref, actor, group, request.GetReason())
+		} else {
+			decisions, err = s.desk.Reject(ctx, ref, actor, request.GetChunks(), request.GetReason())
+		}
 	default:
 		err = status.Error(codes.InvalidArgument, "the verdict must be APPROVE, REJECT or INSPECT")
 	}

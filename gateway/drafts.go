@@ -5,6 +5,7 @@ import (
 	"context"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -43,11 +44,18 @@ func (s *service) GetChunk(ctx context.Context, request *controlv1.GetChunkReque
 		if err != nil {
 			return err
 		}
+		response.Chunk, response.DraftVersion, response.PolicyVersion = chunkMessage(chunk), uint64(sandbox.DraftVersion), sandbox.PolicyVersion
+		if request.GetOnlyChunk() {
+			return nil
+		}
 		effect, err := review.EffectOf(tx, sandbox, chunk)
-		response.Chunk, response.RulesWithout, response.RulesWith = chunkMessage(chunk), effect.Without, effect.With
-		response.DraftVersion = uint64(sandbox.DraftVersion)
+		response.RulesWithout, response.RulesWith = effect.Without, effect.With
 		return cmp.Or(err, markHeld(tx, sandbox, response.Chunk))
 	})
+}
+
+func (s *service) AnnotateChunks(ctx context.Context, request *controlv1.AnnotateChunksRequest) (*controlv1.AnnotateChunksResponse, error) {
+	return &controlv1.AnnotateChunksResponse{}, s.desk.Annotate(ctx, request)
 }
 
 func markHeld(tx store.Tx, sandbox store.Sandbox, chunks ...*openshellv1.PolicyChunk) error {
@@ -101,9 +109,10 @@ func chunkMessage(c *store.Chunk) *openshellv1.PolicyChunk {
 		Id: c.ID, Status: string(c.Status), Origin: string(c.Origin), SupersedesChunkId: c.ParentID,
 		Host: c.Host, Port: uint32(c.Port), Binary: c.Binary, Ancestors: c.Ancestors, CommonAncestors: c.CommonAncestors,
 		RuleName: c.Rule.GetName(), ProposedRule: c.Rule, ReviewToken: review.Token(c),
-		Rationale: c.Rationale, SecurityNotes: c.SecurityNotes, Confidence: c.Confidence, DenialStage: c.Stage,
+		Rationale: strings.TrimSpace(c.Rationale + " " + c.ModelText), SecurityNotes: c.SecurityNotes, Confidence: c.Confidence, DenialStage: c.Stage,
 		HitCount: int32(min(c.Hits, math.MaxInt32)), TotalHits: new(c.Hits), FirstSeenMs: c.FirstSeenMs, LastSeenMs: c.LastSeenMs,
 		CreatedAtMs: c.CreatedAtMs, DecidedAtMs: c.DecidedAtMs, RejectionReason: c.RejectionReason,
 		ExpiresAtMs: c.ExpiresAtMs, Expired: c.Expired, Edited: c.Edited,
+		ValidationResult: c.Validation, GroupTitle: c.GroupTitle, GroupId: review.GroupID(c),
 	}
 }

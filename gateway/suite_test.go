@@ -43,6 +43,8 @@ var suite = []func(*testing.T, *bench){
 
 	inspectionLeavesPastRevisionsAlone, requestsAreCoveredOnlyWhereTheyWouldPass,
 
+	aGroupIsOneDecision, aModelAddsOnlyTextAndGroups,
+
 	pendingChunksAreLimited,
 
 	reopeningKeepsEverything, aNewerSchemaIsRefused,

@@ -13,7 +13,7 @@ needs_of() {
 		needs_of demo
 		echo gcc:gcc libc6-dev:/usr/include/stdlib.h git:/usr/bin/git sudo:/usr/bin/sudo tmux:/usr/bin/tmux iproute2:/usr/bin/ss \
 			bind9-dnsutils:/usr/bin/dig nscd:/usr/sbin/nscd openssh-client:/usr/bin/ssh openssh-server:/usr/sbin/sshd \
-			nodejs:node default-jdk-headless:javac openssl:openssl 'postgresql:/usr/lib/postgresql/*/bin/initdb'
+			python3-pip:/usr/bin/pip3 nodejs:node default-jdk-headless:javac openssl:openssl 'postgresql:/usr/lib/postgresql/*/bin/initdb'
 		;;
 	bench) echo squid:/usr/sbin/squid tinyproxy-bin:/usr/bin/tinyproxy ;;
 	lint) echo ruby:ruby shellcheck:shellcheck ;;

@@ -59,7 +59,12 @@ CREATE TABLE draft_policy_chunks (
     edited              BOOLEAN NOT NULL,
     expires_at_ms       INTEGER NOT NULL,
     expired             BOOLEAN NOT NULL,
-    host_checked        BOOLEAN NOT NULL
+    host_checked        BOOLEAN NOT NULL,
+    validation_result   TEXT NOT NULL,
+    model_text          TEXT NOT NULL,
+    group_title         TEXT NOT NULL,
+    -- The sandbox's draft_version when it joined its group, if that was after it was made.
+    group_version       INTEGER NOT NULL
 );
 CREATE UNIQUE INDEX idx_draft_chunks_endpoint ON draft_policy_chunks (sandbox_id, host, port, "binary")
     WHERE origin = 'denial' AND supersedes_chunk_id = '';

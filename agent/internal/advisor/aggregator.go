@@ -44,7 +44,7 @@ func (a *Aggregator) Add(d Denial, run string, now time.Time) bool {
 	if s == nil {
 		ancestors := slices.DeleteFunc(slices.Clone(d.Ancestors), func(path string) bool { return !storable(path) })
 		size := len(d.Host) + len(d.Program) + len(d.Unstable)
-		for _, path := range ancestors {
+		for _, path := range slices.Concat(ancestors, d.Scripts) {
 			size += len(path)
 		}
 		if len(a.summaries) >= maxSummaries || a.bytes+size > maxBytes {
@@ -53,7 +53,7 @@ func (a *Aggregator) Add(d Denial, run string, now time.Time) bool {
 		if a.summaries == nil {
 			a.summaries = map[Key]*Summary{}
 		}
-		s = &Summary{Denial: Denial{Key: d.Key, Stage: d.Stage, Ancestors: ancestors, Unstable: d.Unstable}, First: now, Common: slices.Clone(ancestors)}
+		s = &Summary{Denial: Denial{Key: d.Key, Stage: d.Stage, Ancestors: ancestors, Script: d.Script, Scripts: d.Scripts, Unstable: d.Unstable}, First: now, Common: slices.Clone(ancestors)}
 		a.summaries[d.Key], a.bytes = s, a.bytes+size
 	}
 	if d.Stage.severity() > s.Stage.severity() {

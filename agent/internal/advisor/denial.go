@@ -31,6 +31,12 @@ type Key struct {
 	Program string
 }
 
+// The sites that the agent serves itself.
+const (
+	PolicySite    = "policy.local"
+	InferenceSite = "inference.local"
+)
+
 const maxProgramBytes = 2048
 
 // WhyNotProposable says why no rule can be written for exactly this program, or returns "".
@@ -55,6 +61,9 @@ type Denial struct {
 	Stage     Stage
 	Count     int64
 	Ancestors []string
+	// Script is the one that the program runs, and Scripts are those of its ancestors too. They only help to name the job.
+	Script  string
+	Scripts []string
 	// Addresses are all of the host's, if any of them was refused.
 	Addresses []netip.Addr
 	Requests  []Request

@@ -16,7 +16,8 @@ import (
 
 // Mapper writes one chunk for each summary. The same input always gives the same chunk.
 type Mapper struct {
-	Site policy.Network
+	Site     policy.Network
+	Patterns Patterns
 	// LookUp returns the addresses of a denied name, or none if it may not or cannot
 	// be resolved. inRule says that a rule gives the name exactly.
 	LookUp   func(ctx context.Context, name string, inRule bool) []netip.Addr
@@ -46,7 +47,7 @@ func (m Mapper) Chunk(ctx context.Context, engine *policy.Engine, s *Summary) *o
 		notes = append(notes, "It was refused for its address, which is the guard against SSRF.")
 	}
 	return &openshellv1.PolicyChunk{
-		RuleName: rule.Name, ProposedRule: rule, Origin: "denial",
+		RuleName: rule.Name, ProposedRule: rule, Origin: FromDenial,
 		Host: s.Host, Port: uint32(s.Port), Binary: s.Program,
 		Ancestors: s.Ancestors, CommonAncestors: s.Common, DenialStage: string(s.Stage),
 		TotalHits: new(s.Count), FirstSeenMs: s.First.UnixMilli(), LastSeenMs: s.Last.UnixMilli(),
@@ -58,10 +59,10 @@ func (m Mapper) Chunk(ctx context.Context, engine *policy.Engine, s *Summary) *o
 
 // allowedIPs lists every address as soon as one must be listed, because a list admits no others.
 func (m Mapper) allowedIPs(ctx context.Context, engine *policy.Engine, s *Summary) (list []string, ok bool) {
-	if s.Program == "" || WhyNotProposable(s.Program) != "" {
+	if s.Program == "" || s.Host == PolicySite || WhyNotProposable(s.Program) != "" {
 		return nil, false
 	}
-	if _, err := netip.ParseAddr(s.Host); err == nil || s.Host == policy.Localhost {
+	if _, err := netip.ParseAddr(s.Host); err == nil || s.Host == policy.Localhost || s.Host == InferenceSite {
 		return nil, true
 	}
 	ips, needed := s.Addresses, len(s.Addresses) > 0

@@ -24,7 +24,10 @@ func (l *Link) checkGrants(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	engine := sync.OnceValues(func() (*policy.Engine, error) { return policy.NewEngine(config.GetPolicy(), l.Registry.Network.Site) })
+	known := sync.OnceValues(func() (*advisor.Known, error) {
+		engine, err := policy.NewEngine(config.GetPolicy(), l.Registry.Network.Site)
+		return advisor.NewKnown(engine, config.GetPolicy()), err
+	})
 	for grants := range slices.Chunk(config.GetUncheckedGrants(), maxBatchChunks) {
 		followUps := make([]proposal, len(grants))
 		report := &controlv1.ReportChecksRequest{SandboxId: id}
@@ -33,7 +36,7 @@ func (l *Link) checkGrants(ctx context.Context, id string) error {
 		for i, grant := range grants {
 			report.CheckedChunkIds = append(report.CheckedChunkIds, grant.GetChunkId())
 			group.Go(func() (err error) {
-				followUps[i].chunk, err = l.followUp(ctx, grant, engine)
+				followUps[i].chunk, err = l.followUp(ctx, grant, known)
 				return err
 			})
 		}
@@ -54,8 +57,11 @@ func (l *Link) checkGrants(ctx context.Context, id string) error {
 	return nil
 }
 
-func (l *Link) followUp(ctx context.Context, grant *sandboxv1.Grant, compile func() (*policy.Engine, error)) (*openshellv1.PolicyChunk, error) {
+func (l *Link) followUp(ctx context.Context, grant *sandboxv1.Grant, compile func() (*advisor.Known, error)) (*openshellv1.PolicyChunk, error) {
 	key := advisor.Key{Host: grant.GetHost(), Port: uint16(grant.GetPort()), Program: grant.GetBinary()}
+	if key.Host == advisor.InferenceSite {
+		return nil, nil
+	}
 	lookUp, cancel := context.WithTimeout(ctx, lookUpTimeout)
 	defer cancel()
 	ips, _ := host.Resolve(lookUp, key.Host) // if it does not resolve now, the first connection will tell
@@ -63,17 +69,17 @@ func (l *Link) followUp(ctx context.Context, grant *sandboxv1.Grant, compile fun
 	if err != nil || !slices.ContainsFunc(addresses, func(a policy.Address) bool { return a.Class != policy.Public }) {
 		return nil, err
 	}
-	engine, err := compile()
+	known, err := compile()
 	if err != nil {
 		return nil, err
 	}
-	decision, err := engine.Decide(ctx, policy.Connection{Host: key.Host, Port: key.Port, Program: key.Program, Addresses: addresses})
+	decision, err := known.Engine.Decide(ctx, policy.Connection{Host: key.Host, Port: key.Port, Program: key.Program, Addresses: addresses})
 	if decision.Reason != policy.AddressRefused {
 		return nil, err
 	}
 	now := time.Now()
 	denial := advisor.Denial{Key: key, Stage: advisor.SSRF, Addresses: ips, Ancestors: grant.GetAncestors()}
-	return l.Mapper.Chunk(ctx, engine, &advisor.Summary{Denial: denial, First: now, Last: now}), nil
+	return l.Mapper.Checked(ctx, known, &advisor.Summary{Denial: denial, First: now, Last: now}), nil
 }
 
 // reportCovered names the pending chunks that a rule allows through a symbolic

@@ -37,6 +37,7 @@ type Feed struct {
 	policyChanged atomic.Bool
 	submitErr     atomic.Pointer[error]
 	holds         heldReports
+	advice        advice
 
 	loading sync.Mutex
 	tried   uint32 // the latest version, whether it loaded or not

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/openshell/openshell/agent/internal/advisor"
+	"github.com/openshell/openshell/agent/internal/inference"
 	"github.com/openshell/openshell/agent/internal/sandbox"
 	"github.com/openshell/openshell/internal/client"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
@@ -25,13 +26,16 @@ const (
 type Link struct {
 	Gateway *client.Gateway
 	// AgentID is new for each process, because batches are numbered from 1.
-	AgentID                     string
-	Registry                    *sandbox.Registry
-	Mapper                      advisor.Mapper
+	AgentID  string
+	Registry *sandbox.Registry
+	Mapper   advisor.Mapper
+	// Model is nil unless one is set.
+	Model                       *inference.Server
 	FlushInterval, PollInterval time.Duration
 
-	batches   atomic.Uint64
-	connected atomic.Bool
+	consultations consultations
+	batches       atomic.Uint64
+	connected     atomic.Bool
 }
 
 // Connected reports whether the gateway answers.

@@ -15,7 +15,6 @@ import (
 	"github.com/openshell/openshell/agent/internal/advisor"
 	"github.com/openshell/openshell/agent/internal/metrics"
 	"github.com/openshell/openshell/agent/internal/sandbox"
-	"github.com/openshell/openshell/policy"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
@@ -90,7 +89,7 @@ func (f *Feed) flush(ctx context.Context) {
 	for _, run := range f.sandbox.Runs() {
 		runs[run.ID] = run
 	}
-	for waiting := f.link.propose(ctx, f.sandbox.Revision().Engine, summaries); len(waiting) > 0; {
+	for waiting := f.link.propose(ctx, f.sandbox.Revision().Known, summaries); len(waiting) > 0; {
 		batch := firstBatch(waiting)
 		outcomes := f.deliver(ctx, batch)
 		if waiting = waiting[len(batch):]; ctx.Err() != nil {
@@ -98,6 +97,7 @@ func (f *Feed) flush(ctx context.Context) {
 		}
 		for i, outcome := range outcomes[:min(len(outcomes), len(batch))] {
 			f.noteOutcome(batch[i], outcome, runs)
+			waiting = append(waiting, f.followThrough(ctx, batch[i], outcome)...)
 		}
 	}
 	err := f.reportHolds(ctx)
@@ -119,7 +119,7 @@ func (f *Feed) noteOutcome(p proposal, outcome *openshellv1.ChunkOutcome, runs m
 	if outcome.GetRefusal() != "" {
 		f.link.Registry.Metrics.Shed.WithLabelValues(f.sandbox.Name, metrics.ShedProposal).Add(float64(p.chunk.GetTotalHits()))
 	}
-	key := advisor.Key{Host: p.chunk.GetHost(), Port: uint16(p.chunk.GetPort()), Program: p.chunk.GetBinary()}
+	key := advisor.KeyOf(p.chunk)
 	f.sandbox.Placed(key, outcome.GetChunkId())
 	for _, id := range p.runs {
 		if run := runs[id]; run != nil && outcome.GetRefusal() != "" {
@@ -131,20 +131,22 @@ func (f *Feed) noteOutcome(p proposal, outcome *openshellv1.ChunkOutcome, runs m
 }
 
 // propose maps summaries side by side, because each may wait for a look-up.
-func (l *Link) propose(ctx context.Context, engine *policy.Engine, summaries []*advisor.Summary) []proposal {
+func (l *Link) propose(ctx context.Context, known *advisor.Known, summaries []*advisor.Summary) []proposal {
 	ctx, cancel := context.WithTimeout(ctx, lookUpTimeout)
 	defer cancel()
-	proposals := make([]proposal, len(summaries))
+	proposals := make([][]proposal, len(summaries))
 	var group errgroup.Group
 	group.SetLimit(lookUpsAtOnce)
 	for i, summary := range summaries {
 		group.Go(func() error {
-			proposals[i] = proposal{l.Mapper.Chunk(ctx, engine, summary), summary.Runs}
+			for _, chunk := range l.Mapper.Advise(ctx, known, summary) {
+				proposals[i] = append(proposals[i], proposal{chunk, summary.Runs})
+			}
 			return nil
 		})
 	}
 	_ = group.Wait()
-	return slices.DeleteFunc(proposals, func(p proposal) bool { return p.chunk == nil })
+	return slices.Concat(proposals...)
 }
 
 func firstBatch(proposals []proposal) []proposal {

@@ -14,6 +14,7 @@ const (
 	ShedName       = "name"
 	ShedConnection = "connection"
 	ShedQuery      = "query"
+	ShedModel      = "model"
 	ShedLogLine    = "log_line"
 )
 
@@ -24,6 +25,7 @@ type Set struct {
 	Direct         *prometheus.CounterVec
 	Shed           *prometheus.CounterVec
 	ReloadFailures *prometheus.CounterVec
+	ModelCalls     *prometheus.CounterVec
 	PolicyVersion  *prometheus.GaugeVec
 	Runs           prometheus.Gauge
 	LinkUp         prometheus.Gauge
@@ -41,6 +43,7 @@ func New(registry prometheus.Registerer) *Set {
 		Direct:         counter("openshell_direct_connections_total", "Those of the allowed connections that went straight to their server."),
 		Shed:           counter("openshell_shed_events_total", "What was dropped because a limit was reached.", "kind"),
 		ReloadFailures: counter("openshell_policy_reload_failures_total", "Revisions that could not be loaded."),
+		ModelCalls:     counter("openshell_model_calls_total", "Calls that asked the model about proposals.", "outcome"),
 		PolicyVersion:  f.NewGaugeVec(prometheus.GaugeOpts{Name: "openshell_policy_version", Help: "The revision that was loaded last."}, []string{"sandbox"}),
 		Runs:           f.NewGauge(prometheus.GaugeOpts{Name: "openshell_runs", Help: "Commands that are running."}),
 		LinkUp:         f.NewGauge(prometheus.GaugeOpts{Name: "openshell_gateway_link_up", Help: "1 while the agent is connected to its gateway."}),

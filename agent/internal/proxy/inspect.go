@@ -46,7 +46,10 @@ type halfCloser interface {
 // carry serves a connection that has been allowed and dialled, and closes both ends.
 // early is what has been read from the client already.
 func (s *Server) carry(c *client, early []byte, server *net.TCPConn, passage *sandbox.Passage) {
-	if passage.Inspection == policy.NotInspected {
+	if passage.IsLocal() {
+		s.carryLocal(c, early, passage)
+		return
+	} else if passage.Inspection == policy.NotInspected {
 		s.join(c, progress{early: early}, server, passage)
 		return
 	}

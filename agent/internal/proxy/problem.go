@@ -19,16 +19,17 @@ import (
 // A problem is the body of an answer that comes from the proxy itself. Coding
 // agents read it, so it says what to do next.
 type problem struct {
-	status   int
-	Error    string `json:"error"`
-	Detail   string `json:"detail"`
-	Message  string `json:"message,omitempty"`
-	Reason   string `json:"reason,omitempty"`
-	Host     string `json:"host,omitempty"`
-	Port     uint16 `json:"port,omitempty"`
-	Binary   string `json:"binary,omitempty"`
-	Review   string `json:"review,omitempty"`
-	Guidance string `json:"agent_guidance,omitempty"`
+	status    int
+	Error     string     `json:"error"`
+	Detail    string     `json:"detail"`
+	Message   string     `json:"message,omitempty"`
+	Reason    string     `json:"reason,omitempty"`
+	Host      string     `json:"host,omitempty"`
+	Port      uint16     `json:"port,omitempty"`
+	Binary    string     `json:"binary,omitempty"`
+	Review    string     `json:"review,omitempty"`
+	Guidance  string     `json:"agent_guidance,omitempty"`
+	NextSteps []nextStep `json:"next_steps,omitzero"`
 	*requestProblem
 }
 
@@ -40,7 +41,6 @@ type requestProblem struct {
 	Method      string       `json:"method"`
 	Path        string       `json:"path"`
 	RuleMissing *missingRule `json:"rule_missing,omitempty"`
-	NextSteps   []struct{}   `json:"next_steps"`
 }
 
 type missingRule struct {
@@ -81,7 +81,8 @@ func denied(request *http.Request, r *sandbox.Refusal, review string) problem {
 func (p *problem) addRequest(r *sandbox.Refusal) {
 	method, path := r.Requests[0].Method, r.Requests[0].Path
 	p.Detail = fmt.Sprintf("the sandbox's network policy refused %s %s%s: %s", method, text.Endpoint(r.Host, r.Port), path, r.Reason)
-	p.requestProblem = &requestProblem{text.Printable(r.Rule), method + " " + path, "l7", "rest", method, path, nil, []struct{}{}}
+	p.requestProblem = &requestProblem{text.Printable(r.Rule), method + " " + path, "l7", "rest", method, path, nil}
+	p.NextSteps = []nextStep{}
 	if r.Cause != policy.DenyRule { // there, to add a rule would not help
 		p.RuleMissing = &missingRule{"rest_allow", "l7", method, path, p.Host, p.Port, p.Binary}
 	}

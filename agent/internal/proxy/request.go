@@ -29,6 +29,10 @@ func (s *Server) pass(response http.ResponseWriter, request *http.Request, c *cl
 		return
 	}
 	defer exchange.Close()
+	if passage.IsLocal() {
+		s.local.serve(response, request.WithContext(ctx), passage, c.caller.Run)
+		return
+	}
 	proxy := &httputil.ReverseProxy{
 		Transport: to, FlushInterval: flushInterval, BufferPool: bufferPool{}, ErrorLog: silent,
 		Rewrite: func(r *httputil.ProxyRequest) { rewrite(r, to, exchange.Request) },
@@ -49,7 +53,11 @@ func (s *Server) pass(response http.ResponseWriter, request *http.Request, c *cl
 
 func (s *Server) explain(err error, request *http.Request, c *client) problem {
 	if refusal, ok := errors.AsType[*sandbox.Refusal](err); ok {
-		return denied(request, refusal, s.review(c.caller.Run.Sandbox.Name))
+		p := denied(request, refusal, s.review(c.caller.Run.Sandbox.Name))
+		if s.local.TakesProposals && p.Guidance != "" {
+			p.Guidance, p.NextSteps = p.Guidance+localGuidance, localSteps
+		}
+		return p
 	}
 	return unreachable(err)
 }

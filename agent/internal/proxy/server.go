@@ -27,6 +27,7 @@ type Server struct {
 
 	registry    *sandbox.Registry
 	review      func(sandbox string) string
+	local       Local
 	ctx         context.Context
 	stop        context.CancelFunc
 	sockets     []io.Closer
@@ -39,8 +40,8 @@ type Server struct {
 
 // Listen takes the ports, and has the hooks redirect to them. Clients wait until
 // Start. review gives the command that shows a sandbox's proposals.
-func Listen(registry *sandbox.Registry, review func(sandbox string) string) (*Server, error) {
-	s := &Server{registry: registry, review: review}
+func Listen(registry *sandbox.Registry, review func(sandbox string) string, local Local) (*Server, error) {
+	s := &Server{registry: registry, review: review, local: local}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.proxied, s.inspections = newQueue[*client](s.ctx), newQueue[*inspection](s.ctx)
 	var decrypted http.Protocols // to net/http, what was TLS is cleartext too

@@ -96,9 +96,7 @@ var established = []byte("HTTP/1.1 200 Connection Established\r\n\r\n")
 func (s *Server) tunnel(c *client, early []byte, server *net.TCPConn, passage *sandbox.Passage) {
 	defer passage.Close()
 	if _, err := c.Write(established); err != nil {
-		reset(server)
-		c.abort()
-		return
+		c.abort() // which the rest meets as a read that fails
 	}
 	s.carry(c, early, server, passage)
 }

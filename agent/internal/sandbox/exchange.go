@@ -55,13 +55,13 @@ func (p *Passage) Ask(ctx context.Context, method, target string, cut func()) (*
 	}
 	e.parsed, e.flaw = policy.ParseRequest(method, target)
 	asked := question{p.caller.attempt.Chain, p.Host, p.Port, digestOf(method + " " + target)}
-	if v := run.verdicts.get(asked, run.revision()); v != nil && e.open(v.revision, v.inspection) {
+	if v := run.verdicts.get(asked, run.Revision()); v != nil && e.open(v.revision, v.inspection) {
 		return e, nil
 	}
 	wait := waiter{caller: p.caller, deadline: time.Now().Add(run.mode.Ask)}
 	defer wait.leave()
 	for {
-		revision := run.revision()
+		revision := run.Revision()
 		decision, refusal, err := e.judge(ctx, revision)
 		switch {
 		case err != nil:

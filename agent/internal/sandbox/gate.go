@@ -27,8 +27,11 @@ func (c *Caller) Admit(ctx context.Context, given string, port uint16, stage adv
 		p.ips, p.isOwn = own, true
 		return p, nil
 	}
+	if p.isOwn = p.Host == PolicySite && port == policySitePort; p.isOwn {
+		return p, nil
+	}
 	asked := question{chain: c.attempt.Chain, host: p.Host, port: port}
-	if v := run.verdicts.get(asked, run.revision()); v != nil && p.open(v) {
+	if v := run.verdicts.get(asked, run.Revision()); v != nil && p.open(v) {
 		p.verdict = v
 		run.log("allowed", p.key(), stage, "rule", v.rule)
 		return p, nil
@@ -40,7 +43,7 @@ func (c *Caller) Admit(ctx context.Context, given string, port uint16, stage adv
 	wait := waiter{caller: c, deadline: time.Now().Add(run.mode.Ask)}
 	defer wait.leave()
 	for {
-		revision := run.revision()
+		revision := run.Revision()
 		decision, refusal, err := p.judge(ctx, revision, nil)
 		switch {
 		case err != nil:
@@ -51,7 +54,7 @@ func (c *Caller) Admit(ctx context.Context, given string, port uint16, stage adv
 				run.record(refusal)
 				return nil, refusal
 			}
-		case len(p.addresses) == 0: // only now may a query leave
+		case len(p.addresses) == 0 && !p.IsLocal(): // only now may a query leave
 			if p.destination, err = s.resolve(ctx, p.Host, port); err != nil {
 				return nil, err
 			}
@@ -80,7 +83,7 @@ func (c *Caller) AdmitKnown(name string, port uint16, cut func()) *Passage {
 	revision := run.scope.revision.Load()
 	p.verdict = run.verdicts.get(question{chain: c.attempt.Chain, host: name, port: port}, revision)
 	// A new policy holds the lock for as long as it takes to route it.
-	if p.verdict == nil || p.verdict.inspection != policy.NotInspected || revision.isOverdue() || !p.ByName() || !s.mu.TryLock() {
+	if p.verdict == nil || p.verdict.inspection != policy.NotInspected || revision.isOverdue() || !p.ByName() || p.IsLocal() || !s.mu.TryLock() {
 		return nil
 	}
 	opened := p.openLocked(p.verdict)
@@ -92,7 +95,8 @@ func (c *Caller) AdmitKnown(name string, port uint16, cut func()) *Passage {
 	return p
 }
 
-func (run *Run) revision() *Revision {
+// Revision returns the policy in force for the run.
+func (run *Run) Revision() *Revision {
 	if run.scope.revision.Load().isOverdue() {
 		run.Sandbox.dropEndedRules()
 	}
@@ -104,6 +108,9 @@ func (p *Passage) judge(ctx context.Context, revision *Revision, request *policy
 	run := p.caller.Run
 	to := policy.Connection{Host: p.Host, Port: p.Port, Addresses: p.addresses, Learning: run.mode.Learning, Request: request}
 	decision, err := run.decide(ctx, revision.Engine, p.caller.attempt, to)
+	if p.IsLocal() {
+		decision = byExactName(decision, p.Host)
+	}
 	if err != nil || (decision.Allows() && decision.Audit == "") {
 		return decision, nil, err
 	}
@@ -114,7 +121,7 @@ func (p *Passage) judge(ctx context.Context, revision *Revision, request *policy
 	if isPrivate || isPinned || decision.Reason == policy.AddressRefused {
 		r.Addresses = slices.SortedFunc(slices.Values(ipsOf(p.addresses)), netip.Addr.Compare)
 	}
-	switch mayLearn := to.Learning != nil && r.Proposed && r.Outcome == runmode.Denied; {
+	switch mayLearn := to.Learning != nil && r.Proposed && r.Outcome == runmode.Denied && !p.IsLocal(); {
 	case mayLearn && decision.Learnable:
 		r.Outcome = runmode.Learned
 	case mayLearn:

@@ -117,6 +117,15 @@ func (run *Run) Proposed(key advisor.Key, chunkID string) {
 	}
 }
 
+// Asked notes a chunk that the run's program has written itself.
+func (run *Run) Asked(chunkID string) {
+	run.ledger.update(func(*agentv1.RunSummary) {
+		if len(run.ledger.Chunks) < maxKinds {
+			run.ledger.Chunks[digestOf(chunkID)] = chunkID
+		}
+	})
+}
+
 // NotProposed notes why not all of the run's proposals are stored.
 func (run *Run) NotProposed(why string) {
 	run.ledger.update(func(s *agentv1.RunSummary) { s.SubmitError = why })

@@ -60,7 +60,8 @@ func (r *Refusal) message() *agentv1.Denial {
 func (run *Run) newRefusal(by bpf.Attempt, to policy.Connection, stage advisor.Stage, decision policy.Decision, revision *Revision) *Refusal {
 	own, reason := advisor.Key{Host: to.Host, Port: to.Port, Program: by.Program}, cmp.Or(decision.Audit, decision.Reason)
 	r := &Refusal{
-		Denial: advisor.Denial{Key: own, Stage: stage, Count: 1, Ancestors: by.Ancestors}, Reason: reason.Explain(), Outcome: runmode.Denied, Cause: reason,
+		Denial: advisor.Denial{Key: own, Stage: stage, Count: 1, Ancestors: by.Ancestors, Script: by.Script, Scripts: by.Scripts},
+		Reason: reason.Explain(), Outcome: runmode.Denied, Cause: reason,
 		Proposed: reason == policy.NoRule || reason == policy.ProgramNotListed || reason == policy.AddressRefused,
 	}
 	switch reason {
@@ -77,6 +78,9 @@ func (run *Run) newRefusal(by bpf.Attempt, to policy.Connection, stage advisor.S
 		if at := slices.IndexFunc(by.Ancestors, func(path string) bool { return !run.mode.IsUnstable(path) }); at >= 0 {
 			r.Program, r.Ancestors = by.Ancestors[at], by.Ancestors[at+1:]
 		}
+	}
+	if to.Host == PolicySite {
+		r.Reason, r.Proposed = "it is served only as http://"+PolicySite, false
 	}
 	if why := advisor.WhyNotProposable(r.Program); r.Proposed && why != "" {
 		r.Reason, r.Proposed = r.Reason+"; "+why, false

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/openshell/openshell/agent/internal/advisor"
@@ -19,6 +20,9 @@ type Revision struct {
 	// Policy leaves out the timed rules that had ended when it was loaded.
 	Policy *sandboxv1.SandboxPolicy
 	Engine *policy.Engine
+	Known  *advisor.Known
+	// YAML is Policy as a file.
+	YAML func() ([]byte, error)
 
 	lasting  *sandboxv1.SandboxPolicy
 	timed    []*sandboxv1.TimedRule
@@ -57,6 +61,7 @@ func (r Revision) withPolicy(lasting *sandboxv1.SandboxPolicy, timed []*sandboxv
 	}
 	r.programs = slices.Collect(maps.Keys(programs))
 	r.Engine, err = policy.NewEngine(r.Policy, site)
+	r.Known, r.YAML = advisor.NewKnown(r.Engine, r.Policy), sync.OnceValues(func() ([]byte, error) { return policy.EncodeYAML(r.Policy) })
 	return &r, err
 }
 

@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -39,7 +38,7 @@ func wantedRoutes(engine *policy.Engine, standIns map[netip.Addr]string) (map[ne
 	}
 	wanted, count := map[netip.Addr][]uint16{}, 0
 	for addr, name := range hosts {
-		ports, err := engine.Ports(context.Background(), name)
+		ports, err := portsOf(engine, name)
 		if err != nil {
 			return nil, err
 		}

@@ -91,7 +91,7 @@ func (s *Sandbox) Resume(record Record) (_ *Run, err error) {
 	run.ledger.restore(record.Ledger)
 	run.links.Viewer = record.Viewer
 	run.links.Restore(record.Links)
-	run.links.Pin(run.revision().programs)
+	run.links.Pin(run.Revision().programs)
 	s.registry.set(run.Cgroup, run)
 	return run, nil
 }
@@ -108,7 +108,7 @@ func (run *Run) Remove() error {
 }
 
 // Inspects reports whether the run's policy has an inspected endpoint.
-func (run *Run) Inspects() bool { return run.revision().Engine.Inspects() }
+func (run *Run) Inspects() bool { return run.Revision().Engine.Inspects() }
 
 // Context ends when the run's connections must.
 func (run *Run) Context() context.Context { return run.ctx }

@@ -26,6 +26,7 @@ type Sandbox struct {
 	Authority *trust.Authority
 	// Urgent gets a value when the gateway should hear of something at once.
 	Urgent chan struct{}
+	Asking *Asking
 
 	registry    *Registry
 	shared      *scope
@@ -50,7 +51,7 @@ const logLinesPerSecond, logBurst = 20, 200
 func (r *Registry) Open(id, name string, authority *trust.Authority) (_ *Sandbox, err error) {
 	s := &Sandbox{
 		ID: id, Name: name, Authority: authority, Urgent: make(chan struct{}, 1), registry: r, logRate: rate.NewLimiter(logLinesPerSecond, logBurst),
-		passages: map[*Passage]struct{}{}, holds: map[advisor.Key]*hold{},
+		Asking: newAsking(), passages: map[*Passage]struct{}{}, holds: map[advisor.Key]*hold{},
 		direct: direct{map[grantKey]*grant{}, map[habit]struct{}{}},
 	}
 	s.names = names.NewTable(r.Network.Site.StandIns, s.dropName)

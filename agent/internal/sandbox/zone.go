@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"context"
 	"net/netip"
 
 	"github.com/openshell/openshell/agent/internal/metrics"
@@ -30,7 +29,7 @@ func (run *Run) StandIn(name string, v6 bool) (netip.Addr, error) {
 
 func (s *Sandbox) publish(standIn netip.Addr, name string) error {
 	for _, sc := range s.scopes {
-		ports, err := sc.revision.Load().Engine.Ports(context.Background(), name)
+		ports, err := portsOf(sc.revision.Load().Engine, name)
 		if err != nil {
 			return err
 		}

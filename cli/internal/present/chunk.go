@@ -115,6 +115,14 @@ func Waiting(chunk *openshellv1.PolicyChunk) string {
 	return text.Count(chunk.GetHeldConnections(), "connection") + " held for a decision"
 }
 
+// Group names a chunk's group. It is empty for one that stands alone.
+func Group(chunk *openshellv1.PolicyChunk) string {
+	if chunk.GetGroupId() == "" {
+		return ""
+	}
+	return ShortID(chunk.GetGroupId()) + ": " + chunk.GetGroupTitle()
+}
+
 // Remarks are what a chunk's row leaves out, security notes last.
 func Remarks(chunk *openshellv1.PolicyChunk) (remarks []string) {
 	add := func(applies bool, remark string) {
@@ -127,6 +135,7 @@ func Remarks(chunk *openshellv1.PolicyChunk) (remarks []string) {
 	add(true, Requests(chunk))
 	add(true, Term(chunk))
 	add(chunk.GetSupersedesChunkId() != "", "follow-up to "+ShortID(chunk.GetSupersedesChunkId()))
+	add(Group(chunk) != "", "group "+Group(chunk))
 	add(Origin(chunk) != "denial", "origin: "+Origin(chunk))
 	add(Addresses(chunk) != "", "allowed_ips: "+Addresses(chunk))
 	add(chunk.GetSecurityNotes() != "", "! "+chunk.GetSecurityNotes())
@@ -153,6 +162,8 @@ func Fields(chunk *openshellv1.PolicyChunk) []Field {
 		{"Reason", chunk.GetRejectionReason()},
 		{"Security", chunk.GetSecurityNotes()},
 		{"Rationale", chunk.GetRationale()},
+		{"Group", Group(chunk)},
+		{"Checked", chunk.GetValidationResult()},
 		{"Hits", strconv.FormatInt(Hits(chunk), 10)},
 		{"Confidence", Confidence(chunk)},
 		{"Stage", chunk.GetDenialStage()},

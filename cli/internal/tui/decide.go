@@ -102,9 +102,29 @@ func (m *model) approvable() (chunks []*openshellv1.PolicyChunk) {
 	return chunks
 }
 
-// askToApproveAll fixes the list, so that what arrives during the question is not approved.
+// pendingInGroup returns those of the selected chunk's group, whatever the filter shows.
+func (m *model) pendingInGroup() (chunks []*openshellv1.PolicyChunk) {
+	for _, r := range m.rows.all {
+		if id := r.chunk.GetGroupId(); id != "" && id == m.selectedChunk().GetGroupId() && r.chunk.GetStatus() == present.Pending {
+			chunks = append(chunks, r.chunk)
+		}
+	}
+	return chunks
+}
+
+func (m *model) askToApproveGroup() tea.Cmd {
+	return m.askToApprove(m.pendingInGroup(), " of "+text.Printable(m.selectedChunk().GetGroupTitle()))
+}
+
 func (m *model) askToApproveAll() tea.Cmd {
-	chunks := m.approvable()
+	if m.rows.filter != "" {
+		return m.askToApprove(m.approvable(), " that the filter shows")
+	}
+	return m.askToApprove(m.approvable(), "")
+}
+
+// askToApprove fixes the list, so that what arrives during the question is not approved.
+func (m *model) askToApprove(chunks []*openshellv1.PolicyChunk, which string) tea.Cmd {
 	var flagged, others strings.Builder
 	withNotes := 0
 	for _, chunk := range chunks {
@@ -115,10 +135,7 @@ func (m *model) askToApproveAll() tea.Cmd {
 			flagged.WriteString("! " + line + "    " + hang + text.Printable(chunk.GetSecurityNotes()) + "\n")
 		}
 	}
-	question := "Approve all " + text.Count(len(chunks), "pending chunk")
-	if m.rows.filter != "" {
-		question += " that the filter shows"
-	}
+	question := "Approve all " + text.Count(len(chunks), "pending chunk") + which
 	if withNotes > 0 {
 		question += fmt.Sprintf(", %d with security notes", withNotes)
 	}

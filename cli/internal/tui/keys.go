@@ -119,7 +119,11 @@ func (m *model) listKeys() (keys []binding) {
 		return nil
 	}
 	if m.view == rulesView && !m.gone && len(m.approvable()) > 0 {
-		keys = append(keys, bind("approve all", m.askToApproveAll, "A"))
+		label := "approve all"
+		if len(m.pendingInGroup()) > 1 { // the footer has room for one of the two
+			keys, label = append(keys, bind("approve group", m.askToApproveGroup, "b")), ""
+		}
+		keys = append(keys, bind(label, m.askToApproveAll, "A"))
 	}
 	switch r := l.selected(); {
 	case r == nil:

@@ -36,10 +36,12 @@ a    approve a pending or rejected chunk
 t    approve it for one hour
 i    approve it in audit mode, to see its requests and then narrow it
 x    reject a pending chunk, or revoke an approved one
+b    approve the pending chunks of its group, after a question
 A    approve all pending chunks in the list, after a question
 
 !       the chunk has security notes
 /       its rule inspects requests
++       it belongs to a group, with the others of its task
 HELD 3  three connections wait for your decision (run --ask)`
 
 func (m *model) openHelp() { m.popup = &popup{title: "Keys", page: page{text: help}} }

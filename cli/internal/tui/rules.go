@@ -57,7 +57,7 @@ func (m *model) noteSelection() {
 }
 
 func wordsOf(chunk *openshellv1.PolicyChunk) string {
-	return strings.Join([]string{chunk.GetStatus(), badge(chunk).text, present.Chunk(chunk), chunk.GetId(), chunk.GetSecurityNotes()}, " ")
+	return strings.Join([]string{chunk.GetStatus(), badge(chunk).text, present.Chunk(chunk), chunk.GetId(), chunk.GetSecurityNotes(), present.Group(chunk), present.Origin(chunk)}, " ")
 }
 
 func badge(chunk *openshellv1.PolicyChunk) cell {
@@ -66,6 +66,8 @@ func badge(chunk *openshellv1.PolicyChunk) cell {
 		return cell{fmt.Sprint("HELD ", min(chunk.GetHeldConnections(), 999)), urgent}
 	case chunk.GetStatus() == present.Approved && present.Requests(chunk) == "in audit mode":
 		return cell{"auditing", good}
+	case chunk.GetStatus() == present.Pending && present.Origin(chunk) != "denial":
+		return cell{map[string]string{"suggested": "expected", "program": "asked", "offer": "offer"}[present.Origin(chunk)], waiting}
 	case chunk.GetExpired():
 		return cell{"expired", quiet}
 	}
@@ -76,6 +78,9 @@ func chunkCells(chunk *openshellv1.PolicyChunk, now time.Time) []cell {
 	endpoint, program, note := present.Endpoint(chunk), shortName(chunk.GetBinary()), cell{}
 	if rule := chunk.GetProposedRule(); chunk.GetEdited() { // the row says what an approval would allow
 		endpoint, program = firstOf(text.Endpoints(rule)), firstOf(text.Programs(rule))
+	}
+	if chunk.GetGroupId() != "" {
+		note = cell{"+", accent}
 	}
 	if present.Requests(chunk) != "" {
 		note = cell{"/", accent}

@@ -60,7 +60,7 @@ func (c *change) fixes(rule *sandboxv1.NetworkPolicyRule, chunk *store.Chunk) (b
 
 func (c *change) changeRule(chunk *store.Chunk, rule *sandboxv1.NetworkPolicyRule) {
 	c.sandbox.DraftVersion++
-	chunk.Rule, chunk.RuleVersion = rule, c.sandbox.DraftVersion
+	chunk.Rule, chunk.RuleVersion, chunk.Validation = rule, c.sandbox.DraftVersion, "" // that was of another rule
 }
 
 // checkReviewed fails if the actor has seen the chunk, but not with the rule that it has now.

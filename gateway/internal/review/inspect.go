@@ -43,6 +43,7 @@ func (v *verdicts) inspect(chunk *store.Chunk, duration time.Duration) error {
 	v.sandbox.DraftVersion++
 	followUp.ID, followUp.ParentID, followUp.DraftVersion, followUp.RuleVersion = uuid.NewString(), parentID(chunk), v.sandbox.DraftVersion, 0
 	followUp.Status, followUp.Rule, followUp.Hits, followUp.CreatedAtMs = store.Pending, audit, 0, v.nowMs
+	followUp.Validation, followUp.GroupTitle = "", ""
 	if err := v.tx.InsertChunk(&followUp); err != nil {
 		return err
 	}

@@ -38,10 +38,15 @@ func readProposal(sent *openshellv1.PolicyChunk, byProgram bool, network policy.
 	if byProgram {
 		p.Origin = store.FromProgram
 	}
+	if p.Validation = shorten(sent.GetValidationResult()); !needsOwnApproval(p) {
+		p.GroupTitle = sent.GetGroupTitle()
+	}
 	notes := shorten(sent.GetSecurityNotes())
 	err := asRefusal(
 		checkText("the rationale", p.Rationale, maxProseBytes),
 		checkText("a security note", notes, maxProseBytes),
+		checkText("the validation result", p.Validation, maxProseBytes),
+		checkText("the group's title", p.GroupTitle, maxTitleBytes),
 		checkText("the stage", p.Stage, maxStageSize),
 		checkText("an ancestor", strings.Join(slices.Concat(p.Ancestors, p.CommonAncestors), ""), 2*maxAncestorBytes))
 	if err != nil {

@@ -80,8 +80,9 @@ func (c *change) submit(batch *openshellv1.SubmitPolicyAnalysisRequest) (_ *open
 		outcome := &openshellv1.ChunkOutcome{}
 		response.Outcomes = append(response.Outcomes, outcome)
 		chunk, err := readProposal(sent, batch.GetAnalysisMode() == "agent_authored", c.network, c.nowMs)
+		proposed := chunk
 		if err == nil {
-			chunk, err = s.place(chunk)
+			chunk, err = s.place(proposed)
 		}
 		if reason, refused := refusalIn(err); refused {
 			outcome.Refusal = string(reason)
@@ -93,7 +94,7 @@ func (c *change) submit(batch *openshellv1.SubmitPolicyAnalysisRequest) (_ *open
 		}
 		response.AcceptedChunks++
 		if chunk != nil {
-			outcome.ChunkId, outcome.Status = chunk.ID, string(chunk.Status)
+			outcome.ChunkId, outcome.Status, outcome.IsNew = chunk.ID, string(chunk.Status), chunk == proposed
 			response.AcceptedChunkIds = append(response.AcceptedChunkIds, chunk.ID)
 		}
 	}
@@ -106,16 +107,21 @@ func (s *submission) place(p *store.Chunk) (*store.Chunk, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Denials of one access are one chunk. Of other origins, only identical rules are.
+	// Denials and suggestions of one access are one chunk. Of other origins, only identical rules are.
 	i := slices.IndexFunc(related, func(chunk *store.Chunk) bool {
-		return chunk.Origin == p.Origin && chunk.ParentID == "" && (p.Origin == store.FromDenial || Token(chunk) == Token(p))
+		return chunk.ParentID == "" && (!needsOwnApproval(chunk) && !needsOwnApproval(p) || chunk.Origin == p.Origin && Token(chunk) == Token(p))
 	})
+	if i >= 0 && related[i].Origin == store.Suggested && p.Origin == store.FromDenial { // it has come true
+		related[i].Origin, related[i].Rationale, related[i].FirstSeenMs = store.FromDenial, p.Rationale, p.FirstSeenMs
+	}
 	switch {
 	case i < 0:
 		if rule, err := s.policy.ruleCovering(s.ctx, p); err != nil || rule != "" {
 			return nil, err
 		}
 		return p, s.open(p)
+	case p.Origin == store.Suggested && related[i].Status != store.Pending: // a guess opens no follow-up
+		return related[i], nil
 	case related[i].Status == store.Pending:
 		return related[i], s.gather(related[i], p)
 	default:
@@ -152,9 +158,15 @@ func (s *submission) gather(chunk, p *store.Chunk) error {
 		if rule, err := s.withEndpoint(chunk.Rule, united); err == nil {
 			s.changeRule(chunk, rule)
 			chunk.Rationale = cmp.Or(p.Rationale, chunk.Rationale)
+			if policy.Hash(united) == policy.Hash(p.Endpoint()) { // else the agent has replayed only a part of it
+				chunk.Validation = p.Validation
+			} else if p.Validation != "" {
+				chunk.Validation = "Each part was replayed when it was proposed. The latest: " + p.Validation
+			}
 		}
 	}
 	chunk.SecurityNotes = securityNotes(chunk.Rule, s.network, chunk.SecurityNotes, p.SecurityNotes)
+	s.join(chunk, p.GroupTitle)
 	chunk.Stage = moreSerious(chunk.Stage, p.Stage)
 	chunk.CommonAncestors = slices.DeleteFunc(chunk.CommonAncestors, func(path string) bool { return !slices.Contains(p.CommonAncestors, path) })
 	return s.count(chunk, p)

@@ -60,8 +60,11 @@ type Chunk struct {
 	// HostChecked is false while an approved name waits for an agent to look it up.
 	HostChecked bool
 	// ExpiresAtMs is zero unless the last approval was timed. Expired means that it ended so, and nobody refused.
-	ExpiresAtMs int64
-	Expired     bool
+	ExpiresAtMs                       int64
+	Expired                           bool
+	Validation, ModelText, GroupTitle string
+	// GroupVersion is the sandbox's DraftVersion when it joined its group, if that was after it was made.
+	GroupVersion int64
 }
 
 // Endpoint returns the first endpoint of the chunk's rule.
@@ -71,7 +74,7 @@ const (
 	chunkColumns = `id, sandbox_id, draft_version, status, origin, supersedes_chunk_id, host, port, "binary",
 		proposed_rule, rationale, security_notes, confidence, ancestors, common_ancestors, denial_stage, hit_count,
 		first_seen_ms, last_seen_ms, created_at_ms, decided_at_ms, rejection_reason, ended_with_parent, host_checked,
-		rule_version, edited, expires_at_ms, expired`
+		rule_version, edited, expires_at_ms, expired, validation_result, model_text, group_title, group_version`
 	selectChunks = `SELECT ` + chunkColumns + ` FROM draft_policy_chunks `
 )
 
@@ -82,26 +85,27 @@ func scanChunk(record **Chunk) []any {
 		&c.ID, &c.SandboxID, &c.DraftVersion, &c.Status, &c.Origin, &c.ParentID, &c.Host, &c.Port, &c.Binary,
 		into(&c.Rule), &c.Rationale, &c.SecurityNotes, &c.Confidence, &c.Ancestors, &c.CommonAncestors, &c.Stage, &c.Hits,
 		&c.FirstSeenMs, &c.LastSeenMs, &c.CreatedAtMs, &c.DecidedAtMs, &c.RejectionReason, &c.EndedWithParent, &c.HostChecked,
-		&c.RuleVersion, &c.Edited, &c.ExpiresAtMs, &c.Expired,
+		&c.RuleVersion, &c.Edited, &c.ExpiresAtMs, &c.Expired, &c.Validation, &c.ModelText, &c.GroupTitle, &c.GroupVersion,
 	}
 }
 
 // InsertChunk adds a pending chunk.
 func (t Tx) InsertChunk(c *Chunk) error {
 	return t.exec(`INSERT INTO draft_policy_chunks (`+chunkColumns+`, rule_name) VALUES
-		($1, $2, $3, 'pending', $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, 0, '', FALSE, TRUE, $3, FALSE, 0, FALSE, $20)`,
+		($1, $2, $3, 'pending', $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, 0, '', FALSE, TRUE, $3, FALSE, 0, FALSE, $21, '', $22, 0, $20)`,
 		c.ID, c.SandboxID, c.DraftVersion, c.Origin, c.ParentID, c.Host, c.Port, c.Binary,
 		wire{c.Rule}, c.Rationale, c.SecurityNotes, c.Confidence, c.Ancestors, c.CommonAncestors, c.Stage, c.Hits,
-		c.FirstSeenMs, c.LastSeenMs, c.CreatedAtMs, c.Rule.GetName())
+		c.FirstSeenMs, c.LastSeenMs, c.CreatedAtMs, c.Rule.GetName(), c.Validation, c.GroupTitle)
 }
 
 // SaveEvidence writes what a submission or an edit can change about a chunk.
 func (t Tx) SaveEvidence(c *Chunk) error {
 	return t.exec(`UPDATE draft_policy_chunks SET proposed_rule = $2, rationale = $3, security_notes = $4, confidence = $5,
 		common_ancestors = $6, denial_stage = $7, hit_count = $8, first_seen_ms = $9, last_seen_ms = $10,
-		rule_version = $11, edited = $12, rule_name = $13 WHERE id = $1`,
+		rule_version = $11, edited = $12, rule_name = $13,
+		origin = $14, validation_result = $15, model_text = $16, group_title = $17, group_version = $18 WHERE id = $1`,
 		c.ID, wire{c.Rule}, c.Rationale, c.SecurityNotes, c.Confidence, c.CommonAncestors, c.Stage, c.Hits, c.FirstSeenMs, c.LastSeenMs,
-		c.RuleVersion, c.Edited, c.Rule.GetName())
+		c.RuleVersion, c.Edited, c.Rule.GetName(), c.Origin, c.Validation, c.ModelText, c.GroupTitle, c.GroupVersion)
 }
 
 // SaveDecision writes what a decision can change about a chunk.

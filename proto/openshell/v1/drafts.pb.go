@@ -38,11 +38,13 @@ type PolicyChunk struct {
 	// Set by the gateway on a follow-up: the chunk that it adds to.
 	SupersedesChunkId string `protobuf:"bytes,12,opt,name=supersedes_chunk_id,json=supersedesChunkId,proto3" json:"supersedes_chunk_id,omitempty"`
 	// Stops at the largest int32; total_hits does not.
-	HitCount        int32  `protobuf:"varint,13,opt,name=hit_count,json=hitCount,proto3" json:"hit_count,omitempty"`
-	FirstSeenMs     int64  `protobuf:"varint,14,opt,name=first_seen_ms,json=firstSeenMs,proto3" json:"first_seen_ms,omitempty"`
-	LastSeenMs      int64  `protobuf:"varint,15,opt,name=last_seen_ms,json=lastSeenMs,proto3" json:"last_seen_ms,omitempty"`
-	Binary          string `protobuf:"bytes,16,opt,name=binary,proto3" json:"binary,omitempty"`
-	RejectionReason string `protobuf:"bytes,18,opt,name=rejection_reason,json=rejectionReason,proto3" json:"rejection_reason,omitempty"`
+	HitCount    int32  `protobuf:"varint,13,opt,name=hit_count,json=hitCount,proto3" json:"hit_count,omitempty"`
+	FirstSeenMs int64  `protobuf:"varint,14,opt,name=first_seen_ms,json=firstSeenMs,proto3" json:"first_seen_ms,omitempty"`
+	LastSeenMs  int64  `protobuf:"varint,15,opt,name=last_seen_ms,json=lastSeenMs,proto3" json:"last_seen_ms,omitempty"`
+	Binary      string `protobuf:"bytes,16,opt,name=binary,proto3" json:"binary,omitempty"`
+	// What the agent found when it replayed the denials, and what else the rule allows.
+	ValidationResult string `protobuf:"bytes,17,opt,name=validation_result,json=validationResult,proto3" json:"validation_result,omitempty"`
+	RejectionReason  string `protobuf:"bytes,18,opt,name=rejection_reason,json=rejectionReason,proto3" json:"rejection_reason,omitempty"`
 	// Changes when the proposed rule does. An approval that carries it is bound to that rule.
 	ReviewToken string `protobuf:"bytes,20,opt,name=review_token,json=reviewToken,proto3" json:"review_token,omitempty"`
 	Host        string `protobuf:"bytes,100,opt,name=host,proto3" json:"host,omitempty"`
@@ -65,8 +67,11 @@ type PolicyChunk struct {
 	Edited bool `protobuf:"varint,109,opt,name=edited,proto3" json:"edited,omitempty"`
 	// How many connections wait for a decision on it.
 	HeldConnections uint32 `protobuf:"varint,110,opt,name=held_connections,json=heldConnections,proto3" json:"held_connections,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Chunks with one title are one group. The gateway sets its id.
+	GroupTitle    string `protobuf:"bytes,111,opt,name=group_title,json=groupTitle,proto3" json:"group_title,omitempty"`
+	GroupId       string `protobuf:"bytes,112,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PolicyChunk) Reset() {
@@ -197,6 +202,13 @@ func (x *PolicyChunk) GetBinary() string {
 	return ""
 }
 
+func (x *PolicyChunk) GetValidationResult() string {
+	if x != nil {
+		return x.ValidationResult
+	}
+	return ""
+}
+
 func (x *PolicyChunk) GetRejectionReason() string {
 	if x != nil {
 		return x.RejectionReason
@@ -286,6 +298,20 @@ func (x *PolicyChunk) GetHeldConnections() uint32 {
 		return x.HeldConnections
 	}
 	return 0
+}
+
+func (x *PolicyChunk) GetGroupTitle() string {
+	if x != nil {
+		return x.GroupTitle
+	}
+	return ""
+}
+
+func (x *PolicyChunk) GetGroupId() string {
+	if x != nil {
+		return x.GroupId
+	}
+	return ""
 }
 
 type L7RequestSample struct {
@@ -670,7 +696,9 @@ type ChunkOutcome struct {
 	ChunkId string `protobuf:"bytes,1,opt,name=chunk_id,json=chunkId,proto3" json:"chunk_id,omitempty"`
 	Status  string `protobuf:"bytes,2,opt,name=status,proto3" json:"status,omitempty"`
 	// Why the proposal was not taken.
-	Refusal       string `protobuf:"bytes,3,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	Refusal string `protobuf:"bytes,3,opt,name=refusal,proto3" json:"refusal,omitempty"`
+	// The proposal opened the chunk.
+	IsNew         bool `protobuf:"varint,4,opt,name=is_new,json=isNew,proto3" json:"is_new,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -724,6 +752,13 @@ func (x *ChunkOutcome) GetRefusal() string {
 		return x.Refusal
 	}
 	return ""
+}
+
+func (x *ChunkOutcome) GetIsNew() bool {
+	if x != nil {
+		return x.IsNew
+	}
+	return false
 }
 
 type GetDraftPolicyRequest struct {
@@ -1696,7 +1731,7 @@ var File_openshell_v1_drafts_proto protoreflect.FileDescriptor
 
 const file_openshell_v1_drafts_proto_rawDesc = "" +
 	"\n" +
-	"\x19openshell/v1/drafts.proto\x12\fopenshell.v1\x1a\"openshell/sandbox/v1/sandbox.proto\x1a\x1copenshell/v1/sandboxes.proto\"\xa6\a\n" +
+	"\x19openshell/v1/drafts.proto\x12\fopenshell.v1\x1a\"openshell/sandbox/v1/sandbox.proto\x1a\x1copenshell/v1/sandboxes.proto\"\x8f\b\n" +
 	"\vPolicyChunk\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\tR\x06status\x12\x1b\n" +
@@ -1715,7 +1750,8 @@ const file_openshell_v1_drafts_proto_rawDesc = "" +
 	"\rfirst_seen_ms\x18\x0e \x01(\x03R\vfirstSeenMs\x12 \n" +
 	"\flast_seen_ms\x18\x0f \x01(\x03R\n" +
 	"lastSeenMs\x12\x16\n" +
-	"\x06binary\x18\x10 \x01(\tR\x06binary\x12)\n" +
+	"\x06binary\x18\x10 \x01(\tR\x06binary\x12+\n" +
+	"\x11validation_result\x18\x11 \x01(\tR\x10validationResult\x12)\n" +
 	"\x10rejection_reason\x18\x12 \x01(\tR\x0frejectionReason\x12!\n" +
 	"\freview_token\x18\x14 \x01(\tR\vreviewToken\x12\x12\n" +
 	"\x04host\x18d \x01(\tR\x04host\x12\x12\n" +
@@ -1729,7 +1765,10 @@ const file_openshell_v1_drafts_proto_rawDesc = "" +
 	"\rexpires_at_ms\x18k \x01(\x03R\vexpiresAtMs\x12\x18\n" +
 	"\aexpired\x18l \x01(\bR\aexpired\x12\x16\n" +
 	"\x06edited\x18m \x01(\bR\x06edited\x12)\n" +
-	"\x10held_connections\x18n \x01(\rR\x0fheldConnectionsB\r\n" +
+	"\x10held_connections\x18n \x01(\rR\x0fheldConnections\x12\x1f\n" +
+	"\vgroup_title\x18o \x01(\tR\n" +
+	"groupTitle\x12\x19\n" +
+	"\bgroup_id\x18p \x01(\tR\agroupIdB\r\n" +
 	"\v_total_hits\"o\n" +
 	"\x0fL7RequestSample\x12\x16\n" +
 	"\x06method\x18\x01 \x01(\tR\x06method\x12\x12\n" +
@@ -1766,11 +1805,12 @@ const file_openshell_v1_drafts_proto_rawDesc = "" +
 	"\x0frejected_chunks\x18\x02 \x01(\rR\x0erejectedChunks\x12+\n" +
 	"\x11rejection_reasons\x18\x03 \x03(\tR\x10rejectionReasons\x12,\n" +
 	"\x12accepted_chunk_ids\x18\x04 \x03(\tR\x10acceptedChunkIds\x126\n" +
-	"\boutcomes\x18d \x03(\v2\x1a.openshell.v1.ChunkOutcomeR\boutcomes\"[\n" +
+	"\boutcomes\x18d \x03(\v2\x1a.openshell.v1.ChunkOutcomeR\boutcomes\"r\n" +
 	"\fChunkOutcome\x12\x19\n" +
 	"\bchunk_id\x18\x01 \x01(\tR\achunkId\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\tR\x06status\x12\x18\n" +
-	"\arefusal\x18\x03 \x01(\tR\arefusal\"n\n" +
+	"\arefusal\x18\x03 \x01(\tR\arefusal\x12\x15\n" +
+	"\x06is_new\x18\x04 \x01(\bR\x05isNew\"n\n" +
 	"\x15GetDraftPolicyRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12#\n" +
 	"\rstatus_filter\x18\x02 \x01(\tR\fstatusFilter\x12\x1c\n" +

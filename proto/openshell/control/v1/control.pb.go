@@ -577,7 +577,9 @@ type GetChunkRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Any unique prefix.
-	ChunkId       string `protobuf:"bytes,2,opt,name=chunk_id,json=chunkId,proto3" json:"chunk_id,omitempty"`
+	ChunkId string `protobuf:"bytes,2,opt,name=chunk_id,json=chunkId,proto3" json:"chunk_id,omitempty"`
+	// Leaves out the rules, which take a merge.
+	OnlyChunk     bool `protobuf:"varint,3,opt,name=only_chunk,json=onlyChunk,proto3" json:"only_chunk,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -626,6 +628,13 @@ func (x *GetChunkRequest) GetChunkId() string {
 	return ""
 }
 
+func (x *GetChunkRequest) GetOnlyChunk() bool {
+	if x != nil {
+		return x.OnlyChunk
+	}
+	return false
+}
+
 type GetChunkResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Chunk *v11.PolicyChunk       `protobuf:"bytes,1,opt,name=chunk,proto3" json:"chunk,omitempty"`
@@ -633,7 +642,9 @@ type GetChunkResponse struct {
 	RulesWithout map[string]*v1.NetworkPolicyRule `protobuf:"bytes,2,rep,name=rules_without,json=rulesWithout,proto3" json:"rules_without,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	RulesWith    map[string]*v1.NetworkPolicyRule `protobuf:"bytes,3,rep,name=rules_with,json=rulesWith,proto3" json:"rules_with,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// For NoteShown.
-	DraftVersion  uint64 `protobuf:"varint,4,opt,name=draft_version,json=draftVersion,proto3" json:"draft_version,omitempty"`
+	DraftVersion uint64 `protobuf:"varint,4,opt,name=draft_version,json=draftVersion,proto3" json:"draft_version,omitempty"`
+	// The latest.
+	PolicyVersion uint32 `protobuf:"varint,5,opt,name=policy_version,json=policyVersion,proto3" json:"policy_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -696,6 +707,13 @@ func (x *GetChunkResponse) GetDraftVersion() uint64 {
 	return 0
 }
 
+func (x *GetChunkResponse) GetPolicyVersion() uint32 {
+	if x != nil {
+		return x.PolicyVersion
+	}
+	return 0
+}
+
 type DecideChunksRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -707,7 +725,9 @@ type DecideChunksRequest struct {
 	// How long an approval lasts. Zero means for good.
 	DurationMs int64 `protobuf:"varint,5,opt,name=duration_ms,json=durationMs,proto3" json:"duration_ms,omitempty"`
 	// An approval without a token fails if the rule has changed since the caller was last shown it.
-	AsLastShown   bool `protobuf:"varint,6,opt,name=as_last_shown,json=asLastShown,proto3" json:"as_last_shown,omitempty"`
+	AsLastShown bool `protobuf:"varint,6,opt,name=as_last_shown,json=asLastShown,proto3" json:"as_last_shown,omitempty"`
+	// In place of chunks: a group's title, or a unique start of its id.
+	Group         string `protobuf:"bytes,7,opt,name=group,proto3" json:"group,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -782,6 +802,13 @@ func (x *DecideChunksRequest) GetAsLastShown() bool {
 		return x.AsLastShown
 	}
 	return false
+}
+
+func (x *DecideChunksRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
 }
 
 type NoteShownRequest struct {
@@ -1668,6 +1695,154 @@ func (*ReportHoldsResponse) Descriptor() ([]byte, []int) {
 	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{28}
 }
 
+type AnnotateChunksRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SandboxId     string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
+	Annotations   []*Annotation          `protobuf:"bytes,2,rep,name=annotations,proto3" json:"annotations,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AnnotateChunksRequest) Reset() {
+	*x = AnnotateChunksRequest{}
+	mi := &file_openshell_control_v1_control_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AnnotateChunksRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AnnotateChunksRequest) ProtoMessage() {}
+
+func (x *AnnotateChunksRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_control_v1_control_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AnnotateChunksRequest.ProtoReflect.Descriptor instead.
+func (*AnnotateChunksRequest) Descriptor() ([]byte, []int) {
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *AnnotateChunksRequest) GetSandboxId() string {
+	if x != nil {
+		return x.SandboxId
+	}
+	return ""
+}
+
+func (x *AnnotateChunksRequest) GetAnnotations() []*Annotation {
+	if x != nil {
+		return x.Annotations
+	}
+	return nil
+}
+
+type Annotation struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	ChunkId       string                 `protobuf:"bytes,1,opt,name=chunk_id,json=chunkId,proto3" json:"chunk_id,omitempty"`
+	ModelText     string                 `protobuf:"bytes,2,opt,name=model_text,json=modelText,proto3" json:"model_text,omitempty"`
+	GroupTitle    string                 `protobuf:"bytes,3,opt,name=group_title,json=groupTitle,proto3" json:"group_title,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Annotation) Reset() {
+	*x = Annotation{}
+	mi := &file_openshell_control_v1_control_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Annotation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Annotation) ProtoMessage() {}
+
+func (x *Annotation) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_control_v1_control_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Annotation.ProtoReflect.Descriptor instead.
+func (*Annotation) Descriptor() ([]byte, []int) {
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *Annotation) GetChunkId() string {
+	if x != nil {
+		return x.ChunkId
+	}
+	return ""
+}
+
+func (x *Annotation) GetModelText() string {
+	if x != nil {
+		return x.ModelText
+	}
+	return ""
+}
+
+func (x *Annotation) GetGroupTitle() string {
+	if x != nil {
+		return x.GroupTitle
+	}
+	return ""
+}
+
+type AnnotateChunksResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AnnotateChunksResponse) Reset() {
+	*x = AnnotateChunksResponse{}
+	mi := &file_openshell_control_v1_control_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AnnotateChunksResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AnnotateChunksResponse) ProtoMessage() {}
+
+func (x *AnnotateChunksResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_control_v1_control_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AnnotateChunksResponse.ProtoReflect.Descriptor instead.
+func (*AnnotateChunksResponse) Descriptor() ([]byte, []int) {
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{31}
+}
+
 var File_openshell_control_v1_control_proto protoreflect.FileDescriptor
 
 const file_openshell_control_v1_control_proto_rawDesc = "" +
@@ -1705,22 +1880,25 @@ const file_openshell_control_v1_control_proto_rawDesc = "" +
 	"\bof_place\x18\x02 \x01(\bR\aofPlace\"*\n" +
 	"\x14DeleteSandboxRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x17\n" +
-	"\x15DeleteSandboxResponse\"@\n" +
+	"\x15DeleteSandboxResponse\"_\n" +
 	"\x0fGetChunkRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
-	"\bchunk_id\x18\x02 \x01(\tR\achunkId\"\xee\x03\n" +
+	"\bchunk_id\x18\x02 \x01(\tR\achunkId\x12\x1d\n" +
+	"\n" +
+	"only_chunk\x18\x03 \x01(\bR\tonlyChunk\"\x95\x04\n" +
 	"\x10GetChunkResponse\x12/\n" +
 	"\x05chunk\x18\x01 \x01(\v2\x19.openshell.v1.PolicyChunkR\x05chunk\x12]\n" +
 	"\rrules_without\x18\x02 \x03(\v28.openshell.control.v1.GetChunkResponse.RulesWithoutEntryR\frulesWithout\x12T\n" +
 	"\n" +
 	"rules_with\x18\x03 \x03(\v25.openshell.control.v1.GetChunkResponse.RulesWithEntryR\trulesWith\x12#\n" +
-	"\rdraft_version\x18\x04 \x01(\x04R\fdraftVersion\x1ah\n" +
+	"\rdraft_version\x18\x04 \x01(\x04R\fdraftVersion\x12%\n" +
+	"\x0epolicy_version\x18\x05 \x01(\rR\rpolicyVersion\x1ah\n" +
 	"\x11RulesWithoutEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12=\n" +
 	"\x05value\x18\x02 \x01(\v2'.openshell.sandbox.v1.NetworkPolicyRuleR\x05value:\x028\x01\x1ae\n" +
 	"\x0eRulesWithEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12=\n" +
-	"\x05value\x18\x02 \x01(\v2'.openshell.sandbox.v1.NetworkPolicyRuleR\x05value:\x028\x01\"\xf9\x01\n" +
+	"\x05value\x18\x02 \x01(\v2'.openshell.sandbox.v1.NetworkPolicyRuleR\x05value:\x028\x01\"\x8f\x02\n" +
 	"\x13DecideChunksRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x127\n" +
 	"\averdict\x18\x02 \x01(\x0e2\x1d.openshell.control.v1.VerdictR\averdict\x128\n" +
@@ -1728,7 +1906,8 @@ const file_openshell_control_v1_control_proto_rawDesc = "" +
 	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x1f\n" +
 	"\vduration_ms\x18\x05 \x01(\x03R\n" +
 	"durationMs\x12\"\n" +
-	"\ras_last_shown\x18\x06 \x01(\bR\vasLastShown\"f\n" +
+	"\ras_last_shown\x18\x06 \x01(\bR\vasLastShown\x12\x14\n" +
+	"\x05group\x18\a \x01(\tR\x05group\"f\n" +
 	"\x10NoteShownRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
 	"\bchunk_id\x18\x02 \x01(\tR\achunkId\x12#\n" +
@@ -1781,13 +1960,24 @@ const file_openshell_control_v1_control_proto_rawDesc = "" +
 	"\bchunk_id\x18\x01 \x01(\tR\achunkId\x12 \n" +
 	"\vconnections\x18\x02 \x01(\rR\vconnections\x12\x19\n" +
 	"\blease_ms\x18\x03 \x01(\rR\aleaseMs\"\x15\n" +
-	"\x13ReportHoldsResponse*`\n" +
+	"\x13ReportHoldsResponse\"z\n" +
+	"\x15AnnotateChunksRequest\x12\x1d\n" +
+	"\n" +
+	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12B\n" +
+	"\vannotations\x18\x02 \x03(\v2 .openshell.control.v1.AnnotationR\vannotations\"g\n" +
+	"\n" +
+	"Annotation\x12\x19\n" +
+	"\bchunk_id\x18\x01 \x01(\tR\achunkId\x12\x1d\n" +
+	"\n" +
+	"model_text\x18\x02 \x01(\tR\tmodelText\x12\x1f\n" +
+	"\vgroup_title\x18\x03 \x01(\tR\n" +
+	"groupTitle\"\x18\n" +
+	"\x16AnnotateChunksResponse*`\n" +
 	"\aVerdict\x12\x17\n" +
 	"\x13VERDICT_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fVERDICT_APPROVE\x10\x01\x12\x12\n" +
 	"\x0eVERDICT_REJECT\x10\x02\x12\x13\n" +
-	"\x0fVERDICT_INSPECT\x10\x032\xc9\n" +
-	"\n" +
+	"\x0fVERDICT_INSPECT\x10\x032\xb6\v\n" +
 	"\x0eControlService\x12q\n" +
 	"\x10GetGatewayStatus\x12-.openshell.control.v1.GetGatewayStatusRequest\x1a..openshell.control.v1.GetGatewayStatusResponse\x12b\n" +
 	"\vOpenSandbox\x12(.openshell.control.v1.OpenSandboxRequest\x1a).openshell.control.v1.OpenSandboxResponse\x12b\n" +
@@ -1801,7 +1991,8 @@ const file_openshell_control_v1_control_proto_rawDesc = "" +
 	"\fWatchChanges\x12).openshell.control.v1.WatchChangesRequest\x1a*.openshell.control.v1.WatchChangesResponse0\x01\x12d\n" +
 	"\vWatchPolicy\x12(.openshell.control.v1.WatchPolicyRequest\x1a).openshell.control.v1.WatchPolicyResponse0\x01\x12e\n" +
 	"\fReportChecks\x12).openshell.control.v1.ReportChecksRequest\x1a*.openshell.control.v1.ReportChecksResponse\x12b\n" +
-	"\vReportHolds\x12(.openshell.control.v1.ReportHoldsRequest\x1a).openshell.control.v1.ReportHoldsResponseBIZGgithub.com/openshell/openshell/proto/openshell/control/v1;controlv1b\x06proto3"
+	"\vReportHolds\x12(.openshell.control.v1.ReportHoldsRequest\x1a).openshell.control.v1.ReportHoldsResponse\x12k\n" +
+	"\x0eAnnotateChunks\x12+.openshell.control.v1.AnnotateChunksRequest\x1a,.openshell.control.v1.AnnotateChunksResponseBIZGgithub.com/openshell/openshell/proto/openshell/control/v1;controlv1b\x06proto3"
 
 var (
 	file_openshell_control_v1_control_proto_rawDescOnce sync.Once
@@ -1816,7 +2007,7 @@ func file_openshell_control_v1_control_proto_rawDescGZIP() []byte {
 }
 
 var file_openshell_control_v1_control_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_openshell_control_v1_control_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_openshell_control_v1_control_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_openshell_control_v1_control_proto_goTypes = []any{
 	(Verdict)(0),                        // 0: openshell.control.v1.Verdict
 	(*GetGatewayStatusRequest)(nil),     // 1: openshell.control.v1.GetGatewayStatusRequest
@@ -1848,73 +2039,79 @@ var file_openshell_control_v1_control_proto_goTypes = []any{
 	(*ReportHoldsRequest)(nil),          // 27: openshell.control.v1.ReportHoldsRequest
 	(*Hold)(nil),                        // 28: openshell.control.v1.Hold
 	(*ReportHoldsResponse)(nil),         // 29: openshell.control.v1.ReportHoldsResponse
-	nil,                                 // 30: openshell.control.v1.GetGatewayStatusResponse.SettingsEntry
-	nil,                                 // 31: openshell.control.v1.GetChunkResponse.RulesWithoutEntry
-	nil,                                 // 32: openshell.control.v1.GetChunkResponse.RulesWithEntry
-	(*v1.SandboxPolicy)(nil),            // 33: openshell.sandbox.v1.SandboxPolicy
-	(*v11.HostSockets)(nil),             // 34: openshell.v1.HostSockets
-	(*v11.Sandbox)(nil),                 // 35: openshell.v1.Sandbox
-	(*v11.Rollout)(nil),                 // 36: openshell.v1.Rollout
-	(*v11.PolicyChunk)(nil),             // 37: openshell.v1.PolicyChunk
-	(*v11.DraftChunkApproval)(nil),      // 38: openshell.v1.DraftChunkApproval
-	(*v1.GetSandboxConfigResponse)(nil), // 39: openshell.sandbox.v1.GetSandboxConfigResponse
-	(*v1.NetworkPolicyRule)(nil),        // 40: openshell.sandbox.v1.NetworkPolicyRule
+	(*AnnotateChunksRequest)(nil),       // 30: openshell.control.v1.AnnotateChunksRequest
+	(*Annotation)(nil),                  // 31: openshell.control.v1.Annotation
+	(*AnnotateChunksResponse)(nil),      // 32: openshell.control.v1.AnnotateChunksResponse
+	nil,                                 // 33: openshell.control.v1.GetGatewayStatusResponse.SettingsEntry
+	nil,                                 // 34: openshell.control.v1.GetChunkResponse.RulesWithoutEntry
+	nil,                                 // 35: openshell.control.v1.GetChunkResponse.RulesWithEntry
+	(*v1.SandboxPolicy)(nil),            // 36: openshell.sandbox.v1.SandboxPolicy
+	(*v11.HostSockets)(nil),             // 37: openshell.v1.HostSockets
+	(*v11.Sandbox)(nil),                 // 38: openshell.v1.Sandbox
+	(*v11.Rollout)(nil),                 // 39: openshell.v1.Rollout
+	(*v11.PolicyChunk)(nil),             // 40: openshell.v1.PolicyChunk
+	(*v11.DraftChunkApproval)(nil),      // 41: openshell.v1.DraftChunkApproval
+	(*v1.GetSandboxConfigResponse)(nil), // 42: openshell.sandbox.v1.GetSandboxConfigResponse
+	(*v1.NetworkPolicyRule)(nil),        // 43: openshell.sandbox.v1.NetworkPolicyRule
 }
 var file_openshell_control_v1_control_proto_depIdxs = []int32{
-	30, // 0: openshell.control.v1.GetGatewayStatusResponse.settings:type_name -> openshell.control.v1.GetGatewayStatusResponse.SettingsEntry
+	33, // 0: openshell.control.v1.GetGatewayStatusResponse.settings:type_name -> openshell.control.v1.GetGatewayStatusResponse.SettingsEntry
 	3,  // 1: openshell.control.v1.OpenSandboxRequest.place:type_name -> openshell.control.v1.Place
-	33, // 2: openshell.control.v1.OpenSandboxRequest.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	33, // 3: openshell.control.v1.OpenSandboxRequest.default_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	34, // 4: openshell.control.v1.OpenSandboxRequest.sockets:type_name -> openshell.v1.HostSockets
-	35, // 5: openshell.control.v1.OpenSandboxResponse.sandbox:type_name -> openshell.v1.Sandbox
-	36, // 6: openshell.control.v1.OpenSandboxResponse.rollout:type_name -> openshell.v1.Rollout
+	36, // 2: openshell.control.v1.OpenSandboxRequest.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	36, // 3: openshell.control.v1.OpenSandboxRequest.default_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	37, // 4: openshell.control.v1.OpenSandboxRequest.sockets:type_name -> openshell.v1.HostSockets
+	38, // 5: openshell.control.v1.OpenSandboxResponse.sandbox:type_name -> openshell.v1.Sandbox
+	39, // 6: openshell.control.v1.OpenSandboxResponse.rollout:type_name -> openshell.v1.Rollout
 	3,  // 7: openshell.control.v1.FindSandboxRequest.place:type_name -> openshell.control.v1.Place
-	37, // 8: openshell.control.v1.GetChunkResponse.chunk:type_name -> openshell.v1.PolicyChunk
-	31, // 9: openshell.control.v1.GetChunkResponse.rules_without:type_name -> openshell.control.v1.GetChunkResponse.RulesWithoutEntry
-	32, // 10: openshell.control.v1.GetChunkResponse.rules_with:type_name -> openshell.control.v1.GetChunkResponse.RulesWithEntry
+	40, // 8: openshell.control.v1.GetChunkResponse.chunk:type_name -> openshell.v1.PolicyChunk
+	34, // 9: openshell.control.v1.GetChunkResponse.rules_without:type_name -> openshell.control.v1.GetChunkResponse.RulesWithoutEntry
+	35, // 10: openshell.control.v1.GetChunkResponse.rules_with:type_name -> openshell.control.v1.GetChunkResponse.RulesWithEntry
 	0,  // 11: openshell.control.v1.DecideChunksRequest.verdict:type_name -> openshell.control.v1.Verdict
-	38, // 12: openshell.control.v1.DecideChunksRequest.chunks:type_name -> openshell.v1.DraftChunkApproval
+	41, // 12: openshell.control.v1.DecideChunksRequest.chunks:type_name -> openshell.v1.DraftChunkApproval
 	18, // 13: openshell.control.v1.RollbackPolicyResponse.decided:type_name -> openshell.control.v1.Decided
-	36, // 14: openshell.control.v1.RollbackPolicyResponse.rollout:type_name -> openshell.v1.Rollout
+	39, // 14: openshell.control.v1.RollbackPolicyResponse.rollout:type_name -> openshell.v1.Rollout
 	18, // 15: openshell.control.v1.DecideChunksResponse.decided:type_name -> openshell.control.v1.Decided
-	36, // 16: openshell.control.v1.DecideChunksResponse.rollout:type_name -> openshell.v1.Rollout
-	37, // 17: openshell.control.v1.Decided.chunk:type_name -> openshell.v1.PolicyChunk
-	37, // 18: openshell.control.v1.AwaitFollowUpsResponse.follow_ups:type_name -> openshell.v1.PolicyChunk
-	39, // 19: openshell.control.v1.WatchPolicyResponse.config:type_name -> openshell.sandbox.v1.GetSandboxConfigResponse
+	39, // 16: openshell.control.v1.DecideChunksResponse.rollout:type_name -> openshell.v1.Rollout
+	40, // 17: openshell.control.v1.Decided.chunk:type_name -> openshell.v1.PolicyChunk
+	40, // 18: openshell.control.v1.AwaitFollowUpsResponse.follow_ups:type_name -> openshell.v1.PolicyChunk
+	42, // 19: openshell.control.v1.WatchPolicyResponse.config:type_name -> openshell.sandbox.v1.GetSandboxConfigResponse
 	28, // 20: openshell.control.v1.ReportHoldsRequest.holds:type_name -> openshell.control.v1.Hold
-	40, // 21: openshell.control.v1.GetChunkResponse.RulesWithoutEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	40, // 22: openshell.control.v1.GetChunkResponse.RulesWithEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	1,  // 23: openshell.control.v1.ControlService.GetGatewayStatus:input_type -> openshell.control.v1.GetGatewayStatusRequest
-	4,  // 24: openshell.control.v1.ControlService.OpenSandbox:input_type -> openshell.control.v1.OpenSandboxRequest
-	6,  // 25: openshell.control.v1.ControlService.FindSandbox:input_type -> openshell.control.v1.FindSandboxRequest
-	8,  // 26: openshell.control.v1.ControlService.DeleteSandbox:input_type -> openshell.control.v1.DeleteSandboxRequest
-	10, // 27: openshell.control.v1.ControlService.GetChunk:input_type -> openshell.control.v1.GetChunkRequest
-	12, // 28: openshell.control.v1.ControlService.DecideChunks:input_type -> openshell.control.v1.DecideChunksRequest
-	13, // 29: openshell.control.v1.ControlService.NoteShown:input_type -> openshell.control.v1.NoteShownRequest
-	15, // 30: openshell.control.v1.ControlService.RollbackPolicy:input_type -> openshell.control.v1.RollbackPolicyRequest
-	19, // 31: openshell.control.v1.ControlService.AwaitFollowUps:input_type -> openshell.control.v1.AwaitFollowUpsRequest
-	21, // 32: openshell.control.v1.ControlService.WatchChanges:input_type -> openshell.control.v1.WatchChangesRequest
-	23, // 33: openshell.control.v1.ControlService.WatchPolicy:input_type -> openshell.control.v1.WatchPolicyRequest
-	25, // 34: openshell.control.v1.ControlService.ReportChecks:input_type -> openshell.control.v1.ReportChecksRequest
-	27, // 35: openshell.control.v1.ControlService.ReportHolds:input_type -> openshell.control.v1.ReportHoldsRequest
-	2,  // 36: openshell.control.v1.ControlService.GetGatewayStatus:output_type -> openshell.control.v1.GetGatewayStatusResponse
-	5,  // 37: openshell.control.v1.ControlService.OpenSandbox:output_type -> openshell.control.v1.OpenSandboxResponse
-	7,  // 38: openshell.control.v1.ControlService.FindSandbox:output_type -> openshell.control.v1.FindSandboxResponse
-	9,  // 39: openshell.control.v1.ControlService.DeleteSandbox:output_type -> openshell.control.v1.DeleteSandboxResponse
-	11, // 40: openshell.control.v1.ControlService.GetChunk:output_type -> openshell.control.v1.GetChunkResponse
-	17, // 41: openshell.control.v1.ControlService.DecideChunks:output_type -> openshell.control.v1.DecideChunksResponse
-	14, // 42: openshell.control.v1.ControlService.NoteShown:output_type -> openshell.control.v1.NoteShownResponse
-	16, // 43: openshell.control.v1.ControlService.RollbackPolicy:output_type -> openshell.control.v1.RollbackPolicyResponse
-	20, // 44: openshell.control.v1.ControlService.AwaitFollowUps:output_type -> openshell.control.v1.AwaitFollowUpsResponse
-	22, // 45: openshell.control.v1.ControlService.WatchChanges:output_type -> openshell.control.v1.WatchChangesResponse
-	24, // 46: openshell.control.v1.ControlService.WatchPolicy:output_type -> openshell.control.v1.WatchPolicyResponse
-	26, // 47: openshell.control.v1.ControlService.ReportChecks:output_type -> openshell.control.v1.ReportChecksResponse
-	29, // 48: openshell.control.v1.ControlService.ReportHolds:output_type -> openshell.control.v1.ReportHoldsResponse
-	36, // [36:49] is the sub-list for method output_type
-	23, // [23:36] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	31, // 21: openshell.control.v1.AnnotateChunksRequest.annotations:type_name -> openshell.control.v1.Annotation
+	43, // 22: openshell.control.v1.GetChunkResponse.RulesWithoutEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	43, // 23: openshell.control.v1.GetChunkResponse.RulesWithEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	1,  // 24: openshell.control.v1.ControlService.GetGatewayStatus:input_type -> openshell.control.v1.GetGatewayStatusRequest
+	4,  // 25: openshell.control.v1.ControlService.OpenSandbox:input_type -> openshell.control.v1.OpenSandboxRequest
+	6,  // 26: openshell.control.v1.ControlService.FindSandbox:input_type -> openshell.control.v1.FindSandboxRequest
+	8,  // 27: openshell.control.v1.ControlService.DeleteSandbox:input_type -> openshell.control.v1.DeleteSandboxRequest
+	10, // 28: openshell.control.v1.ControlService.GetChunk:input_type -> openshell.control.v1.GetChunkRequest
+	12, // 29: openshell.control.v1.ControlService.DecideChunks:input_type -> openshell.control.v1.DecideChunksRequest
+	13, // 30: openshell.control.v1.ControlService.NoteShown:input_type -> openshell.control.v1.NoteShownRequest
+	15, // 31: openshell.control.v1.ControlService.RollbackPolicy:input_type -> openshell.control.v1.RollbackPolicyRequest
+	19, // 32: openshell.control.v1.ControlService.AwaitFollowUps:input_type -> openshell.control.v1.AwaitFollowUpsRequest
+	21, // 33: openshell.control.v1.ControlService.WatchChanges:input_type -> openshell.control.v1.WatchChangesRequest
+	23, // 34: openshell.control.v1.ControlService.WatchPolicy:input_type -> openshell.control.v1.WatchPolicyRequest
+	25, // 35: openshell.control.v1.ControlService.ReportChecks:input_type -> openshell.control.v1.ReportChecksRequest
+	27, // 36: openshell.control.v1.ControlService.ReportHolds:input_type -> openshell.control.v1.ReportHoldsRequest
+	30, // 37: openshell.control.v1.ControlService.AnnotateChunks:input_type -> openshell.control.v1.AnnotateChunksRequest
+	2,  // 38: openshell.control.v1.ControlService.GetGatewayStatus:output_type -> openshell.control.v1.GetGatewayStatusResponse
+	5,  // 39: openshell.control.v1.ControlService.OpenSandbox:output_type -> openshell.control.v1.OpenSandboxResponse
+	7,  // 40: openshell.control.v1.ControlService.FindSandbox:output_type -> openshell.control.v1.FindSandboxResponse
+	9,  // 41: openshell.control.v1.ControlService.DeleteSandbox:output_type -> openshell.control.v1.DeleteSandboxResponse
+	11, // 42: openshell.control.v1.ControlService.GetChunk:output_type -> openshell.control.v1.GetChunkResponse
+	17, // 43: openshell.control.v1.ControlService.DecideChunks:output_type -> openshell.control.v1.DecideChunksResponse
+	14, // 44: openshell.control.v1.ControlService.NoteShown:output_type -> openshell.control.v1.NoteShownResponse
+	16, // 45: openshell.control.v1.ControlService.RollbackPolicy:output_type -> openshell.control.v1.RollbackPolicyResponse
+	20, // 46: openshell.control.v1.ControlService.AwaitFollowUps:output_type -> openshell.control.v1.AwaitFollowUpsResponse
+	22, // 47: openshell.control.v1.ControlService.WatchChanges:output_type -> openshell.control.v1.WatchChangesResponse
+	24, // 48: openshell.control.v1.ControlService.WatchPolicy:output_type -> openshell.control.v1.WatchPolicyResponse
+	26, // 49: openshell.control.v1.ControlService.ReportChecks:output_type -> openshell.control.v1.ReportChecksResponse
+	29, // 50: openshell.control.v1.ControlService.ReportHolds:output_type -> openshell.control.v1.ReportHoldsResponse
+	32, // 51: openshell.control.v1.ControlService.AnnotateChunks:output_type -> openshell.control.v1.AnnotateChunksResponse
+	38, // [38:52] is the sub-list for method output_type
+	24, // [24:38] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_openshell_control_v1_control_proto_init() }
@@ -1928,7 +2125,7 @@ func file_openshell_control_v1_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_control_v1_control_proto_rawDesc), len(file_openshell_control_v1_control_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   32,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -34,6 +34,7 @@ const (
 	ControlService_WatchPolicy_FullMethodName      = "/openshell.control.v1.ControlService/WatchPolicy"
 	ControlService_ReportChecks_FullMethodName     = "/openshell.control.v1.ControlService/ReportChecks"
 	ControlService_ReportHolds_FullMethodName      = "/openshell.control.v1.ControlService/ReportHolds"
+	ControlService_AnnotateChunks_FullMethodName   = "/openshell.control.v1.ControlService/AnnotateChunks"
 )
 
 // ControlServiceClient is the client API for ControlService service.
@@ -67,6 +68,8 @@ type ControlServiceClient interface {
 	ReportChecks(ctx context.Context, in *ReportChecksRequest, opts ...grpc.CallOption) (*ReportChecksResponse, error)
 	// For agents: replaces the list of the connections that this one holds.
 	ReportHolds(ctx context.Context, in *ReportHoldsRequest, opts ...grpc.CallOption) (*ReportHoldsResponse, error)
+	// For agents: adds a model's text to the rationale of pending chunks, and groups those that have no group and no security note.
+	AnnotateChunks(ctx context.Context, in *AnnotateChunksRequest, opts ...grpc.CallOption) (*AnnotateChunksResponse, error)
 }
 
 type controlServiceClient struct {
@@ -225,6 +228,16 @@ func (c *controlServiceClient) ReportHolds(ctx context.Context, in *ReportHoldsR
 	return out, nil
 }
 
+func (c *controlServiceClient) AnnotateChunks(ctx context.Context, in *AnnotateChunksRequest, opts ...grpc.CallOption) (*AnnotateChunksResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AnnotateChunksResponse)
+	err := c.cc.Invoke(ctx, ControlService_AnnotateChunks_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ControlServiceServer is the server API for ControlService service.
 // All implementations must embed UnimplementedControlServiceServer
 // for forward compatibility.
@@ -256,6 +269,8 @@ type ControlServiceServer interface {
 	ReportChecks(context.Context, *ReportChecksRequest) (*ReportChecksResponse, error)
 	// For agents: replaces the list of the connections that this one holds.
 	ReportHolds(context.Context, *ReportHoldsRequest) (*ReportHoldsResponse, error)
+	// For agents: adds a model's text to the rationale of pending chunks, and groups those that have no group and no security note.
+	AnnotateChunks(context.Context, *AnnotateChunksRequest) (*AnnotateChunksResponse, error)
 	mustEmbedUnimplementedControlServiceServer()
 }
 
@@ -304,6 +319,9 @@ func (UnimplementedControlServiceServer) ReportChecks(context.Context, *ReportCh
 }
 func (UnimplementedControlServiceServer) ReportHolds(context.Context, *ReportHoldsRequest) (*ReportHoldsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ReportHolds not implemented")
+}
+func (UnimplementedControlServiceServer) AnnotateChunks(context.Context, *AnnotateChunksRequest) (*AnnotateChunksResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AnnotateChunks not implemented")
 }
 func (UnimplementedControlServiceServer) mustEmbedUnimplementedControlServiceServer() {}
 func (UnimplementedControlServiceServer) testEmbeddedByValue()                        {}
@@ -546,6 +564,24 @@ func _ControlService_ReportHolds_Handler(srv interface{}, ctx context.Context, d
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ControlService_AnnotateChunks_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AnnotateChunksRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServiceServer).AnnotateChunks(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ControlService_AnnotateChunks_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServiceServer).AnnotateChunks(ctx, req.(*AnnotateChunksRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // ControlService_ServiceDesc is the grpc.ServiceDesc for ControlService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -596,6 +632,10 @@ var ControlService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ReportHolds",
 			Handler:    _ControlService_ReportHolds_Handler,
+		},
+		{
+			MethodName: "AnnotateChunks",
+			Handler:    _ControlService_AnnotateChunks_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -1,0 +1,156 @@
+package advisor
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/gobwas/glob"
+	"golang.org/x/net/publicsuffix"
+
+	"github.com/openshell/openshell/internal/text"
+	"github.com/openshell/openshell/policy"
+	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
+	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
+)
+
+const (
+	siblingsForAWildcard = 5
+	maxFamilies          = 2000
+)
+
+// Strangers get names under these, although the Public Suffix List does not say so of them all.
+var sharedDomains = []string{
+	"aliyuncs.com", "amazonaws.com", "amazoncognito.com", "atlassian.net", "auth0.com", "azure.com", "azure.net", "azurecr.io", "backblazeb2.com",
+	"cloudflarestorage.com", "digitaloceanspaces.com", "force.com", "gitbook.io", "githubusercontent.com", "glitch.me", "googleapis.com",
+	"googleusercontent.com", "hf.space", "jfrog.io", "medium.com", "modal.run", "myshopify.com", "nip.io", "okta.com", "pkg.dev", "run.app",
+	"salesforce.com", "sentry.io", "sharepoint.com", "slack.com", "sourceforge.net", "sslip.io", "substack.com", "tumblr.com", "windows.net",
+	"wordpress.com", "zendesk.com",
+}
+
+// HasOneOwner reports whether all the names directly under a domain are one party's.
+func HasOneOwner(domain string) bool {
+	suffix, _ := publicsuffix.PublicSuffix("x." + domain)
+	_, err := policy.NormalizeHost("x." + domain) // the end of an address is no domain
+	return err == nil && len(suffix) < len(domain) && !isUnder(domain, sharedDomains) && dropSite(domain) == ""
+}
+
+// What changes in a path with each build or version: a store's hash, a temporary name, a digest, a number.
+var changing = regexp.MustCompile(`\b[0-9a-z]{32}\b|\btmp\.?\w{6,}|\b[0-9a-f]{7,}\b|\d+(\.\d+)*`)
+
+// A family is the denials that one wider rule would cover.
+type family struct {
+	members []Key
+	// closed means that it has been offered, or that a reviewer has rejected a member.
+	closed bool
+}
+
+// Offers gathers a sandbox's chunks into families. The zero value is ready. It is not safe for concurrent use.
+type Offers struct{ families map[Key]*family }
+
+// IsPlain is false where a wider rule would have to guess at addresses, or would drop request rules.
+func IsPlain(chunk *openshellv1.PolicyChunk) bool {
+	endpoints := chunk.GetProposedRule().GetEndpoints()
+	return chunk.GetOrigin() == FromDenial && len(endpoints) == 1 && len(endpoints[0].GetAllowedIps()) == 0 && endpoints[0].GetProtocol() == ""
+}
+
+// widenings returns the wider keys that a chunk falls under.
+func widenings(chunk *openshellv1.PolicyChunk) (wider []Key) {
+	key := KeyOf(chunk)
+	if !IsPlain(chunk) {
+		return nil
+	}
+	if _, domain, _ := strings.Cut(key.Host, "."); HasOneOwner(domain) {
+		wider = append(wider, Key{"*." + domain, key.Port, key.Program})
+	}
+	if shape := changing.ReplaceAllLiteralString(key.Program, "*"); shape != key.Program {
+		wider = append(wider, Key{key.Host, key.Port, shape})
+	}
+	return wider
+}
+
+// KeyOf returns what a chunk is about.
+func KeyOf(chunk *openshellv1.PolicyChunk) Key {
+	return Key{chunk.GetHost(), uint16(chunk.GetPort()), chunk.GetBinary()}
+}
+
+// MayWiden reports whether a chunk could ever be part of an offer.
+func MayWiden(chunk *openshellv1.PolicyChunk) bool { return len(widenings(chunk)) > 0 }
+
+// Note adds a chunk with its status, and returns the keys of its families.
+func (o *Offers) Note(chunk *openshellv1.PolicyChunk, status string) (keys []Key) {
+	for _, wider := range widenings(chunk) {
+		if o.families == nil {
+			o.families = map[Key]*family{}
+		}
+		if o.families[wider] == nil && len(o.families) < maxFamilies {
+			o.families[wider] = &family{}
+		}
+		if f := o.families[wider]; f != nil {
+			f.members, f.closed = gather(f.members, []Key{KeyOf(chunk)}, siblingsForAWildcard), f.closed || status == "rejected"
+			keys = append(keys, wider)
+		}
+	}
+	return keys
+}
+
+// Ripe returns the offer for a family once it is large enough, and otherwise nil.
+func (o *Offers) Ripe(ctx context.Context, m Mapper, engine *policy.Engine, wider Key) *openshellv1.PolicyChunk {
+	f, byHost := o.families[wider], strings.HasPrefix(wider.Host, "*.")
+	if f.closed || len(f.members) < 2 || (byHost && len(f.members) < siblingsForAWildcard) {
+		return nil
+	}
+	f.closed = true
+	var seen []string
+	for _, member := range f.members {
+		seen = append(seen, map[bool]string{true: member.Host, false: member.Program}[byHost])
+	}
+	why := fmt.Sprintf("One rule in place of those for %s, and for their siblings to come.", text.Abridged(seen))
+	if !byHost {
+		wider.Program = globFor(seen)
+		why = fmt.Sprintf("The program's path changes with each build or version: %s. This rule would outlast that.", text.Abridged(seen))
+	}
+	return m.Offer(ctx, engine, wider, text.Printable(why), f.members...)
+}
+
+// globFor takes paths that differ only in what changes, and keeps each such part that they share.
+func globFor(paths []string) string {
+	var b strings.Builder
+	for i, between := range changing.Split(paths[0], -1) {
+		b.WriteString(glob.QuoteMeta(between))
+		parts := changing.FindAllString(paths[0], -1)
+		if i == len(parts) {
+			break
+		}
+		if slices.ContainsFunc(paths, func(path string) bool { return changing.FindAllString(path, -1)[i] != parts[i] }) {
+			parts[i] = "*"
+		}
+		b.WriteString(parts[i])
+	}
+	return regexp.MustCompile(`\*+`).ReplaceAllString(b.String(), "*")
+}
+
+// Offer returns a chunk that is wider than what was seen, or nil unless it covers all of that.
+func (m Mapper) Offer(ctx context.Context, engine *policy.Engine, wider Key, why string, seen ...Key) *openshellv1.PolicyChunk {
+	name := text.RuleName(strings.Replace(wider.Host, "*", "any", 1), wider.Port)
+	normal, _, err := policy.Normalize(&sandboxv1.SandboxPolicy{NetworkPolicies: map[string]*sandboxv1.NetworkPolicyRule{name: {
+		Endpoints: []*sandboxv1.NetworkEndpoint{{Host: wider.Host, Port: uint32(wider.Port)}}, Binaries: []*sandboxv1.NetworkBinary{{Path: wider.Program}},
+	}}}, m.Site)
+	if err != nil {
+		return nil
+	}
+	rule, denied := normal.GetNetworkPolicies()[name], make([]policy.Connection, len(seen))
+	for i, key := range seen {
+		denied[i] = policy.Connection{Host: key.Host, Port: key.Port, Program: key.Program}
+	}
+	result, fixes := m.Replay(ctx, engine, rule, nil, denied...)
+	if !fixes || result == alreadyAllowed {
+		return nil
+	}
+	return &openshellv1.PolicyChunk{
+		RuleName: name, ProposedRule: rule, Origin: Offered, Host: wider.Host, Port: uint32(wider.Port), Binary: wider.Program,
+		Rationale: why, ValidationResult: result, TotalHits: new(int64(0)), SecurityNotes: placeRisk(wider.Program),
+	}
+}

@@ -1,0 +1,64 @@
+package proxy
+
+import (
+	"bufio"
+	"bytes"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/openshell/openshell/agent/internal/sandbox"
+)
+
+// Local holds the sites that the agent serves itself.
+type Local struct {
+	Policy    func(http.ResponseWriter, *http.Request, *sandbox.Run)
+	Inference http.Handler
+	// TakesProposals says whether refusals should point to Policy.
+	TakesProposals bool
+}
+
+func (l Local) serve(response http.ResponseWriter, request *http.Request, passage *sandbox.Passage, run *sandbox.Run) {
+	if passage.Host == sandbox.PolicySite {
+		l.Policy(response, request, run)
+	} else {
+		l.Inference.ServeHTTP(response, request)
+	}
+}
+
+// A nextStep is a call that a coding agent can make about a refusal.
+type nextStep struct {
+	Action string `json:"action"`
+	Method string `json:"method"`
+	URL    string `json:"url"`
+}
+
+const localGuidance = ` To ask for other or more access, POST {"intent_summary": "why", "operations": [{"addRule": {"ruleName": "NAME", "rule":` +
+	` {"endpoints": [{"host": "HOST", "port": 443}], "binaries": [{"path": "PROGRAM"}]}}}]} to http://policy.local/v1/proposals,` +
+	` and then GET http://policy.local/v1/proposals/ID/wait for the decision. Do not look for a way around the policy.`
+
+var localSteps = []nextStep{
+	{"inspect_policy", http.MethodGet, "http://policy.local/v1/policy/current"},
+	{"inspect_recent_denials", http.MethodGet, "http://policy.local/v1/denials?last=10"},
+	{"submit_proposal", http.MethodPost, "http://policy.local/v1/proposals"},
+}
+
+// carryLocal is carry for a site that the agent serves itself.
+func (s *Server) carryLocal(c *client, early []byte, passage *sandbox.Passage) {
+	defer c.Close()
+	unread := bytes.NewReader(early)
+	i := &inspection{Conn: c, from: bufio.NewReader(io.MultiReader(unread, c)), client: c, passage: passage, upstream: newUpstream(c, passage, nil)}
+	_ = c.SetReadDeadline(time.Now().Add(idleTimeout))
+	opens := readOpening(c, i.from, headerTimeout)
+	if opens == opensTLS {
+		held, _ := i.from.Peek(i.from.Buffered())
+		if _, err := i.terminate(append(bytes.Clone(held), early[len(early)-unread.Len():]...)); err != nil {
+			return
+		}
+		_ = i.SetReadDeadline(time.Now().Add(idleTimeout))
+		opens = readOpening(i, i.from, headerTimeout)
+	}
+	if opens == opensHTTP {
+		s.serveRequests(i)
+	}
+}
