@@ -18,45 +18,60 @@ func rolloutMessage(result review.Result) *openshellv1.Rollout {
 	return &openshellv1.Rollout{Version: result.Sandbox.PolicyVersion, PolicyHash: result.Sandbox.PolicyHash, Changed: result.Revised}
 }
 
-// awaitRollout waits for the agents that watch a sandbox to report on its latest
+// awaitRollout waits for the agents that watch a sandbox, on any gateway, to report on its latest
 // revision. The change is made by then, so whatever goes wrong only leaves agents silent.
 func (s *service) awaitRollout(ctx context.Context, result review.Result) *openshellv1.Rollout {
-	id, rollout := result.Sandbox.ID, rolloutMessage(result)
-	agents := result.Agents
-	if len(agents) == 0 {
-		return rollout
-	}
-	start := time.Now()
+	id, rollout, start := result.Sandbox.ID, rolloutMessage(result), time.Now()
 	waiting, cancel := context.WithTimeout(ctx, s.rolloutWait)
 	defer cancel()
-	rollout.SilentAgents = slices.Clone(agents)
+	rollout.SilentAgents = result.Agents
 	err := s.follow(waiting, watch.Interest{SandboxID: id, Topics: watch.Agents}, func() (bool, error) {
-		watching := s.hub.AgentsWatching(id, watch.Policy)
-		answered := map[string]bool{}
+		here := s.hub.AgentsWatching(id, watch.Policy)
+		if s.isStopping() { // streams end then, but their agents have not left
+			here = result.Agents
+		}
 		err := s.store.View(ctx, func(tx store.Tx) error {
-			acks, err := tx.Acknowledgements(id, rollout.Version)
-			for _, ack := range acks {
-				if answered[ack.AgentID] = ack.RefusalsVersion >= result.Sandbox.RefusalsVersion; slices.Contains(agents, ack.AgentID) {
-					rollout.LoadError = cmp.Or(rollout.LoadError, ack.LoadError)
-				}
+			connected, absent, err := watchersOf(tx, id)
+			acks, acksErr := tx.Acknowledgements(id, rollout.Version)
+			if err = cmp.Or(err, acksErr); err == nil {
+				acks = slices.DeleteFunc(acks, func(ack store.Acknowledgement) bool { return ack.RefusalsVersion < result.Sandbox.RefusalsVersion })
+				sortAgents(rollout, slices.Concat(here, connected), absent, result.Agents, acks)
 			}
 			return err
-		})
-		if s.isStopping() { // streams end then, but their agents have not left
-			watching = agents
-		}
-		rollout.SilentAgents = slices.DeleteFunc(rollout.SilentAgents, func(agent string) bool {
-			return answered[agent] || !slices.Contains(watching, agent)
 		})
 		return len(rollout.SilentAgents) == 0, err
 	})
 	if err != nil {
-		s.logger.Warn("policy not acknowledged", "sandbox", result.Sandbox.Name, "version", rollout.Version, "agents", rollout.SilentAgents, "error", err)
+		s.logger.Warn("policy not acknowledged", "sandbox", result.Sandbox.Name, "version", rollout.Version, "agents", len(rollout.SilentAgents), "error", err)
 	}
-	if result.Revised {
+	if result.Revised && len(rollout.SilentAgents)+len(rollout.LoadedAgents)+len(rollout.FailedAgents) > 0 {
 		s.metrics.push.Observe(time.Since(start).Seconds())
 	}
 	return rollout
+}
+
+// sortAgents passes over an agent that has left without an answer.
+func sortAgents(rollout *openshellv1.Rollout, connected, absent, atFirst []string, acks []store.Acknowledgement) {
+	answers := map[string]store.Acknowledgement{}
+	for _, ack := range acks {
+		answers[ack.AgentID] = ack
+	}
+	slices.Sort(connected)
+	rollout.LoadedAgents, rollout.FailedAgents, rollout.SilentAgents, rollout.AbsentAgents = nil, nil, nil, nil
+	for _, agent := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(connected, absent, atFirst)))) {
+		_, isConnected := slices.BinarySearch(connected, agent)
+		_, isAbsent := slices.BinarySearch(absent, agent)
+		switch ack, answered := answers[agent]; {
+		case answered && ack.LoadError == "":
+			rollout.LoadedAgents = append(rollout.LoadedAgents, agent)
+		case answered:
+			rollout.FailedAgents, rollout.LoadError = append(rollout.FailedAgents, agent), cmp.Or(rollout.LoadError, ack.LoadError)
+		case isConnected:
+			rollout.SilentAgents = append(rollout.SilentAgents, agent)
+		case isAbsent:
+			rollout.AbsentAgents = append(rollout.AbsentAgents, agent)
+		}
+	}
 }
 
 func (s *service) isStopping() bool {
@@ -79,7 +94,14 @@ func (s *service) AwaitFollowUps(ctx context.Context, request *controlv1.AwaitFo
 	err = s.follow(waiting, watch.Interest{SandboxID: id, Topics: watch.Agents}, func() (bool, error) {
 		followUps, unchecked, err := s.desk.FollowUps(ctx, review.WithID(id), request.GetChunkIds())
 		response.FollowUps = each(followUps, chunkMessage)
-		return !unchecked || len(s.hub.AgentsWatching(id, watch.Unchecked)) == 0, err
+		agents := s.hub.AgentsWatching(id, watch.Unchecked)
+		if err == nil && unchecked && len(agents) == 0 {
+			err = s.store.View(ctx, func(tx store.Tx) (err error) {
+				agents, _, err = watchersOf(tx, id)
+				return err
+			})
+		}
+		return !unchecked || len(agents) == 0, err
 	})
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 		// An agent may have submitted some follow-ups without reporting yet.

@@ -5,20 +5,25 @@ package gateway
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
+	"crypto/tls"
 	"errors"
+	"fmt"
 	"log/slog"
 	"maps"
 	"net"
-	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 
+	"github.com/openshell/openshell/gateway/internal/access"
 	"github.com/openshell/openshell/gateway/internal/review"
 	"github.com/openshell/openshell/gateway/internal/store"
 	"github.com/openshell/openshell/gateway/internal/watch"
@@ -33,6 +38,10 @@ const (
 	maxRequestBytes = policy.MaxBytes + 1<<20
 	// How long calls in progress get to finish once serving ends.
 	stopGrace = time.Second
+
+	handshakeTimeout = 10 * time.Second
+	maxHeaderBytes   = 16 << 10
+	pingPause        = 20 * time.Second
 )
 
 // Config says how a gateway runs.
@@ -42,6 +51,8 @@ type Config struct {
 	Network  policy.Network
 	// Door says who may call.
 	Door peer.Door
+	// KeepRevisions is how many each sandbox keeps. Zero keeps all.
+	KeepRevisions uint32
 	// Settings is reported by GetGatewayStatus as it is.
 	Settings map[string]string
 	// Logger may be nil, which discards.
@@ -60,6 +71,14 @@ type Gateway struct {
 	metrics *metrics
 	// How long a call waits for agents to load a revision, and to look up a host.
 	rolloutWait, lookUpWait time.Duration
+
+	// id is new for each process.
+	id       string
+	gate     *access.Gate
+	presence presence
+	// How often it looks for what a notification should have told.
+	healPause time.Duration
+	healNow   chan struct{}
 }
 
 // Open connects to the database and migrates it. Its errors never hold a password.
@@ -71,9 +90,11 @@ func Open(ctx context.Context, c Config) (*Gateway, error) {
 	c.Settings = maps.Clone(c.Settings)
 	g := &Gateway{
 		config: c, logger: cmp.Or(c.Logger, slog.New(slog.DiscardHandler)), store: records, hub: &watch.Hub{},
-		rolloutWait: 10 * time.Second, lookUpWait: 2 * time.Second,
+		rolloutWait: 10 * time.Second, lookUpWait: 2 * time.Second, healPause: time.Second,
+		healNow: make(chan struct{}, 1), id: rand.Text(), gate: access.NewGate(records),
 	}
 	g.desk = review.New(records, c.Network, g.hub)
+	g.desk.KeepRevisions = c.KeepRevisions
 	g.metrics = newMetrics(records, g.logger)
 	if c.Metrics != nil {
 		if err := c.Metrics.Register(g.metrics); err != nil {
@@ -100,18 +121,65 @@ type service struct {
 	stopping <-chan struct{}
 }
 
-// Serve answers calls on a Unix socket, which it closes. When ctx ends, streams
-// end with UNAVAILABLE and Serve returns nil.
-func (g *Gateway) Serve(ctx context.Context, l net.Listener) error {
-	ctx, cancel := context.WithCancel(ctx)
+// Remote is a TCP listener. Its callers need a token or a client certificate.
+type Remote struct {
+	net.Listener
+	tls *tls.Config
+}
+
+// ErrNeedsTLS is why Listen refuses an address.
+var ErrNeedsTLS = errors.New("it needs TLS")
+
+// Listen takes no TLS only on loopback.
+func Listen(address string, config *tls.Config) (Remote, error) {
+	at, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil {
+		return Remote{}, fmt.Errorf("want HOST:PORT to listen on, such as :17670: %w", err)
+	} else if config == nil && !at.IP.IsLoopback() {
+		return Remote{}, fmt.Errorf("%s is not on loopback, so %w", address, ErrNeedsTLS)
+	}
+	listener, err := net.ListenTCP("tcp", at)
+	return Remote{listener, config}, err
+}
+
+// Serve answers calls on a Unix socket and on some TCP ports, which it closes. When
+// ctx ends, streams end with UNAVAILABLE and Serve returns nil.
+func (g *Gateway) Serve(ctx context.Context, local net.Listener, remotes ...Remote) error {
+	work, ctx := errgroup.WithContext(ctx)
+	s := &service{Gateway: g, stopping: ctx.Done()}
+	if g.store.IsShared() {
+		out := newOutbox()
+		g.hub.Forward = out.add
+		work.Go(func() error { s.publish(ctx, out); return nil })
+		work.Go(func() error { s.listen(ctx); return nil })
+	}
+	work.Go(func() error { s.expire(ctx); return nil })
+	work.Go(func() error { s.heal(ctx); return nil })
+	work.Go(func() error { return s.serve(ctx, local, g.config.Door.ServerOptions()...) })
+	for _, remote := range remotes {
+		options := []grpc.ServerOption{
+			grpc.ConnectionTimeout(handshakeTimeout), grpc.MaxHeaderListSize(maxHeaderBytes),
+			grpc.KeepaliveParams(keepalive.ServerParameters{Time: pingPause, Timeout: pingPause}),
+		}
+		if remote.tls != nil {
+			options = append(options, grpc.Creds(credentials.NewTLS(remote.tls)))
+		}
+		work.Go(func() error { return s.serve(ctx, remote, options...) })
+	}
+	err := work.Wait()
+	last, cancel := context.WithTimeout(context.Background(), stopGrace)
 	defer cancel()
-	server := grpc.NewServer(append(g.config.Door.ServerOptions(),
+	_ = g.renewPresence(last) // or else its lease runs out
+	return err
+}
+
+func (s *service) serve(ctx context.Context, l net.Listener, options ...grpc.ServerOption) error {
+	server := grpc.NewServer(append(options,
 		grpc.MaxRecvMsgSize(maxRequestBytes),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
-		grpc.UnaryInterceptor(g.guardCall),
-		grpc.StreamInterceptor(g.guardStream),
+		grpc.UnaryInterceptor(s.guardCall),
+		grpc.StreamInterceptor(s.guardStream),
 		grpc.WaitForHandlers(true))...)
-	s := &service{Gateway: g, stopping: ctx.Done()}
 	openshellv1.RegisterOpenShellServer(server, s)
 	controlv1.RegisterControlServiceServer(server, s)
 	healthServer := health.NewServer()
@@ -121,21 +189,16 @@ func (g *Gateway) Serve(ctx context.Context, l net.Listener) error {
 	grpc_health_v1.RegisterHealthServer(server, healthServer)
 	reflection.Register(server)
 
-	stopped := make(chan struct{})
-	context.AfterFunc(ctx, func() {
-		defer close(stopped)
-		healthServer.Shutdown()
-		defer time.AfterFunc(stopGrace, server.Stop).Stop()
-		server.GracefulStop()
-	})
-	var expiring sync.WaitGroup
-	expiring.Go(func() { s.expire(ctx) })
-	err := server.Serve(l)
-	cancel()
-	expiring.Wait()
-	<-stopped
-	if errors.Is(err, grpc.ErrServerStopped) {
-		return nil
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(l) }()
+	var err error
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+		defer l.Close() // in case it has not begun to serve
 	}
+	healthServer.Shutdown()
+	defer time.AfterFunc(stopGrace, server.Stop).Stop()
+	server.GracefulStop()
 	return err
 }

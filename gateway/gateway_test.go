@@ -105,7 +105,7 @@ func TestStatusAndStandardServices(t *testing.T) {
 		return must(b.GetGatewayStatus(b.ctx, &controlv1.GetGatewayStatusRequest{}))(t), must(b.Health(b.ctx, &openshellv1.HealthRequest{}))(t).GetStatus()
 	}
 	got, state := report()
-	equal(t, "status", got, &controlv1.GetGatewayStatusResponse{Pid: int32(os.Getpid()), Version: got.GetVersion(), Settings: map[string]string{"metrics": "off"}})
+	equal(t, "status", got, &controlv1.GetGatewayStatusResponse{Pid: int32(os.Getpid()), Version: got.GetVersion(), Caller: got.GetCaller(), Role: "admin", Settings: map[string]string{"metrics": "off"}})
 	equal(t, "state", state, openshellv1.ServiceStatus_SERVICE_STATUS_HEALTHY)
 
 	b.server.store.Close()
@@ -120,8 +120,8 @@ func TestStatusAndStandardServices(t *testing.T) {
 
 func TestAPanicFailsOnlyItsCall(t *testing.T) {
 	var log bytes.Buffer
-	g := &Gateway{logger: slog.New(slog.NewTextHandler(&log, nil))}
-	_, err := g.guardCall(t.Context(), nil, &grpc.UnaryServerInfo{}, func(context.Context, any) (any, error) { panic("broken") })
+	g := start(t, Config{Database: sqliteFile(t), Logger: slog.New(slog.NewTextHandler(&log, nil))}).server
+	_, err := g.guardCall(t.Context(), &grpc_health_v1.HealthCheckRequest{}, &grpc.UnaryServerInfo{FullMethod: grpc_health_v1.Health_Check_FullMethodName}, func(context.Context, any) (any, error) { panic("broken") })
 	fails(t, err, codes.Internal, "its log says why")
 	contains(t, "log", log.String(), "panic=broken")
 }
@@ -148,8 +148,8 @@ openshell_pending_chunks{sandbox="box"} 1
 	}
 	must(b.DeleteSandbox(b.ctx, &controlv1.DeleteSandboxRequest{Name: b.name}))(t)
 	left := must(b.registry.Gather())(t)
-	equal(t, "metrics after the sandbox is deleted", len(left), 1)
-	equal(t, "pushes", left[0].GetMetric()[0].GetHistogram().GetSampleCount(), 2)
+	equal(t, "a metric names the deleted sandbox", strings.Contains(fmt.Sprint(left), `"box"`), false)
+	equal(t, "pushes", left[len(left)-1].GetMetric()[0].GetHistogram().GetSampleCount(), 2)
 
 	b.stop()
 	equal(t, "decision lines", strings.Count(log.String(), "msg=review"), 2)

@@ -40,10 +40,12 @@ type (
 // A bench is a gateway on a database of its own, a client, and the sandbox that the helpers act on.
 type bench struct {
 	*client.Gateway
-	t        testing.TB
-	ctx      context.Context
-	server   *Gateway
-	socket   string
+	t      testing.TB
+	ctx    context.Context
+	server *Gateway
+	socket string
+	// address is on loopback, without TLS.
+	address  string
 	registry *prometheus.Registry
 	stop     func()
 	name, id string
@@ -83,9 +85,11 @@ func start(t testing.TB, config Config, tune ...func(*Gateway)) *bench {
 		change(b.server)
 	}
 	listener := must(peer.Listen(b.socket))(t)
+	remote := must(Listen("127.0.0.1:0", nil))(t)
+	b.address = remote.Addr().String()
 	serving, cancel := context.WithCancel(context.Background())
 	served := make(chan error)
-	go func() { served <- b.server.Serve(serving, listener) }()
+	go func() { served <- b.server.Serve(serving, listener, remote) }()
 	b.Gateway = must(client.NewGateway(b.socket))(t)
 	b.stop = sync.OnceFunc(func() {
 		cancel()

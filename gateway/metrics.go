@@ -15,11 +15,14 @@ const scrapeTimeout = 5 * time.Second
 
 // metrics is a [prometheus.Collector].
 type metrics struct {
-	store     *store.Store
-	logger    *slog.Logger
-	pending   *prometheus.Desc // read from the store, so that it is right after a restart
-	decisions *prometheus.CounterVec
-	push      prometheus.Histogram
+	store      *store.Store
+	logger     *slog.Logger
+	pending    *prometheus.Desc // read from the store, so that it is right after a restart
+	decisions  *prometheus.CounterVec
+	push       prometheus.Histogram
+	calls      *prometheus.CounterVec
+	watchers   prometheus.Gauge
+	databaseUp *prometheus.Desc
 }
 
 func newMetrics(s *store.Store, logger *slog.Logger) *metrics {
@@ -29,6 +32,9 @@ func newMetrics(s *store.Store, logger *slog.Logger) *metrics {
 		decisions: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "openshell_decisions_total", Help: "Chunks that were approved, rejected or revoked.",
 		}, []string{"sandbox", "decision"}),
+		calls:      prometheus.NewCounterVec(prometheus.CounterOpts{Name: "openshell_gateway_calls_total", Help: "Calls that have ended."}, []string{"method", "code"}),
+		watchers:   prometheus.NewGauge(prometheus.GaugeOpts{Name: "openshell_gateway_policy_streams", Help: "Streams on which policies are pushed to agents."}),
+		databaseUp: prometheus.NewDesc("openshell_gateway_database_up", "1 if the database answered during this scrape.", nil, nil),
 		push: prometheus.NewHistogram(prometheus.HistogramOpts{
 			Name: "openshell_policy_push_seconds", Help: "Time from a new revision until the agents that watch it have answered.",
 			Buckets: prometheus.ExponentialBuckets(0.001, 2, 15),
@@ -38,6 +44,9 @@ func newMetrics(s *store.Store, logger *slog.Logger) *metrics {
 
 func (m *metrics) Describe(descriptions chan<- *prometheus.Desc) {
 	descriptions <- m.pending
+	descriptions <- m.databaseUp
+	m.calls.Describe(descriptions)
+	m.watchers.Describe(descriptions)
 	m.decisions.Describe(descriptions)
 	m.push.Describe(descriptions)
 }
@@ -45,6 +54,8 @@ func (m *metrics) Describe(descriptions chan<- *prometheus.Desc) {
 func (m *metrics) Collect(samples chan<- prometheus.Metric) {
 	m.decisions.Collect(samples)
 	m.push.Collect(samples)
+	m.calls.Collect(samples)
+	m.watchers.Collect(samples)
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
 	var sandboxes []store.Summary
@@ -52,9 +63,12 @@ func (m *metrics) Collect(samples chan<- prometheus.Metric) {
 		sandboxes, err = tx.Summaries(math.MaxInt32, 0)
 		return err
 	})
+	up := 1.0
 	if err != nil { // to fail the scrape would hide every other metric, just when they are needed
 		m.logger.Warn("cannot count pending chunks", "error", err)
+		up = 0
 	}
+	samples <- prometheus.MustNewConstMetric(m.databaseUp, prometheus.GaugeValue, up)
 	for _, sandbox := range sandboxes {
 		samples <- prometheus.MustNewConstMetric(m.pending, prometheus.GaugeValue, float64(sandbox.Pending), sandbox.Name)
 	}

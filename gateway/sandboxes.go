@@ -7,9 +7,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/openshell/openshell/gateway/internal/access"
 	"github.com/openshell/openshell/gateway/internal/review"
 	"github.com/openshell/openshell/gateway/internal/store"
-	"github.com/openshell/openshell/internal/peer"
+	"github.com/openshell/openshell/internal/pki"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	datamodelv1 "github.com/openshell/openshell/proto/openshell/datamodel/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
@@ -38,18 +39,20 @@ func (s *service) ListSandboxes(ctx context.Context, request *openshellv1.ListSa
 }
 
 func (s *service) OpenSandbox(ctx context.Context, request *controlv1.OpenSandboxRequest) (*controlv1.OpenSandboxResponse, error) {
-	place, err := placeOf(ctx, request.GetPlace())
+	caller := access.CallerOf(ctx)
+	opening := review.Opening{Name: request.GetName(), Place: placeFor(caller.UID, request.GetPlace()), Permit: caller.Permit}
+	asAgent := caller.Role != pki.Admin
+	if asAgent && (request.GetPolicy() != nil || request.GetForgetSockets()) {
+		return nil, status.Error(codes.PermissionDenied, "only an admin may set a sandbox's base policy or its sockets; to enforce a file in one run, add --locked")
+	} else if !asAgent {
+		opening.Policy, opening.DefaultPolicy = request.GetPolicy(), request.GetDefaultPolicy()
+		opening.Sockets, opening.ForgetSockets = request.GetSockets(), request.GetForgetSockets()
+	}
+	result, created, err := s.desk.Open(ctx, caller.Actor(), opening)
 	if err != nil {
 		return nil, err
 	}
-	result, created, err := s.desk.Open(ctx, actorOf(ctx), review.Opening{
-		Name: request.GetName(), Place: place, Policy: request.GetPolicy(), DefaultPolicy: request.GetDefaultPolicy(),
-		Sockets: request.GetSockets(), ForgetSockets: request.GetForgetSockets(),
-	})
-	if err != nil {
-		return nil, err
-	}
-	response := &controlv1.OpenSandboxResponse{Created: created, Rollout: rolloutMessage(result)}
+	response := &controlv1.OpenSandboxResponse{Created: created, Rollout: rolloutMessage(result), AsAgent: asAgent}
 	if request.GetPolicy() != nil {
 		response.Rollout = s.awaitRollout(ctx, result)
 	}
@@ -58,11 +61,11 @@ func (s *service) OpenSandbox(ctx context.Context, request *controlv1.OpenSandbo
 }
 
 func (s *service) FindSandbox(ctx context.Context, request *controlv1.FindSandboxRequest) (*controlv1.FindSandboxResponse, error) {
-	place, err := placeOf(ctx, request.GetPlace())
-	if err != nil {
-		return nil, err
+	caller := access.CallerOf(ctx)
+	name, ofPlace, err := s.desk.Find(ctx, placeFor(caller.UID, request.GetPlace()), request.GetOrLastUsed())
+	if err == nil && caller.Permit(name) != nil {
+		return nil, status.Error(codes.NotFound, "none of this agent's sandboxes was found")
 	}
-	name, ofPlace, err := s.desk.Find(ctx, place, request.GetOrLastUsed())
 	return &controlv1.FindSandboxResponse{Name: name, OfPlace: ofPlace}, err
 }
 
@@ -75,14 +78,9 @@ func (s *service) DeleteSandbox(ctx context.Context, request *controlv1.DeleteSa
 	return &controlv1.DeleteSandboxResponse{}, nil
 }
 
-func placeOf(ctx context.Context, sent *controlv1.Place) (review.Place, error) {
-	caller, err := peer.Caller(ctx)
-	return placeFor(caller, sent), err
-}
-
-// placeFor lets only root speak for another owner.
-func placeFor(caller peer.Peer, sent *controlv1.Place) review.Place {
-	return review.Place{Directory: sent.GetDirectory(), OwnerUID: cmp.Or(caller.UID, sent.GetOwnerUid())}
+// placeFor lets only root, and a remote caller, speak for another owner.
+func placeFor(callerUID uint32, sent *controlv1.Place) review.Place {
+	return review.Place{Directory: sent.GetDirectory(), OwnerUID: cmp.Or(callerUID, sent.GetOwnerUid())}
 }
 
 func (s *service) sandboxWithBase(ctx context.Context, ref review.Ref) (message *openshellv1.Sandbox, err error) {

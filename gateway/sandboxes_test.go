@@ -9,7 +9,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/openshell/openshell/gateway/internal/review"
-	"github.com/openshell/openshell/internal/peer"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
@@ -59,7 +58,7 @@ func placesFindTheirSandbox(t *testing.T, b *bench) {
 // The desk is called directly, because only root may name another owner.
 func ownersDoNotShareAPlace(t *testing.T, b *bench) {
 	open := func(owner uint32) string {
-		result, _, err := b.server.desk.Open(b.ctx, "test", review.Opening{Place: review.Place{Directory: "/srv/app", OwnerUID: owner}})
+		result, _, err := b.server.desk.Open(b.ctx, "test", review.Opening{Permit: func(string) error { return nil }, Place: review.Place{Directory: "/srv/app", OwnerUID: owner}})
 		return must(result, err)(t).Sandbox.Name
 	}
 	first, second := open(70001), open(70002)
@@ -72,8 +71,8 @@ func ownersDoNotShareAPlace(t *testing.T, b *bench) {
 
 func TestOnlyRootNamesAnotherOwner(t *testing.T) {
 	sent := &controlv1.Place{OwnerUid: 1001}
-	equal(t, "for root", placeFor(peer.Peer{UID: 0}, sent).OwnerUID, 1001)
-	equal(t, "for a user", placeFor(peer.Peer{UID: 1000}, sent).OwnerUID, 1000)
+	equal(t, "for root", placeFor(0, sent).OwnerUID, 1001)
+	equal(t, "for a user", placeFor(1000, sent).OwnerUID, 1000)
 }
 
 func defaultPoliciesAreForNewSandboxes(t *testing.T, b *bench) {

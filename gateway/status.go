@@ -5,6 +5,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/openshell/openshell/gateway/internal/access"
 	"github.com/openshell/openshell/internal/version"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
@@ -23,6 +24,7 @@ func (s *service) Health(ctx context.Context, _ *openshellv1.HealthRequest) (*op
 func (s *service) GetGatewayStatus(ctx context.Context, _ *controlv1.GetGatewayStatusRequest) (*controlv1.GetGatewayStatusResponse, error) {
 	return &controlv1.GetGatewayStatusResponse{
 		Pid: int32(os.Getpid()), Version: version.String(), Settings: s.config.Settings, DatabaseError: s.databaseError(ctx),
+		Caller: actorOf(ctx), Role: string(access.CallerOf(ctx).Role),
 	}, nil
 }
 

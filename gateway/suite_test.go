@@ -45,6 +45,8 @@ var suite = []func(*testing.T, *bench){
 
 	aGroupIsOneDecision, aModelAddsOnlyTextAndGroups,
 
+	tokensAreHashedAndEnd, anAgentOpensOnlyItsOwnSandboxes, aHostThatIsCutOffIsNamed, oldRevisionsArePruned, batchesInOneGroupAddUp,
+
 	pendingChunksAreLimited,
 
 	reopeningKeepsEverything, aNewerSchemaIsRefused,

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"slices"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -23,12 +24,25 @@ func (s *service) WatchPolicy(request *controlv1.WatchPolicyRequest, stream grpc
 	if err != nil {
 		return err
 	}
+	depart, err := s.arrive(ctx, id, request.GetAgentId())
+	if err != nil {
+		return err
+	}
+	defer depart()
+	s.metrics.watchers.Inc()
+	defer s.metrics.watchers.Dec()
+	var unchecked []string
 	next := &sandboxv1.GetSandboxConfigRequest{SandboxId: id}
 	interest := watch.Interest{SandboxID: id, Topics: watch.Policy | watch.Refusals | watch.Unchecked, AgentID: request.GetAgentId()}
 	return s.follow(ctx, interest, func() (bool, error) {
 		config, err := s.GetSandboxConfig(ctx, next)
 		if err != nil {
 			return false, err
+		}
+		before := unchecked
+		unchecked = each(config.GetUncheckedGrants(), (*sandboxv1.Grant).GetChunkId)
+		if config.GetVersion() == next.KnownVersion && config.GetRefusalsVersion() == next.KnownRefusalsVersion && slices.Equal(before, unchecked) {
+			return false, nil
 		}
 		next.KnownVersion, next.KnownRefusalsVersion = config.GetVersion(), config.GetRefusalsVersion()
 		return false, stream.Send(&controlv1.WatchPolicyResponse{Config: config})

@@ -14,7 +14,7 @@ import (
 )
 
 // patient and impatient take the clock out of a test: waits never end, or end at once.
-func patient(g *Gateway)   { g.rolloutWait, g.lookUpWait = time.Hour, time.Hour }
+func patient(g *Gateway)   { g.rolloutWait, g.lookUpWait = time.Hour, time.Hour; g.healPause = time.Hour }
 func impatient(g *Gateway) { g.rolloutWait, g.lookUpWait = 0, 0 }
 
 // watchPolicy returns a stream whose first message has been read.
@@ -75,7 +75,9 @@ func approvalWaitsForEveryAgent(t *testing.T, b *bench) {
 	b.acknowledge("fails", 1, "")
 	leave()
 	b.acknowledge("fails", 2, "out of memory")
-	equal(t, "rollout", approved().GetRollout(), &openshellv1.Rollout{Version: 2, PolicyHash: pushed.GetPolicyHash(), Changed: true, LoadError: "out of memory"})
+	equal(t, "rollout", approved().GetRollout(), &openshellv1.Rollout{Version: 2, PolicyHash: pushed.GetPolicyHash(), Changed: true, LoadError: "out of memory",
+		LoadedAgents: []string{"loads"}, FailedAgents: []string{"fails"},
+	})
 }
 
 func TestSilentAgentsAreNamed(t *testing.T) {

@@ -25,7 +25,7 @@ const maxResponseBytes = 512 << 20
 type Gateway struct {
 	openshellv1.OpenShellClient
 	controlv1.ControlServiceClient
-	io.Closer
+	*grpc.ClientConn
 }
 
 // Agent has the agent's calls.
@@ -36,8 +36,9 @@ type Agent struct {
 
 // NewGateway connects on first use, and again whenever the connection is lost.
 // While nothing listens, calls fail with UNAVAILABLE.
-func NewGateway(socket string) (*Gateway, error) {
-	conn, err := newConn(socket)
+func NewGateway(socket string) (*Gateway, error) { return gatewayOn(newConn(socket)) }
+
+func gatewayOn(conn *grpc.ClientConn, err error) (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}

@@ -9,10 +9,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/openshell/openshell/internal/cgroup"
 	"github.com/openshell/openshell/internal/instance"
 )
 
@@ -49,8 +51,16 @@ func ofSocket(fd int) (Peer, error) {
 	}
 	groups, err := groupsOf(fd)
 	cgroups, cgroupErr := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", creds.Pid))
-	onHost := cgroupErr == nil && !strings.Contains(string(cgroups), "/"+instance.CgroupPrefix) && stillRuns(fd)
+	onHost := cgroupErr == nil && !strings.Contains(string(cgroups), "/"+instance.CgroupPrefix) && !isAttached(cgroups) && stillRuns(fd)
 	return Peer{PID: int(creds.Pid), UID: creds.Uid, GID: creds.Gid, Groups: groups, OnHost: onHost}, err
+}
+
+var cgroupRoot = sync.OnceValues(cgroup.Root)
+
+// Where no cgroup2 mount can be written, no agent has attached anything.
+func isAttached(cgroups []byte) bool {
+	root, err := cgroupRoot()
+	return err == nil && root.Named(cgroups).MarkedAbove() != ""
 }
 
 func groupsOf(fd int) ([]uint32, error) {

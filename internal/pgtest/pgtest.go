@@ -15,10 +15,32 @@ import (
 	"testing"
 )
 
-// Start runs a server from the system's Postgres package until the test ends, and
-// returns the URL of an empty database. The server listens on a Unix socket only.
-// Without Postgres the test is skipped, or fails if CI is set.
+// Server is one that lasts until its test ends.
+type Server struct {
+	// URL is that of an empty database.
+	URL string
+	// Programs is the folder of pgbench and its like.
+	Programs string
+	// Crash stops it without a checkpoint, and starts it again.
+	Crash func()
+}
+
+// Start runs a server from the system's Postgres package, and returns its URL. It listens on a Unix
+// socket only. Without Postgres the test is skipped, or fails if CI is set.
 func Start(t testing.TB) string {
+	t.Helper()
+	return start(t, "-c listen_addresses= -c fsync=off").URL
+}
+
+// StartOnLoopback is like Start, for a test with a network namespace of its own. Its commits are durable.
+func StartOnLoopback(t testing.TB) Server {
+	t.Helper()
+	server := start(t, "-c listen_addresses=127.0.0.1")
+	server.URL = "postgres://postgres@127.0.0.1:5432/postgres?sslmode=disable"
+	return server
+}
+
+func start(t testing.TB, options string) Server {
 	t.Helper()
 	programs := findPrograms()
 	if programs == "" && os.Getenv("CI") != "" {
@@ -45,9 +67,12 @@ func Start(t testing.TB) string {
 		}
 	}
 	run("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-sync")
-	run("pg_ctl", "--wait", "--log", log, "--options", "-c listen_addresses= -c fsync=off -k "+folder, "start")
+	control := func(action string) {
+		run("pg_ctl", "--wait", "--log", log, "--mode=immediate", "--options", options+" -k "+folder, action)
+	}
+	control("start")
 	t.Cleanup(func() { run("pg_ctl", "--wait", "--mode=immediate", "stop") })
-	return "postgres://postgres@/postgres?" + url.Values{"host": {folder}, "port": {"5432"}}.Encode()
+	return Server{"postgres://postgres@/postgres?" + url.Values{"host": {folder}, "port": {"5432"}}.Encode(), programs, func() { control("restart") }}
 }
 
 // findPrograms returns the folder of the server's programs, which Debian keeps off PATH, or "".

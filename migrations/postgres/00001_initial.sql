@@ -65,12 +65,13 @@ CREATE TABLE draft_policy_chunks (
     group_title         TEXT NOT NULL,
     -- The sandbox's draft_version when it joined its group, if that was after it was made.
     group_version       BIGINT NOT NULL
-);
+) WITH (fillfactor = 80); -- room to count hits without touching an index
 CREATE UNIQUE INDEX idx_draft_chunks_endpoint ON draft_policy_chunks (sandbox_id, host, port, "binary")
     WHERE origin = 'denial' AND supersedes_chunk_id = '';
 CREATE UNIQUE INDEX idx_draft_chunks_pending_follow_up ON draft_policy_chunks (supersedes_chunk_id)
     WHERE supersedes_chunk_id <> '' AND status = 'pending';
-CREATE INDEX idx_draft_chunks_key ON draft_policy_chunks (host, port, "binary");
+-- The queries spell the sandbox so, lest a planner without statistics take the next index.
+CREATE INDEX idx_draft_chunks_key ON draft_policy_chunks (host, port, "binary", (sandbox_id || ''));
 CREATE INDEX idx_draft_chunks_status ON draft_policy_chunks (sandbox_id, status);
 CREATE INDEX idx_draft_chunks_unchecked ON draft_policy_chunks (sandbox_id) WHERE NOT host_checked;
 CREATE INDEX idx_draft_chunks_expiry ON draft_policy_chunks (expires_at_ms) WHERE status = 'approved' AND expires_at_ms > 0;
@@ -125,7 +126,7 @@ CREATE TABLE batches (
     response      BYTEA NOT NULL,
     updated_at_ms BIGINT NOT NULL,
     PRIMARY KEY (sandbox_id, sender_id)
-);
+) WITH (fillfactor = 50);
 
 -- The highest version that each agent has reported on.
 CREATE TABLE acknowledgements (
@@ -156,3 +157,35 @@ CREATE TABLE holds (
     until_ms    BIGINT NOT NULL,
     PRIMARY KEY (sandbox_id, agent_id, chunk_id)
 );
+
+-- The agents that run a sandbox. gateway_id is empty since the stream was lost.
+CREATE TABLE watchers (
+    sandbox_id TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
+    agent_id   TEXT NOT NULL,
+    host       TEXT NOT NULL,
+    gateway_id TEXT NOT NULL,
+    stream_id  TEXT NOT NULL,
+    since_ms   BIGINT NOT NULL,
+    PRIMARY KEY (sandbox_id, agent_id)
+);
+
+-- When each gateway that has watchers last gave a sign of life.
+CREATE TABLE gateways (
+    id         TEXT PRIMARY KEY,
+    seen_at_ms BIGINT NOT NULL
+);
+
+CREATE TABLE tokens (
+    -- The SHA-256 of the token, in hex.
+    hash          TEXT PRIMARY KEY,
+    name          TEXT NOT NULL,
+    role          TEXT NOT NULL,
+    -- Patterns, each ended by a NUL byte.
+    sandboxes     BYTEA NOT NULL,
+    created_by    TEXT NOT NULL,
+    created_at_ms BIGINT NOT NULL,
+    expires_at_ms BIGINT NOT NULL,
+    revoked_at_ms BIGINT NOT NULL
+);
+CREATE UNIQUE INDEX idx_tokens_name ON tokens (name) WHERE revoked_at_ms = 0;
+CREATE INDEX idx_tokens_revoked ON tokens (revoked_at_ms) WHERE revoked_at_ms > 0;

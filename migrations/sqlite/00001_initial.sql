@@ -70,7 +70,8 @@ CREATE UNIQUE INDEX idx_draft_chunks_endpoint ON draft_policy_chunks (sandbox_id
     WHERE origin = 'denial' AND supersedes_chunk_id = '';
 CREATE UNIQUE INDEX idx_draft_chunks_pending_follow_up ON draft_policy_chunks (supersedes_chunk_id)
     WHERE supersedes_chunk_id <> '' AND status = 'pending';
-CREATE INDEX idx_draft_chunks_key ON draft_policy_chunks (host, port, "binary");
+-- The queries spell the sandbox so, lest a planner without statistics take the next index.
+CREATE INDEX idx_draft_chunks_key ON draft_policy_chunks (host, port, "binary", (sandbox_id || ''));
 CREATE INDEX idx_draft_chunks_status ON draft_policy_chunks (sandbox_id, status);
 CREATE INDEX idx_draft_chunks_unchecked ON draft_policy_chunks (sandbox_id) WHERE NOT host_checked;
 CREATE INDEX idx_draft_chunks_expiry ON draft_policy_chunks (expires_at_ms) WHERE status = 'approved' AND expires_at_ms > 0;
@@ -156,3 +157,35 @@ CREATE TABLE holds (
     until_ms    INTEGER NOT NULL,
     PRIMARY KEY (sandbox_id, agent_id, chunk_id)
 );
+
+-- The agents that run a sandbox. gateway_id is empty since the stream was lost.
+CREATE TABLE watchers (
+    sandbox_id TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
+    agent_id   TEXT NOT NULL,
+    host       TEXT NOT NULL,
+    gateway_id TEXT NOT NULL,
+    stream_id  TEXT NOT NULL,
+    since_ms   INTEGER NOT NULL,
+    PRIMARY KEY (sandbox_id, agent_id)
+);
+
+-- When each gateway that has watchers last gave a sign of life.
+CREATE TABLE gateways (
+    id         TEXT PRIMARY KEY,
+    seen_at_ms INTEGER NOT NULL
+);
+
+CREATE TABLE tokens (
+    -- The SHA-256 of the token, in hex.
+    hash          TEXT PRIMARY KEY,
+    name          TEXT NOT NULL,
+    role          TEXT NOT NULL,
+    -- Patterns, each ended by a NUL byte.
+    sandboxes     BLOB NOT NULL,
+    created_by    TEXT NOT NULL,
+    created_at_ms INTEGER NOT NULL,
+    expires_at_ms INTEGER NOT NULL,
+    revoked_at_ms INTEGER NOT NULL
+);
+CREATE UNIQUE INDEX idx_tokens_name ON tokens (name) WHERE revoked_at_ms = 0;
+CREATE INDEX idx_tokens_revoked ON tokens (revoked_at_ms) WHERE revoked_at_ms > 0;

@@ -105,11 +105,15 @@ func (s *submission) followUpRule(parent, p *store.Chunk, refused reasons) *sand
 
 // needsFollowUp reports whether a new reason is what stands in a proposal's way.
 func (s *submission) needsFollowUp(parent, p *store.Chunk) (bool, error) {
-	if rule, err := s.policy.ruleCovering(s.ctx, p); err != nil || rule != "" {
+	if covered, err := s.isCovered(p); err != nil || covered {
 		return false, err
 	}
 	if parent.Status == store.Approved {
 		return true, nil
 	}
-	return s.policy.allowsName(s.ctx, p)
+	active, err := s.activePolicy()
+	if err != nil {
+		return false, err
+	}
+	return active.allowsName(s.ctx, p)
 }

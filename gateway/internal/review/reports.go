@@ -21,7 +21,9 @@ import (
 // FindRevision returns a revision of a sandbox. Version 0 means the latest.
 func FindRevision(tx store.Tx, sandbox store.Sandbox, version uint32) (store.Revision, error) {
 	revision, err := tx.Revision(sandbox.ID, cmp.Or(version, sandbox.PolicyVersion))
-	if errors.Is(err, store.ErrNotFound) {
+	if errors.Is(err, store.ErrNotFound) && version < sandbox.PolicyVersion {
+		err = status.Errorf(codes.NotFound, "policy version %d of sandbox %q has been pruned, by the gateway's --keep-revisions", version, sandbox.Name)
+	} else if errors.Is(err, store.ErrNotFound) {
 		err = status.Errorf(codes.NotFound, "sandbox %q has no policy version %d; its latest is %d", sandbox.Name, version, sandbox.PolicyVersion)
 	}
 	return revision, err

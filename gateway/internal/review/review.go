@@ -19,7 +19,7 @@ import (
 	"github.com/openshell/openshell/policy"
 )
 
-const cachedPolicies = 32
+const cachedPolicies = 256
 
 // Desk applies changes to sandboxes. It is safe for concurrent use.
 type Desk struct {
@@ -27,12 +27,15 @@ type Desk struct {
 	network policy.Network
 	hub     *watch.Hub
 	active  *lru.Cache[string, *activePolicy] // by sandbox id
+	// KeepRevisions is how many each sandbox keeps. Zero keeps all.
+	KeepRevisions uint32
+	queues        [submissionQueues]queue
 }
 
 // New returns a desk that tells hub of each change.
 func New(s *store.Store, network policy.Network, hub *watch.Hub) *Desk {
 	active, _ := lru.New[string, *activePolicy](cachedPolicies) // fails only for a size below 1
-	return &Desk{s, network, hub, active}
+	return &Desk{store: s, network: network, hub: hub, active: active}
 }
 
 // Ref is how a request names a sandbox.
@@ -119,6 +122,11 @@ func (d *Desk) lockAndUpdate(ctx context.Context, lock func(store.Tx) (store.San
 		}
 		if applied = c; c.sandbox == before {
 			return nil
+		}
+		if keep := d.KeepRevisions; keep > 0 && c.sandbox.PolicyVersion > max(keep, before.PolicyVersion) {
+			if err := tx.PruneRevisions(c.sandbox.ID, c.sandbox.PolicyVersion-keep+1); err != nil {
+				return err
+			}
 		}
 		c.topics |= watch.Records
 		return tx.SaveSandbox(c.sandbox)

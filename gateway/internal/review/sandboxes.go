@@ -64,6 +64,8 @@ type Opening struct {
 	// Sockets are added to those remembered, which ForgetSockets empties first.
 	Sockets       *openshellv1.HostSockets
 	ForgetSockets bool
+	// Permit may refuse the name that the sandbox turns out to have.
+	Permit func(name string) error
 }
 
 // Open returns a sandbox, creating it if need be, and marks it as used.
@@ -88,6 +90,9 @@ func (d *Desk) Open(ctx context.Context, actor string, o Opening) (result Result
 		return sandbox, err
 	}
 	result, err = d.lockAndUpdate(ctx, lock, actor, func(c *change) error {
+		if err := o.Permit(c.sandbox.Name); err != nil {
+			return err
+		}
 		if created || o.Policy != nil {
 			base, err := d.readBase(cmp.Or(o.Policy, o.DefaultPolicy, &sandboxv1.SandboxPolicy{}))
 			if err == nil {

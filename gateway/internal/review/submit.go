@@ -3,14 +3,15 @@ package review
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/google/uuid"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/openshell/openshell/gateway/internal/store"
 	"github.com/openshell/openshell/gateway/internal/watch"
@@ -18,70 +19,85 @@ import (
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
+// A delivery is a batch on its way into the store.
+type delivery struct {
+	*openshellv1.SubmitPolicyAnalysisRequest
+	actor string
+	// proposals has nil where refusals has the reason.
+	proposals []*store.Chunk
+	refusals  []error
+
+	response *openshellv1.SubmitPolicyAnalysisResponse
+	err      error
+	// mayBeStored is set once only the commit is left.
+	mayBeStored bool
+}
+
 // Submit records a batch of proposals. A bad one is refused in the response, and
 // the others still count.
 func (d *Desk) Submit(ctx context.Context, actor string, batch *openshellv1.SubmitPolicyAnalysisRequest) (*openshellv1.SubmitPolicyAnalysisResponse, error) {
-	if err := cmp.Or(checkLength("proposals", len(batch.GetProposedChunks())), checkText("the sender id", batch.GetSenderId(), maxIDBytes)); err != nil {
+	err := cmp.Or(checkLength("proposals", len(batch.GetProposedChunks())), checkText("the sender id", batch.GetSenderId(), maxIDBytes), checkName(batch.GetName()))
+	if err != nil {
 		return nil, err
 	}
 	if batch.GetBatchNumber() > math.MaxInt64 {
 		return nil, invalid("the batch number is over the limit of 63 bits")
 	}
-	var response *openshellv1.SubmitPolicyAnalysisResponse
-	_, err := d.update(ctx, Named(batch.GetName()), actor, func(c *change) (err error) {
-		switch id := batch.GetSandboxId(); {
-		case id != "" && id != c.sandbox.ID:
-			err = status.Errorf(codes.NotFound, "the sandbox with the id %s is gone; %q now names another", quote(id), c.sandbox.Name)
-		case batch.GetSenderId() == "" || batch.GetBatchNumber() == 0:
-			response, err = c.submit(batch)
-		default:
-			response, err = c.submitOnce(batch)
-		}
-		return err
-	})
-	return response, err
-}
-
-func (c *change) submitOnce(batch *openshellv1.SubmitPolicyAnalysisRequest) (*openshellv1.SubmitPolicyAnalysisResponse, error) {
-	number := int64(batch.GetBatchNumber())
-	switch last, err := c.tx.LastBatch(c.sandbox.ID, batch.GetSenderId()); {
-	case errors.Is(err, store.ErrNotFound):
-	case err != nil:
-		return nil, err
-	case number == last.Number:
-		return last.Response, nil
-	case number < last.Number:
-		return nil, status.Errorf(codes.FailedPrecondition, "batch %d comes after batch %d of the same sender", number, last.Number)
+	sent := &delivery{SubmitPolicyAnalysisRequest: batch, actor: actor}
+	for _, chunk := range batch.GetProposedChunks() {
+		p, err := readProposal(chunk, batch.GetAnalysisMode() == "agent_authored", d.network, time.Now().UnixMilli())
+		sent.proposals, sent.refusals = append(sent.proposals, p), append(sent.refusals, err)
 	}
-	response, err := c.submit(batch)
-	if err != nil {
+	if err := d.deliver(ctx, sent); err != nil {
 		return nil, err
 	}
-	return response, c.tx.SaveBatch(c.sandbox.ID, batch.GetSenderId(), store.Batch{Number: number, Response: response}, c.nowMs)
+	return sent.response, sent.err
 }
 
 // A submission is a change that takes proposals.
 type submission struct {
 	*change
-	policy  *activePolicy
+	intake *store.Intake
+	// pending is negative until it has been counted.
 	pending int
 }
 
-func (c *change) submit(batch *openshellv1.SubmitPolicyAnalysisRequest) (_ *openshellv1.SubmitPolicyAnalysisResponse, err error) {
-	s := &submission{change: c}
-	if s.policy, err = c.activePolicy(); err != nil {
-		return nil, err
+// take returns only the store's errors. What is the sender's doing goes into the delivery.
+func (s *submission) take(sent *delivery) (err error) {
+	s.actor = sent.actor
+	if id := sent.GetSandboxId(); id != "" && id != s.sandbox.ID {
+		sent.err = status.Errorf(codes.NotFound, "the sandbox with the id %s is gone; %q now names another", quote(id), s.sandbox.Name)
+		return nil
 	}
-	if s.pending, err = c.tx.CountPending(c.sandbox.ID); err != nil {
-		return nil, err
+	sender, number := store.Sender{SandboxID: s.sandbox.ID, ID: sent.GetSenderId()}, int64(sent.GetBatchNumber())
+	if sender.ID == "" || number == 0 {
+		sent.response, err = s.submit(sent)
+		return err
 	}
+	switch last, err := s.intake.LastBatch(sender); {
+	case err != nil:
+		return err
+	case number == last.Number:
+		sent.response = last.Response
+		return nil
+	case number < last.Number:
+		sent.err = status.Errorf(codes.FailedPrecondition, "batch %d comes after batch %d of the same sender", number, last.Number)
+		return nil
+	}
+	sent.response, err = s.submit(sent)
+	s.intake.SaveBatch(sender, store.Batch{Number: number, Response: sent.response})
+	return err
+}
+
+func (s *submission) submit(sent *delivery) (*openshellv1.SubmitPolicyAnalysisResponse, error) {
 	response := &openshellv1.SubmitPolicyAnalysisResponse{}
-	for i, sent := range batch.GetProposedChunks() {
+	for i, err := range sent.refusals {
 		outcome := &openshellv1.ChunkOutcome{}
 		response.Outcomes = append(response.Outcomes, outcome)
-		chunk, err := readProposal(sent, batch.GetAnalysisMode() == "agent_authored", c.network, c.nowMs)
-		proposed := chunk
+		var proposed, chunk *store.Chunk
 		if err == nil {
+			proposed = new(*sent.proposals[i]) // the transaction may be tried again
+			proposed.CommonAncestors = slices.Clone(proposed.CommonAncestors)
 			chunk, err = s.place(proposed)
 		}
 		if reason, refused := refusalIn(err); refused {
@@ -101,9 +117,18 @@ func (c *change) submit(batch *openshellv1.SubmitPolicyAnalysisRequest) (_ *open
 	return response, nil
 }
 
+func (s *submission) isCovered(p *store.Chunk) (bool, error) {
+	active, err := s.activePolicy()
+	if err != nil {
+		return false, err
+	}
+	rule, err := active.ruleCovering(s.ctx, p)
+	return rule != "", err
+}
+
 // place returns the chunk that took a proposal, or nil if the policy covers it.
 func (s *submission) place(p *store.Chunk) (*store.Chunk, error) {
-	related, err := s.tx.ChunksWithKey(s.sandbox.ID, p.Key)
+	related, err := s.intake.ChunksWithKey(s.sandbox.ID, p.Key)
 	if err != nil {
 		return nil, err
 	}
@@ -116,7 +141,7 @@ func (s *submission) place(p *store.Chunk) (*store.Chunk, error) {
 	}
 	switch {
 	case i < 0:
-		if rule, err := s.policy.ruleCovering(s.ctx, p); err != nil || rule != "" {
+		if covered, err := s.isCovered(p); err != nil || covered {
 			return nil, err
 		}
 		return p, s.open(p)
@@ -130,7 +155,12 @@ func (s *submission) place(p *store.Chunk) (*store.Chunk, error) {
 }
 
 // open stores a proposal as a pending chunk.
-func (s *submission) open(p *store.Chunk) error {
+func (s *submission) open(p *store.Chunk) (err error) {
+	if s.pending < 0 {
+		if s.pending, err = s.tx.CountPending(s.sandbox.ID); err != nil {
+			return err
+		}
+	}
 	if s.pending >= maxPendingChunks {
 		return refuse("the sandbox is at the limit of 10,000 pending chunks; decide or clear some")
 	}
@@ -138,7 +168,7 @@ func (s *submission) open(p *store.Chunk) error {
 	s.sandbox.DraftVersion++
 	p.ID, p.SandboxID, p.DraftVersion = uuid.NewString(), s.sandbox.ID, s.sandbox.DraftVersion
 	p.Status, p.CreatedAtMs = store.Pending, s.nowMs
-	if err := s.tx.InsertChunk(p); err != nil {
+	if err := s.intake.InsertChunk(p); err != nil {
 		return err
 	}
 	description := describe(p)
@@ -153,27 +183,37 @@ func (s *submission) gather(chunk, p *store.Chunk) error {
 	if chunk.Edited { // a person has said what it is to allow
 		return s.count(chunk, p)
 	}
-	if united := unite(chunk.Endpoint(), p.Endpoint()); policy.Hash(united) != policy.Hash(chunk.Endpoint()) {
-		// A rule that can take no more stays as it is. Once it is approved, the rest opens a follow-up.
-		if rule, err := s.withEndpoint(chunk.Rule, united); err == nil {
-			s.changeRule(chunk, rule)
-			chunk.Rationale = cmp.Or(p.Rationale, chunk.Rationale)
-			if policy.Hash(united) == policy.Hash(p.Endpoint()) { // else the agent has replayed only a part of it
-				chunk.Validation = p.Validation
-			} else if p.Validation != "" {
-				chunk.Validation = "Each part was replayed when it was proposed. The latest: " + p.Validation
-			}
-		}
+	if chunk.SecurityNotes != p.SecurityNotes || !proto.Equal(chunk.Endpoint(), p.Endpoint()) { // most are plain repeats
+		s.widen(chunk, p)
+		chunk.SecurityNotes = securityNotes(chunk.Rule, s.network, chunk.SecurityNotes, p.SecurityNotes)
 	}
-	chunk.SecurityNotes = securityNotes(chunk.Rule, s.network, chunk.SecurityNotes, p.SecurityNotes)
 	s.join(chunk, p.GroupTitle)
 	chunk.Stage = moreSerious(chunk.Stage, p.Stage)
 	chunk.CommonAncestors = slices.DeleteFunc(chunk.CommonAncestors, func(path string) bool { return !slices.Contains(p.CommonAncestors, path) })
 	return s.count(chunk, p)
 }
 
+// widen leaves a rule that can take no more as it is. Once that is approved, the rest opens a follow-up.
+func (s *submission) widen(chunk, p *store.Chunk) {
+	united := unite(chunk.Endpoint(), p.Endpoint())
+	if policy.Hash(united) == policy.Hash(chunk.Endpoint()) {
+		return
+	}
+	rule, err := s.withEndpoint(chunk.Rule, united)
+	if err != nil {
+		return
+	}
+	s.changeRule(chunk, rule)
+	chunk.Rationale = cmp.Or(p.Rationale, chunk.Rationale)
+	if policy.Hash(united) == policy.Hash(p.Endpoint()) { // else the agent has replayed only a part of it
+		chunk.Validation = p.Validation
+	} else if p.Validation != "" {
+		chunk.Validation = "Each part was replayed when it was proposed. The latest: " + p.Validation
+	}
+}
+
 func (s *submission) count(chunk, p *store.Chunk) error {
 	addHits(chunk, p)
 	s.topics |= watch.Records
-	return s.tx.SaveEvidence(chunk)
+	return s.intake.SaveEvidence(chunk)
 }

@@ -1,35 +1,6 @@
 package store
 
-import (
-	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
-)
-
-// An agent may take a new id at each start, so a sandbox remembers only the latest.
-const rememberedAgents = 1000
-
-// Batch is a sender's last submission, and the answer that it got.
-type Batch struct {
-	Number   int64
-	Response *openshellv1.SubmitPolicyAnalysisResponse
-}
-
-// LastBatch returns a sender's last batch, or ErrNotFound.
-func (t Tx) LastBatch(sandboxID, senderID string) (Batch, error) {
-	return one(t, func(b *Batch) []any { return []any{&b.Number, into(&b.Response)} },
-		`SELECT batch_number, response FROM batches WHERE sandbox_id = $1 AND sender_id = $2`, sandboxID, senderID)
-}
-
-// SaveBatch replaces a sender's last batch.
-func (t Tx) SaveBatch(sandboxID, senderID string, b Batch, nowMs int64) error {
-	err := t.exec(`INSERT INTO batches (sandbox_id, sender_id, batch_number, response, updated_at_ms) VALUES ($1, $2, $3, $4, $5)
-		ON CONFLICT (sandbox_id, sender_id) DO UPDATE
-		SET batch_number = excluded.batch_number, response = excluded.response, updated_at_ms = excluded.updated_at_ms`,
-		sandboxID, senderID, b.Number, wire{b.Response}, nowMs)
-	if err != nil {
-		return err
-	}
-	return t.forgetOldest("batches", sandboxID)
-}
+import "errors"
 
 // Acknowledgement is an agent's report on a revision.
 type Acknowledgement struct {
@@ -41,15 +12,11 @@ type Acknowledgement struct {
 
 // SaveAcknowledgement keeps a report, unless the agent has reported on a later version.
 func (t Tx) SaveAcknowledgement(sandboxID string, a Acknowledgement, nowMs int64) error {
-	err := t.exec(`INSERT INTO acknowledgements (sandbox_id, agent_id, version, load_error, updated_at_ms, refusals_version) VALUES ($1, $2, $3, $4, $5, $6)
+	return t.exec(`INSERT INTO acknowledgements (sandbox_id, agent_id, version, load_error, updated_at_ms, refusals_version) VALUES ($1, $2, $3, $4, $5, $6)
 		ON CONFLICT (sandbox_id, agent_id) DO UPDATE
 		SET version = excluded.version, load_error = excluded.load_error, updated_at_ms = excluded.updated_at_ms, refusals_version = excluded.refusals_version
 		WHERE excluded.version >= acknowledgements.version AND excluded.refusals_version >= acknowledgements.refusals_version`,
 		sandboxID, a.AgentID, a.Version, a.LoadError, nowMs, a.RefusalsVersion)
-	if err != nil {
-		return err
-	}
-	return t.forgetOldest("acknowledgements", sandboxID)
 }
 
 // Acknowledgements returns the reports on a version or a later one.
@@ -58,9 +25,10 @@ func (t Tx) Acknowledgements(sandboxID string, version uint32) ([]Acknowledgemen
 		`SELECT agent_id, version, refusals_version, load_error FROM acknowledgements WHERE sandbox_id = $1 AND version >= $2 ORDER BY agent_id`, sandboxID, version)
 }
 
-func (t Tx) forgetOldest(table, sandboxID string) error {
-	return t.exec(`DELETE FROM `+table+` WHERE sandbox_id = $1 AND updated_at_ms <
-		(SELECT updated_at_ms FROM `+table+` WHERE sandbox_id = $1 ORDER BY updated_at_ms DESC LIMIT 1 OFFSET $2)`, sandboxID, rememberedAgents-1)
+// ForgetAgents drops what is known of the agents that have not been heard since a time. Each start of an agent has a new id.
+func (t Tx) ForgetAgents(beforeMs int64) error {
+	return errors.Join(t.exec(`DELETE FROM batches WHERE updated_at_ms < $1`, beforeMs), t.exec(`DELETE FROM acknowledgements WHERE updated_at_ms < $1 AND NOT EXISTS
+		(SELECT 1 FROM watchers w WHERE w.sandbox_id = acknowledgements.sandbox_id AND w.agent_id = acknowledgements.agent_id)`, beforeMs))
 }
 
 // Hold is the connections that wait for one chunk.

@@ -55,7 +55,10 @@ func openPostgres(ctx context.Context, address string) (*Store, error) {
 		return nil, errors.New("the database URL is not valid; want postgres://USER:PASSWORD@HOST:PORT/DATABASE, with special characters percent-encoded")
 	}
 	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, connectTimeout)
-	s := &Store{readers: stdlib.OpenDB(*config), writers: stdlib.OpenDB(*config)}
+	// A gateway that vanishes in mid-transaction would hold its locks until TCP gave up.
+	const idleLimit = "idle_in_transaction_session_timeout"
+	config.RuntimeParams[idleLimit] = cmp.Or(config.RuntimeParams[idleLimit], "60s")
+	s := &Store{readers: stdlib.OpenDB(*config), writers: stdlib.OpenDB(*config), postgres: config}
 	for _, pool := range []*sql.DB{s.readers, s.writers} {
 		pool.SetMaxOpenConns(poolSize)
 		pool.SetMaxIdleConns(poolSize)

@@ -1,6 +1,8 @@
 package store
 
 import (
+	"errors"
+
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
@@ -82,4 +84,12 @@ func (t Tx) Approvals(sandboxID string) ([]Grant, error) {
 func (t Tx) Grants(sandboxID string, version uint32) ([]Grant, error) {
 	return all(t, (*Grant).columns, `SELECT chunk_id, (SELECT proposed_rule FROM draft_policy_chunks WHERE id = chunk_id), expires_at_ms FROM grants
 		WHERE sandbox_id = $1 AND from_version <= $2 AND (until_version IS NULL OR until_version > $2)`, sandboxID, version)
+}
+
+// PruneRevisions deletes the revisions below a version, and what only they refer to.
+func (t Tx) PruneRevisions(sandboxID string, oldestKept uint32) error {
+	return errors.Join(
+		t.exec(`DELETE FROM policy_revisions WHERE sandbox_id = $1 AND version < $2`, sandboxID, oldestKept),
+		t.exec(`DELETE FROM grants WHERE sandbox_id = $1 AND until_version <= $2`, sandboxID, oldestKept),
+		t.exec(`DELETE FROM base_policies WHERE sandbox_id = $1 AND hash NOT IN (SELECT base_hash FROM policy_revisions WHERE sandbox_id = $1)`, sandboxID))
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
@@ -27,10 +28,14 @@ var (
 type Store struct {
 	// Apart, so that writers who wait for a lock never hold up a reader.
 	readers, writers *sql.DB
+	postgres         *pgx.ConnConfig // nil for SQLite
 }
 
 // Close closes the connections.
 func (s *Store) Close() error { return errors.Join(s.readers.Close(), s.writers.Close()) }
+
+// IsShared reports whether other gateways may use the database.
+func (s *Store) IsShared() bool { return s.postgres != nil }
 
 // Ping reports whether the database answers.
 func (s *Store) Ping(ctx context.Context) error {
@@ -44,11 +49,13 @@ type Tx struct {
 	tx  *sql.Tx
 	// A batch repeats a few queries, and SQLite takes longer to parse one than to run it.
 	prepared map[string]*sql.Stmt
+	// Postgres's driver keeps its own statements, and takes arrays.
+	isPostgres bool
 }
 
 // View runs read on a snapshot.
 func (s *Store) View(ctx context.Context, read func(Tx) error) error {
-	return transact(ctx, s.readers, &sql.TxOptions{ReadOnly: true, Isolation: sql.LevelRepeatableRead}, read)
+	return s.transact(ctx, s.readers, &sql.TxOptions{ReadOnly: true, Isolation: sql.LevelRepeatableRead}, read)
 }
 
 // Update runs write in a transaction, which an error rolls back. After a conflict
@@ -56,20 +63,20 @@ func (s *Store) View(ctx context.Context, read func(Tx) error) error {
 func (s *Store) Update(ctx context.Context, write func(Tx) error) error {
 	var err error
 	for range maxAttempts {
-		if err = transact(ctx, s.writers, &sql.TxOptions{Isolation: sql.LevelReadCommitted}, write); !isConflict(err) {
+		if err = s.transact(ctx, s.writers, &sql.TxOptions{Isolation: sql.LevelReadCommitted}, write); !isConflict(err) {
 			return err
 		}
 	}
 	return fmt.Errorf("%w (%w)", ErrConflict, err)
 }
 
-func transact(ctx context.Context, db *sql.DB, options *sql.TxOptions, use func(Tx) error) error {
+func (s *Store) transact(ctx context.Context, db *sql.DB, options *sql.TxOptions, use func(Tx) error) error {
 	tx, err := db.BeginTx(ctx, options)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = tx.Rollback() }() // does nothing after a commit
-	if err := use(Tx{ctx, tx, map[string]*sql.Stmt{}}); err != nil {
+	if err := use(Tx{ctx, tx, map[string]*sql.Stmt{}, s.IsShared()}); err != nil {
 		return err
 	}
 	return tx.Commit()
@@ -96,6 +103,10 @@ func (t Tx) prepare(query string) (_ *sql.Stmt, err error) {
 }
 
 func (t Tx) exec(query string, args ...any) error {
+	if t.isPostgres {
+		_, err := t.tx.ExecContext(t.ctx, query, args...)
+		return err
+	}
 	statement, err := t.prepare(query)
 	if err == nil {
 		_, err = statement.ExecContext(t.ctx, args...)
@@ -103,13 +114,20 @@ func (t Tx) exec(query string, args ...any) error {
 	return err
 }
 
-// all returns a query's rows. columns says where in a T each column goes.
-func all[T any](t Tx, columns func(*T) []any, query string, args ...any) ([]T, error) {
+func (t Tx) query(query string, args ...any) (*sql.Rows, error) {
+	if t.isPostgres {
+		return t.tx.QueryContext(t.ctx, query, args...)
+	}
 	statement, err := t.prepare(query)
 	if err != nil {
 		return nil, err
 	}
-	rows, err := statement.QueryContext(t.ctx, args...)
+	return statement.QueryContext(t.ctx, args...)
+}
+
+// all returns a query's rows. columns says where in a T each column goes.
+func all[T any](t Tx, columns func(*T) []any, query string, args ...any) ([]T, error) {
+	rows, err := t.query(query, args...)
 	if err != nil {
 		return nil, err
 	}

@@ -63,16 +63,18 @@ func testStore(t *testing.T, database string) {
 		}
 	})
 
-	t.Run("only the latest agents are remembered", func(t *testing.T) {
+	t.Run("agents that are long gone are forgotten", func(t *testing.T) {
 		update(t, nil, func(tx Tx) error {
-			err := tx.exec(`WITH RECURSIVE agents (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM agents WHERE n < $1)
-				INSERT INTO acknowledgements SELECT 'box', 'agent' || n, 1, 1, '', n FROM agents`, rememberedAgents)
-			if err = errors.Join(err, tx.SaveAcknowledgement("box", Acknowledgement{AgentID: "new", Version: 1}, rememberedAgents+1)); err != nil {
+			err := errors.Join(tx.AddWatcher(Watcher{SandboxID: "box", AgentID: "quiet", GatewayID: "g"}), tx.AddWatcher(Watcher{SandboxID: "box", AgentID: "old"}), tx.RenewGateway("g", 9))
+			for agent, heardMs := range map[string]int64{"old": 1, "quiet": 1, "recent": 9} {
+				err = errors.Join(err, tx.SaveAcknowledgement("box", Acknowledgement{AgentID: agent, Version: 1}, heardMs))
+			}
+			if err = errors.Join(err, tx.ForgetWatchers(5), tx.ForgetAgents(5)); err != nil {
 				return err
 			}
 			acks, err := tx.Acknowledgements("box", 1)
-			if len(acks) != rememberedAgents || acks[0].AgentID == "agent1" || acks[len(acks)-1].AgentID != "new" {
-				t.Errorf("%d agents are remembered, or the wrong ones", len(acks))
+			if len(acks) != 2 || acks[0].AgentID != "quiet" || acks[1].AgentID != "recent" {
+				t.Errorf("remembered: %v", acks)
 			}
 			return err
 		})

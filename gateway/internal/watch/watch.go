@@ -3,6 +3,7 @@
 package watch
 
 import (
+	"maps"
 	"slices"
 	"sync"
 )
@@ -37,58 +38,85 @@ type Interest struct {
 
 // Hub connects changes to watchers. The zero value is ready, and safe for concurrent use.
 type Hub struct {
+	// Forward, if it is set before any use, hears of each Notify. It must not block.
+	Forward func(sandboxID string, topics Topics)
+
 	mu       sync.Mutex
-	watchers map[chan struct{}]Interest
+	watchers map[string]map[chan struct{}]Interest // by sandbox id
 }
 
 // Watch returns a channel that holds a signal after any change of interest, until
 // stop is called. Changes that come before the signal is taken share it.
 func (h *Hub) Watch(interest Interest) (changed <-chan struct{}, stop func()) {
-	signal := make(chan struct{}, 1)
+	signal, id := make(chan struct{}, 1), interest.SandboxID
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.watchers == nil {
-		h.watchers = map[chan struct{}]Interest{}
+		h.watchers = map[string]map[chan struct{}]Interest{}
 	}
-	h.watchers[signal] = interest
+	if h.watchers[id] == nil {
+		h.watchers[id] = map[chan struct{}]Interest{}
+	}
+	h.watchers[id][signal] = interest
 	return signal, func() {
 		h.mu.Lock()
-		delete(h.watchers, signal)
+		if delete(h.watchers[id], signal); len(h.watchers[id]) == 0 {
+			delete(h.watchers, id)
+		}
 		h.mu.Unlock()
 		if interest.AgentID != "" {
-			h.Notify(interest.SandboxID, Agents)
+			h.Wake(id, Agents)
 		}
 	}
 }
 
-// Notify signals a change in one sandbox, or with an empty id in all. It never blocks.
+// Notify signals a change that this gateway has made.
 func (h *Hub) Notify(sandboxID string, topics Topics) {
+	if h.Wake(sandboxID, topics); h.Forward != nil && topics != 0 {
+		h.Forward(sandboxID, topics)
+	}
+}
+
+// Wake signals this gateway's watchers of one sandbox, or with an empty id of all. It never blocks.
+func (h *Hub) Wake(sandboxID string, topics Topics) {
+	h.each(sandboxID, topics, func(signal chan struct{}, _ Interest) {
+		select {
+		case signal <- struct{}{}:
+		default:
+		}
+	})
+}
+
+func (h *Hub) each(sandboxID string, topics Topics, visit func(chan struct{}, Interest)) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for signal, interest := range h.watchers {
-		if interest.Topics&topics != 0 && (sandboxID == "" || interest.includes(sandboxID)) {
-			select {
-			case signal <- struct{}{}:
-			default:
+	ids := []string{sandboxID, ""}
+	if sandboxID == "" {
+		ids = slices.Collect(maps.Keys(h.watchers))
+	}
+	for _, id := range ids {
+		for signal, interest := range h.watchers[id] {
+			if interest.Topics&topics != 0 {
+				visit(signal, interest)
 			}
 		}
 	}
 }
 
 // AgentsWatching returns the agents that would hear of such a change, in order.
-func (h *Hub) AgentsWatching(sandboxID string, topics Topics) []string {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	var ids []string
-	for _, interest := range h.watchers {
-		if interest.AgentID != "" && interest.Topics&topics != 0 && interest.includes(sandboxID) {
+func (h *Hub) AgentsWatching(sandboxID string, topics Topics) (ids []string) {
+	h.each(sandboxID, topics, func(_ chan struct{}, interest Interest) {
+		if interest.AgentID != "" {
 			ids = append(ids, interest.AgentID)
 		}
-	}
+	})
 	slices.Sort(ids)
 	return slices.Compact(ids)
 }
 
-func (i Interest) includes(sandboxID string) bool {
-	return i.SandboxID == "" || i.SandboxID == sandboxID
+// Sandboxes returns those that are watched by their id.
+func (h *Hub) Sandboxes() []string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.DeleteFunc(slices.Collect(maps.Keys(h.watchers)), func(id string) bool { return id == "" })
 }

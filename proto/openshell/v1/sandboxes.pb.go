@@ -799,7 +799,12 @@ type Rollout struct {
 	// Agents that did not acknowledge in time.
 	SilentAgents []string `protobuf:"bytes,4,rep,name=silent_agents,json=silentAgents,proto3" json:"silent_agents,omitempty"`
 	// Set if an agent could not load the revision, and keeps the one before.
-	LoadError     string `protobuf:"bytes,5,opt,name=load_error,json=loadError,proto3" json:"load_error,omitempty"`
+	LoadError string `protobuf:"bytes,5,opt,name=load_error,json=loadError,proto3" json:"load_error,omitempty"`
+	// Agents that have loaded it, and those that could not.
+	LoadedAgents []string `protobuf:"bytes,6,rep,name=loaded_agents,json=loadedAgents,proto3" json:"loaded_agents,omitempty"`
+	FailedAgents []string `protobuf:"bytes,7,rep,name=failed_agents,json=failedAgents,proto3" json:"failed_agents,omitempty"`
+	// Agents that were running the sandbox when they lost their gateway. They are not waited for.
+	AbsentAgents  []string `protobuf:"bytes,8,rep,name=absent_agents,json=absentAgents,proto3" json:"absent_agents,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -867,6 +872,27 @@ func (x *Rollout) GetLoadError() string {
 		return x.LoadError
 	}
 	return ""
+}
+
+func (x *Rollout) GetLoadedAgents() []string {
+	if x != nil {
+		return x.LoadedAgents
+	}
+	return nil
+}
+
+func (x *Rollout) GetFailedAgents() []string {
+	if x != nil {
+		return x.FailedAgents
+	}
+	return nil
+}
+
+func (x *Rollout) GetAbsentAgents() []string {
+	if x != nil {
+		return x.AbsentAgents
+	}
+	return nil
 }
 
 type GetSandboxPolicyStatusRequest struct {
@@ -1398,7 +1424,7 @@ const file_openshell_v1_sandboxes_proto_rawDesc = "" +
 	"\vpolicy_hash\x18\x02 \x01(\tR\n" +
 	"policyHash\x12/\n" +
 	"\arollout\x18d \x01(\v2\x15.openshell.v1.RolloutR\arollout\x12%\n" +
-	"\x0eapprovals_kept\x18e \x01(\rR\rapprovalsKept\"\xa2\x01\n" +
+	"\x0eapprovals_kept\x18e \x01(\rR\rapprovalsKept\"\x91\x02\n" +
 	"\aRollout\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x1f\n" +
 	"\vpolicy_hash\x18\x02 \x01(\tR\n" +
@@ -1406,7 +1432,10 @@ const file_openshell_v1_sandboxes_proto_rawDesc = "" +
 	"\achanged\x18\x03 \x01(\bR\achanged\x12#\n" +
 	"\rsilent_agents\x18\x04 \x03(\tR\fsilentAgents\x12\x1d\n" +
 	"\n" +
-	"load_error\x18\x05 \x01(\tR\tloadError\"\x83\x01\n" +
+	"load_error\x18\x05 \x01(\tR\tloadError\x12#\n" +
+	"\rloaded_agents\x18\x06 \x03(\tR\floadedAgents\x12#\n" +
+	"\rfailed_agents\x18\a \x03(\tR\ffailedAgents\x12#\n" +
+	"\rabsent_agents\x18\b \x03(\tR\fabsentAgents\"\x83\x01\n" +
 	"\x1dGetSandboxPolicyStatusRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12\x16\n" +

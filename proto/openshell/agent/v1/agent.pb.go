@@ -70,6 +70,7 @@ type GetAgentStatusResponse struct {
 	ProxyAddress     string            `protobuf:"bytes,5,opt,name=proxy_address,json=proxyAddress,proto3" json:"proxy_address,omitempty"`
 	Sandboxes        []*SandboxHealth  `protobuf:"bytes,6,rep,name=sandboxes,proto3" json:"sandboxes,omitempty"`
 	Protections      []*Protection     `protobuf:"bytes,7,rep,name=protections,proto3" json:"protections,omitempty"`
+	Attachments      []*Attachment     `protobuf:"bytes,8,rep,name=attachments,proto3" json:"attachments,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
 }
@@ -149,6 +150,13 @@ func (x *GetAgentStatusResponse) GetSandboxes() []*SandboxHealth {
 func (x *GetAgentStatusResponse) GetProtections() []*Protection {
 	if x != nil {
 		return x.Protections
+	}
+	return nil
+}
+
+func (x *GetAgentStatusResponse) GetAttachments() []*Attachment {
+	if x != nil {
+		return x.Attachments
 	}
 	return nil
 }
@@ -306,9 +314,11 @@ type StartRunRequest struct {
 	AllowedSockets []string `protobuf:"bytes,5,rep,name=allowed_sockets,json=allowedSockets,proto3" json:"allowed_sockets,omitempty"`
 	Mode           *RunMode `protobuf:"bytes,6,opt,name=mode,proto3" json:"mode,omitempty"`
 	// Certificates in PEM that the caller trusts beside the system's. They vouch for this run's inspected servers.
-	ExtraRoots    []byte `protobuf:"bytes,7,opt,name=extra_roots,json=extraRoots,proto3" json:"extra_roots,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	ExtraRoots []byte `protobuf:"bytes,7,opt,name=extra_roots,json=extraRoots,proto3" json:"extra_roots,omitempty"`
+	// The caller's folder of gateways and their credentials, which the command must not read.
+	CredentialsFolder string `protobuf:"bytes,8,opt,name=credentials_folder,json=credentialsFolder,proto3" json:"credentials_folder,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *StartRunRequest) Reset() {
@@ -388,6 +398,13 @@ func (x *StartRunRequest) GetExtraRoots() []byte {
 		return x.ExtraRoots
 	}
 	return nil
+}
+
+func (x *StartRunRequest) GetCredentialsFolder() string {
+	if x != nil {
+		return x.CredentialsFolder
+	}
+	return ""
 }
 
 // What one run does differently from the others of its sandbox.
@@ -1172,6 +1189,7 @@ type ShutdownResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Pid           int32                  `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
 	RunsEnded     uint32                 `protobuf:"varint,2,opt,name=runs_ended,json=runsEnded,proto3" json:"runs_ended,omitempty"`
+	Detached      []*Attachment          `protobuf:"bytes,3,rep,name=detached,proto3" json:"detached,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1220,12 +1238,317 @@ func (x *ShutdownResponse) GetRunsEnded() uint32 {
 	return 0
 }
 
+func (x *ShutdownResponse) GetDetached() []*Attachment {
+	if x != nil {
+		return x.Detached
+	}
+	return nil
+}
+
+type Attachment struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Sandbox  string                 `protobuf:"bytes,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
+	Cgroup   string                 `protobuf:"bytes,2,opt,name=cgroup,proto3" json:"cgroup,omitempty"`
+	Learning bool                   `protobuf:"varint,3,opt,name=learning,proto3" json:"learning,omitempty"`
+	// It has no policy any more, and is denied everything until it is detached.
+	Sealed        bool `protobuf:"varint,4,opt,name=sealed,proto3" json:"sealed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Attachment) Reset() {
+	*x = Attachment{}
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Attachment) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Attachment) ProtoMessage() {}
+
+func (x *Attachment) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
+func (*Attachment) Descriptor() ([]byte, []int) {
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Attachment) GetSandbox() string {
+	if x != nil {
+		return x.Sandbox
+	}
+	return ""
+}
+
+func (x *Attachment) GetCgroup() string {
+	if x != nil {
+		return x.Cgroup
+	}
+	return ""
+}
+
+func (x *Attachment) GetLearning() bool {
+	if x != nil {
+		return x.Learning
+	}
+	return false
+}
+
+func (x *Attachment) GetSealed() bool {
+	if x != nil {
+		return x.Sealed
+	}
+	return false
+}
+
+type AttachCgroupRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Without it, the rest is only checked.
+	SandboxId string `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
+	// Its folder in the cgroup2 mount.
+	Cgroup        string   `protobuf:"bytes,2,opt,name=cgroup,proto3" json:"cgroup,omitempty"`
+	Mode          *RunMode `protobuf:"bytes,3,opt,name=mode,proto3" json:"mode,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AttachCgroupRequest) Reset() {
+	*x = AttachCgroupRequest{}
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AttachCgroupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AttachCgroupRequest) ProtoMessage() {}
+
+func (x *AttachCgroupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AttachCgroupRequest.ProtoReflect.Descriptor instead.
+func (*AttachCgroupRequest) Descriptor() ([]byte, []int) {
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *AttachCgroupRequest) GetSandboxId() string {
+	if x != nil {
+		return x.SandboxId
+	}
+	return ""
+}
+
+func (x *AttachCgroupRequest) GetCgroup() string {
+	if x != nil {
+		return x.Cgroup
+	}
+	return ""
+}
+
+func (x *AttachCgroupRequest) GetMode() *RunMode {
+	if x != nil {
+		return x.Mode
+	}
+	return nil
+}
+
+type AttachCgroupResponse struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Attachment *Attachment            `protobuf:"bytes,1,opt,name=attachment,proto3" json:"attachment,omitempty"`
+	Processes  uint32                 `protobuf:"varint,2,opt,name=processes,proto3" json:"processes,omitempty"`
+	// What this cannot protect.
+	Warnings []string `protobuf:"bytes,3,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// As in StartRunResponse.
+	Authority     []byte `protobuf:"bytes,4,opt,name=authority,proto3" json:"authority,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AttachCgroupResponse) Reset() {
+	*x = AttachCgroupResponse{}
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AttachCgroupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AttachCgroupResponse) ProtoMessage() {}
+
+func (x *AttachCgroupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AttachCgroupResponse.ProtoReflect.Descriptor instead.
+func (*AttachCgroupResponse) Descriptor() ([]byte, []int) {
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *AttachCgroupResponse) GetAttachment() *Attachment {
+	if x != nil {
+		return x.Attachment
+	}
+	return nil
+}
+
+func (x *AttachCgroupResponse) GetProcesses() uint32 {
+	if x != nil {
+		return x.Processes
+	}
+	return 0
+}
+
+func (x *AttachCgroupResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+func (x *AttachCgroupResponse) GetAuthority() []byte {
+	if x != nil {
+		return x.Authority
+	}
+	return nil
+}
+
+type DetachCgroupsRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Sandbox string                 `protobuf:"bytes,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
+	// Empty means all of the sandbox's.
+	Cgroup        string `protobuf:"bytes,2,opt,name=cgroup,proto3" json:"cgroup,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DetachCgroupsRequest) Reset() {
+	*x = DetachCgroupsRequest{}
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DetachCgroupsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DetachCgroupsRequest) ProtoMessage() {}
+
+func (x *DetachCgroupsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DetachCgroupsRequest.ProtoReflect.Descriptor instead.
+func (*DetachCgroupsRequest) Descriptor() ([]byte, []int) {
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *DetachCgroupsRequest) GetSandbox() string {
+	if x != nil {
+		return x.Sandbox
+	}
+	return ""
+}
+
+func (x *DetachCgroupsRequest) GetCgroup() string {
+	if x != nil {
+		return x.Cgroup
+	}
+	return ""
+}
+
+type DetachCgroupsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Detached      []*Attachment          `protobuf:"bytes,1,rep,name=detached,proto3" json:"detached,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DetachCgroupsResponse) Reset() {
+	*x = DetachCgroupsResponse{}
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DetachCgroupsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DetachCgroupsResponse) ProtoMessage() {}
+
+func (x *DetachCgroupsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DetachCgroupsResponse.ProtoReflect.Descriptor instead.
+func (*DetachCgroupsResponse) Descriptor() ([]byte, []int) {
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *DetachCgroupsResponse) GetDetached() []*Attachment {
+	if x != nil {
+		return x.Detached
+	}
+	return nil
+}
+
 var File_openshell_agent_v1_agent_proto protoreflect.FileDescriptor
 
 const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"\x1eopenshell/agent/v1/agent.proto\x12\x12openshell.agent.v1\x1a\"openshell/sandbox/v1/sandbox.proto\"\x17\n" +
-	"\x15GetAgentStatusRequest\"\xac\x03\n" +
+	"\x15GetAgentStatusRequest\"\xee\x03\n" +
 	"\x16GetAgentStatusResponse\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12T\n" +
@@ -1233,7 +1556,8 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\x11gateway_connected\x18\x04 \x01(\bR\x10gatewayConnected\x12#\n" +
 	"\rproxy_address\x18\x05 \x01(\tR\fproxyAddress\x12?\n" +
 	"\tsandboxes\x18\x06 \x03(\v2!.openshell.agent.v1.SandboxHealthR\tsandboxes\x12@\n" +
-	"\vprotections\x18\a \x03(\v2\x1e.openshell.agent.v1.ProtectionR\vprotections\x1a;\n" +
+	"\vprotections\x18\a \x03(\v2\x1e.openshell.agent.v1.ProtectionR\vprotections\x12@\n" +
+	"\vattachments\x18\b \x03(\v2\x1e.openshell.agent.v1.AttachmentR\vattachments\x1a;\n" +
 	"\rSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"h\n" +
@@ -1248,7 +1572,7 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\x04runs\x18\x02 \x01(\rR\x04runs\x12%\n" +
 	"\x0epolicy_version\x18\x03 \x01(\rR\rpolicyVersion\x12\x1d\n" +
 	"\n" +
-	"load_error\x18\x04 \x01(\tR\tloadError\"\xfa\x01\n" +
+	"load_error\x18\x04 \x01(\tR\tloadError\"\xa9\x02\n" +
 	"\x0fStartRunRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x12\n" +
@@ -1258,7 +1582,8 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\x0fallowed_sockets\x18\x05 \x03(\tR\x0eallowedSockets\x12/\n" +
 	"\x04mode\x18\x06 \x01(\v2\x1b.openshell.agent.v1.RunModeR\x04mode\x12\x1f\n" +
 	"\vextra_roots\x18\a \x01(\fR\n" +
-	"extraRoots\"\xf5\x01\n" +
+	"extraRoots\x12-\n" +
+	"\x12credentials_folder\x18\b \x01(\tR\x11credentialsFolder\"\xf5\x01\n" +
 	"\aRunMode\x12\x15\n" +
 	"\x06ask_ms\x18\x01 \x01(\x03R\x05askMs\x12\x14\n" +
 	"\x05learn\x18\x02 \x01(\bR\x05learn\x12#\n" +
@@ -1323,16 +1648,42 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"unexpected\x18\a \x01(\x04R\n" +
 	"unexpected\x126\n" +
 	"\battempts\x18\b \x03(\v2\x1a.openshell.agent.v1.DenialR\battempts\"\x11\n" +
-	"\x0fShutdownRequest\"C\n" +
+	"\x0fShutdownRequest\"\x7f\n" +
 	"\x10ShutdownResponse\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x1d\n" +
 	"\n" +
-	"runs_ended\x18\x02 \x01(\rR\trunsEnded2\xe3\x03\n" +
+	"runs_ended\x18\x02 \x01(\rR\trunsEnded\x12:\n" +
+	"\bdetached\x18\x03 \x03(\v2\x1e.openshell.agent.v1.AttachmentR\bdetached\"r\n" +
+	"\n" +
+	"Attachment\x12\x18\n" +
+	"\asandbox\x18\x01 \x01(\tR\asandbox\x12\x16\n" +
+	"\x06cgroup\x18\x02 \x01(\tR\x06cgroup\x12\x1a\n" +
+	"\blearning\x18\x03 \x01(\bR\blearning\x12\x16\n" +
+	"\x06sealed\x18\x04 \x01(\bR\x06sealed\"}\n" +
+	"\x13AttachCgroupRequest\x12\x1d\n" +
+	"\n" +
+	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x16\n" +
+	"\x06cgroup\x18\x02 \x01(\tR\x06cgroup\x12/\n" +
+	"\x04mode\x18\x03 \x01(\v2\x1b.openshell.agent.v1.RunModeR\x04mode\"\xae\x01\n" +
+	"\x14AttachCgroupResponse\x12>\n" +
+	"\n" +
+	"attachment\x18\x01 \x01(\v2\x1e.openshell.agent.v1.AttachmentR\n" +
+	"attachment\x12\x1c\n" +
+	"\tprocesses\x18\x02 \x01(\rR\tprocesses\x12\x1a\n" +
+	"\bwarnings\x18\x03 \x03(\tR\bwarnings\x12\x1c\n" +
+	"\tauthority\x18\x04 \x01(\fR\tauthority\"H\n" +
+	"\x14DetachCgroupsRequest\x12\x18\n" +
+	"\asandbox\x18\x01 \x01(\tR\asandbox\x12\x16\n" +
+	"\x06cgroup\x18\x02 \x01(\tR\x06cgroup\"S\n" +
+	"\x15DetachCgroupsResponse\x12:\n" +
+	"\bdetached\x18\x01 \x03(\v2\x1e.openshell.agent.v1.AttachmentR\bdetached2\xac\x05\n" +
 	"\fAgentService\x12g\n" +
 	"\x0eGetAgentStatus\x12).openshell.agent.v1.GetAgentStatusRequest\x1a*.openshell.agent.v1.GetAgentStatusResponse\x12U\n" +
 	"\bStartRun\x12#.openshell.agent.v1.StartRunRequest\x1a$.openshell.agent.v1.StartRunResponse\x12W\n" +
 	"\bWatchRun\x12#.openshell.agent.v1.WatchRunRequest\x1a$.openshell.agent.v1.WatchRunResponse0\x01\x12c\n" +
-	"\fWatchDenials\x12'.openshell.agent.v1.WatchDenialsRequest\x1a(.openshell.agent.v1.WatchDenialsResponse0\x01\x12U\n" +
+	"\fWatchDenials\x12'.openshell.agent.v1.WatchDenialsRequest\x1a(.openshell.agent.v1.WatchDenialsResponse0\x01\x12a\n" +
+	"\fAttachCgroup\x12'.openshell.agent.v1.AttachCgroupRequest\x1a(.openshell.agent.v1.AttachCgroupResponse\x12d\n" +
+	"\rDetachCgroups\x12(.openshell.agent.v1.DetachCgroupsRequest\x1a).openshell.agent.v1.DetachCgroupsResponse\x12U\n" +
 	"\bShutdown\x12#.openshell.agent.v1.ShutdownRequest\x1a$.openshell.agent.v1.ShutdownResponseBEZCgithub.com/openshell/openshell/proto/openshell/agent/v1;agentv1b\x06proto3"
 
 var (
@@ -1347,7 +1698,7 @@ func file_openshell_agent_v1_agent_proto_rawDescGZIP() []byte {
 	return file_openshell_agent_v1_agent_proto_rawDescData
 }
 
-var file_openshell_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_openshell_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_openshell_agent_v1_agent_proto_goTypes = []any{
 	(*GetAgentStatusRequest)(nil),  // 0: openshell.agent.v1.GetAgentStatusRequest
 	(*GetAgentStatusResponse)(nil), // 1: openshell.agent.v1.GetAgentStatusResponse
@@ -1365,37 +1716,51 @@ var file_openshell_agent_v1_agent_proto_goTypes = []any{
 	(*RunSummary)(nil),             // 13: openshell.agent.v1.RunSummary
 	(*ShutdownRequest)(nil),        // 14: openshell.agent.v1.ShutdownRequest
 	(*ShutdownResponse)(nil),       // 15: openshell.agent.v1.ShutdownResponse
-	nil,                            // 16: openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
-	nil,                            // 17: openshell.agent.v1.StartRunResponse.SettingsEntry
-	(*v1.SandboxPolicy)(nil),       // 18: openshell.sandbox.v1.SandboxPolicy
+	(*Attachment)(nil),             // 16: openshell.agent.v1.Attachment
+	(*AttachCgroupRequest)(nil),    // 17: openshell.agent.v1.AttachCgroupRequest
+	(*AttachCgroupResponse)(nil),   // 18: openshell.agent.v1.AttachCgroupResponse
+	(*DetachCgroupsRequest)(nil),   // 19: openshell.agent.v1.DetachCgroupsRequest
+	(*DetachCgroupsResponse)(nil),  // 20: openshell.agent.v1.DetachCgroupsResponse
+	nil,                            // 21: openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
+	nil,                            // 22: openshell.agent.v1.StartRunResponse.SettingsEntry
+	(*v1.SandboxPolicy)(nil),       // 23: openshell.sandbox.v1.SandboxPolicy
 }
 var file_openshell_agent_v1_agent_proto_depIdxs = []int32{
-	16, // 0: openshell.agent.v1.GetAgentStatusResponse.settings:type_name -> openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
+	21, // 0: openshell.agent.v1.GetAgentStatusResponse.settings:type_name -> openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
 	3,  // 1: openshell.agent.v1.GetAgentStatusResponse.sandboxes:type_name -> openshell.agent.v1.SandboxHealth
 	2,  // 2: openshell.agent.v1.GetAgentStatusResponse.protections:type_name -> openshell.agent.v1.Protection
-	5,  // 3: openshell.agent.v1.StartRunRequest.mode:type_name -> openshell.agent.v1.RunMode
-	18, // 4: openshell.agent.v1.RunMode.locked_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	7,  // 5: openshell.agent.v1.StartRunResponse.account:type_name -> openshell.agent.v1.Account
-	17, // 6: openshell.agent.v1.StartRunResponse.settings:type_name -> openshell.agent.v1.StartRunResponse.SettingsEntry
-	10, // 7: openshell.agent.v1.WatchRunResponse.denial:type_name -> openshell.agent.v1.Denial
-	13, // 8: openshell.agent.v1.WatchRunResponse.summary:type_name -> openshell.agent.v1.RunSummary
-	10, // 9: openshell.agent.v1.WatchDenialsResponse.denials:type_name -> openshell.agent.v1.Denial
-	10, // 10: openshell.agent.v1.RunSummary.attempts:type_name -> openshell.agent.v1.Denial
-	0,  // 11: openshell.agent.v1.AgentService.GetAgentStatus:input_type -> openshell.agent.v1.GetAgentStatusRequest
-	4,  // 12: openshell.agent.v1.AgentService.StartRun:input_type -> openshell.agent.v1.StartRunRequest
-	8,  // 13: openshell.agent.v1.AgentService.WatchRun:input_type -> openshell.agent.v1.WatchRunRequest
-	11, // 14: openshell.agent.v1.AgentService.WatchDenials:input_type -> openshell.agent.v1.WatchDenialsRequest
-	14, // 15: openshell.agent.v1.AgentService.Shutdown:input_type -> openshell.agent.v1.ShutdownRequest
-	1,  // 16: openshell.agent.v1.AgentService.GetAgentStatus:output_type -> openshell.agent.v1.GetAgentStatusResponse
-	6,  // 17: openshell.agent.v1.AgentService.StartRun:output_type -> openshell.agent.v1.StartRunResponse
-	9,  // 18: openshell.agent.v1.AgentService.WatchRun:output_type -> openshell.agent.v1.WatchRunResponse
-	12, // 19: openshell.agent.v1.AgentService.WatchDenials:output_type -> openshell.agent.v1.WatchDenialsResponse
-	15, // 20: openshell.agent.v1.AgentService.Shutdown:output_type -> openshell.agent.v1.ShutdownResponse
-	16, // [16:21] is the sub-list for method output_type
-	11, // [11:16] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	16, // 3: openshell.agent.v1.GetAgentStatusResponse.attachments:type_name -> openshell.agent.v1.Attachment
+	5,  // 4: openshell.agent.v1.StartRunRequest.mode:type_name -> openshell.agent.v1.RunMode
+	23, // 5: openshell.agent.v1.RunMode.locked_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	7,  // 6: openshell.agent.v1.StartRunResponse.account:type_name -> openshell.agent.v1.Account
+	22, // 7: openshell.agent.v1.StartRunResponse.settings:type_name -> openshell.agent.v1.StartRunResponse.SettingsEntry
+	10, // 8: openshell.agent.v1.WatchRunResponse.denial:type_name -> openshell.agent.v1.Denial
+	13, // 9: openshell.agent.v1.WatchRunResponse.summary:type_name -> openshell.agent.v1.RunSummary
+	10, // 10: openshell.agent.v1.WatchDenialsResponse.denials:type_name -> openshell.agent.v1.Denial
+	10, // 11: openshell.agent.v1.RunSummary.attempts:type_name -> openshell.agent.v1.Denial
+	16, // 12: openshell.agent.v1.ShutdownResponse.detached:type_name -> openshell.agent.v1.Attachment
+	5,  // 13: openshell.agent.v1.AttachCgroupRequest.mode:type_name -> openshell.agent.v1.RunMode
+	16, // 14: openshell.agent.v1.AttachCgroupResponse.attachment:type_name -> openshell.agent.v1.Attachment
+	16, // 15: openshell.agent.v1.DetachCgroupsResponse.detached:type_name -> openshell.agent.v1.Attachment
+	0,  // 16: openshell.agent.v1.AgentService.GetAgentStatus:input_type -> openshell.agent.v1.GetAgentStatusRequest
+	4,  // 17: openshell.agent.v1.AgentService.StartRun:input_type -> openshell.agent.v1.StartRunRequest
+	8,  // 18: openshell.agent.v1.AgentService.WatchRun:input_type -> openshell.agent.v1.WatchRunRequest
+	11, // 19: openshell.agent.v1.AgentService.WatchDenials:input_type -> openshell.agent.v1.WatchDenialsRequest
+	17, // 20: openshell.agent.v1.AgentService.AttachCgroup:input_type -> openshell.agent.v1.AttachCgroupRequest
+	19, // 21: openshell.agent.v1.AgentService.DetachCgroups:input_type -> openshell.agent.v1.DetachCgroupsRequest
+	14, // 22: openshell.agent.v1.AgentService.Shutdown:input_type -> openshell.agent.v1.ShutdownRequest
+	1,  // 23: openshell.agent.v1.AgentService.GetAgentStatus:output_type -> openshell.agent.v1.GetAgentStatusResponse
+	6,  // 24: openshell.agent.v1.AgentService.StartRun:output_type -> openshell.agent.v1.StartRunResponse
+	9,  // 25: openshell.agent.v1.AgentService.WatchRun:output_type -> openshell.agent.v1.WatchRunResponse
+	12, // 26: openshell.agent.v1.AgentService.WatchDenials:output_type -> openshell.agent.v1.WatchDenialsResponse
+	18, // 27: openshell.agent.v1.AgentService.AttachCgroup:output_type -> openshell.agent.v1.AttachCgroupResponse
+	20, // 28: openshell.agent.v1.AgentService.DetachCgroups:output_type -> openshell.agent.v1.DetachCgroupsResponse
+	15, // 29: openshell.agent.v1.AgentService.Shutdown:output_type -> openshell.agent.v1.ShutdownResponse
+	23, // [23:30] is the sub-list for method output_type
+	16, // [16:23] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_openshell_agent_v1_agent_proto_init() }
@@ -1413,7 +1778,7 @@ func file_openshell_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_agent_v1_agent_proto_rawDesc), len(file_openshell_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,6 +25,8 @@ const (
 	AgentService_StartRun_FullMethodName       = "/openshell.agent.v1.AgentService/StartRun"
 	AgentService_WatchRun_FullMethodName       = "/openshell.agent.v1.AgentService/WatchRun"
 	AgentService_WatchDenials_FullMethodName   = "/openshell.agent.v1.AgentService/WatchDenials"
+	AgentService_AttachCgroup_FullMethodName   = "/openshell.agent.v1.AgentService/AttachCgroup"
+	AgentService_DetachCgroups_FullMethodName  = "/openshell.agent.v1.AgentService/DetachCgroups"
 	AgentService_Shutdown_FullMethodName       = "/openshell.agent.v1.AgentService/Shutdown"
 )
 
@@ -40,6 +42,10 @@ type AgentServiceClient interface {
 	WatchRun(ctx context.Context, in *WatchRunRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchRunResponse], error)
 	// Streams a sandbox's recent denials, oldest first.
 	WatchDenials(ctx context.Context, in *WatchDenialsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchDenialsResponse], error)
+	// For root: puts a cgroup that something else has made under a sandbox's policy. It may be attached already.
+	AttachCgroup(ctx context.Context, in *AttachCgroupRequest, opts ...grpc.CallOption) (*AttachCgroupResponse, error)
+	// For root: takes the hooks off a sandbox's cgroups.
+	DetachCgroups(ctx context.Context, in *DetachCgroupsRequest, opts ...grpc.CallOption) (*DetachCgroupsResponse, error)
 	// Ends every run, removes the cgroups and pins, and stops the daemon.
 	Shutdown(ctx context.Context, in *ShutdownRequest, opts ...grpc.CallOption) (*ShutdownResponse, error)
 }
@@ -110,6 +116,26 @@ func (c *agentServiceClient) WatchDenials(ctx context.Context, in *WatchDenialsR
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type AgentService_WatchDenialsClient = grpc.ServerStreamingClient[WatchDenialsResponse]
 
+func (c *agentServiceClient) AttachCgroup(ctx context.Context, in *AttachCgroupRequest, opts ...grpc.CallOption) (*AttachCgroupResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AttachCgroupResponse)
+	err := c.cc.Invoke(ctx, AgentService_AttachCgroup_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentServiceClient) DetachCgroups(ctx context.Context, in *DetachCgroupsRequest, opts ...grpc.CallOption) (*DetachCgroupsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DetachCgroupsResponse)
+	err := c.cc.Invoke(ctx, AgentService_DetachCgroups_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *agentServiceClient) Shutdown(ctx context.Context, in *ShutdownRequest, opts ...grpc.CallOption) (*ShutdownResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ShutdownResponse)
@@ -132,6 +158,10 @@ type AgentServiceServer interface {
 	WatchRun(*WatchRunRequest, grpc.ServerStreamingServer[WatchRunResponse]) error
 	// Streams a sandbox's recent denials, oldest first.
 	WatchDenials(*WatchDenialsRequest, grpc.ServerStreamingServer[WatchDenialsResponse]) error
+	// For root: puts a cgroup that something else has made under a sandbox's policy. It may be attached already.
+	AttachCgroup(context.Context, *AttachCgroupRequest) (*AttachCgroupResponse, error)
+	// For root: takes the hooks off a sandbox's cgroups.
+	DetachCgroups(context.Context, *DetachCgroupsRequest) (*DetachCgroupsResponse, error)
 	// Ends every run, removes the cgroups and pins, and stops the daemon.
 	Shutdown(context.Context, *ShutdownRequest) (*ShutdownResponse, error)
 	mustEmbedUnimplementedAgentServiceServer()
@@ -155,6 +185,12 @@ func (UnimplementedAgentServiceServer) WatchRun(*WatchRunRequest, grpc.ServerStr
 }
 func (UnimplementedAgentServiceServer) WatchDenials(*WatchDenialsRequest, grpc.ServerStreamingServer[WatchDenialsResponse]) error {
 	return status.Error(codes.Unimplemented, "method WatchDenials not implemented")
+}
+func (UnimplementedAgentServiceServer) AttachCgroup(context.Context, *AttachCgroupRequest) (*AttachCgroupResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AttachCgroup not implemented")
+}
+func (UnimplementedAgentServiceServer) DetachCgroups(context.Context, *DetachCgroupsRequest) (*DetachCgroupsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DetachCgroups not implemented")
 }
 func (UnimplementedAgentServiceServer) Shutdown(context.Context, *ShutdownRequest) (*ShutdownResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Shutdown not implemented")
@@ -238,6 +274,42 @@ func _AgentService_WatchDenials_Handler(srv interface{}, stream grpc.ServerStrea
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type AgentService_WatchDenialsServer = grpc.ServerStreamingServer[WatchDenialsResponse]
 
+func _AgentService_AttachCgroup_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AttachCgroupRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).AttachCgroup(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_AttachCgroup_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).AttachCgroup(ctx, req.(*AttachCgroupRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentService_DetachCgroups_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DetachCgroupsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).DetachCgroups(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_DetachCgroups_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).DetachCgroups(ctx, req.(*DetachCgroupsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AgentService_Shutdown_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ShutdownRequest)
 	if err := dec(in); err != nil {
@@ -270,6 +342,14 @@ var AgentService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "StartRun",
 			Handler:    _AgentService_StartRun_Handler,
+		},
+		{
+			MethodName: "AttachCgroup",
+			Handler:    _AgentService_AttachCgroup_Handler,
+		},
+		{
+			MethodName: "DetachCgroups",
+			Handler:    _AgentService_DetachCgroups_Handler,
 		},
 		{
 			MethodName: "Shutdown",

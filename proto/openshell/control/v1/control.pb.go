@@ -123,6 +123,9 @@ type GetGatewayStatusResponse struct {
 	Settings map[string]string `protobuf:"bytes,3,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Empty while the database answers.
 	DatabaseError string `protobuf:"bytes,4,opt,name=database_error,json=databaseError,proto3" json:"database_error,omitempty"`
+	// Who the gateway takes the caller for.
+	Caller        string `protobuf:"bytes,5,opt,name=caller,proto3" json:"caller,omitempty"`
+	Role          string `protobuf:"bytes,6,opt,name=role,proto3" json:"role,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -181,6 +184,20 @@ func (x *GetGatewayStatusResponse) GetSettings() map[string]string {
 func (x *GetGatewayStatusResponse) GetDatabaseError() string {
 	if x != nil {
 		return x.DatabaseError
+	}
+	return ""
+}
+
+func (x *GetGatewayStatusResponse) GetCaller() string {
+	if x != nil {
+		return x.Caller
+	}
+	return ""
+}
+
+func (x *GetGatewayStatusResponse) GetRole() string {
+	if x != nil {
+		return x.Role
 	}
 	return ""
 }
@@ -328,10 +345,12 @@ func (x *OpenSandboxRequest) GetForgetSockets() bool {
 }
 
 type OpenSandboxResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Sandbox       *v11.Sandbox           `protobuf:"bytes,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
-	Created       bool                   `protobuf:"varint,2,opt,name=created,proto3" json:"created,omitempty"`
-	Rollout       *v11.Rollout           `protobuf:"bytes,3,opt,name=rollout,proto3" json:"rollout,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Sandbox *v11.Sandbox           `protobuf:"bytes,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
+	Created bool                   `protobuf:"varint,2,opt,name=created,proto3" json:"created,omitempty"`
+	Rollout *v11.Rollout           `protobuf:"bytes,3,opt,name=rollout,proto3" json:"rollout,omitempty"`
+	// The caller is an agent, so the default policy and the sockets were not stored.
+	AsAgent       bool `protobuf:"varint,4,opt,name=as_agent,json=asAgent,proto3" json:"as_agent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -385,6 +404,13 @@ func (x *OpenSandboxResponse) GetRollout() *v11.Rollout {
 		return x.Rollout
 	}
 	return nil
+}
+
+func (x *OpenSandboxResponse) GetAsAgent() bool {
+	if x != nil {
+		return x.AsAgent
+	}
+	return false
 }
 
 type FindSandboxRequest struct {
@@ -1843,17 +1869,483 @@ func (*AnnotateChunksResponse) Descriptor() ([]byte, []int) {
 	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{31}
 }
 
+type LeaveSandboxRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SandboxId     string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
+	AgentId       string                 `protobuf:"bytes,2,opt,name=agent_id,json=agentId,proto3" json:"agent_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeaveSandboxRequest) Reset() {
+	*x = LeaveSandboxRequest{}
+	mi := &file_openshell_control_v1_control_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeaveSandboxRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeaveSandboxRequest) ProtoMessage() {}
+
+func (x *LeaveSandboxRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_control_v1_control_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeaveSandboxRequest.ProtoReflect.Descriptor instead.
+func (*LeaveSandboxRequest) Descriptor() ([]byte, []int) {
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *LeaveSandboxRequest) GetSandboxId() string {
+	if x != nil {
+		return x.SandboxId
+	}
+	return ""
+}
+
+func (x *LeaveSandboxRequest) GetAgentId() string {
+	if x != nil {
+		return x.AgentId
+	}
+	return ""
+}
+
+type LeaveSandboxResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeaveSandboxResponse) Reset() {
+	*x = LeaveSandboxResponse{}
+	mi := &file_openshell_control_v1_control_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeaveSandboxResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeaveSandboxResponse) ProtoMessage() {}
+
+func (x *LeaveSandboxResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_control_v1_control_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeaveSandboxResponse.ProtoReflect.Descriptor instead.
+func (*LeaveSandboxResponse) Descriptor() ([]byte, []int) {
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{33}
+}
+
+type Token struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// viewer, reviewer, agent or admin.
+	Role string `protobuf:"bytes,2,opt,name=role,proto3" json:"role,omitempty"`
+	// For an agent: the names of its sandboxes, in which * stands for any text.
+	Sandboxes   []string `protobuf:"bytes,3,rep,name=sandboxes,proto3" json:"sandboxes,omitempty"`
+	CreatedBy   string   `protobuf:"bytes,4,opt,name=created_by,json=createdBy,proto3" json:"created_by,omitempty"`
+	CreatedAtMs int64    `protobuf:"varint,5,opt,name=created_at_ms,json=createdAtMs,proto3" json:"created_at_ms,omitempty"`
+	// These two are zero for never.
+	ExpiresAtMs   int64 `protobuf:"varint,6,opt,name=expires_at_ms,json=expiresAtMs,proto3" json:"expires_at_ms,omitempty"`
+	RevokedAtMs   int64 `protobuf:"varint,7,opt,name=revoked_at_ms,json=revokedAtMs,proto3" json:"revoked_at_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Token) Reset() {
+	*x = Token{}
+	mi := &file_openshell_control_v1_control_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Token) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Token) ProtoMessage() {}
+
+func (x *Token) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_control_v1_control_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Token.ProtoReflect.Descriptor instead.
+func (*Token) Descriptor() ([]byte, []int) {
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *Token) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Token) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *Token) GetSandboxes() []string {
+	if x != nil {
+		return x.Sandboxes
+	}
+	return nil
+}
+
+func (x *Token) GetCreatedBy() string {
+	if x != nil {
+		return x.CreatedBy
+	}
+	return ""
+}
+
+func (x *Token) GetCreatedAtMs() int64 {
+	if x != nil {
+		return x.CreatedAtMs
+	}
+	return 0
+}
+
+func (x *Token) GetExpiresAtMs() int64 {
+	if x != nil {
+		return x.ExpiresAtMs
+	}
+	return 0
+}
+
+func (x *Token) GetRevokedAtMs() int64 {
+	if x != nil {
+		return x.RevokedAtMs
+	}
+	return 0
+}
+
+type CreateTokenRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	TokenName string                 `protobuf:"bytes,1,opt,name=token_name,json=tokenName,proto3" json:"token_name,omitempty"`
+	Role      string                 `protobuf:"bytes,2,opt,name=role,proto3" json:"role,omitempty"`
+	Sandboxes []string               `protobuf:"bytes,3,rep,name=sandboxes,proto3" json:"sandboxes,omitempty"`
+	// Zero means for good.
+	DurationMs    int64 `protobuf:"varint,4,opt,name=duration_ms,json=durationMs,proto3" json:"duration_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateTokenRequest) Reset() {
+	*x = CreateTokenRequest{}
+	mi := &file_openshell_control_v1_control_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateTokenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateTokenRequest) ProtoMessage() {}
+
+func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_control_v1_control_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
+func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *CreateTokenRequest) GetTokenName() string {
+	if x != nil {
+		return x.TokenName
+	}
+	return ""
+}
+
+func (x *CreateTokenRequest) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *CreateTokenRequest) GetSandboxes() []string {
+	if x != nil {
+		return x.Sandboxes
+	}
+	return nil
+}
+
+func (x *CreateTokenRequest) GetDurationMs() int64 {
+	if x != nil {
+		return x.DurationMs
+	}
+	return 0
+}
+
+type CreateTokenResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Token         *Token                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	Secret        string                 `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateTokenResponse) Reset() {
+	*x = CreateTokenResponse{}
+	mi := &file_openshell_control_v1_control_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateTokenResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateTokenResponse) ProtoMessage() {}
+
+func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_control_v1_control_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
+func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *CreateTokenResponse) GetToken() *Token {
+	if x != nil {
+		return x.Token
+	}
+	return nil
+}
+
+func (x *CreateTokenResponse) GetSecret() string {
+	if x != nil {
+		return x.Secret
+	}
+	return ""
+}
+
+type ListTokensRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTokensRequest) Reset() {
+	*x = ListTokensRequest{}
+	mi := &file_openshell_control_v1_control_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTokensRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTokensRequest) ProtoMessage() {}
+
+func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_control_v1_control_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
+func (*ListTokensRequest) Descriptor() ([]byte, []int) {
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{37}
+}
+
+type ListTokensResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tokens        []*Token               `protobuf:"bytes,1,rep,name=tokens,proto3" json:"tokens,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListTokensResponse) Reset() {
+	*x = ListTokensResponse{}
+	mi := &file_openshell_control_v1_control_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListTokensResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListTokensResponse) ProtoMessage() {}
+
+func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_control_v1_control_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
+func (*ListTokensResponse) Descriptor() ([]byte, []int) {
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *ListTokensResponse) GetTokens() []*Token {
+	if x != nil {
+		return x.Tokens
+	}
+	return nil
+}
+
+type RevokeTokenRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	TokenName     string                 `protobuf:"bytes,1,opt,name=token_name,json=tokenName,proto3" json:"token_name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeTokenRequest) Reset() {
+	*x = RevokeTokenRequest{}
+	mi := &file_openshell_control_v1_control_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeTokenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeTokenRequest) ProtoMessage() {}
+
+func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_control_v1_control_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
+func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *RevokeTokenRequest) GetTokenName() string {
+	if x != nil {
+		return x.TokenName
+	}
+	return ""
+}
+
+type RevokeTokenResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeTokenResponse) Reset() {
+	*x = RevokeTokenResponse{}
+	mi := &file_openshell_control_v1_control_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeTokenResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeTokenResponse) ProtoMessage() {}
+
+func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_control_v1_control_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
+func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{40}
+}
+
 var File_openshell_control_v1_control_proto protoreflect.FileDescriptor
 
 const file_openshell_control_v1_control_proto_rawDesc = "" +
 	"\n" +
 	"\"openshell/control/v1/control.proto\x12\x14openshell.control.v1\x1a\"openshell/sandbox/v1/sandbox.proto\x1a\x19openshell/v1/drafts.proto\x1a\x1copenshell/v1/sandboxes.proto\"\x19\n" +
-	"\x17GetGatewayStatusRequest\"\x84\x02\n" +
+	"\x17GetGatewayStatusRequest\"\xb0\x02\n" +
 	"\x18GetGatewayStatusResponse\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12X\n" +
 	"\bsettings\x18\x03 \x03(\v2<.openshell.control.v1.GetGatewayStatusResponse.SettingsEntryR\bsettings\x12%\n" +
-	"\x0edatabase_error\x18\x04 \x01(\tR\rdatabaseError\x1a;\n" +
+	"\x0edatabase_error\x18\x04 \x01(\tR\rdatabaseError\x12\x16\n" +
+	"\x06caller\x18\x05 \x01(\tR\x06caller\x12\x12\n" +
+	"\x04role\x18\x06 \x01(\tR\x04role\x1a;\n" +
 	"\rSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"B\n" +
@@ -1866,11 +2358,12 @@ const file_openshell_control_v1_control_proto_rawDesc = "" +
 	"\x06policy\x18\x03 \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\x06policy\x12J\n" +
 	"\x0edefault_policy\x18\x04 \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\rdefaultPolicy\x123\n" +
 	"\asockets\x18\x05 \x01(\v2\x19.openshell.v1.HostSocketsR\asockets\x12%\n" +
-	"\x0eforget_sockets\x18\x06 \x01(\bR\rforgetSockets\"\x91\x01\n" +
+	"\x0eforget_sockets\x18\x06 \x01(\bR\rforgetSockets\"\xac\x01\n" +
 	"\x13OpenSandboxResponse\x12/\n" +
 	"\asandbox\x18\x01 \x01(\v2\x15.openshell.v1.SandboxR\asandbox\x12\x18\n" +
 	"\acreated\x18\x02 \x01(\bR\acreated\x12/\n" +
-	"\arollout\x18\x03 \x01(\v2\x15.openshell.v1.RolloutR\arollout\"i\n" +
+	"\arollout\x18\x03 \x01(\v2\x15.openshell.v1.RolloutR\arollout\x12\x19\n" +
+	"\bas_agent\x18\x04 \x01(\bR\aasAgent\"i\n" +
 	"\x12FindSandboxRequest\x121\n" +
 	"\x05place\x18\x01 \x01(\v2\x1b.openshell.control.v1.PlaceR\x05place\x12 \n" +
 	"\for_last_used\x18\x02 \x01(\bR\n" +
@@ -1972,12 +2465,43 @@ const file_openshell_control_v1_control_proto_rawDesc = "" +
 	"model_text\x18\x02 \x01(\tR\tmodelText\x12\x1f\n" +
 	"\vgroup_title\x18\x03 \x01(\tR\n" +
 	"groupTitle\"\x18\n" +
-	"\x16AnnotateChunksResponse*`\n" +
+	"\x16AnnotateChunksResponse\"O\n" +
+	"\x13LeaveSandboxRequest\x12\x1d\n" +
+	"\n" +
+	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x19\n" +
+	"\bagent_id\x18\x02 \x01(\tR\aagentId\"\x16\n" +
+	"\x14LeaveSandboxResponse\"\xd8\x01\n" +
+	"\x05Token\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04role\x18\x02 \x01(\tR\x04role\x12\x1c\n" +
+	"\tsandboxes\x18\x03 \x03(\tR\tsandboxes\x12\x1d\n" +
+	"\n" +
+	"created_by\x18\x04 \x01(\tR\tcreatedBy\x12\"\n" +
+	"\rcreated_at_ms\x18\x05 \x01(\x03R\vcreatedAtMs\x12\"\n" +
+	"\rexpires_at_ms\x18\x06 \x01(\x03R\vexpiresAtMs\x12\"\n" +
+	"\rrevoked_at_ms\x18\a \x01(\x03R\vrevokedAtMs\"\x86\x01\n" +
+	"\x12CreateTokenRequest\x12\x1d\n" +
+	"\n" +
+	"token_name\x18\x01 \x01(\tR\ttokenName\x12\x12\n" +
+	"\x04role\x18\x02 \x01(\tR\x04role\x12\x1c\n" +
+	"\tsandboxes\x18\x03 \x03(\tR\tsandboxes\x12\x1f\n" +
+	"\vduration_ms\x18\x04 \x01(\x03R\n" +
+	"durationMs\"`\n" +
+	"\x13CreateTokenResponse\x121\n" +
+	"\x05token\x18\x01 \x01(\v2\x1b.openshell.control.v1.TokenR\x05token\x12\x16\n" +
+	"\x06secret\x18\x02 \x01(\tR\x06secret\"\x13\n" +
+	"\x11ListTokensRequest\"I\n" +
+	"\x12ListTokensResponse\x123\n" +
+	"\x06tokens\x18\x01 \x03(\v2\x1b.openshell.control.v1.TokenR\x06tokens\"3\n" +
+	"\x12RevokeTokenRequest\x12\x1d\n" +
+	"\n" +
+	"token_name\x18\x01 \x01(\tR\ttokenName\"\x15\n" +
+	"\x13RevokeTokenResponse*`\n" +
 	"\aVerdict\x12\x17\n" +
 	"\x13VERDICT_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fVERDICT_APPROVE\x10\x01\x12\x12\n" +
 	"\x0eVERDICT_REJECT\x10\x02\x12\x13\n" +
-	"\x0fVERDICT_INSPECT\x10\x032\xb6\v\n" +
+	"\x0fVERDICT_INSPECT\x10\x032\xc6\x0e\n" +
 	"\x0eControlService\x12q\n" +
 	"\x10GetGatewayStatus\x12-.openshell.control.v1.GetGatewayStatusRequest\x1a..openshell.control.v1.GetGatewayStatusResponse\x12b\n" +
 	"\vOpenSandbox\x12(.openshell.control.v1.OpenSandboxRequest\x1a).openshell.control.v1.OpenSandboxResponse\x12b\n" +
@@ -1992,7 +2516,12 @@ const file_openshell_control_v1_control_proto_rawDesc = "" +
 	"\vWatchPolicy\x12(.openshell.control.v1.WatchPolicyRequest\x1a).openshell.control.v1.WatchPolicyResponse0\x01\x12e\n" +
 	"\fReportChecks\x12).openshell.control.v1.ReportChecksRequest\x1a*.openshell.control.v1.ReportChecksResponse\x12b\n" +
 	"\vReportHolds\x12(.openshell.control.v1.ReportHoldsRequest\x1a).openshell.control.v1.ReportHoldsResponse\x12k\n" +
-	"\x0eAnnotateChunks\x12+.openshell.control.v1.AnnotateChunksRequest\x1a,.openshell.control.v1.AnnotateChunksResponseBIZGgithub.com/openshell/openshell/proto/openshell/control/v1;controlv1b\x06proto3"
+	"\x0eAnnotateChunks\x12+.openshell.control.v1.AnnotateChunksRequest\x1a,.openshell.control.v1.AnnotateChunksResponse\x12e\n" +
+	"\fLeaveSandbox\x12).openshell.control.v1.LeaveSandboxRequest\x1a*.openshell.control.v1.LeaveSandboxResponse\x12b\n" +
+	"\vCreateToken\x12(.openshell.control.v1.CreateTokenRequest\x1a).openshell.control.v1.CreateTokenResponse\x12_\n" +
+	"\n" +
+	"ListTokens\x12'.openshell.control.v1.ListTokensRequest\x1a(.openshell.control.v1.ListTokensResponse\x12b\n" +
+	"\vRevokeToken\x12(.openshell.control.v1.RevokeTokenRequest\x1a).openshell.control.v1.RevokeTokenResponseBIZGgithub.com/openshell/openshell/proto/openshell/control/v1;controlv1b\x06proto3"
 
 var (
 	file_openshell_control_v1_control_proto_rawDescOnce sync.Once
@@ -2007,7 +2536,7 @@ func file_openshell_control_v1_control_proto_rawDescGZIP() []byte {
 }
 
 var file_openshell_control_v1_control_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_openshell_control_v1_control_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_openshell_control_v1_control_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
 var file_openshell_control_v1_control_proto_goTypes = []any{
 	(Verdict)(0),                        // 0: openshell.control.v1.Verdict
 	(*GetGatewayStatusRequest)(nil),     // 1: openshell.control.v1.GetGatewayStatusRequest
@@ -2042,76 +2571,95 @@ var file_openshell_control_v1_control_proto_goTypes = []any{
 	(*AnnotateChunksRequest)(nil),       // 30: openshell.control.v1.AnnotateChunksRequest
 	(*Annotation)(nil),                  // 31: openshell.control.v1.Annotation
 	(*AnnotateChunksResponse)(nil),      // 32: openshell.control.v1.AnnotateChunksResponse
-	nil,                                 // 33: openshell.control.v1.GetGatewayStatusResponse.SettingsEntry
-	nil,                                 // 34: openshell.control.v1.GetChunkResponse.RulesWithoutEntry
-	nil,                                 // 35: openshell.control.v1.GetChunkResponse.RulesWithEntry
-	(*v1.SandboxPolicy)(nil),            // 36: openshell.sandbox.v1.SandboxPolicy
-	(*v11.HostSockets)(nil),             // 37: openshell.v1.HostSockets
-	(*v11.Sandbox)(nil),                 // 38: openshell.v1.Sandbox
-	(*v11.Rollout)(nil),                 // 39: openshell.v1.Rollout
-	(*v11.PolicyChunk)(nil),             // 40: openshell.v1.PolicyChunk
-	(*v11.DraftChunkApproval)(nil),      // 41: openshell.v1.DraftChunkApproval
-	(*v1.GetSandboxConfigResponse)(nil), // 42: openshell.sandbox.v1.GetSandboxConfigResponse
-	(*v1.NetworkPolicyRule)(nil),        // 43: openshell.sandbox.v1.NetworkPolicyRule
+	(*LeaveSandboxRequest)(nil),         // 33: openshell.control.v1.LeaveSandboxRequest
+	(*LeaveSandboxResponse)(nil),        // 34: openshell.control.v1.LeaveSandboxResponse
+	(*Token)(nil),                       // 35: openshell.control.v1.Token
+	(*CreateTokenRequest)(nil),          // 36: openshell.control.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),         // 37: openshell.control.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),           // 38: openshell.control.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),          // 39: openshell.control.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),          // 40: openshell.control.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),         // 41: openshell.control.v1.RevokeTokenResponse
+	nil,                                 // 42: openshell.control.v1.GetGatewayStatusResponse.SettingsEntry
+	nil,                                 // 43: openshell.control.v1.GetChunkResponse.RulesWithoutEntry
+	nil,                                 // 44: openshell.control.v1.GetChunkResponse.RulesWithEntry
+	(*v1.SandboxPolicy)(nil),            // 45: openshell.sandbox.v1.SandboxPolicy
+	(*v11.HostSockets)(nil),             // 46: openshell.v1.HostSockets
+	(*v11.Sandbox)(nil),                 // 47: openshell.v1.Sandbox
+	(*v11.Rollout)(nil),                 // 48: openshell.v1.Rollout
+	(*v11.PolicyChunk)(nil),             // 49: openshell.v1.PolicyChunk
+	(*v11.DraftChunkApproval)(nil),      // 50: openshell.v1.DraftChunkApproval
+	(*v1.GetSandboxConfigResponse)(nil), // 51: openshell.sandbox.v1.GetSandboxConfigResponse
+	(*v1.NetworkPolicyRule)(nil),        // 52: openshell.sandbox.v1.NetworkPolicyRule
 }
 var file_openshell_control_v1_control_proto_depIdxs = []int32{
-	33, // 0: openshell.control.v1.GetGatewayStatusResponse.settings:type_name -> openshell.control.v1.GetGatewayStatusResponse.SettingsEntry
+	42, // 0: openshell.control.v1.GetGatewayStatusResponse.settings:type_name -> openshell.control.v1.GetGatewayStatusResponse.SettingsEntry
 	3,  // 1: openshell.control.v1.OpenSandboxRequest.place:type_name -> openshell.control.v1.Place
-	36, // 2: openshell.control.v1.OpenSandboxRequest.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	36, // 3: openshell.control.v1.OpenSandboxRequest.default_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	37, // 4: openshell.control.v1.OpenSandboxRequest.sockets:type_name -> openshell.v1.HostSockets
-	38, // 5: openshell.control.v1.OpenSandboxResponse.sandbox:type_name -> openshell.v1.Sandbox
-	39, // 6: openshell.control.v1.OpenSandboxResponse.rollout:type_name -> openshell.v1.Rollout
+	45, // 2: openshell.control.v1.OpenSandboxRequest.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	45, // 3: openshell.control.v1.OpenSandboxRequest.default_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	46, // 4: openshell.control.v1.OpenSandboxRequest.sockets:type_name -> openshell.v1.HostSockets
+	47, // 5: openshell.control.v1.OpenSandboxResponse.sandbox:type_name -> openshell.v1.Sandbox
+	48, // 6: openshell.control.v1.OpenSandboxResponse.rollout:type_name -> openshell.v1.Rollout
 	3,  // 7: openshell.control.v1.FindSandboxRequest.place:type_name -> openshell.control.v1.Place
-	40, // 8: openshell.control.v1.GetChunkResponse.chunk:type_name -> openshell.v1.PolicyChunk
-	34, // 9: openshell.control.v1.GetChunkResponse.rules_without:type_name -> openshell.control.v1.GetChunkResponse.RulesWithoutEntry
-	35, // 10: openshell.control.v1.GetChunkResponse.rules_with:type_name -> openshell.control.v1.GetChunkResponse.RulesWithEntry
+	49, // 8: openshell.control.v1.GetChunkResponse.chunk:type_name -> openshell.v1.PolicyChunk
+	43, // 9: openshell.control.v1.GetChunkResponse.rules_without:type_name -> openshell.control.v1.GetChunkResponse.RulesWithoutEntry
+	44, // 10: openshell.control.v1.GetChunkResponse.rules_with:type_name -> openshell.control.v1.GetChunkResponse.RulesWithEntry
 	0,  // 11: openshell.control.v1.DecideChunksRequest.verdict:type_name -> openshell.control.v1.Verdict
-	41, // 12: openshell.control.v1.DecideChunksRequest.chunks:type_name -> openshell.v1.DraftChunkApproval
+	50, // 12: openshell.control.v1.DecideChunksRequest.chunks:type_name -> openshell.v1.DraftChunkApproval
 	18, // 13: openshell.control.v1.RollbackPolicyResponse.decided:type_name -> openshell.control.v1.Decided
-	39, // 14: openshell.control.v1.RollbackPolicyResponse.rollout:type_name -> openshell.v1.Rollout
+	48, // 14: openshell.control.v1.RollbackPolicyResponse.rollout:type_name -> openshell.v1.Rollout
 	18, // 15: openshell.control.v1.DecideChunksResponse.decided:type_name -> openshell.control.v1.Decided
-	39, // 16: openshell.control.v1.DecideChunksResponse.rollout:type_name -> openshell.v1.Rollout
-	40, // 17: openshell.control.v1.Decided.chunk:type_name -> openshell.v1.PolicyChunk
-	40, // 18: openshell.control.v1.AwaitFollowUpsResponse.follow_ups:type_name -> openshell.v1.PolicyChunk
-	42, // 19: openshell.control.v1.WatchPolicyResponse.config:type_name -> openshell.sandbox.v1.GetSandboxConfigResponse
+	48, // 16: openshell.control.v1.DecideChunksResponse.rollout:type_name -> openshell.v1.Rollout
+	49, // 17: openshell.control.v1.Decided.chunk:type_name -> openshell.v1.PolicyChunk
+	49, // 18: openshell.control.v1.AwaitFollowUpsResponse.follow_ups:type_name -> openshell.v1.PolicyChunk
+	51, // 19: openshell.control.v1.WatchPolicyResponse.config:type_name -> openshell.sandbox.v1.GetSandboxConfigResponse
 	28, // 20: openshell.control.v1.ReportHoldsRequest.holds:type_name -> openshell.control.v1.Hold
 	31, // 21: openshell.control.v1.AnnotateChunksRequest.annotations:type_name -> openshell.control.v1.Annotation
-	43, // 22: openshell.control.v1.GetChunkResponse.RulesWithoutEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	43, // 23: openshell.control.v1.GetChunkResponse.RulesWithEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	1,  // 24: openshell.control.v1.ControlService.GetGatewayStatus:input_type -> openshell.control.v1.GetGatewayStatusRequest
-	4,  // 25: openshell.control.v1.ControlService.OpenSandbox:input_type -> openshell.control.v1.OpenSandboxRequest
-	6,  // 26: openshell.control.v1.ControlService.FindSandbox:input_type -> openshell.control.v1.FindSandboxRequest
-	8,  // 27: openshell.control.v1.ControlService.DeleteSandbox:input_type -> openshell.control.v1.DeleteSandboxRequest
-	10, // 28: openshell.control.v1.ControlService.GetChunk:input_type -> openshell.control.v1.GetChunkRequest
-	12, // 29: openshell.control.v1.ControlService.DecideChunks:input_type -> openshell.control.v1.DecideChunksRequest
-	13, // 30: openshell.control.v1.ControlService.NoteShown:input_type -> openshell.control.v1.NoteShownRequest
-	15, // 31: openshell.control.v1.ControlService.RollbackPolicy:input_type -> openshell.control.v1.RollbackPolicyRequest
-	19, // 32: openshell.control.v1.ControlService.AwaitFollowUps:input_type -> openshell.control.v1.AwaitFollowUpsRequest
-	21, // 33: openshell.control.v1.ControlService.WatchChanges:input_type -> openshell.control.v1.WatchChangesRequest
-	23, // 34: openshell.control.v1.ControlService.WatchPolicy:input_type -> openshell.control.v1.WatchPolicyRequest
-	25, // 35: openshell.control.v1.ControlService.ReportChecks:input_type -> openshell.control.v1.ReportChecksRequest
-	27, // 36: openshell.control.v1.ControlService.ReportHolds:input_type -> openshell.control.v1.ReportHoldsRequest
-	30, // 37: openshell.control.v1.ControlService.AnnotateChunks:input_type -> openshell.control.v1.AnnotateChunksRequest
-	2,  // 38: openshell.control.v1.ControlService.GetGatewayStatus:output_type -> openshell.control.v1.GetGatewayStatusResponse
-	5,  // 39: openshell.control.v1.ControlService.OpenSandbox:output_type -> openshell.control.v1.OpenSandboxResponse
-	7,  // 40: openshell.control.v1.ControlService.FindSandbox:output_type -> openshell.control.v1.FindSandboxResponse
-	9,  // 41: openshell.control.v1.ControlService.DeleteSandbox:output_type -> openshell.control.v1.DeleteSandboxResponse
-	11, // 42: openshell.control.v1.ControlService.GetChunk:output_type -> openshell.control.v1.GetChunkResponse
-	17, // 43: openshell.control.v1.ControlService.DecideChunks:output_type -> openshell.control.v1.DecideChunksResponse
-	14, // 44: openshell.control.v1.ControlService.NoteShown:output_type -> openshell.control.v1.NoteShownResponse
-	16, // 45: openshell.control.v1.ControlService.RollbackPolicy:output_type -> openshell.control.v1.RollbackPolicyResponse
-	20, // 46: openshell.control.v1.ControlService.AwaitFollowUps:output_type -> openshell.control.v1.AwaitFollowUpsResponse
-	22, // 47: openshell.control.v1.ControlService.WatchChanges:output_type -> openshell.control.v1.WatchChangesResponse
-	24, // 48: openshell.control.v1.ControlService.WatchPolicy:output_type -> openshell.control.v1.WatchPolicyResponse
-	26, // 49: openshell.control.v1.ControlService.ReportChecks:output_type -> openshell.control.v1.ReportChecksResponse
-	29, // 50: openshell.control.v1.ControlService.ReportHolds:output_type -> openshell.control.v1.ReportHoldsResponse
-	32, // 51: openshell.control.v1.ControlService.AnnotateChunks:output_type -> openshell.control.v1.AnnotateChunksResponse
-	38, // [38:52] is the sub-list for method output_type
-	24, // [24:38] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	35, // 22: openshell.control.v1.CreateTokenResponse.token:type_name -> openshell.control.v1.Token
+	35, // 23: openshell.control.v1.ListTokensResponse.tokens:type_name -> openshell.control.v1.Token
+	52, // 24: openshell.control.v1.GetChunkResponse.RulesWithoutEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	52, // 25: openshell.control.v1.GetChunkResponse.RulesWithEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	1,  // 26: openshell.control.v1.ControlService.GetGatewayStatus:input_type -> openshell.control.v1.GetGatewayStatusRequest
+	4,  // 27: openshell.control.v1.ControlService.OpenSandbox:input_type -> openshell.control.v1.OpenSandboxRequest
+	6,  // 28: openshell.control.v1.ControlService.FindSandbox:input_type -> openshell.control.v1.FindSandboxRequest
+	8,  // 29: openshell.control.v1.ControlService.DeleteSandbox:input_type -> openshell.control.v1.DeleteSandboxRequest
+	10, // 30: openshell.control.v1.ControlService.GetChunk:input_type -> openshell.control.v1.GetChunkRequest
+	12, // 31: openshell.control.v1.ControlService.DecideChunks:input_type -> openshell.control.v1.DecideChunksRequest
+	13, // 32: openshell.control.v1.ControlService.NoteShown:input_type -> openshell.control.v1.NoteShownRequest
+	15, // 33: openshell.control.v1.ControlService.RollbackPolicy:input_type -> openshell.control.v1.RollbackPolicyRequest
+	19, // 34: openshell.control.v1.ControlService.AwaitFollowUps:input_type -> openshell.control.v1.AwaitFollowUpsRequest
+	21, // 35: openshell.control.v1.ControlService.WatchChanges:input_type -> openshell.control.v1.WatchChangesRequest
+	23, // 36: openshell.control.v1.ControlService.WatchPolicy:input_type -> openshell.control.v1.WatchPolicyRequest
+	25, // 37: openshell.control.v1.ControlService.ReportChecks:input_type -> openshell.control.v1.ReportChecksRequest
+	27, // 38: openshell.control.v1.ControlService.ReportHolds:input_type -> openshell.control.v1.ReportHoldsRequest
+	30, // 39: openshell.control.v1.ControlService.AnnotateChunks:input_type -> openshell.control.v1.AnnotateChunksRequest
+	33, // 40: openshell.control.v1.ControlService.LeaveSandbox:input_type -> openshell.control.v1.LeaveSandboxRequest
+	36, // 41: openshell.control.v1.ControlService.CreateToken:input_type -> openshell.control.v1.CreateTokenRequest
+	38, // 42: openshell.control.v1.ControlService.ListTokens:input_type -> openshell.control.v1.ListTokensRequest
+	40, // 43: openshell.control.v1.ControlService.RevokeToken:input_type -> openshell.control.v1.RevokeTokenRequest
+	2,  // 44: openshell.control.v1.ControlService.GetGatewayStatus:output_type -> openshell.control.v1.GetGatewayStatusResponse
+	5,  // 45: openshell.control.v1.ControlService.OpenSandbox:output_type -> openshell.control.v1.OpenSandboxResponse
+	7,  // 46: openshell.control.v1.ControlService.FindSandbox:output_type -> openshell.control.v1.FindSandboxResponse
+	9,  // 47: openshell.control.v1.ControlService.DeleteSandbox:output_type -> openshell.control.v1.DeleteSandboxResponse
+	11, // 48: openshell.control.v1.ControlService.GetChunk:output_type -> openshell.control.v1.GetChunkResponse
+	17, // 49: openshell.control.v1.ControlService.DecideChunks:output_type -> openshell.control.v1.DecideChunksResponse
+	14, // 50: openshell.control.v1.ControlService.NoteShown:output_type -> openshell.control.v1.NoteShownResponse
+	16, // 51: openshell.control.v1.ControlService.RollbackPolicy:output_type -> openshell.control.v1.RollbackPolicyResponse
+	20, // 52: openshell.control.v1.ControlService.AwaitFollowUps:output_type -> openshell.control.v1.AwaitFollowUpsResponse
+	22, // 53: openshell.control.v1.ControlService.WatchChanges:output_type -> openshell.control.v1.WatchChangesResponse
+	24, // 54: openshell.control.v1.ControlService.WatchPolicy:output_type -> openshell.control.v1.WatchPolicyResponse
+	26, // 55: openshell.control.v1.ControlService.ReportChecks:output_type -> openshell.control.v1.ReportChecksResponse
+	29, // 56: openshell.control.v1.ControlService.ReportHolds:output_type -> openshell.control.v1.ReportHoldsResponse
+	32, // 57: openshell.control.v1.ControlService.AnnotateChunks:output_type -> openshell.control.v1.AnnotateChunksResponse
+	34, // 58: openshell.control.v1.ControlService.LeaveSandbox:output_type -> openshell.control.v1.LeaveSandboxResponse
+	37, // 59: openshell.control.v1.ControlService.CreateToken:output_type -> openshell.control.v1.CreateTokenResponse
+	39, // 60: openshell.control.v1.ControlService.ListTokens:output_type -> openshell.control.v1.ListTokensResponse
+	41, // 61: openshell.control.v1.ControlService.RevokeToken:output_type -> openshell.control.v1.RevokeTokenResponse
+	44, // [44:62] is the sub-list for method output_type
+	26, // [26:44] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_openshell_control_v1_control_proto_init() }
@@ -2125,7 +2673,7 @@ func file_openshell_control_v1_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_control_v1_control_proto_rawDesc), len(file_openshell_control_v1_control_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   35,
+			NumMessages:   44,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

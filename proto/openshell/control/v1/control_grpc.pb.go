@@ -35,6 +35,10 @@ const (
 	ControlService_ReportChecks_FullMethodName     = "/openshell.control.v1.ControlService/ReportChecks"
 	ControlService_ReportHolds_FullMethodName      = "/openshell.control.v1.ControlService/ReportHolds"
 	ControlService_AnnotateChunks_FullMethodName   = "/openshell.control.v1.ControlService/AnnotateChunks"
+	ControlService_LeaveSandbox_FullMethodName     = "/openshell.control.v1.ControlService/LeaveSandbox"
+	ControlService_CreateToken_FullMethodName      = "/openshell.control.v1.ControlService/CreateToken"
+	ControlService_ListTokens_FullMethodName       = "/openshell.control.v1.ControlService/ListTokens"
+	ControlService_RevokeToken_FullMethodName      = "/openshell.control.v1.ControlService/RevokeToken"
 )
 
 // ControlServiceClient is the client API for ControlService service.
@@ -70,6 +74,13 @@ type ControlServiceClient interface {
 	ReportHolds(ctx context.Context, in *ReportHoldsRequest, opts ...grpc.CallOption) (*ReportHoldsResponse, error)
 	// For agents: adds a model's text to the rationale of pending chunks, and groups those that have no group and no security note.
 	AnnotateChunks(ctx context.Context, in *AnnotateChunksRequest, opts ...grpc.CallOption) (*AnnotateChunksResponse, error)
+	// For agents: says that its last run in a sandbox has ended, so that nobody takes it for cut off.
+	LeaveSandbox(ctx context.Context, in *LeaveSandboxRequest, opts ...grpc.CallOption) (*LeaveSandboxResponse, error)
+	// Returns the secret, which the gateway does not keep.
+	CreateToken(ctx context.Context, in *CreateTokenRequest, opts ...grpc.CallOption) (*CreateTokenResponse, error)
+	ListTokens(ctx context.Context, in *ListTokensRequest, opts ...grpc.CallOption) (*ListTokensResponse, error)
+	// Every gateway refuses the token, and ends its streams, within two seconds.
+	RevokeToken(ctx context.Context, in *RevokeTokenRequest, opts ...grpc.CallOption) (*RevokeTokenResponse, error)
 }
 
 type controlServiceClient struct {
@@ -238,6 +249,46 @@ func (c *controlServiceClient) AnnotateChunks(ctx context.Context, in *AnnotateC
 	return out, nil
 }
 
+func (c *controlServiceClient) LeaveSandbox(ctx context.Context, in *LeaveSandboxRequest, opts ...grpc.CallOption) (*LeaveSandboxResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(LeaveSandboxResponse)
+	err := c.cc.Invoke(ctx, ControlService_LeaveSandbox_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *controlServiceClient) CreateToken(ctx context.Context, in *CreateTokenRequest, opts ...grpc.CallOption) (*CreateTokenResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CreateTokenResponse)
+	err := c.cc.Invoke(ctx, ControlService_CreateToken_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *controlServiceClient) ListTokens(ctx context.Context, in *ListTokensRequest, opts ...grpc.CallOption) (*ListTokensResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListTokensResponse)
+	err := c.cc.Invoke(ctx, ControlService_ListTokens_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *controlServiceClient) RevokeToken(ctx context.Context, in *RevokeTokenRequest, opts ...grpc.CallOption) (*RevokeTokenResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RevokeTokenResponse)
+	err := c.cc.Invoke(ctx, ControlService_RevokeToken_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ControlServiceServer is the server API for ControlService service.
 // All implementations must embed UnimplementedControlServiceServer
 // for forward compatibility.
@@ -271,6 +322,13 @@ type ControlServiceServer interface {
 	ReportHolds(context.Context, *ReportHoldsRequest) (*ReportHoldsResponse, error)
 	// For agents: adds a model's text to the rationale of pending chunks, and groups those that have no group and no security note.
 	AnnotateChunks(context.Context, *AnnotateChunksRequest) (*AnnotateChunksResponse, error)
+	// For agents: says that its last run in a sandbox has ended, so that nobody takes it for cut off.
+	LeaveSandbox(context.Context, *LeaveSandboxRequest) (*LeaveSandboxResponse, error)
+	// Returns the secret, which the gateway does not keep.
+	CreateToken(context.Context, *CreateTokenRequest) (*CreateTokenResponse, error)
+	ListTokens(context.Context, *ListTokensRequest) (*ListTokensResponse, error)
+	// Every gateway refuses the token, and ends its streams, within two seconds.
+	RevokeToken(context.Context, *RevokeTokenRequest) (*RevokeTokenResponse, error)
 	mustEmbedUnimplementedControlServiceServer()
 }
 
@@ -322,6 +380,18 @@ func (UnimplementedControlServiceServer) ReportHolds(context.Context, *ReportHol
 }
 func (UnimplementedControlServiceServer) AnnotateChunks(context.Context, *AnnotateChunksRequest) (*AnnotateChunksResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AnnotateChunks not implemented")
+}
+func (UnimplementedControlServiceServer) LeaveSandbox(context.Context, *LeaveSandboxRequest) (*LeaveSandboxResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method LeaveSandbox not implemented")
+}
+func (UnimplementedControlServiceServer) CreateToken(context.Context, *CreateTokenRequest) (*CreateTokenResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateToken not implemented")
+}
+func (UnimplementedControlServiceServer) ListTokens(context.Context, *ListTokensRequest) (*ListTokensResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListTokens not implemented")
+}
+func (UnimplementedControlServiceServer) RevokeToken(context.Context, *RevokeTokenRequest) (*RevokeTokenResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RevokeToken not implemented")
 }
 func (UnimplementedControlServiceServer) mustEmbedUnimplementedControlServiceServer() {}
 func (UnimplementedControlServiceServer) testEmbeddedByValue()                        {}
@@ -582,6 +652,78 @@ func _ControlService_AnnotateChunks_Handler(srv interface{}, ctx context.Context
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ControlService_LeaveSandbox_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(LeaveSandboxRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServiceServer).LeaveSandbox(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ControlService_LeaveSandbox_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServiceServer).LeaveSandbox(ctx, req.(*LeaveSandboxRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ControlService_CreateToken_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CreateTokenRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServiceServer).CreateToken(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ControlService_CreateToken_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServiceServer).CreateToken(ctx, req.(*CreateTokenRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ControlService_ListTokens_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListTokensRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServiceServer).ListTokens(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ControlService_ListTokens_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServiceServer).ListTokens(ctx, req.(*ListTokensRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ControlService_RevokeToken_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RevokeTokenRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServiceServer).RevokeToken(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ControlService_RevokeToken_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServiceServer).RevokeToken(ctx, req.(*RevokeTokenRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // ControlService_ServiceDesc is the grpc.ServiceDesc for ControlService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -636,6 +778,22 @@ var ControlService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "AnnotateChunks",
 			Handler:    _ControlService_AnnotateChunks_Handler,
+		},
+		{
+			MethodName: "LeaveSandbox",
+			Handler:    _ControlService_LeaveSandbox_Handler,
+		},
+		{
+			MethodName: "CreateToken",
+			Handler:    _ControlService_CreateToken_Handler,
+		},
+		{
+			MethodName: "ListTokens",
+			Handler:    _ControlService_ListTokens_Handler,
+		},
+		{
+			MethodName: "RevokeToken",
+			Handler:    _ControlService_RevokeToken_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

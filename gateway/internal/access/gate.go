@@ -1,0 +1,196 @@
+package access
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"net"
+	"path"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+	lru "github.com/hashicorp/golang-lru/v2"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
+	grpcpeer "google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/openshell/openshell/gateway/internal/store"
+	"github.com/openshell/openshell/internal/peer"
+	"github.com/openshell/openshell/internal/pki"
+)
+
+const (
+	// It lets a secret scanner find a token.
+	secretPrefix = "osh_"
+	// How far the clocks of gateways may differ.
+	clockSlack  = 10 * time.Minute
+	cachedNames = 100_000
+)
+
+// NewSecret returns a token, and what is stored of it. It is random, so a fast hash is enough.
+func NewSecret() (secret, hash string) {
+	secret = secretPrefix + rand.Text() + rand.Text()
+	return secret, hashOf(secret)
+}
+
+func hashOf(secret string) string {
+	sum := sha256.Sum256([]byte(secret))
+	return hex.EncodeToString(sum[:])
+}
+
+// Gate is safe for concurrent use.
+type Gate struct {
+	store *store.Store
+	names *lru.Cache[string, string] // of sandboxes, by id; they never change
+
+	mu     sync.Mutex
+	tokens map[string]knownToken // by hash
+	// checked is when DropRevoked last succeeded. Only it uses this.
+	checked time.Time
+}
+
+type knownToken struct {
+	Caller
+	revoke context.CancelFunc
+}
+
+// NewGate takes its tokens from a store.
+func NewGate(s *store.Store) *Gate {
+	names, _ := lru.New[string, string](cachedNames) // fails only for a size below 1
+	return &Gate{store: s, names: names, tokens: map[string]knownToken{}, checked: time.Now()}
+}
+
+// Admit returns a context for CallerOf, if the caller's role may make a call.
+func (g *Gate) Admit(ctx context.Context, method string) (context.Context, error) {
+	if method == openCall {
+		return ctx, nil
+	}
+	caller, err := g.identify(ctx)
+	switch rule, listed := calls[method]; {
+	case err != nil:
+		return nil, err
+	case !caller.ends.IsZero() && time.Now().After(caller.ends):
+		return nil, status.Errorf(codes.Unauthenticated, "%s has expired", caller.Actor())
+	case !listed || !rule.lets(caller.Role):
+		return nil, status.Errorf(codes.PermissionDenied, "%s has the role %s, which may not call %s", caller.Actor(), caller.Role, path.Base(method))
+	}
+	return context.WithValue(ctx, callerKey{}, caller), nil
+}
+
+// identify goes by a token rather than by a certificate, which may be a whole team's.
+func (g *Gate) identify(ctx context.Context) (Caller, error) {
+	from, known := grpcpeer.FromContext(ctx)
+	if !known {
+		return Caller{}, status.Error(codes.Unauthenticated, "the caller is unknown")
+	}
+	if _, isLocal := from.LocalAddr.(*net.UnixAddr); isLocal {
+		local, err := peer.Caller(ctx)
+		return Caller{Identity: pki.Identity{Role: pki.Admin}, Peer: local}, err
+	}
+	for _, header := range metadata.ValueFromIncomingContext(ctx, "authorization") {
+		if scheme, secret, _ := strings.Cut(header, " "); strings.EqualFold(scheme, "bearer") {
+			return g.byToken(ctx, hashOf(secret))
+		}
+	}
+	if info, _ := from.AuthInfo.(credentials.TLSInfo); len(info.State.VerifiedChains) > 0 {
+		leaf := info.State.VerifiedChains[0][0]
+		who, err := pki.IdentityOf(leaf)
+		if err != nil {
+			return Caller{}, status.Errorf(codes.Unauthenticated, "the client certificate is not one of this gateway's kind: %v", err)
+		}
+		return Caller{Identity: who, by: "cert", ends: leaf.NotAfter}, nil
+	}
+	return Caller{}, status.Error(codes.Unauthenticated, "this gateway needs a token or a client certificate")
+}
+
+func (g *Gate) byToken(ctx context.Context, hash string) (Caller, error) {
+	g.mu.Lock()
+	known, ok := g.tokens[hash]
+	g.mu.Unlock()
+	if ok {
+		return known.Caller, nil
+	}
+	var token store.Token
+	err := g.store.View(ctx, func(tx store.Tx) (err error) {
+		token, err = tx.Token(hash)
+		return err
+	})
+	if errors.Is(err, store.ErrNotFound) {
+		return Caller{}, status.Error(codes.Unauthenticated, "the token is unknown, or has been revoked")
+	} else if err != nil { // a stranger is not told why
+		return Caller{}, status.Error(codes.Unavailable, "the gateway cannot check tokens just now")
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if known, ok = g.tokens[hash]; !ok {
+		known.Caller = Caller{Identity: pki.Identity{Name: token.Name, Role: pki.Role(token.Role), Sandboxes: token.Sandboxes}, by: "token"}
+		if known.revoked, known.revoke = context.WithCancel(context.Background()); token.ExpiresAtMs > 0 {
+			known.ends = time.UnixMilli(token.ExpiresAtMs)
+		}
+		g.tokens[hash] = known
+	}
+	return known.Caller, nil
+}
+
+// Drop forgets a token that has been revoked, and ends its streams.
+func (g *Gate) Drop(hash string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if known, ok := g.tokens[hash]; ok {
+		known.revoke()
+		delete(g.tokens, hash)
+	}
+}
+
+// DropRevoked does so for what any gateway has revoked lately.
+func (g *Gate) DropRevoked(ctx context.Context) error {
+	began := time.Now()
+	return g.store.View(ctx, func(tx store.Tx) error {
+		hashes, err := tx.RevokedHashes(g.checked.Add(-clockSlack).UnixMilli())
+		for _, hash := range hashes {
+			g.Drop(hash)
+		}
+		if err == nil {
+			g.checked = began
+		}
+		return err
+	})
+}
+
+// CheckScope holds an agent to its own sandboxes.
+func (g *Gate) CheckScope(ctx context.Context, method string, request proto.Message) error {
+	caller := CallerOf(ctx)
+	if caller.Role != pki.Agent || calls[method].unscoped {
+		return nil
+	}
+	// A call that has both goes by the name.
+	if named, ok := request.(interface{ GetName() string }); ok {
+		return caller.Permit(named.GetName())
+	}
+	var id string
+	if byID, ok := request.(interface{ GetSandboxId() string }); ok {
+		id = byID.GetSandboxId()
+	}
+	name, known := g.names.Get(id)
+	if !known && uuid.Validate(id) == nil {
+		err := g.store.View(ctx, func(tx store.Tx) error {
+			sandbox, err := tx.Sandbox(store.ByID(id))
+			name = sandbox.Name
+			return err
+		})
+		if errors.Is(err, store.ErrNotFound) {
+			return status.Errorf(codes.NotFound, "there is no sandbox with the id %q", id)
+		} else if err != nil {
+			return err
+		}
+		g.names.Add(id, name)
+	}
+	return caller.Permit(name)
+}

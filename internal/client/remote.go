@@ -1,0 +1,108 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"net/url"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/resolver"
+	"google.golang.org/grpc/resolver/manual"
+)
+
+const defaultPort = "17670"
+
+// Remote says how to reach a gateway over TCP.
+type Remote struct {
+	// Endpoints are the URLs of gateways that share a database, with commas between.
+	Endpoints string
+	TLS       *tls.Config
+	Token     string
+}
+
+// Addresses returns each HOST:PORT, and whether they are cleartext.
+func (r Remote) Addresses() (addresses []string, cleartext bool, err error) {
+	for i, endpoint := range strings.Split(r.Endpoints, ",") {
+		parsed, err := url.Parse(strings.TrimSpace(endpoint))
+		if err != nil || (parsed.Scheme != "https" && parsed.Scheme != "http") || parsed.Hostname() == "" || parsed.User != nil || strings.Trim(parsed.RequestURI(), "/") != "" {
+			return nil, false, errors.New("a gateway's endpoint must be a URL such as https://gateway.example.com:17670, with no path or password")
+		}
+		ip, _ := netip.ParseAddr(parsed.Hostname())
+		if i > 0 && cleartext != (parsed.Scheme == "http") {
+			return nil, false, errors.New("a gateway's endpoints must all be https, or all http")
+		} else if cleartext = parsed.Scheme == "http"; cleartext && !ip.IsLoopback() && parsed.Hostname() != "localhost" {
+			return nil, false, fmt.Errorf("%s is not on loopback, so it must be https", parsed.Redacted())
+		}
+		addresses = append(addresses, net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), defaultPort)))
+	}
+	return addresses, cleartext, nil
+}
+
+// NewRemoteGateway is like NewGateway. It takes any one of the endpoints, and another when that is lost.
+func NewRemoteGateway(r Remote) (*Gateway, error) {
+	addresses, cleartext, err := r.Addresses()
+	if err != nil {
+		return nil, err
+	}
+	var state resolver.State
+	for _, i := range rand.Perm(len(addresses)) {
+		state.Addresses = append(state.Addresses, resolver.Address{Addr: addresses[i], ServerName: addresses[i]})
+	}
+	list, security := manual.NewBuilderWithScheme("gateways"), credentials.NewTLS(r.TLS)
+	if list.InitialState(state); cleartext {
+		security = insecure.NewCredentials()
+	}
+	options := []grpc.DialOption{
+		grpc.WithResolvers(list), grpc.WithTransportCredentials(security),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 15 * time.Second, Timeout: 10 * time.Second}),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 200 * time.Millisecond, Multiplier: 1.6, Jitter: 0.5, MaxDelay: 10 * time.Second},
+			MinConnectTimeout: 10 * time.Second,
+		}),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxResponseBytes)),
+	}
+	if r.Token != "" {
+		options = append(options, grpc.WithPerRPCCredentials(bearer(r.Token)))
+	}
+	return gatewayOn(grpc.NewClient("gateways:///"+addresses[0], options...))
+}
+
+type bearer string
+
+func (b bearer) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	return map[string]string{"authorization": "Bearer " + string(b)}, nil
+}
+
+// RequireTransportSecurity is false because Addresses keeps cleartext on loopback.
+func (bearer) RequireTransportSecurity() bool { return false }
+
+// Backoff spaces out the tries of one loop, so that a fleet does not return all at once. The zero value is ready.
+type Backoff struct {
+	// Longest is ten seconds if it is zero.
+	Longest time.Duration
+	ceiling time.Duration
+}
+
+// Wait pauses for a random time, whose ceiling doubles with each call.
+func (b *Backoff) Wait(ctx context.Context) {
+	b.ceiling = min(max(2*b.ceiling, 200*time.Millisecond), cmp.Or(b.Longest, 10*time.Second))
+	select {
+	case <-time.After(b.ceiling/2 + rand.N(b.ceiling/2)):
+	case <-ctx.Done():
+	}
+}
+
+// Reset follows a success.
+func (b *Backoff) Reset() { b.ceiling = 0 }
