@@ -42,7 +42,7 @@ const (
 	ResolveNone     = "none"
 )
 
-// Config says how an agent runs. Metrics, the lists and what concerns the advisor may be left out.
+// Config says how an agent runs. Metrics, the lists and what follows ReviewCommand may be left out.
 type Config struct {
 	Instance                    instance.Instance
 	Network                     policy.Network
@@ -60,6 +60,10 @@ type Config struct {
 	InferenceURL, InferenceModel, InferenceKey string
 	InferenceTimeout                           time.Duration
 	NoPolicyLocal                              bool
+	// Gateway is nil for the instance's own.
+	Gateway *client.Remote
+	// UpstreamProxy is a URL, or empty. UpstreamExceptions is in the form of NO_PROXY.
+	UpstreamProxy, UpstreamExceptions string
 	// Settings is reported as it is.
 	Settings map[string]string
 	Logger   *slog.Logger
@@ -86,6 +90,7 @@ type Agent struct {
 	work     sync.WaitGroup
 
 	resolverStamp atomic.Pointer[host.Stamp]
+	attached      attached
 
 	mu        sync.Mutex
 	sandboxes map[string]*activeSandbox
@@ -109,22 +114,22 @@ func Open(c Config) (_ *Agent, err error) {
 	c.Network.StandIns = cmp.Or(c.Network.StandIns, policy.DefaultStandIns())
 	a := &Agent{config: c, sandboxes: map[string]*activeSandbox{}, runs: map[string]*activeRun{}}
 	a.ctx, a.stop = context.WithCancel(context.Background())
-	a.registry = &sandbox.Registry{Network: &host.Network{Site: c.Network}, Metrics: metrics.New(c.Metrics), Logger: c.Logger}
+	a.registry = &sandbox.Registry{Network: &host.Network{Site: c.Network, InternalDomains: c.InternalDomains}, Metrics: metrics.New(c.Metrics), Logger: c.Logger}
 	for _, port := range c.OwnPorts {
 		a.registry.Network.Reserve(port)
 	}
 	if a.layout, err = newLayout(c.Instance); err != nil {
 		return nil, err
 	}
-	gateway, err := client.NewGateway(c.Instance.GatewaySocket())
+	gateway, err := c.reachOut(a.registry.Network)
 	if err != nil {
-		return nil, err
+		return nil, SettingError{err}
 	}
 	machine, _ := os.Hostname()
 	a.link = &link.Link{
 		Gateway: gateway, AgentID: fmt.Sprintf("%.40s-%.8s", machine, rand.Text()), Registry: a.registry,
 		Mapper:        advisor.Mapper{Site: c.Network, Patterns: patterns, LookUp: c.lookUpDenied, Classify: a.registry.Network.Classify},
-		FlushInterval: c.FlushInterval, PollInterval: c.PollInterval, Model: model,
+		FlushInterval: c.FlushInterval, PollInterval: c.PollInterval, Model: model, Remote: c.Gateway != nil,
 	}
 	if a.registry.Hooks, err = a.layout.attach(a.registry.Denied); err != nil {
 		return nil, errors.Join(err, gateway.Close(), a.layout.removeIfIdle())
@@ -137,9 +142,28 @@ func Open(c Config) (_ *Agent, err error) {
 	}
 	a.resolverStamp.Store(new(host.CurrentStamp()))
 	a.takeOver()
+	a.attached.records, a.attached.networks = a.layout.attachments(), map[uint64]func(){}
+	a.tendAttached()
 	a.registry.Hooks.Start()
 	a.proxy.Start()
 	return a, nil
+}
+
+// reachOut also keeps sandboxes from the gateway, and from the proxy, which would carry them anywhere.
+func (c Config) reachOut(network *host.Network) (_ *client.Gateway, err error) {
+	if network.Detour, err = host.NewDetour(c.UpstreamProxy, c.UpstreamExceptions); err != nil {
+		return nil, err
+	} else if network.Detour != nil {
+		network.Forbid(network.Detour.URL.Host)
+	}
+	if c.Gateway == nil {
+		return client.NewGateway(c.Instance.GatewaySocket())
+	}
+	addresses, _, _ := c.Gateway.Addresses() // the client says what is wrong with them
+	for _, address := range addresses {
+		network.Forbid(address)
+	}
+	return client.NewRemoteGateway(*c.Gateway)
 }
 
 func (c Config) lookUpDenied(ctx context.Context, name string, inRule bool) (ips []netip.Addr) {
@@ -194,6 +218,7 @@ func (a *Agent) Serve(ctx context.Context, l net.Listener) error {
 		select {
 		case <-sweeps:
 			a.CountDenials()
+			a.tendAttached()
 		case err = <-failed:
 		case <-ctx.Done():
 		}

@@ -30,6 +30,8 @@ import (
 
 const (
 	maxSockets = 64
+	// The units' settings, with their tokens and keys.
+	settingsFolder = "/etc/openshell"
 	// On the host this stays empty: each run mounts its own files there.
 	trustFolder = "/run/openshell-tls"
 )
@@ -127,6 +129,10 @@ func (l *launch) confine(caller peer.Peer, p *sandboxv1.SandboxPolicy) error {
 	own, machine := l.config.Instance, instance.Default()
 	if l.spec.Hidden = []string{own.Runtime, own.Data}; own != machine {
 		l.spec.Hidden = append(l.spec.Hidden, machine.Runtime, machine.Data)
+	}
+	l.spec.Hidden = append(l.spec.Hidden, settingsFolder)
+	if folder := l.request.GetCredentialsFolder(); filepath.IsAbs(folder) {
+		l.spec.Hidden = append(l.spec.Hidden, folder)
 	}
 	// Apart from the instance's folders, which the command's user may have no way into.
 	if l.spec.TrustFolder = trustFolder; makeFolder(trustFolder, 0o755) != nil {

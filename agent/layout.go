@@ -40,6 +40,22 @@ func (l layout) policyFile(id string) string {
 
 func (l layout) authorityFile(id string) string { return l.policyFile(id) + ".authority" }
 
+func (l layout) attached() string { return filepath.Join(l.instance.Runtime, "attached") }
+func (l layout) attachmentFile(id bpf.RunID) string {
+	return filepath.Join(l.attached(), fmt.Sprint(id))
+}
+
+func (l layout) attachments() map[bpf.RunID]attachment {
+	records := map[bpf.RunID]attachment{}
+	entries, _ := os.ReadDir(l.attached())
+	for _, entry := range entries {
+		if record, err := restore[attachment](filepath.Join(l.attached(), entry.Name())); err == nil {
+			records[record.ID] = record
+		}
+	}
+	return records
+}
+
 func (l layout) runIDs() []string {
 	entries, _ := os.ReadDir(l.instance.Runs())
 	ids := l.commands().Children()
@@ -56,20 +72,20 @@ func (l layout) liveRuns() int {
 
 func (l layout) attach(onDenial func(bpf.Denial)) (*bpf.Hooks, error) {
 	// Pins without their cgroup hold links that lead nowhere.
-	if len(l.commands().Children()) == 0 {
+	if len(l.commands().Children())+len(l.attachments()) == 0 {
 		if err := l.remove(); err != nil {
 			return nil, err
 		}
 	}
-	if err := errors.Join(l.commands().Create(), makeFolder(l.instance.Runs(), 0o711), makeFolder(l.policies(), 0o700)); err != nil {
+	if err := errors.Join(l.commands().Create(), makeFolder(l.instance.Runs(), 0o711), makeFolder(l.policies(), 0o700), makeFolder(l.attached(), 0o700)); err != nil {
 		return nil, err
 	}
 	hooks, err := bpf.Attach(string(l.commands()), l.instance.Pins(), onDenial)
 	if !errors.Is(err, bpf.ErrOtherVersion) {
 		return hooks, err
 	}
-	if l.liveRuns() > 0 {
-		return nil, fmt.Errorf("%w; wait for them, or end them with: openshell down", err)
+	if l.liveRuns()+len(l.attachments()) > 0 {
+		return nil, fmt.Errorf("%w; wait for them, or end and detach them with: openshell down", err)
 	}
 	if err := l.remove(); err != nil {
 		return nil, err
@@ -88,7 +104,7 @@ func (l layout) endRun(id string) error {
 }
 
 func (l layout) removeIfIdle() error {
-	if len(l.runIDs()) > 0 {
+	if len(l.runIDs())+len(l.attachments()) > 0 {
 		return nil
 	}
 	return l.remove()
@@ -99,7 +115,10 @@ func (l layout) remove() error {
 	if err := errors.Join(l.supervisors().Destroy(), l.root.Destroy()); err != nil {
 		return err
 	}
-	return errors.Join(bpf.Detach(l.instance.Pins()), os.RemoveAll(l.instance.Runs()), os.RemoveAll(l.policies()))
+	for _, record := range l.attachments() {
+		record.Cgroup.Unmark()
+	}
+	return errors.Join(bpf.Detach(l.instance.Pins()), os.RemoveAll(l.instance.Runs()), os.RemoveAll(l.policies()), os.RemoveAll(l.attached()))
 }
 
 // Purge ends the runs of an instance that has no agent, and removes its cgroups and pins.

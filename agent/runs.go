@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/status"
@@ -28,6 +29,11 @@ type activeRun struct {
 	owner *activeSandbox
 	// finished is closed once the run has its summary, and nothing of it is left in the kernel.
 	finished chan struct{}
+	// end is for an attached run, which has no supervisor.
+	end context.CancelFunc
+
+	// sealed means that an attached run has lost its policy, and so its connections.
+	sealed atomic.Bool
 
 	saving  sync.Mutex
 	saved   uint64 // the record's Changes when it was last written
@@ -36,12 +42,19 @@ type activeRun struct {
 
 // attend watches a run to its end. It takes over the use of the sandbox.
 func (a *Agent) attend(run *sandbox.Run, owner *activeSandbox) {
-	active := &activeRun{Run: run, owner: owner, finished: make(chan struct{})}
+	lasting, end := context.WithCancel(a.ctx)
+	active := &activeRun{Run: run, owner: owner, finished: make(chan struct{}), end: end}
 	a.mu.Lock()
 	a.runs[run.ID] = active
 	a.mu.Unlock()
 	a.work.Go(func() {
-		err := supervisor.Await(a.ctx, a.layout.runFolder(run.ID))
+		defer end()
+		var err error
+		if run.Attached {
+			<-lasting.Done()
+		} else {
+			err = supervisor.Await(a.ctx, a.layout.runFolder(run.ID))
+		}
 		if a.ctx.Err() == nil {
 			a.warn("supervisor lost", err)
 			a.finish(active)
@@ -78,7 +91,11 @@ func (a *Agent) finish(run *activeRun) {
 		run.saving.Unlock()
 	}
 	close(run.finished)
-	a.within(hangupGrace, run.Hangup)
+	if run.sealed.Load() {
+		a.within(0, run.Hangup)
+	} else {
+		a.within(hangupGrace, run.Hangup)
+	}
 }
 
 func (a *Agent) within(limit time.Duration, do func(context.Context)) {
@@ -148,6 +165,15 @@ func (a *Agent) resume(record sandbox.Record) (*sandbox.Run, *activeSandbox, err
 	return run, owner, err
 }
 
+// endRun kills a run's processes, unless it is attached. Those are denied everything until they are detached.
+func (a *Agent) endRun(run *sandbox.Run) {
+	if active := a.findRun(run.ID); run.Attached && active != nil {
+		active.sealed.Store(true)
+		active.end()
+	}
+	a.warn("run not ended", a.layout.endRun(run.ID))
+}
+
 // endRuns returns how many were running.
 func (a *Agent) endRuns() (ended uint32) {
 	runs := a.registry.Runs()
@@ -155,7 +181,7 @@ func (a *Agent) endRuns() (ended uint32) {
 		if supervisor.Alive(a.layout.runFolder(run.ID)) {
 			ended++
 		}
-		a.warn("run not ended", a.layout.endRun(run.ID))
+		a.endRun(run)
 	}
 	a.within(verdictTimeout+flushTimeout, func(ctx context.Context) {
 		for _, run := range runs {

@@ -135,7 +135,7 @@ func (a *Agent) reopen(id string) (*sandbox.Sandbox, error) {
 
 func (a *Agent) dropSandbox(s *sandbox.Sandbox) {
 	for _, run := range s.Runs() {
-		a.warn("run not ended", a.layout.endRun(run.ID))
+		a.endRun(run)
 	}
 	a.registry.Metrics.PolicyVersion.DeletePartialMatch(prometheus.Labels{"sandbox": s.Name})
 }

@@ -20,7 +20,7 @@ import (
 func (a *Agent) GetAgentStatus(context.Context, *agentv1.GetAgentStatusRequest) (*agentv1.GetAgentStatusResponse, error) {
 	response := &agentv1.GetAgentStatusResponse{
 		Pid: int32(os.Getpid()), Version: version.String(), Settings: a.config.Settings, GatewayConnected: a.link.Connected(),
-		ProxyAddress: fmt.Sprintf("127.0.0.1:%d", a.proxy.Port), Protections: a.boundary.protections(),
+		ProxyAddress: fmt.Sprintf("127.0.0.1:%d", a.proxy.Port), Protections: a.boundary.protections(), Attachments: a.attachments(),
 	}
 	for _, s := range a.activeSandboxes() {
 		health := &agentv1.SandboxHealth{Name: s.Name, Runs: uint32(len(s.Runs())), PolicyVersion: s.Revision().Version}
@@ -61,12 +61,17 @@ func (a *Agent) Shutdown(ctx context.Context, _ *agentv1.ShutdownRequest) (*agen
 	if err != nil {
 		return nil, err
 	}
+	if len(a.attachments()) > 0 && caller.UID != 0 {
+		return nil, status.Error(codes.PermissionDenied, "this would detach workloads, which only root may do; use sudo")
+	}
 	a.config.Logger.Info("shutting down", "actor", caller.Name())
 	a.refuseRuns()
+	detached, err := a.detachAll(func(attachment) bool { return true })
+	a.warn("cgroup not detached", err)
 	ended := a.endRuns()
 	defer a.shutdown()
 	if err := a.layout.remove(); err != nil {
 		return nil, status.Errorf(codes.Internal, "remove the cgroups and pins: %v", err)
 	}
-	return &agentv1.ShutdownResponse{Pid: int32(os.Getpid()), RunsEnded: ended}, nil
+	return &agentv1.ShutdownResponse{Pid: int32(os.Getpid()), RunsEnded: ended, Detached: detached}, nil
 }

@@ -8,8 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/cilium/ebpf"
@@ -68,7 +71,7 @@ func Attach(cgroup, pins string, onDenial func(Denial)) (*Hooks, error) {
 	h := &Hooks{tallies: map[RunID]*tally{}}
 	h.paths, _ = lru.New[uint64, string](pathCacheSize) // fails only for a size below one
 	h.identities, _ = lru.New[uint64, Attempt](identityCacheSize)
-	l := loader{spec, cgroup, folder, btf.NewCache()}
+	l := loader{spec, cgroup, folder, folder, btf.NewCache(), func(name string) bool { return !strings.HasPrefix(name, attachedPrefix) }}
 	var loaded struct {
 		hooksMaps
 		Owns       *ebpf.Program `ebpf:"owns_listener"`
@@ -78,7 +81,8 @@ func Attach(cgroup, pins string, onDenial func(Denial)) (*Hooks, error) {
 		return nil, fmt.Errorf("create eBPF maps: %w", err)
 	}
 	h.maps, h.owns, h.tryOpening, h.NoDirect = loaded.hooksMaps, loaded.Owns, loaded.TryOpening, probeReset()
-	h.loader = loader{spec, cgroup, folder, nil} // the kernel's types are large
+	h.loader = l
+	h.loader.kernelTypes = nil // they are large
 	if err = l.attach(ebpf.CGroupSockAddr, ebpf.CGroupSock, ebpf.SockOps, ebpf.CGroupSKB, ebpf.CGroupDevice); err == nil {
 		h.NoScripts = l.attach(ebpf.Tracing)
 		err = errors.Join(h.dropFlows(), h.cutAll(), h.loadTallies())
@@ -155,16 +159,19 @@ func preparePins(pins string) (string, error) {
 }
 
 type loader struct {
-	spec           *ebpf.CollectionSpec
-	cgroup, folder string
-	kernelTypes    *btf.Cache
+	spec   *ebpf.CollectionSpec
+	cgroup string
+	// The maps are pinned in folder.
+	folder, linkFolder string
+	kernelTypes        *btf.Cache
+	wants              func(program string) bool
 }
 
 func (l loader) options() *ebpf.CollectionOptions {
 	return &ebpf.CollectionOptions{Maps: ebpf.MapOptions{PinPath: l.folder}, Cache: l.kernelTypes}
 }
 
-func (l loader) pinOf(program string) string { return filepath.Join(l.folder, "link_"+program) }
+func (l loader) pinOf(program string) string { return filepath.Join(l.linkFolder, "link_"+program) }
 
 // attach loads the programs of some types that have no pinned link yet.
 func (l loader) attach(types ...ebpf.ProgramType) error {
@@ -173,7 +180,7 @@ func (l loader) attach(types ...ebpf.ProgramType) error {
 	for name, program := range wanted.Programs {
 		_, err := os.Stat(l.pinOf(name))
 		for _, kind := range types {
-			if program.Type == kind && err != nil {
+			if program.Type == kind && err != nil && l.wants(name) {
 				missing[name] = program
 			}
 		}
@@ -186,8 +193,9 @@ func (l loader) attach(types ...ebpf.ProgramType) error {
 		return fmt.Errorf("load eBPF programs: %w", err)
 	}
 	defer loaded.Close()
-	for name, program := range loaded.Programs {
-		attached, err := l.link(program, missing[name].AttachType)
+	// Backwards, so that a running workload's sockets are tracked before any is redirected.
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(loaded.Programs))) {
+		attached, err := l.link(loaded.Programs[name], missing[name].AttachType)
 		if err == nil {
 			err = errors.Join(attached.Pin(l.pinOf(name)), attached.Close())
 		}

@@ -152,7 +152,8 @@ func TestQueriesToAnyServerReachTheResolver(t *testing.T) {
 		server := must(net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.MustParseAddrPort(address))))
 		defer server.Close()
 		at := addressOf(server.LocalAddr())
-		check(t, r.Register(ResolverUDP, server, at))
+		_, err := r.Register(ResolverUDP, server, at, false)
+		check(t, err)
 		go func() {
 			for {
 				_, from, err := server.ReadFromUDPAddrPort(make([]byte, 9))

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"net/netip"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // Service is one of the agent's listeners.
@@ -17,26 +19,46 @@ const (
 	ResolverUDP
 )
 
-// Register makes a socket on 127.0.0.1 or ::1 the target of a service's
-// redirects. The mark is on the socket: whoever takes its port later gets nothing.
-func (h *Hooks) Register(service Service, socket syscall.Conn, at netip.AddrPort) error {
+// NetworkID is the cookie of a network namespace.
+type NetworkID uint64
+
+// Register makes a socket on 127.0.0.1 or ::1 the target of a service's redirects, in its own network
+// namespace. The mark is on the socket: whoever takes its port later gets nothing. Flows are known by their
+// ports, so no two namespaces may use one. A foreign namespace's loopback is open to the runs in it.
+func (h *Hooks) Register(service Service, socket syscall.Conn, at netip.AddrPort, foreign bool) (NetworkID, error) {
 	raw, err := socket.SyscallConn()
 	if err != nil {
-		return err
+		return 0, err
 	}
-	controlErr := raw.Control(func(fd uintptr) { err = h.maps.Sockets.Put(int32(fd), hooksSocketState{OfAgent: 1}) })
+	key, ports := hooksServiceKey{Service: uint64(service)}, hooksPorts{}
+	controlErr := raw.Control(func(fd uintptr) {
+		if key.Network, err = unix.GetsockoptUint64(int(fd), unix.SOL_SOCKET, unix.SO_NETNS_COOKIE); err == nil {
+			err = h.maps.Sockets.Put(int32(fd), hooksSocketState{OfAgent: 1})
+		}
+	})
+	if err := errors.Join(controlErr, err); err != nil {
+		return 0, err
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	var ports hooksPorts
-	if err := errors.Join(controlErr, err, h.maps.Services.Lookup(service, &ports)); err != nil {
-		return err
+	_ = h.maps.Services.Lookup(key, &ports) // the first family finds none
+	if ports.Foreign = 0; foreign {
+		ports.Foreign = 1
 	}
 	if at.Addr().Unmap().Is4() {
 		ports.V4 = at.Port()
 	} else {
 		ports.V6 = at.Port()
 	}
-	return h.maps.Services.Put(service, ports)
+	return NetworkID(key.Network), h.maps.Services.Put(key, ports)
+}
+
+// Unregister forgets the services of a namespace.
+func (h *Hooks) Unregister(network NetworkID) (err error) {
+	for service := range ResolverUDP + 1 {
+		err = errors.Join(err, remove(h.maps.Services, hooksServiceKey{Network: uint64(network), Service: uint64(service)}))
+	}
+	return err
 }
 
 func flowKey(client, server netip.AddrPort) *hooksFlowKey {

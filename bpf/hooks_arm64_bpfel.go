@@ -81,9 +81,10 @@ type hooksPathText struct {
 }
 
 type hooksPorts struct {
-	_  structs.HostLayout
-	V4 uint16
-	V6 uint16
+	_       structs.HostLayout
+	V4      uint16
+	V6      uint16
+	Foreign uint32
 }
 
 type hooksRoute struct {
@@ -100,7 +101,8 @@ type hooksRun struct {
 	Routes    uint64
 	ProxyPort uint16
 	RelayAll  uint8
-	Pad       [5]uint8
+	Attached  uint8
+	Pad       [4]uint8
 }
 
 type hooksScript struct {
@@ -109,6 +111,12 @@ type hooksScript struct {
 	StartTime uint64
 	RunByEnv  uint64
 	Text      hooksPathText
+}
+
+type hooksServiceKey struct {
+	_       structs.HostLayout
+	Network uint64
+	Service uint64
 }
 
 type hooksShortcut struct {
@@ -128,6 +136,7 @@ type hooksSocketState struct {
 	_       structs.HostLayout
 	Sandbox uint64
 	Run     uint64
+	Network uint64
 	Grant   uint64
 	Stream  struct {
 		_        structs.HostLayout
@@ -146,6 +155,8 @@ type hooksSocketState struct {
 	OriginalPort uint16
 	Redirected   uint8
 	OfAgent      uint8
+	OwnLoopback  uint8
+	Pad          [7]uint8
 }
 
 type hooksTrial struct {
@@ -182,52 +193,54 @@ type hooksUsage struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	hooksMapAskers        = "askers"
-	hooksMapAttempts      = "attempts"
-	hooksMapBlank         = "blank"
-	hooksMapDenials       = "denials"
-	hooksMapEvents        = "events"
-	hooksMapFlows         = "flows"
-	hooksMapGrants        = "grants"
-	hooksMapLinks         = "links"
-	hooksMapLsmCalled     = "lsm_called"
-	hooksMapNames         = "names"
-	hooksMapPaths         = "paths"
-	hooksMapReclaimed     = "reclaimed"
-	hooksMapRoutes        = "routes"
-	hooksMapRuns          = "runs"
-	hooksMapScripts       = "scripts"
-	hooksMapServices      = "services"
-	hooksMapSettled       = "settled"
-	hooksMapShortcuts     = "shortcuts"
-	hooksMapSocketFiles   = "socket_files"
-	hooksMapSockets       = "sockets"
-	hooksMapTrials        = "trials"
-	hooksMapUdpCallers    = "udp_callers"
-	hooksMapUsages        = "usages"
-	hooksProgBind4        = "bind4"
-	hooksProgBind6        = "bind6"
-	hooksProgConnect4     = "connect4"
-	hooksProgConnect6     = "connect6"
-	hooksProgEgress       = "egress"
-	hooksProgGetpeername4 = "getpeername4"
-	hooksProgGetpeername6 = "getpeername6"
-	hooksProgIngress      = "ingress"
-	hooksProgOnExec       = "on_exec"
-	hooksProgOnExit       = "on_exit"
-	hooksProgOpenDevice   = "open_device"
-	hooksProgOwnsListener = "owns_listener"
-	hooksProgRecvmsg4     = "recvmsg4"
-	hooksProgRecvmsg6     = "recvmsg6"
-	hooksProgSendmsg4     = "sendmsg4"
-	hooksProgSendmsg6     = "sendmsg6"
-	hooksProgSockCreate   = "sock_create"
-	hooksProgSockRelease  = "sock_release"
-	hooksProgTrackFlows   = "track_flows"
-	hooksProgTryOpening   = "try_opening"
-	hooksProgUnixConnect  = "unix_connect"
-	hooksProgUnixSend     = "unix_send"
-	hooksVarHashKey       = "hash_key"
+	hooksMapAskers           = "askers"
+	hooksMapAttempts         = "attempts"
+	hooksMapBlank            = "blank"
+	hooksMapDenials          = "denials"
+	hooksMapEvents           = "events"
+	hooksMapFlows            = "flows"
+	hooksMapGrants           = "grants"
+	hooksMapLinks            = "links"
+	hooksMapLsmCalled        = "lsm_called"
+	hooksMapNames            = "names"
+	hooksMapPaths            = "paths"
+	hooksMapReclaimed        = "reclaimed"
+	hooksMapRoutes           = "routes"
+	hooksMapRuns             = "runs"
+	hooksMapScripts          = "scripts"
+	hooksMapServices         = "services"
+	hooksMapSettled          = "settled"
+	hooksMapShortcuts        = "shortcuts"
+	hooksMapSocketFiles      = "socket_files"
+	hooksMapSockets          = "sockets"
+	hooksMapTrials           = "trials"
+	hooksMapUdpCallers       = "udp_callers"
+	hooksMapUsages           = "usages"
+	hooksProgAttachedEgress  = "attached_egress"
+	hooksProgAttachedIngress = "attached_ingress"
+	hooksProgBind4           = "bind4"
+	hooksProgBind6           = "bind6"
+	hooksProgConnect4        = "connect4"
+	hooksProgConnect6        = "connect6"
+	hooksProgEgress          = "egress"
+	hooksProgGetpeername4    = "getpeername4"
+	hooksProgGetpeername6    = "getpeername6"
+	hooksProgIngress         = "ingress"
+	hooksProgOnExec          = "on_exec"
+	hooksProgOnExit          = "on_exit"
+	hooksProgOpenDevice      = "open_device"
+	hooksProgOwnsListener    = "owns_listener"
+	hooksProgRecvmsg4        = "recvmsg4"
+	hooksProgRecvmsg6        = "recvmsg6"
+	hooksProgSendmsg4        = "sendmsg4"
+	hooksProgSendmsg6        = "sendmsg6"
+	hooksProgSockCreate      = "sock_create"
+	hooksProgSockRelease     = "sock_release"
+	hooksProgTrackFlows      = "track_flows"
+	hooksProgTryOpening      = "try_opening"
+	hooksProgUnixConnect     = "unix_connect"
+	hooksProgUnixSend        = "unix_send"
+	hooksVarHashKey          = "hash_key"
 )
 
 // loadHooks returns the embedded CollectionSpec for hooks.
@@ -272,28 +285,30 @@ type hooksSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type hooksProgramSpecs struct {
-	Bind4        *ebpf.ProgramSpec `ebpf:"bind4"`
-	Bind6        *ebpf.ProgramSpec `ebpf:"bind6"`
-	Connect4     *ebpf.ProgramSpec `ebpf:"connect4"`
-	Connect6     *ebpf.ProgramSpec `ebpf:"connect6"`
-	Egress       *ebpf.ProgramSpec `ebpf:"egress"`
-	Getpeername4 *ebpf.ProgramSpec `ebpf:"getpeername4"`
-	Getpeername6 *ebpf.ProgramSpec `ebpf:"getpeername6"`
-	Ingress      *ebpf.ProgramSpec `ebpf:"ingress"`
-	OnExec       *ebpf.ProgramSpec `ebpf:"on_exec"`
-	OnExit       *ebpf.ProgramSpec `ebpf:"on_exit"`
-	OpenDevice   *ebpf.ProgramSpec `ebpf:"open_device"`
-	OwnsListener *ebpf.ProgramSpec `ebpf:"owns_listener"`
-	Recvmsg4     *ebpf.ProgramSpec `ebpf:"recvmsg4"`
-	Recvmsg6     *ebpf.ProgramSpec `ebpf:"recvmsg6"`
-	Sendmsg4     *ebpf.ProgramSpec `ebpf:"sendmsg4"`
-	Sendmsg6     *ebpf.ProgramSpec `ebpf:"sendmsg6"`
-	SockCreate   *ebpf.ProgramSpec `ebpf:"sock_create"`
-	SockRelease  *ebpf.ProgramSpec `ebpf:"sock_release"`
-	TrackFlows   *ebpf.ProgramSpec `ebpf:"track_flows"`
-	TryOpening   *ebpf.ProgramSpec `ebpf:"try_opening"`
-	UnixConnect  *ebpf.ProgramSpec `ebpf:"unix_connect"`
-	UnixSend     *ebpf.ProgramSpec `ebpf:"unix_send"`
+	AttachedEgress  *ebpf.ProgramSpec `ebpf:"attached_egress"`
+	AttachedIngress *ebpf.ProgramSpec `ebpf:"attached_ingress"`
+	Bind4           *ebpf.ProgramSpec `ebpf:"bind4"`
+	Bind6           *ebpf.ProgramSpec `ebpf:"bind6"`
+	Connect4        *ebpf.ProgramSpec `ebpf:"connect4"`
+	Connect6        *ebpf.ProgramSpec `ebpf:"connect6"`
+	Egress          *ebpf.ProgramSpec `ebpf:"egress"`
+	Getpeername4    *ebpf.ProgramSpec `ebpf:"getpeername4"`
+	Getpeername6    *ebpf.ProgramSpec `ebpf:"getpeername6"`
+	Ingress         *ebpf.ProgramSpec `ebpf:"ingress"`
+	OnExec          *ebpf.ProgramSpec `ebpf:"on_exec"`
+	OnExit          *ebpf.ProgramSpec `ebpf:"on_exit"`
+	OpenDevice      *ebpf.ProgramSpec `ebpf:"open_device"`
+	OwnsListener    *ebpf.ProgramSpec `ebpf:"owns_listener"`
+	Recvmsg4        *ebpf.ProgramSpec `ebpf:"recvmsg4"`
+	Recvmsg6        *ebpf.ProgramSpec `ebpf:"recvmsg6"`
+	Sendmsg4        *ebpf.ProgramSpec `ebpf:"sendmsg4"`
+	Sendmsg6        *ebpf.ProgramSpec `ebpf:"sendmsg6"`
+	SockCreate      *ebpf.ProgramSpec `ebpf:"sock_create"`
+	SockRelease     *ebpf.ProgramSpec `ebpf:"sock_release"`
+	TrackFlows      *ebpf.ProgramSpec `ebpf:"track_flows"`
+	TryOpening      *ebpf.ProgramSpec `ebpf:"try_opening"`
+	UnixConnect     *ebpf.ProgramSpec `ebpf:"unix_connect"`
+	UnixSend        *ebpf.ProgramSpec `ebpf:"unix_send"`
 }
 
 // hooksMapSpecs contains maps before they are loaded into the kernel.
@@ -416,32 +431,36 @@ type hooksVariables struct {
 //
 // It can be passed to loadHooksObjects or ebpf.CollectionSpec.LoadAndAssign.
 type hooksPrograms struct {
-	Bind4        *ebpf.Program `ebpf:"bind4"`
-	Bind6        *ebpf.Program `ebpf:"bind6"`
-	Connect4     *ebpf.Program `ebpf:"connect4"`
-	Connect6     *ebpf.Program `ebpf:"connect6"`
-	Egress       *ebpf.Program `ebpf:"egress"`
-	Getpeername4 *ebpf.Program `ebpf:"getpeername4"`
-	Getpeername6 *ebpf.Program `ebpf:"getpeername6"`
-	Ingress      *ebpf.Program `ebpf:"ingress"`
-	OnExec       *ebpf.Program `ebpf:"on_exec"`
-	OnExit       *ebpf.Program `ebpf:"on_exit"`
-	OpenDevice   *ebpf.Program `ebpf:"open_device"`
-	OwnsListener *ebpf.Program `ebpf:"owns_listener"`
-	Recvmsg4     *ebpf.Program `ebpf:"recvmsg4"`
-	Recvmsg6     *ebpf.Program `ebpf:"recvmsg6"`
-	Sendmsg4     *ebpf.Program `ebpf:"sendmsg4"`
-	Sendmsg6     *ebpf.Program `ebpf:"sendmsg6"`
-	SockCreate   *ebpf.Program `ebpf:"sock_create"`
-	SockRelease  *ebpf.Program `ebpf:"sock_release"`
-	TrackFlows   *ebpf.Program `ebpf:"track_flows"`
-	TryOpening   *ebpf.Program `ebpf:"try_opening"`
-	UnixConnect  *ebpf.Program `ebpf:"unix_connect"`
-	UnixSend     *ebpf.Program `ebpf:"unix_send"`
+	AttachedEgress  *ebpf.Program `ebpf:"attached_egress"`
+	AttachedIngress *ebpf.Program `ebpf:"attached_ingress"`
+	Bind4           *ebpf.Program `ebpf:"bind4"`
+	Bind6           *ebpf.Program `ebpf:"bind6"`
+	Connect4        *ebpf.Program `ebpf:"connect4"`
+	Connect6        *ebpf.Program `ebpf:"connect6"`
+	Egress          *ebpf.Program `ebpf:"egress"`
+	Getpeername4    *ebpf.Program `ebpf:"getpeername4"`
+	Getpeername6    *ebpf.Program `ebpf:"getpeername6"`
+	Ingress         *ebpf.Program `ebpf:"ingress"`
+	OnExec          *ebpf.Program `ebpf:"on_exec"`
+	OnExit          *ebpf.Program `ebpf:"on_exit"`
+	OpenDevice      *ebpf.Program `ebpf:"open_device"`
+	OwnsListener    *ebpf.Program `ebpf:"owns_listener"`
+	Recvmsg4        *ebpf.Program `ebpf:"recvmsg4"`
+	Recvmsg6        *ebpf.Program `ebpf:"recvmsg6"`
+	Sendmsg4        *ebpf.Program `ebpf:"sendmsg4"`
+	Sendmsg6        *ebpf.Program `ebpf:"sendmsg6"`
+	SockCreate      *ebpf.Program `ebpf:"sock_create"`
+	SockRelease     *ebpf.Program `ebpf:"sock_release"`
+	TrackFlows      *ebpf.Program `ebpf:"track_flows"`
+	TryOpening      *ebpf.Program `ebpf:"try_opening"`
+	UnixConnect     *ebpf.Program `ebpf:"unix_connect"`
+	UnixSend        *ebpf.Program `ebpf:"unix_send"`
 }
 
 func (p *hooksPrograms) Close() error {
 	return _HooksClose(
+		p.AttachedEgress,
+		p.AttachedIngress,
 		p.Bind4,
 		p.Bind6,
 		p.Connect4,

@@ -178,7 +178,8 @@ func addressOf(addr net.Addr) netip.AddrPort { return netip.MustParseAddrPort(ad
 
 func (r *rig) serve(service Service, address string) *net.TCPListener {
 	listener := listen(r.T, address)
-	check(r.T, r.Register(service, listener, addressOf(listener.Addr())))
+	_, registerErr := r.Register(service, listener, addressOf(listener.Addr()), false)
+	check(r.T, registerErr)
 	return listener
 }
 

@@ -28,6 +28,8 @@ type Run struct {
 	ProxyPort uint16
 	// RelayAll sends to [Relay] also what has no route.
 	RelayAll bool
+	// Attached is for a cgroup that is given to [Hooks.Cover].
+	Attached bool
 }
 
 // AddRun makes a cgroup a run.
@@ -35,6 +37,9 @@ func (h *Hooks) AddRun(run RunID, how Run) error {
 	entry := hooksRun{Sandbox: uint64(how.Sandbox), Routes: uint64(cmp.Or(how.Routes, how.Sandbox)), ProxyPort: how.ProxyPort}
 	if how.RelayAll {
 		entry.RelayAll = 1
+	}
+	if how.Attached {
+		entry.Attached = 1
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()

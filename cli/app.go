@@ -19,6 +19,7 @@ type app struct {
 	output       string
 	publicRanges []netip.Prefix
 	standIns     netip.Prefix
+	choice       gatewayChoice
 
 	usageAccepted bool
 	writeErr      error // the first failure to write a result
@@ -39,6 +40,12 @@ func (a *app) instance() (instance.Instance, error) {
 func (a *app) gateway() (*client.Gateway, error) {
 	if a.connection != nil {
 		return a.connection, nil
+	}
+	if remote, err := a.choice.remote(); err != nil {
+		return nil, err
+	} else if remote != nil {
+		a.connection, err = client.NewRemoteGateway(*remote)
+		return a.connection, err
 	}
 	inst, err := a.instance()
 	if err != nil {

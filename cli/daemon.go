@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -21,8 +23,10 @@ import (
 
 	"github.com/openshell/openshell/agent"
 	"github.com/openshell/openshell/gateway"
+	"github.com/openshell/openshell/internal/client"
 	"github.com/openshell/openshell/internal/instance"
 	"github.com/openshell/openshell/internal/peer"
+	"github.com/openshell/openshell/internal/pki"
 )
 
 // A daemon is the gateway, the agent or both, in this process.
@@ -35,6 +39,7 @@ type daemon struct {
 	ready func() error
 
 	inst     instance.Instance
+	remote   *client.Remote
 	door     peer.Door
 	logger   *slog.Logger
 	registry *prometheus.Registry
@@ -53,6 +58,13 @@ func (d *daemon) serve(ctx context.Context) (err error) {
 			err = errors.Join(err, d.undo[len(d.undo)-1-i]())
 		}
 	}()
+	if d.halves.gateway {
+		d.choice.takeLocal()
+	} else if d.choice.isGiven() { // not root's own selection, which is for its commands
+		if d.remote, err = d.choice.remote(); err != nil {
+			return err
+		}
+	}
 	if err := d.claimInstance(); err != nil {
 		return err
 	}
@@ -73,7 +85,9 @@ func (d *daemon) serve(ctx context.Context) (err error) {
 		return err
 	}
 	d.logger.Info("serving", "gateway", d.halves.gateway, "agent", d.halves.agent, "pid", os.Getpid())
+	_, _ = systemd.SdNotify(false, systemd.SdNotifyReady) // systemd gives up on a unit that it does not hear from
 	<-ctx.Done()
+	_, _ = systemd.SdNotify(false, systemd.SdNotifyStopping)
 	return nil
 }
 
@@ -96,7 +110,7 @@ func (d *daemon) claimInstance() (err error) {
 	if err := d.inst.Create(); err != nil {
 		return fmt.Errorf("make the instance's folders: %w", err)
 	}
-	for name, wanted := range map[string]bool{"gateway": d.halves.gateway, "agent": d.halves.agent} {
+	for name, wanted := range map[string]bool{"gateway": d.halves.gateway || d.remote != nil, "agent": d.halves.agent} {
 		if !wanted {
 			continue
 		}
@@ -112,7 +126,9 @@ func (d *daemon) claimInstance() (err error) {
 	if d.halves.gateway {
 		d.settings.database = cmp.Or(d.settings.database, d.inst.Database())
 	}
-	d.shown = d.settings.inForce()
+	if d.shown = d.settings.inForce(); d.remote != nil {
+		d.shown[endpointFlag] = d.remote.Endpoints
+	}
 	return nil
 }
 
@@ -144,8 +160,13 @@ func (d *daemon) serveMetrics() error {
 }
 
 func (d *daemon) startGateway(ctx context.Context, ended func()) error {
+	remotes, err := d.listenForRemotes()
+	if err != nil {
+		return err
+	}
 	g, err := gateway.Open(ctx, gateway.Config{
-		Database: d.settings.database, Network: d.network(), Door: d.door, Settings: d.shown, Logger: d.logger, Metrics: d.registry,
+		KeepRevisions: d.settings.keepRevisions,
+		Database:      d.settings.database, Network: d.network(), Door: d.door, Settings: d.shown, Logger: d.logger, Metrics: d.registry,
 	})
 	if err != nil {
 		return err
@@ -153,9 +174,34 @@ func (d *daemon) startGateway(ctx context.Context, ended func()) error {
 	d.undo = append(d.undo, g.Close)
 	listener, err := peer.Listen(d.inst.GatewaySocket())
 	if err == nil {
-		d.inBackground(g.Serve, listener, d.inst.GatewaySocket(), ended)
+		d.inBackground(func(ctx context.Context, l net.Listener) error { return g.Serve(ctx, l, remotes...) }, listener, d.inst.GatewaySocket(), ended)
 	}
 	return err
+}
+
+func (d *daemon) listenForRemotes() (_ []gateway.Remote, err error) {
+	s := d.settings
+	var config *tls.Config
+	switch {
+	case s.listenFiles == pki.Files{}:
+	case s.listen == "" || s.listenFiles.Certificate == "":
+		return nil, errors.New("--listen-cert, --listen-key and --client-ca need --listen, and the last needs the first two")
+	default:
+		if config, err = s.listenFiles.Config(); err != nil {
+			return nil, err
+		}
+	}
+	if s.listen == "" {
+		return nil, nil
+	}
+	remote, err := gateway.Listen(s.listen, config)
+	if errors.Is(err, gateway.ErrNeedsTLS) {
+		return nil, fmt.Errorf("%w; give --listen-cert and --listen-key, which this makes: openshell gateway cert server --help", err)
+	} else if err != nil {
+		return nil, err
+	}
+	d.shown["listen"], d.ownPorts = remote.Addr().String(), append(d.ownPorts, remote.Addr().(*net.TCPAddr).AddrPort().Port())
+	return []gateway.Remote{remote}, nil
 }
 
 func (d *daemon) startAgent(ended func()) error {
@@ -174,6 +220,7 @@ func (d *daemon) startAgent(ended func()) error {
 		ResolveDenied: s.resolveDenied, InternalDomains: s.internalDomains,
 		Patterns: patterns, NoPolicyLocal: !s.policyLocal, InferenceTimeout: time.Duration(s.inferenceTimeout),
 		InferenceURL: s.inferenceURL, InferenceModel: s.inferenceModel, InferenceKey: os.Getenv(inferenceKeyVariable),
+		Gateway: d.remote, UpstreamProxy: s.upstreamProxy, UpstreamExceptions: s.upstreamExceptions,
 		ReviewCommand: func(sandbox string) string { return d.commandLine("rule", "get", sandbox) },
 	})
 	if err != nil {
@@ -185,7 +232,12 @@ func (d *daemon) startAgent(ended func()) error {
 	}
 	d.running.Store(a)
 	d.inBackground(a.Serve, listener, d.inst.AgentSocket(), ended)
-	return nil
+	if d.remote != nil {
+		if listener, err = peer.Listen(d.inst.GatewaySocket()); err == nil {
+			d.inBackground(a.Forward, listener, d.inst.GatewaySocket(), ended)
+		}
+	}
+	return err
 }
 
 func (d *daemon) inBackground(serve func(context.Context, net.Listener) error, listener net.Listener, socket string, ended func()) {

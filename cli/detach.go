@@ -72,7 +72,10 @@ func (a *app) spawnDaemon(s *settings) error {
 	}
 	daemon := exec.Command(program, "up", "--"+detachedFlag)
 	daemon.Dir, daemon.Env, daemon.SysProcAttr = "/", append(os.Environ(), s.asEnvironment()...), &syscall.SysProcAttr{Setsid: true}
-	paths := map[string]string{"OPENSHELL_HOME": a.home, "OPENSHELL_PATTERNS": s.patterns}
+	paths := map[string]string{
+		"OPENSHELL_HOME": a.home, "OPENSHELL_PATTERNS": s.patterns,
+		"OPENSHELL_LISTEN_CERT": s.listenFiles.Certificate, "OPENSHELL_LISTEN_KEY": s.listenFiles.Key, "OPENSHELL_CLIENT_CA": s.listenFiles.Authority,
+	}
 	if !s.usesPostgres() {
 		paths["OPENSHELL_DATABASE"] = s.database
 	}

@@ -96,6 +96,8 @@ func (a *app) explainStatus(s *status.Status) string {
 	switch code, dialing := s.Code(), isDialError(s.Err()); {
 	case dialing && insideSandbox():
 		return "the daemon cannot be reached from inside a sandbox; run this command outside"
+	case code == codes.Unavailable && a.choice.isRemote() && !strings.Contains(s.Message(), "dial unix"):
+		return "the gateway " + a.choice.String() + " is out of reach (" + s.Message() + "); for this machine's own, add --gateway local"
 	case dialing && strings.Contains(s.Message(), "permission denied"):
 		return "the daemon's folder is closed to this user; use sudo"
 	case dialing:
@@ -128,6 +130,7 @@ func (a *app) commandLine(args ...string) string {
 	if a.home != "" {
 		args = append(args, "--home", a.home)
 	}
+	args = append(args, a.choice.asFlags()...)
 	line := "openshell"
 	for _, arg := range args {
 		line += " " + shellWord(arg)

@@ -30,6 +30,7 @@ func newShell(t *testing.T) *shell {
 	s := &shell{t, t.TempDir(), directory}
 	s.ok(err)
 	t.Setenv("OPENSHELL_HOME", s.home)
+	t.Setenv("XDG_CONFIG_HOME", t.TempDir())
 	t.Chdir(s.directory)
 	return s
 }

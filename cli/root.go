@@ -22,6 +22,11 @@ func Main() int {
 	return a.execute(context.Background(), os.Args[1:])
 }
 
+// Commands returns the tree of commands, for writing manuals.
+func Commands() *cobra.Command {
+	return (&app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}).rootCommand()
+}
+
 func (a *app) execute(ctx context.Context, args []string) int {
 	defer a.close()
 	root := a.rootCommand()
@@ -79,6 +84,8 @@ func (a *app) addGlobalFlags(root *cobra.Command) {
 	flags.StringVar(&a.home, "home", "", "keep the database, sockets and logs under `DIR`")
 	bindEnv(flags, "home", "OPENSHELL_HOME")
 	completeFlag(root, "home", cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs))
+
+	a.choice.addFlags(root)
 
 	choiceFlag(flags, &a.output, "output", "o", formatTable, "`FORMAT` of results", formatTable, formatJSON)
 	completeFlag(root, "output", completeWords(formatTable, formatJSON))

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/openshell/openshell/cli/internal/bundles"
 	"github.com/openshell/openshell/internal/supervisor"
@@ -115,14 +116,10 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	running, started, err := r.ensureDaemon(ctx, wanted.adopt(cmd.Flags()))
-	if err != nil {
-		return err
-	}
-	if started {
-		r.inform("started the daemon, pid %d; stop it with: %s", running.GetPid(), r.commandLine("down"))
-	} else {
-		r.warnOfOthers(wanted, running.GetSettings())
+	if len(args) > 0 || !r.choice.isRemote() {
+		if err := r.meetAgent(ctx, wanted.adopt(cmd.Flags())); err != nil {
+			return err
+		}
 	}
 	opened, err := r.open(ctx, opening)
 	if err != nil {
@@ -134,6 +131,8 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 	sandbox, began := opened.GetSandbox(), time.Now()
 	if r.locked { // what the sandbox remembers is an approval too
 		sandbox.Spec.Sockets = opening.GetSockets()
+	} else if opened.GetAsAgent() { // they were not stored
+		proto.Merge(sandbox.Spec, &openshellv1.SandboxSpec{Sockets: opening.GetSockets()})
 	}
 	status, summary, err := r.execute(ctx, sandbox, args, mode, opened.GetCreated())
 	if err != nil {
@@ -182,7 +181,7 @@ func (r *runner) execute(ctx context.Context, sandbox *openshellv1.Sandbox, args
 	}
 	run, err := daemon.StartRun(ctx, &agentv1.StartRunRequest{
 		SandboxId: sandbox.GetMetadata().GetId(), User: r.user, SudoUser: sudoUser(), Directory: []byte(directory),
-		AllowedSockets: r.socketPaths(sandbox.GetSpec().GetSockets()), Mode: mode, ExtraRoots: roots,
+		AllowedSockets: r.socketPaths(sandbox.GetSpec().GetSockets()), Mode: mode, ExtraRoots: roots, CredentialsFolder: credentialsFolder(),
 	})
 	if err != nil {
 		return 0, nil, err

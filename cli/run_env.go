@@ -41,7 +41,7 @@ func (r *runner) environment(run *agentv1.StartRunResponse) map[string]string {
 		env[name] = value
 	}
 	// The caller's own proxy is out of reach, and the daemon's secrets are no business of the command.
-	for _, name := range slices.Concat(proxyVariables, noProxyVariables, []string{"all_proxy", "OPENSHELL_DATABASE", inferenceKeyVariable}) {
+	for _, name := range slices.Concat(proxyVariables, noProxyVariables, []string{"all_proxy", "OPENSHELL_DATABASE", "OPENSHELL_UPSTREAM_PROXY", inferenceKeyVariable, tokenVariable}) {
 		delete(env, name)
 	}
 	if env[sandboxVariable] = "1"; !r.transparent {

@@ -35,7 +35,7 @@ func (r *runner) prepareOpening() (o opening, err error) {
 	if o.Policy, err = r.loadPolicies(r.policies); err != nil || o.Policy != nil {
 		return o, err
 	}
-	o.defaultFile = defaultPolicyFile()
+	o.defaultFile = configPath("policy.yaml")
 	data, err := readPolicyFile(o.defaultFile)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
 		return o, nil
@@ -46,8 +46,8 @@ func (r *runner) prepareOpening() (o opening, err error) {
 	return o, err
 }
 
-// defaultPolicyFile returns "" for a user with no config folder. Under sudo, HOME is root's.
-func defaultPolicyFile() string {
+// configPath returns "" for a user with no config folder. Under sudo, HOME is root's.
+func configPath(parts ...string) string {
 	folder, err := os.UserConfigDir()
 	if uid := sudoUser(); uid != "" && os.Getenv("XDG_CONFIG_HOME") == "" {
 		var account *user.User
@@ -58,7 +58,26 @@ func defaultPolicyFile() string {
 	if err != nil {
 		return ""
 	}
-	return filepath.Join(folder, "openshell", "policy.yaml")
+	return filepath.Join(folder, "openshell", filepath.Join(parts...))
+}
+
+// meetAgent starts a daemon if none runs. From then on the gateway is the agent's, whichever was chosen.
+func (r *runner) meetAgent(ctx context.Context, wanted *settings) error {
+	if r.choice.isGiven() && r.choice.isRemote() {
+		if running, err := r.agentStatus(ctx); isAbsent(err) || (err == nil && running.GetSettings()[endpointFlag] == "") {
+			return fmt.Errorf("no agent on this machine uses the gateway %s; start one with: sudo %s", r.choice.String(), r.commandLine("agent", "serve"))
+		}
+	}
+	running, started, err := r.ensureDaemon(ctx, wanted)
+	if err != nil {
+		return err
+	}
+	if r.choice.takeLocal(); started {
+		r.inform("started the daemon, pid %d; stop it with: %s", running.GetPid(), r.commandLine("down"))
+	} else {
+		r.warnOfOthers(wanted, running.GetSettings())
+	}
+	return nil
 }
 
 func (r *runner) open(ctx context.Context, o opening) (*controlv1.OpenSandboxResponse, error) {
@@ -73,7 +92,7 @@ func (r *runner) open(ctx context.Context, o opening) (*controlv1.OpenSandboxRes
 		return nil, err
 	}
 	name, approved := opened.GetSandbox().GetMetadata().GetName(), opened.GetSandbox().GetStatus().GetApprovedChunks()
-	if opened.GetCreated() && o.DefaultPolicy != nil {
+	if opened.GetCreated() && o.DefaultPolicy != nil && !opened.GetAsAgent() {
 		r.inform("the new sandbox %q takes its base policy from %s", name, o.defaultFile)
 		for _, warning := range o.defaultWarnings {
 			r.notice("%s", warning)

@@ -28,6 +28,8 @@ so what was approved for one run serves the next.`,
 		a.sandboxListCommand(),
 		a.sandboxGetCommand(),
 		a.sandboxDeleteCommand(),
+		a.sandboxAttachCommand(),
+		a.sandboxDetachCommand(),
 	)
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/openshell/openshell/agent"
+	"github.com/openshell/openshell/internal/pki"
 	"github.com/openshell/openshell/policy"
 )
 
@@ -23,6 +24,7 @@ const (
 	inferenceURLFlag = "inference-url"
 	// It has no flag, because ps would show it.
 	inferenceKeyVariable = "OPENSHELL_INFERENCE_API_KEY"
+	upstreamProxyFlag    = "upstream-proxy"
 	databaseFlag         = "database"
 )
 
@@ -41,6 +43,10 @@ type settings struct {
 
 	patterns, inferenceURL, inferenceModel string
 	inferenceTimeout                       seconds
+	upstreamProxy, upstreamExceptions      string
+	listen                                 string
+	listenFiles                            pki.Files
+	keepRevisions                          uint32
 	policyLocal                            bool
 }
 
@@ -49,6 +55,11 @@ func newSettings(of halves) *settings {
 	s.flags.StringVar(&s.metrics, "metrics", defaultMetrics, "serve Prometheus metrics at `ADDRESS`, or off")
 	if of.gateway {
 		s.flags.StringVar(&s.database, databaseFlag, "", "a postgres:// `URL` or an SQLite file (default: a file of the instance)")
+		s.flags.StringVar(&s.listen, "listen", "", "serve remote callers at `ADDRESS`, such as :17670; each needs a token or a client certificate")
+		s.flags.StringVar(&s.listenFiles.Certificate, "listen-cert", "", "the `FILE` with the TLS certificate for --listen; only loopback may do without")
+		s.flags.StringVar(&s.listenFiles.Key, "listen-key", "", "the `FILE` with that certificate's key")
+		s.flags.StringVar(&s.listenFiles.Authority, "client-ca", "", "take client certificates from the authority in `FILE`")
+		s.flags.Uint32Var(&s.keepRevisions, "keep-revisions", 0, "keep only each sandbox's latest `N` revisions; the history stays (default: all)")
 	}
 	if of.agent {
 		s.flags.Var(&s.flushInterval, "denial-flush-interval-secs", "how often repeated denials are submitted")
@@ -56,6 +67,8 @@ func newSettings(of halves) *settings {
 		choiceFlag(s.flags, &s.resolveDenied, "resolve-denied", "", agent.ResolveInternal, "`WHICH` denied names are looked up for their proposal",
 			agent.ResolveInternal, agent.ResolveAll, agent.ResolveNone)
 		s.flags.Var(&s.internalDomains, "internal-domains", "`DOMAINS` whose look-ups no outsider can see, with commas between")
+		s.flags.StringVar(&s.upstreamProxy, upstreamProxyFlag, "", "send allowed traffic through the HTTP proxy at `URL`")
+		s.flags.StringVar(&s.upstreamExceptions, "upstream-no-proxy", "", "`HOSTS` that are reached without that proxy, written as in NO_PROXY")
 		s.addAdvisorFlags()
 	}
 	s.flags.VisitAll(func(flag *pflag.Flag) {
@@ -88,6 +101,9 @@ func isGiven(flag *pflag.Flag) bool      { return flag.Changed || os.Getenv(vari
 func (s *settings) inForce() map[string]string {
 	shown := map[string]string{}
 	s.flags.VisitAll(func(flag *pflag.Flag) { shown[flag.Name] = flag.Value.String() })
+	if at := strings.LastIndex(s.upstreamProxy, "@"); at >= 0 {
+		shown[upstreamProxyFlag] = "http://" + s.upstreamProxy[at+1:]
+	}
 	if s.usesPostgres() {
 		shown[databaseFlag] = "postgres"
 		// The query may hold a password too.

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
@@ -35,14 +37,17 @@ type statusJSON struct {
 	Gateway struct {
 		processJSON
 		DatabaseError string `json:"database_error"`
+		Caller        string `json:"caller"`
+		Role          string `json:"role"`
 	} `json:"gateway"`
 	Agent struct {
 		processJSON
 		GatewayConnected bool   `json:"gateway_connected"`
 		ProxyAddress     string `json:"proxy_address"`
 	} `json:"agent"`
-	Sandboxes []healthJSON      `json:"sandboxes"`
-	Settings  map[string]string `json:"settings"`
+	Sandboxes   []healthJSON      `json:"sandboxes"`
+	Attachments []attachmentJSON  `json:"attachments"`
+	Settings    map[string]string `json:"settings"`
 }
 
 func (a *app) statusCommand() *cobra.Command {
@@ -79,7 +84,8 @@ func (a *app) gatherStatus(ctx context.Context) (s statusJSON, absent, err error
 	gateway, gatewayErr := client.GetGatewayStatus(ctx, &controlv1.GetGatewayStatusRequest{})
 	agent, agentErr := a.agentStatus(ctx)
 	for _, err := range []error{gatewayErr, agentErr} {
-		if err != nil && !isAbsent(err) {
+		// An agent that is cut off or refused still has something to say.
+		if err != nil && !isAbsent(err) && (agentErr != nil || agent.GetGatewayConnected() && status.Code(err) != codes.Unavailable) {
 			return s, nil, err
 		}
 	}
@@ -90,6 +96,7 @@ func (a *app) gatherStatus(ctx context.Context) (s statusJSON, absent, err error
 	s.Sandboxes = listOf(agent.GetSandboxes(), func(h *agentv1.SandboxHealth) healthJSON {
 		return healthJSON{h.GetName(), h.GetRuns(), h.GetPolicyVersion(), h.GetLoadError()}
 	})
+	s.Gateway.Caller, s.Gateway.Role, s.Attachments = gateway.GetCaller(), gateway.GetRole(), listOf(agent.GetAttachments(), toAttachmentJSON)
 	s.Settings = map[string]string{}
 	maps.Copy(s.Settings, gateway.GetSettings())
 	maps.Copy(s.Settings, agent.GetSettings())
@@ -117,6 +124,12 @@ func (s statusJSON) table() string {
 	halves, settings := &table{}, newTable("SETTING", "VALUE")
 	halves.field("Gateway", s.Gateway.describe(gatewayTrouble))
 	halves.field("Agent", s.Agent.describe(agentTrouble))
+	if s.Gateway.Running {
+		halves.field("You", s.Gateway.Caller+", with the role "+s.Gateway.Role)
+	}
+	for _, attached := range s.Attachments {
+		halves.field("Attached", attached.String())
+	}
 	for _, name := range slices.Sorted(maps.Keys(s.Settings)) {
 		settings.add(name, s.Settings[name])
 	}

@@ -90,6 +90,9 @@ func (a *app) lookUpTarget(ctx context.Context, args []string, purpose intent) (
 		return target{}, false, err
 	}
 	found, err := gateway.FindSandbox(ctx, &controlv1.FindSandboxRequest{Place: place, OrLastUsed: purpose == toShow})
+	if last := a.choice.lastSandbox(); last != "" && purpose == toShow && !found.GetOfPlace() {
+		return target{gateway, last}, true, nil
+	}
 	switch missing := status.Code(err) == codes.NotFound; {
 	case missing && purpose == toShow:
 		return target{}, false, errNoSandbox

@@ -77,7 +77,9 @@ func (a *app) upDetached(ctx context.Context, s *settings) error {
 }
 
 func (a *app) gatewayCommand() *cobra.Command {
-	return a.halfCommand(halves{gateway: true}, "gateway", "stores proposals and decisions", "openshell gateway serve")
+	cmd := a.halfCommand(halves{gateway: true}, "gateway", "stores proposals and decisions", "openshell gateway serve")
+	cmd.AddCommand(a.gatewayAddCommand(), a.gatewaySelectCommand(), a.gatewayListCommand(), a.gatewayRemoveCommand(), a.tokenCommand(), a.certCommand())
+	return cmd
 }
 
 func (a *app) agentCommand() *cobra.Command {
@@ -106,7 +108,7 @@ func (a *app) downCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "down",
 		Short: "Stop the daemon and every running command",
-		Long: `Stop the daemon, end every running command, and remove the cgroups and eBPF pins.
+		Long: `Stop the daemon, end every running command, detach every workload, and remove the cgroups and eBPF pins.
 Sandboxes, with their policies and history, stay stored.`,
 		Example: "  openshell down",
 		Args:    cobra.NoArgs,
@@ -144,6 +146,9 @@ func (a *app) down(ctx context.Context) (stopped bool, runsEnded int, err error)
 		return false, runsEnded, err
 	} else if err != nil {
 		return false, 0, err
+	}
+	for _, attached := range response.GetDetached() {
+		a.notice("detached %s, which has its whole network again", attached.GetCgroup())
 	}
 	return true, int(response.GetRunsEnded()), awaitExit(int(response.GetPid()))
 }

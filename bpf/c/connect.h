@@ -28,7 +28,7 @@ static __always_inline int redirect(struct bpf_sock_addr *ctx, struct socket_sta
 {
 	state->original = to->server;
 	state->original_port = to->server_port;
-	to->server_port = service_port(service, &to->server);
+	to->server_port = service_port(state, service, &to->server);
 	to->server = localhost_like(&to->server);
 	if (owner_of(ctx, service != RESOLVER_UDP, to, state->sandbox) != AGENT)
 		return fail_with(ECONNREFUSED);
@@ -50,7 +50,7 @@ static __always_inline struct socket_state *claim_socket(struct bpf_sock *sk, __
 // Judges a destination, and may change it. sending tells sendto from connect.
 static __always_inline int aim(struct bpf_sock_addr *ctx, struct flow_key *to, bool sending)
 {
-	__u64 run_id = cgroup_of(current_task());
+	__u64 run_id = run_of(current_task());
 	struct run *run = bpf_map_lookup_elem(&runs, &run_id);
 	bool tcp = !sending && ctx->type == SOCK_STREAM, unspecified = is_unspecified(&to->server);
 	enum service service = RELAY;
@@ -59,6 +59,12 @@ static __always_inline int aim(struct bpf_sock_addr *ctx, struct flow_key *to, b
 
 	if (!run || !(state = claim_socket(ctx->sk, run_id, run)))
 		return DENY;
+	state->network = bpf_get_netns_cookie(ctx);
+	if (run->attached) {
+		struct ports *relay = ports_of(state, RELAY);
+
+		state->own_loopback = relay && relay->foreign;
+	}
 	if (!sending) {
 		state->redirected = false;
 		state->grant = 0;
@@ -67,7 +73,7 @@ static __always_inline int aim(struct bpf_sock_addr *ctx, struct flow_key *to, b
 	if (!tcp && to->server_port == DNS_PORT)
 		return redirect(ctx, state, to, RESOLVER_UDP);
 	// Resolver libraries connect UDP sockets only to sort addresses. What is sent meets egress.
-	if (!tcp && (!sending || unspecified || is_loopback(&to->server)))
+	if (!tcp && (!sending || run->attached || unspecified || is_loopback(&to->server)))
 		return ALLOW;
 
 	if (tcp && is_localhost(&to->server) && to->server_port == run->proxy_port) {
@@ -78,6 +84,8 @@ static __always_inline int aim(struct bpf_sock_addr *ctx, struct flow_key *to, b
 		struct address asked = to->server;
 		enum owner owner;
 
+		if (state->own_loopback)
+			return ALLOW;
 		if (unspecified)
 			to->server = localhost_like(&asked);
 		owner = owner_of(ctx, true, to, run->sandbox);
@@ -126,7 +134,7 @@ static __always_inline void restore(struct bpf_sock_addr *ctx, struct flow_key *
 
 	if (!state || !(state->redirected || state->grant) || is_v4(&state->original) != is_v4(&from->server))
 		return;
-	if (ctx->type == SOCK_DGRAM && from->server_port != service_port(RESOLVER_UDP, &from->server))
+	if (ctx->type == SOCK_DGRAM && from->server_port != service_port(state, RESOLVER_UDP, &from->server))
 		return;
 	from->server = state->original;
 	from->server_port = state->original_port;

@@ -17,14 +17,15 @@ static __always_inline bool take_shortcut(struct bpf_sock_addr *ctx, struct sock
 	struct usage *usage;
 	struct grant *grant;
 
-	if (!shortcut || bpf_ktime_get_boot_ns() >= shortcut->until || ctx->sk->bound_dev_if)
+	// The agent resets connections only in the host's namespace.
+	if (!shortcut || state->own_loopback || bpf_ktime_get_boot_ns() >= shortcut->until || ctx->sk->bound_dev_if)
 		return false;
 	grant = bpf_map_lookup_elem(&grants, &shortcut->grant);
 	usage = bpf_map_lookup_elem(&usages, &state->run);
 	if (!grant || !usage || usage->lends_pages || usage->links >= LINKS_PER_RUN)
 		return false;
 	// Without an agent, nobody could revoke it.
-	relay.server_port = service_port(RELAY, &relay.server);
+	relay.server_port = service_port(state, RELAY, &relay.server);
 	if (owner_of(ctx, true, &relay, state->sandbox) != AGENT)
 		return false;
 	state->grant = shortcut->grant;

@@ -79,7 +79,7 @@ BIND(6)
 SEC("cgroup/sock_create")
 int sock_create(struct bpf_sock *sk)
 {
-	__u64 run_id = cgroup_of(current_task());
+	__u64 run_id = run_of(current_task());
 	struct run *run = bpf_map_lookup_elem(&runs, &run_id);
 	bool tcp = sk->type == SOCK_STREAM && sk->protocol == IPPROTO_TCP;
 	bool udp = sk->type == SOCK_DGRAM && sk->protocol == IPPROTO_UDP;
@@ -142,13 +142,25 @@ int track_flows(struct bpf_sock_ops *ops)
 SEC("cgroup_skb/egress")
 int egress(struct __sk_buff *skb)
 {
-	return check_egress(skb) ? ALLOW : DENY;
+	return check_egress(skb, false) ? ALLOW : DENY;
 }
 
 SEC("cgroup_skb/ingress")
 int ingress(struct __sk_buff *skb)
 {
-	return check_ingress(skb);
+	return check_ingress(skb, false);
+}
+
+SEC("cgroup_skb/egress")
+int attached_egress(struct __sk_buff *skb)
+{
+	return check_egress(skb, true) ? ALLOW : DENY;
+}
+
+SEC("cgroup_skb/ingress")
+int attached_ingress(struct __sk_buff *skb)
+{
+	return check_ingress(skb, true);
 }
 
 // A command that runs as root owns the disks' device files, and could read any file through them.

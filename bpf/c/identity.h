@@ -4,6 +4,7 @@
 #include "maps.h"
 
 #define MAX_PATH_STEPS 512
+#define MAX_CGROUP_DEPTH 8
 
 // Random, so that a sandbox cannot aim one path's id at another's.
 const volatile __u64 hash_key;
@@ -23,6 +24,25 @@ static __always_inline struct task_struct *current_task(void)
 static __always_inline __u64 cgroup_of(struct task_struct *task)
 {
 	return BPF_CORE_READ(task, cgroups, dfl_cgrp, kn, id);
+}
+
+// Returns the run that a cgroup is, or is below, or else zero.
+static __always_inline __u64 run_above(struct cgroup *cgroup)
+{
+#pragma nounroll
+	for (int depth = 0; depth < MAX_CGROUP_DEPTH && cgroup; depth++) {
+		__u64 id = BPF_CORE_READ(cgroup, kn, id);
+
+		if (bpf_map_lookup_elem(&runs, &id))
+			return id;
+		cgroup = BPF_CORE_READ(cgroup, self.parent, cgroup);
+	}
+	return 0;
+}
+
+static __always_inline __u64 run_of(struct task_struct *task)
+{
+	return run_above(BPF_CORE_READ(task, cgroups, dfl_cgrp));
 }
 
 static __always_inline struct script *blank_script(void)
@@ -160,7 +180,7 @@ static long name_generation(__u32 index, struct lineage *lineage)
 	struct attempt *attempt = lineage->attempt;
 	__u64 program, script, at = index;
 
-	if (cgroup_of(task) != attempt->key.run)
+	if (run_of(task) != attempt->key.run)
 		return 1;
 	program = program_of(task, &attempt->key.run);
 	script = script_of(task, &attempt->key.run);

@@ -1,7 +1,7 @@
 // Addresses, and whose socket is behind one on this host.
 #pragma once
 
-#include "maps.h"
+#include "identity.h"
 
 #define DENY 0
 #define ALLOW 1
@@ -41,9 +41,16 @@ static __always_inline struct address localhost_like(const struct address *a)
 	return is_v4(a) ? from_v4(bpf_htonl(INADDR_LOOPBACK)) : (struct address){ { 0, 0, 0, bpf_htonl(1) } };
 }
 
-static __always_inline __u16 service_port(__u32 service, const struct address *family)
+static __always_inline struct ports *ports_of(const struct socket_state *state, enum service service)
 {
-	struct ports *ports = bpf_map_lookup_elem(&services, &service);
+	struct service_key key = { state->network, service };
+
+	return bpf_map_lookup_elem(&services, &key);
+}
+
+static __always_inline __u16 service_port(const struct socket_state *state, enum service service, const struct address *family)
+{
+	struct ports *ports = ports_of(state, service);
 
 	if (!ports)
 		return 0;
@@ -69,6 +76,19 @@ static __always_inline bool may_call_agent(__u64 run)
 }
 
 enum owner { NOBODY, STRANGER, SAME_SANDBOX, AGENT };
+
+// A socket from before its cgroup was attached has no state.
+static __always_inline bool was_made_in(struct bpf_sock *sk, __u64 sandbox)
+{
+	struct sock *inner = NULL;
+	struct run *run;
+	__u64 id;
+
+	bpf_probe_read_kernel(&inner, sizeof(inner), &sk); // the verifier allows no offset on sk itself
+	id = run_above(BPF_CORE_READ(inner, sk_cgrp_data.cgroup));
+	run = bpf_map_lookup_elem(&runs, &id);
+	return run && run->sandbox == sandbox;
+}
 
 // Says whose socket would get a packet. Only the server of the flow must be set.
 static __always_inline enum owner owner_of(void *ctx, bool tcp, const struct flow_key *flow, __u64 sandbox)
@@ -98,7 +118,7 @@ static __always_inline enum owner owner_of(void *ctx, bool tcp, const struct flo
 	state = bpf_sk_storage_get(&sockets, sk, NULL, 0);
 	if (state && state->of_agent)
 		owner = AGENT;
-	else if (state && state->sandbox == sandbox)
+	else if (state ? state->sandbox == sandbox : was_made_in(sk, sandbox))
 		owner = SAME_SANDBOX;
 	bpf_sk_release(sk);
 	return owner;

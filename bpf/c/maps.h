@@ -26,7 +26,8 @@ struct run {
 	__u64 routes; // whose routes it goes by: its sandbox's, or its own
 	__u16 proxy_port; // as in the run's environment, which outlives an agent
 	__u8 relay_all; // the agent may hold or learn what no rule matches
-	__u8 pad[5];
+	__u8 attached; // something else has made its cgroup, and it may have sockets from before
+	__u8 pad[4];
 };
 
 // Written by the hooks, where struct run is written by the agent.
@@ -42,12 +43,18 @@ struct usage {
 	__u64 lends_pages; // it has begun a connection with bytes that it could still change
 };
 
-enum service { PROXY, RELAY, RESOLVER_TCP, RESOLVER_UDP, SERVICES };
+enum service { PROXY, RELAY, RESOLVER_TCP, RESOLVER_UDP };
+
+struct service_key {
+	__u64 network; // the cookie of a network namespace
+	__u64 service;
+};
 
 // Where one of the agent's services listens, on 127.0.0.1 and on ::1.
 struct ports {
 	__u16 v4;
 	__u16 v6;
+	__u32 foreign; // the namespace is not the host's
 };
 
 // A destination that some rule might allow. The zero address stands for any.
@@ -114,6 +121,7 @@ struct stream {
 struct socket_state {
 	__u64 sandbox;
 	__u64 run;
+	__u64 network;
 	__u64 grant; // zero unless the connection is direct
 	struct stream stream;
 	struct address original; // where the program believes that it is connected
@@ -121,6 +129,8 @@ struct socket_state {
 	__u16 original_port;
 	__u8 redirected;
 	__u8 of_agent;
+	__u8 own_loopback; // its namespace is an attached workload's
+	__u8 pad[7];
 };
 
 struct script {
@@ -188,6 +198,7 @@ struct socket_file {
 
 TABLE(runs, __u64, struct run, 4096); // by cgroup id
 TABLE(usages, __u64, struct usage, 4096);
+TABLE(services, struct service_key, struct ports, 1 << 14);
 TABLE(reclaimed, __u64, __u64, 4096); // how many of a run's paths the agent has removed
 TABLE(routes, struct route, __u8, 1 << 19);
 TABLE(paths, __u64, struct path_text, 1 << 16);
@@ -202,7 +213,6 @@ TABLE(links, __u64, struct link, 1 << 17); // by socket cookie
 MAP(trials, ARRAY, __u32, struct trial, 1, 0);
 MAP(lsm_called, ARRAY, __u32, __u32, 1, 0); // LSM programs attach even where the kernel never calls them
 MAP(udp_callers, LRU_HASH, struct flow_key, __u8, 4096, 0);
-MAP(services, ARRAY, __u32, struct ports, SERVICES, 0);
 MAP(blank, ARRAY, __u32, struct script, 1, 0); // zeroes, too many for the stack
 MAP(sockets, SK_STORAGE, int, struct socket_state, 0, BPF_F_NO_PREALLOC);
 MAP(attempts, SK_STORAGE, int, struct attempt, 0, BPF_F_NO_PREALLOC); // per-CPU scratch is not safe under preemption

@@ -1,4 +1,5 @@
 // The last word on each packet: nothing enters or leaves but over loopback, or on a grant.
+// An attached workload also keeps the sockets that it had, and may answer its callers.
 #pragma once
 
 #include "direct.h"
@@ -39,7 +40,7 @@ static __always_inline struct bpf_sock *socket_of(struct __sk_buff *skb)
 	return sk ? bpf_sk_fullsock(sk) : NULL;
 }
 
-static __always_inline int check_egress(struct __sk_buff *skb)
+static __always_inline int check_egress(struct __sk_buff *skb, bool attached)
 {
 	struct bpf_sock *sk = socket_of(skb);
 	bool local = skb->ifindex == LOOPBACK_IFINDEX;
@@ -47,17 +48,21 @@ static __always_inline int check_egress(struct __sk_buff *skb)
 	struct flow_key flow = {};
 
 	if (!sk)
-		return local;
+		return local || attached;
 	state = bpf_sk_storage_get(&sockets, sk, NULL, 0);
 	if (sk->type == SOCK_STREAM) {
 		if (state && state->grant)
 			return may_send_directly(skb, sk, state);
 		if (state && state->redirected)
 			note_lent_pages(skb, state);
-		return local;
+		return local || (attached && !(state && state->redirected));
 	}
-	if (!state || !read_datagram(skb, &flow))
+	if (!state)
+		return attached;
+	if (!read_datagram(skb, &flow))
 		return DENY;
+	if (attached && !local && bpf_map_lookup_elem(&udp_callers, &flow))
+		return ALLOW;
 	if (local && is_loopback(&flow.server)) {
 		enum owner owner = owner_of(skb, false, &flow, state->sandbox);
 
@@ -70,6 +75,8 @@ static __always_inline int check_egress(struct __sk_buff *skb)
 			state->flow = flow;
 			return !bpf_map_update_elem(&askers, &flow, &state->run, BPF_ANY);
 		}
+		if (state->own_loopback)
+			return ALLOW;
 		if (owner == NOBODY)
 			return DENY;
 		if (owner == SAME_SANDBOX || bpf_map_lookup_elem(&udp_callers, &flow))
@@ -80,18 +87,20 @@ static __always_inline int check_egress(struct __sk_buff *skb)
 }
 
 // A UDP server in a sandbox may answer whoever called it from the host.
-static __always_inline int check_ingress(struct __sk_buff *skb)
+static __always_inline int check_ingress(struct __sk_buff *skb, bool attached)
 {
 	struct bpf_sock *sk = socket_of(skb);
+	struct socket_state *state = sk ? bpf_sk_storage_get(&sockets, sk, NULL, 0) : NULL;
 	struct flow_key call = {};
 	__u8 seen = 1;
 
 	if (skb->ingress_ifindex != LOOPBACK_IFINDEX) {
-		struct socket_state *state = sk ? bpf_sk_storage_get(&sockets, sk, NULL, 0) : NULL;
-
-		return state && state->grant && may_receive_directly(skb, state) ? ALLOW : DENY;
+		if (state && state->grant)
+			return may_receive_directly(skb, state) ? ALLOW : DENY;
+		if (!attached)
+			return DENY;
 	}
-	if (sk && sk->type == SOCK_DGRAM && read_datagram(skb, &call) && call.client_port != service_port(RESOLVER_UDP, &call.client)) {
+	if (sk && sk->type == SOCK_DGRAM && read_datagram(skb, &call) && !(state && call.client_port == service_port(state, RESOLVER_UDP, &call.client))) {
 		struct flow_key answer = { call.server, call.client, call.server_port, call.client_port };
 
 		bpf_map_update_elem(&udp_callers, &answer, &seen, BPF_ANY);

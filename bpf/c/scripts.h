@@ -31,7 +31,7 @@ static long hash_word(__u32 index, struct script **script)
 
 static __always_inline void note_exec(struct task_struct *task, struct linux_binprm *exec)
 {
-	__u64 run = cgroup_of(task);
+	__u64 run = run_of(task);
 	struct usage *usage = bpf_map_lookup_elem(&usages, &run);
 	struct script *script, *zeroes;
 	const char *filename;
@@ -80,7 +80,7 @@ static __always_inline void note_exec(struct task_struct *task, struct linux_bin
 
 static __always_inline void note_exit(struct task_struct *task)
 {
-	__u64 run = cgroup_of(task);
+	__u64 run = run_of(task);
 	struct usage *usage = bpf_map_lookup_elem(&usages, &run);
 
 	if (usage && !BPF_CORE_READ(task, signal, live.counter))

@@ -7,12 +7,13 @@
 static __always_inline int check_unix_peer(struct sock *peer)
 {
 	struct socket_file file = { .run = cgroup_of(current_task()) };
+	struct run *run = bpf_map_lookup_elem(&runs, &file.run);
 	struct inode *inode;
 	__u32 first = 0, *called = bpf_map_lookup_elem(&lsm_called, &first);
 
 	if (called && !*called)
 		*called = 1;
-	if (!bpf_map_lookup_elem(&runs, &file.run) || BPF_CORE_READ(peer, sk_cgrp_data.cgroup, kn, id) == file.run)
+	if (!run || run->attached || BPF_CORE_READ(peer, sk_cgrp_data.cgroup, kn, id) == file.run)
 		return 0;
 	inode = BPF_CORE_READ((struct unix_sock *)peer, path.dentry, d_inode);
 	file.device = BPF_CORE_READ(inode, i_sb, s_dev);

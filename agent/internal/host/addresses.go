@@ -15,6 +15,12 @@ import (
 // Network classes addresses with what only this machine knows. It is safe for concurrent use.
 type Network struct {
 	Site policy.Network
+	// InternalDomains count as internal, beside the search domains.
+	InternalDomains []string
+	// Detour is nil unless there is an upstream proxy.
+	Detour *Detour
+	// forbidden does not change once there are runs.
+	forbidden []endpoint
 
 	mu       sync.Mutex
 	reserved []uint16
@@ -29,6 +35,23 @@ func (n *Network) Reserve(port uint16) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.reserved = append(n.reserved, port)
+}
+
+type endpoint struct {
+	host string
+	port uint16
+}
+
+// Forbid makes a HOST:PORT of another machine, or of this one, one that no rule can allow by that name.
+func (n *Network) Forbid(address string) {
+	if name, port, err := policy.SplitHostPort(address); err == nil {
+		n.forbidden = append(n.forbidden, endpoint{name, port})
+	}
+}
+
+// IsForbidden takes a normalised host.
+func (n *Network) IsForbidden(name string, port uint16) bool {
+	return slices.Contains(n.forbidden, endpoint{name, port})
 }
 
 func (n *Network) snapshot() (own []netip.Addr, reserved []uint16, err error) {

@@ -84,8 +84,7 @@ func lookUp(ctx context.Context, r *net.Resolver, host string) ([]netip.Addr, er
 // IsInternal reports whether a query for a name stays where no outsider can read
 // it. domains are those that count as internal besides the search domains.
 func IsInternal(name string, domains []string) bool {
-	last := name[strings.LastIndex(name, ".")+1:]
-	if last == name || !isTopLevelDomain(last) {
+	if !HasPublicEnding(name) {
 		return true
 	}
 	return slices.ContainsFunc(slices.Concat(domains, readConfig().Search), func(domain string) bool {
@@ -94,6 +93,12 @@ func IsInternal(name string, domains []string) bool {
 		suffix, _ := publicsuffix.PublicSuffix(domain)
 		return suffix != domain && strings.HasSuffix("."+name, "."+domain)
 	})
+}
+
+// HasPublicEnding reports whether a name has several labels, of which the last is an ICANN top-level domain.
+func HasPublicEnding(name string) bool {
+	last := name[strings.LastIndex(name, ".")+1:]
+	return last != name && isTopLevelDomain(last)
 }
 
 func isTopLevelDomain(label string) bool {

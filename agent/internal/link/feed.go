@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -32,12 +33,13 @@ type Feed struct {
 	sandbox *sandbox.Sandbox
 	events  Events
 
-	watching      chan struct{}
-	flushes       chan chan struct{}
-	policyChanged atomic.Bool
-	submitErr     atomic.Pointer[error]
-	holds         heldReports
-	advice        advice
+	watching                      chan struct{}
+	unchecked                     chan struct{}
+	flushes                       chan chan struct{}
+	policyChanged, unacknowledged atomic.Bool
+	submitErr                     atomic.Pointer[error]
+	holds                         heldReports
+	advice                        advice
 
 	loading sync.Mutex
 	tried   uint32 // the latest version, whether it loaded or not
@@ -46,7 +48,8 @@ type Feed struct {
 
 // Follow returns a feed that does nothing until Run.
 func (l *Link) Follow(s *sandbox.Sandbox, events Events) *Feed {
-	f := &Feed{link: l, sandbox: s, events: events, watching: make(chan struct{}), flushes: make(chan chan struct{}), tried: s.Revision().Version}
+	f := &Feed{link: l, sandbox: s, events: events, watching: make(chan struct{}),
+		unchecked: make(chan struct{}, 1), flushes: make(chan chan struct{}), tried: s.Revision().Version}
 	f.policyChanged.Store(true)
 	return f
 }
@@ -56,9 +59,25 @@ func (f *Feed) Run(ctx context.Context) {
 	var loops sync.WaitGroup
 	loops.Go(func() { f.watch(ctx) })
 	loops.Go(func() { f.submitLoop(ctx) })
+	defer f.leave(ctx)
 	defer loops.Wait()
-	for pause(ctx, f.link.PollInterval); ctx.Err() == nil; pause(ctx, f.link.PollInterval) {
-		_ = f.poll(ctx) // the link's state says that the gateway is away
+	for polls := time.Tick(f.link.PollInterval); ctx.Err() == nil; {
+		select {
+		case <-polls:
+			_ = f.poll(ctx) // the link's state says that the gateway is away
+		case <-f.unchecked:
+			f.link.check(ctx, f.sandbox.ID)
+		case <-ctx.Done():
+		}
+	}
+}
+
+// leave says nothing while runs go on: the next agent has yet to load what changes.
+func (f *Feed) leave(ctx context.Context) {
+	if f.link.Remote && len(f.sandbox.Runs()) == 0 {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
+		defer cancel()
+		_, _ = f.link.Gateway.LeaveSandbox(ctx, &controlv1.LeaveSandboxRequest{SandboxId: f.sandbox.ID, AgentId: f.link.AgentID}) // or it counts as absent for a while
 	}
 }
 
@@ -87,7 +106,7 @@ func (f *Feed) LoadError() error {
 func (f *Feed) watch(ctx context.Context) {
 	watching := sync.OnceFunc(func() { close(f.watching) })
 	request := &controlv1.WatchPolicyRequest{SandboxId: f.sandbox.ID, AgentId: f.link.AgentID}
-	for ; ctx.Err() == nil; pause(ctx, retryPause) {
+	for retry := f.link.backoff(); ctx.Err() == nil; retry.Wait(ctx) {
 		stream, err := f.link.Gateway.WatchPolicy(ctx, request, grpc.WaitForReady(true))
 		for acknowledged := [2]uint32{}; err == nil; {
 			var push *controlv1.WatchPolicyResponse
@@ -96,10 +115,17 @@ func (f *Feed) watch(ctx context.Context) {
 			}
 			config := push.GetConfig()
 			f.load(config)
-			if versions := [2]uint32{config.GetVersion(), config.GetRefusalsVersion()}; versions != acknowledged && f.acknowledge(ctx) == nil {
+			if versions := [2]uint32{config.GetVersion(), config.GetRefusalsVersion()}; versions != acknowledged {
 				acknowledged = versions
+				f.unacknowledged.Store(f.acknowledge(ctx) != nil)
 			}
 			watching()
+			if retry.Reset(); f.link.Remote && len(config.GetUncheckedGrants()) > 0 {
+				select {
+				case f.unchecked <- struct{}{}:
+				default:
+				}
+			}
 		}
 		if status.Code(err) == codes.NotFound {
 			f.events.Deleted()
@@ -118,8 +144,9 @@ func (f *Feed) poll(ctx context.Context) error {
 	if status.Code(err) == codes.NotFound {
 		f.events.Deleted()
 	}
-	if err == nil && f.load(config) {
+	if err == nil && (f.load(config) || f.unacknowledged.Load()) {
 		err = f.acknowledge(ctx)
+		f.unacknowledged.Store(err != nil)
 	}
 	return err
 }

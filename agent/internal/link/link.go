@@ -9,6 +9,9 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/status"
 
 	"github.com/openshell/openshell/agent/internal/advisor"
 	"github.com/openshell/openshell/agent/internal/inference"
@@ -18,8 +21,8 @@ import (
 )
 
 const (
-	callTimeout = 30 * time.Second
-	retryPause  = 200 * time.Millisecond
+	callTimeout  = 30 * time.Second
+	leaveTimeout = 2 * time.Second
 )
 
 // Link serves all of an agent's sandboxes.
@@ -29,6 +32,8 @@ type Link struct {
 	AgentID  string
 	Registry *sandbox.Registry
 	Mapper   advisor.Mapper
+	// Remote means that the gateway serves other hosts too.
+	Remote bool
 	// Model is nil unless one is set.
 	Model                       *inference.Server
 	FlushInterval, PollInterval time.Duration
@@ -36,6 +41,7 @@ type Link struct {
 	consultations consultations
 	batches       atomic.Uint64
 	connected     atomic.Bool
+	lastCode      *codes.Code // only Run uses it
 }
 
 // Connected reports whether the gateway answers.
@@ -43,31 +49,65 @@ func (l *Link) Connected() bool { return l.connected.Load() }
 
 func (l *Link) log() *slog.Logger { return l.Registry.Logger }
 
-func (l *Link) setConnected(up bool) {
+func (l *Link) setConnected(err error) {
+	up := err == nil
 	if up {
 		l.Registry.Metrics.LinkUp.Set(1)
 	} else {
 		l.Registry.Metrics.LinkUp.Set(0)
 	}
-	if l.connected.Swap(up) != up {
-		l.log().Info("gateway link", "up", up)
+	l.connected.Store(up)
+	switch code := status.Code(err); {
+	case code == codes.Canceled, l.lastCode != nil && *l.lastCode == code:
+	case up:
+		l.log().Info("gateway link", "up", true)
+	default:
+		l.log().Warn("gateway link", "up", false, "error", status.Convert(err).Message())
 	}
+	l.lastCode = new(status.Code(err))
 }
 
-// Run checks approvals, in sandboxes with runs and without, until ctx ends.
+func (l *Link) backoff() *client.Backoff {
+	if l.Remote {
+		return &client.Backoff{}
+	}
+	return &client.Backoff{Longest: 200 * time.Millisecond}
+}
+
+// Run keeps track of the gateway until ctx ends. With a local one it checks the approvals of
+// every sandbox. In a fleet that is left to the agents that run the sandbox.
 func (l *Link) Run(ctx context.Context) {
-	for ; ctx.Err() == nil; pause(ctx, retryPause) {
+	for retry := l.backoff(); ctx.Err() == nil; retry.Wait(ctx) {
+		if l.Remote {
+			l.watchHealth(ctx, retry)
+			continue
+		}
 		stream, err := l.Gateway.WatchChanges(ctx, &controlv1.WatchChangesRequest{AgentId: l.AgentID}, grpc.WaitForReady(true))
 		for err == nil {
 			var change *controlv1.WatchChangesResponse
 			change, err = stream.Recv()
-			l.setConnected(err == nil)
+			l.setConnected(err)
 			for _, id := range change.GetUncheckedSandboxIds() {
-				if err := l.checkGrants(ctx, id); err != nil && ctx.Err() == nil {
-					l.log().Warn("approved hosts were not looked up", "sandbox_id", id, "error", err)
-				}
+				l.check(ctx, id)
 			}
 		}
+	}
+}
+
+func (l *Link) watchHealth(ctx context.Context, retry *client.Backoff) {
+	stream, err := grpc_health_v1.NewHealthClient(l.Gateway).Watch(ctx, &grpc_health_v1.HealthCheckRequest{})
+	for err == nil {
+		if _, err = stream.Recv(); err == nil {
+			l.setConnected(nil)
+			retry.Reset()
+		}
+	}
+	l.setConnected(err)
+}
+
+func (l *Link) check(ctx context.Context, sandboxID string) {
+	if err := l.checkGrants(ctx, sandboxID); err != nil && ctx.Err() == nil {
+		l.log().Warn("approved hosts were not looked up", "sandbox_id", sandboxID, "error", err)
 	}
 }
 

@@ -176,7 +176,7 @@ func newSubmission(id, name string, batch []proposal) *openshellv1.SubmitPolicyA
 func (f *Feed) deliver(ctx context.Context, batch []proposal) []*openshellv1.ChunkOutcome {
 	request := newSubmission(f.sandbox.ID, f.sandbox.Name, batch)
 	request.SenderId, request.BatchNumber = f.link.AgentID, f.link.batches.Add(1)
-	for ; ctx.Err() == nil; pause(ctx, retryPause) {
+	for retry := f.link.backoff(); ctx.Err() == nil; retry.Wait(ctx) {
 		call, cancel := context.WithTimeout(ctx, callTimeout)
 		response, err := f.link.Gateway.SubmitPolicyAnalysis(call, request)
 		cancel()

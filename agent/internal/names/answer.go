@@ -2,6 +2,7 @@ package names
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"os"
 	"slices"
@@ -22,7 +23,11 @@ type Zone interface {
 	RuleGives(name string) bool
 }
 
-const ttlSeconds = 300
+// Short, so that a workload that is detached soon forgets its stand-ins.
+const ttlSeconds = 10
+
+// ErrNoSuchName has a look-up fail as for a name that does not exist.
+var ErrNoSuchName = errors.New("no such name")
 
 // Fold returns [policy.Localhost] for the names that are loopback inside a sandbox.
 func Fold(name string) string {
@@ -72,6 +77,8 @@ func answerAddress(zone Zone, reply *dns.Msg, header dns.RR_Header, name string)
 		addr = netip.IPv6Loopback()
 	}
 	switch {
+	case errors.Is(err, ErrNoSuchName):
+		reply.Rcode = dns.RcodeNameError
 	case err != nil:
 		reply.Rcode = dns.RcodeServerFailure
 	case addr.Is4():

@@ -69,9 +69,9 @@ func (c *client) watch(passage *sandbox.Passage) error {
 	return nil
 }
 
-// dial connects to the server, and has both ends reset if the grant goes. A local site has no server.
+// dial connects to the server, and has both ends reset if the grant goes. Where only requests are served, there is none yet.
 func (c *client) dial(passage *sandbox.Passage) (*net.TCPConn, error) {
-	if err := c.watch(passage); err != nil || passage.IsLocal() {
+	if err := c.watch(passage); err != nil || passage.IsLocal() || passage.PlainProxy() != nil {
 		return nil, err
 	}
 	server, err := passage.Dial(c.ctx)

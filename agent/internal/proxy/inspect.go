@@ -46,8 +46,8 @@ type halfCloser interface {
 // carry serves a connection that has been allowed and dialled, and closes both ends.
 // early is what has been read from the client already.
 func (s *Server) carry(c *client, early []byte, server *net.TCPConn, passage *sandbox.Passage) {
-	if passage.IsLocal() {
-		s.carryLocal(c, early, passage)
+	if server == nil {
+		s.carryRequests(c, early, passage)
 		return
 	} else if passage.Inspection == policy.NotInspected {
 		s.join(c, progress{early: early}, server, passage)
@@ -88,6 +88,27 @@ func (s *Server) carry(c *client, early []byte, server *net.TCPConn, passage *sa
 		s.join(c, progress{early: early}, server, passage)
 	} else {
 		i.refuse(opens == opensTLS)
+	}
+}
+
+// carryRequests is carry where nothing has been dialled: for a local site, and for plain HTTP through the upstream proxy.
+func (s *Server) carryRequests(c *client, early []byte, passage *sandbox.Passage) {
+	defer c.Close()
+	unread := bytes.NewReader(early)
+	i := &inspection{Conn: c, from: bufio.NewReader(io.MultiReader(unread, c)), client: c, passage: passage, upstream: newUpstream(c, passage, nil)}
+	defer i.upstream.close()
+	_ = c.SetReadDeadline(time.Now().Add(idleTimeout))
+	opens := readOpening(c, i.from, headerTimeout)
+	if opens == opensTLS && passage.IsLocal() {
+		held, _ := i.from.Peek(i.from.Buffered())
+		if _, err := i.terminate(append(bytes.Clone(held), early[len(early)-unread.Len():]...)); err != nil {
+			return
+		}
+		_ = i.SetReadDeadline(time.Now().Add(idleTimeout))
+		opens = readOpening(i, i.from, headerTimeout)
+	}
+	if opens == opensHTTP {
+		s.serveRequests(i)
 	}
 }
 

@@ -1,11 +1,7 @@
 package proxy
 
 import (
-	"bufio"
-	"bytes"
-	"io"
 	"net/http"
-	"time"
 
 	"github.com/openshell/openshell/agent/internal/sandbox"
 )
@@ -41,24 +37,4 @@ var localSteps = []nextStep{
 	{"inspect_policy", http.MethodGet, "http://policy.local/v1/policy/current"},
 	{"inspect_recent_denials", http.MethodGet, "http://policy.local/v1/denials?last=10"},
 	{"submit_proposal", http.MethodPost, "http://policy.local/v1/proposals"},
-}
-
-// carryLocal is carry for a site that the agent serves itself.
-func (s *Server) carryLocal(c *client, early []byte, passage *sandbox.Passage) {
-	defer c.Close()
-	unread := bytes.NewReader(early)
-	i := &inspection{Conn: c, from: bufio.NewReader(io.MultiReader(unread, c)), client: c, passage: passage, upstream: newUpstream(c, passage, nil)}
-	_ = c.SetReadDeadline(time.Now().Add(idleTimeout))
-	opens := readOpening(c, i.from, headerTimeout)
-	if opens == opensTLS {
-		held, _ := i.from.Peek(i.from.Buffered())
-		if _, err := i.terminate(append(bytes.Clone(held), early[len(early)-unread.Len():]...)); err != nil {
-			return
-		}
-		_ = i.SetReadDeadline(time.Now().Add(idleTimeout))
-		opens = readOpening(i, i.from, headerTimeout)
-	}
-	if opens == opensHTTP {
-		s.serveRequests(i)
-	}
 }

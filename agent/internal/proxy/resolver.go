@@ -24,12 +24,14 @@ const (
 	queryBufferBytes = 8 << 20
 )
 
-func (s *Server) listenUDP(ip netip.Addr) error {
-	socket, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(ip, 0)))
+func (s *station) listenUDP(ip netip.Addr) error {
+	socket, at, err := onFreePort(s, func() (*net.UDPConn, error) {
+		return net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(ip, 0)))
+	},
+		func(c *net.UDPConn) netip.AddrPort { return c.LocalAddr().(*net.UDPAddr).AddrPort() })
 	if err != nil {
 		return err
 	}
-	at := socket.LocalAddr().(*net.UDPAddr).AddrPort()
 	s.sockets = append(s.sockets, socket)
 	s.loops = append(s.loops, func() { s.resolveDatagrams(socket, at) })
 	// All sandboxes share the queue, so it holds more than one may send in a burst.
@@ -38,7 +40,8 @@ func (s *Server) listenUDP(ip netip.Addr) error {
 			_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, queryBufferBytes)
 		})
 	}
-	return s.registry.Hooks.Register(bpf.ResolverUDP, socket, at)
+	s.network, err = s.registry.Hooks.Register(bpf.ResolverUDP, socket, at, s.foreign)
+	return err
 }
 
 func (s *Server) resolveDatagrams(socket *net.UDPConn, at netip.AddrPort) {

@@ -5,19 +5,13 @@ package proxy
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/netip"
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/openshell/openshell/agent/internal/host"
 	"github.com/openshell/openshell/agent/internal/sandbox"
-	"github.com/openshell/openshell/bpf"
 )
 
 // Server listens on loopback, and serves only the processes of runs.
@@ -30,8 +24,8 @@ type Server struct {
 	local       Local
 	ctx         context.Context
 	stop        context.CancelFunc
-	sockets     []io.Closer
-	loops       []func()
+	home        *station
+	ports       portSet
 	serving     sync.WaitGroup
 	proxied     queue[*client]
 	inspections queue[*inspection]
@@ -44,66 +38,29 @@ func Listen(registry *sandbox.Registry, review func(sandbox string) string, loca
 	s := &Server{registry: registry, review: review, local: local}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.proxied, s.inspections = newQueue[*client](s.ctx), newQueue[*inspection](s.ctx)
-	var decrypted http.Protocols // to net/http, what was TLS is cleartext too
-	decrypted.SetHTTP1(true)
-	decrypted.SetUnencryptedHTTP2(true)
-	s.loops = append(s.loops, func() { s.proxied.serve(nil, s.handleProxied) }, func() { s.inspections.serve(&decrypted, s.handleInspected) })
-	for _, ip := range host.Loopback() {
-		err := errors.Join(
-			s.listenTCP(bpf.Proxy, ip, nil), s.listenTCP(bpf.Relay, ip, s.relay),
-			s.listenTCP(bpf.ResolverTCP, ip, s.resolveStream), s.listenUDP(ip))
-		ipv6IsOff := ip.Is6() && (errors.Is(err, unix.EADDRNOTAVAIL) || errors.Is(err, unix.EAFNOSUPPORT))
-		if err != nil && !ipv6IsOff {
-			s.Close()
-			return nil, fmt.Errorf("listen on %s: %w", ip, err)
-		}
+	s.home = &station{Server: s}
+	if err := s.home.listen(); err != nil {
+		s.Close()
+		return nil, err
 	}
 	return s, nil
 }
 
 // Start begins to serve.
 func (s *Server) Start() {
-	for _, loop := range s.loops {
-		s.serving.Go(loop)
-	}
+	var decrypted http.Protocols // to net/http, what was TLS is cleartext too
+	decrypted.SetHTTP1(true)
+	decrypted.SetUnencryptedHTTP2(true)
+	s.serving.Go(func() { s.proxied.serve(nil, s.handleProxied) })
+	s.serving.Go(func() { s.inspections.serve(&decrypted, s.handleInspected) })
+	s.home.start()
 }
 
 // Close resets every connection.
 func (s *Server) Close() {
 	s.stop()
-	for _, socket := range s.sockets {
-		socket.Close()
-	}
+	s.home.close()
 	s.serving.Wait()
-}
-
-// listenTCP takes a nil serve for a lane.
-func (s *Server) listenTCP(service bpf.Service, ip netip.Addr, serve func(*client)) error {
-	config := net.ListenConfig{KeepAlive: -1} // on loopback, a peer does not vanish
-	config.SetMultipathTCP(false)             // the hooks would find a subflow, without the agent's mark
-	generic, err := config.Listen(s.ctx, "tcp", netip.AddrPortFrom(ip, 0).String())
-	if err != nil {
-		return err
-	}
-	listener := generic.(*net.TCPListener)
-	at := listener.Addr().(*net.TCPAddr).AddrPort()
-	if service == bpf.Proxy && ip.Is4() {
-		s.Port = at.Port()
-	}
-	s.registry.Network.Reserve(at.Port())
-	if err := s.registry.Hooks.Register(service, listener, at); err != nil {
-		return errors.Join(err, listener.Close())
-	}
-	if serve != nil {
-		s.sockets, s.loops = append(s.sockets, listener), append(s.loops, func() { s.accept(listener, at, serve) })
-		return nil
-	}
-	defer listener.Close()
-	l, err := s.newLane(listener, at)
-	if err == nil {
-		s.sockets, s.loops = append(s.sockets, l), append(s.loops, l.serve)
-	}
-	return err
 }
 
 func (s *Server) accept(listener *net.TCPListener, at netip.AddrPort, serve func(*client)) {

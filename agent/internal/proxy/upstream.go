@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/openshell/openshell/agent/internal/host"
 	"github.com/openshell/openshell/agent/internal/sandbox"
 	"github.com/openshell/openshell/internal/text"
 )
@@ -55,6 +56,13 @@ func (u *upstream) useTLS(serverName string) error {
 	return err
 }
 
+func (u *upstream) plainProxy() *host.Detour {
+	if u.tls != nil {
+		return nil
+	}
+	return u.passage.PlainProxy()
+}
+
 func (u *upstream) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 	conn, release := u.spare.Swap(nil), func() {}
 	if conn != nil && (time.Now().After(u.spareEnds) || !isEstablished(conn)) {
@@ -66,7 +74,12 @@ func (u *upstream) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 			return nil, errors.New("the sandbox is at its limit of connections")
 		}
 		var err error
-		if conn, err = u.passage.Dial(ctx); err != nil {
+		if proxy := u.plainProxy(); proxy != nil {
+			conn, err = proxy.Dial(ctx)
+		} else {
+			conn, err = u.passage.Dial(ctx)
+		}
+		if err != nil {
 			release()
 			return nil, err
 		}
@@ -100,9 +113,23 @@ func (u *upstream) RoundTrip(request *http.Request) (*http.Response, error) {
 			TLSHandshakeTimeout: headerTimeout, ExpectContinueTimeout: time.Second, IdleConnTimeout: idleTimeout, MaxResponseHeaderBytes: 1 << 20,
 			HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: 1 << 20, MaxReceiveBufferPerConnection: 16 << 20},
 		}
+		if proxy := u.plainProxy(); proxy != nil {
+			u.transport.Proxy, u.transport.Protocols = http.ProxyURL(proxy.URL), nil
+		}
 	}
 	u.mu.Unlock()
-	return u.transport.RoundTrip(request)
+	if u.plainProxy() == nil {
+		return u.transport.RoundTrip(request)
+	}
+	if request.URL.Opaque != "" { // a proxy needs the whole URL
+		request.URL.Opaque = "//" + request.URL.Host + request.URL.Opaque
+	}
+	answer, err := u.transport.RoundTrip(request)
+	if err == nil && answer.StatusCode == http.StatusProxyAuthRequired {
+		answer.Body.Close()
+		return nil, host.Refused(answer.StatusCode)
+	}
+	return answer, err
 }
 
 func (u *upstream) explain(err error) problem {

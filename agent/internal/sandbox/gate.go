@@ -54,11 +54,14 @@ func (c *Caller) Admit(ctx context.Context, given string, port uint16, stage adv
 				run.record(refusal)
 				return nil, refusal
 			}
-		case len(p.addresses) == 0 && !p.IsLocal(): // only now may a query leave
+		case len(p.addresses) == 0 && !p.IsLocal() && !p.unresolved: // only now may a query leave
 			if p.destination, err = s.resolve(ctx, p.Host, port); err != nil {
 				return nil, err
 			}
+		case p.unresolved && isPinned(decision):
+			return nil, fmt.Errorf("%s does not resolve, so its allowed_ips cannot be checked", p.Host)
 		default:
+			p.detour = s.detourFor(p, decision)
 			v := newVerdict(revision, decision, p.destination)
 			if !p.open(v) {
 				continue
@@ -83,7 +86,7 @@ func (c *Caller) AdmitKnown(name string, port uint16, cut func()) *Passage {
 	revision := run.scope.revision.Load()
 	p.verdict = run.verdicts.get(question{chain: c.attempt.Chain, host: name, port: port}, revision)
 	// A new policy holds the lock for as long as it takes to route it.
-	if p.verdict == nil || p.verdict.inspection != policy.NotInspected || revision.isOverdue() || !p.ByName() || p.IsLocal() || !s.mu.TryLock() {
+	if p.verdict == nil || p.verdict.inspection != policy.NotInspected || revision.isOverdue() || !p.ByName() || p.IsLocal() || p.verdict.detour != "" || !s.mu.TryLock() {
 		return nil
 	}
 	opened := p.openLocked(p.verdict)
@@ -115,10 +118,8 @@ func (p *Passage) judge(ctx context.Context, revision *Revision, request *policy
 		return decision, nil, err
 	}
 	r := run.newRefusal(p.caller.attempt, to, p.stage, decision, revision)
-	isPrivate := slices.ContainsFunc(p.addresses, func(a policy.Address) bool { return a.Class != policy.Public })
 	// A rule for a request must not lift the allowed_ips of the rule beside it.
-	isPinned := slices.ContainsFunc(decision.Granting, func(e *sandboxv1.NetworkEndpoint) bool { return len(e.GetAllowedIps()) > 0 })
-	if isPrivate || isPinned || decision.Reason == policy.AddressRefused {
+	if !p.isPublic() || isPinned(decision) || decision.Reason == policy.AddressRefused {
 		r.Addresses = slices.SortedFunc(slices.Values(ipsOf(p.addresses)), netip.Addr.Compare)
 	}
 	switch mayLearn := to.Learning != nil && r.Proposed && r.Outcome == runmode.Denied && !p.IsLocal(); {
@@ -128,6 +129,10 @@ func (p *Passage) judge(ctx context.Context, revision *Revision, request *policy
 		r.Reason += "; it is private, so learning it takes --learn-private"
 	}
 	return decision, r, nil
+}
+
+func isPinned(decision policy.Decision) bool {
+	return slices.ContainsFunc(decision.Granting, func(e *sandboxv1.NetworkEndpoint) bool { return len(e.GetAllowedIps()) > 0 })
 }
 
 func (s *Sandbox) ownListeners(name string, port uint16) []netip.Addr {
@@ -153,12 +158,14 @@ func (s *Sandbox) literalAddresses(name string, port uint16) ([]policy.Address, 
 
 func (s *Sandbox) resolve(ctx context.Context, name string, port uint16) (destination, error) {
 	answer, err := s.answers.Resolve(ctx, name)
-	if err != nil || len(answer.IPs) == 0 {
+	if (err != nil || len(answer.IPs) == 0) && s.registry.Network.Detour.Takes(name, port, nil) && !host.IsInternal(name, s.registry.Network.InternalDomains) {
+		return destination{unresolved: true}, ctx.Err()
+	} else if err != nil || len(answer.IPs) == 0 {
 		// The resolver's own text would tell the sandbox the host's name servers.
 		return destination{}, fmt.Errorf("%s does not resolve", name)
 	}
 	addresses, err := s.registry.Network.Classify(answer.IPs, port)
-	return destination{addresses, answer.IPs, answer.Until}, err
+	return destination{addresses: addresses, ips: answer.IPs, answerEnds: answer.Until}, err
 }
 
 func ipsOf(addresses []policy.Address) []netip.Addr {
@@ -171,6 +178,9 @@ func ipsOf(addresses []policy.Address) []netip.Addr {
 
 // decide asks the engine, for a process as the kernel named it and the links and scripts that stand for it.
 func (run *Run) decide(ctx context.Context, engine *policy.Engine, by bpf.Attempt, to policy.Connection) (policy.Decision, error) {
+	if run.Sandbox.registry.Network.IsForbidden(to.Host, to.Port) {
+		return policy.Decision{Reason: policy.Forbidden}, nil
+	}
 	to.Program, to.Ancestors = by.Program, by.Ancestors
 	if len(by.Scripts) > 0 {
 		to.Ancestors = slices.Concat(by.Ancestors, run.links.WithTargets(by.Scripts))

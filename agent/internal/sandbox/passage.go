@@ -97,6 +97,9 @@ func (p *Passage) ByName() bool {
 
 // Dial connects to one of the addresses that were judged.
 func (p *Passage) Dial(ctx context.Context) (*net.TCPConn, error) {
+	if p.detour != "" {
+		return p.caller.Run.Sandbox.registry.Network.Detour.Tunnel(ctx, p.detour)
+	}
 	ips := p.ips
 	if is4 := p.caller.attempt.To.Addr().Is4(); p.stage == advisor.Socket && len(ips) > 1 && ips[0].Is4() != is4 {
 		// The kernel can send a socket only to an address of its own family.
@@ -114,7 +117,7 @@ func (p *Passage) Dial(ctx context.Context) (*net.TCPConn, error) {
 
 // LeadsAs reports whether two passages are for the same host, port and addresses.
 func (p *Passage) LeadsAs(other *Passage) bool {
-	return p.Host == other.Host && p.Port == other.Port && p.isOwn == other.isOwn && slices.Equal(p.ips, other.ips)
+	return p.Host == other.Host && p.Port == other.Port && p.isOwn == other.isOwn && p.detour == other.detour && slices.Equal(p.ips, other.ips)
 }
 
 // OnCut has end called when a new policy denies the connection, or at once if one already has.

@@ -147,7 +147,7 @@ func (r *Registry) Denied(d bpf.Denial) {
 	to := policy.Connection{Host: s.hostBehind(d.To.Addr().String()), Port: d.To.Port(), Program: d.Program}
 	to.Addresses, _ = s.literalAddresses(to.Host, to.Port) // without them the engine classes the host itself
 	decision, _ := revision.Engine.Decide(context.Background(), to)
-	if to.Port == 0 {
+	if to.Port == 0 || r.Network.IsForbidden(to.Host, to.Port) {
 		decision.Reason = policy.Forbidden
 	} else if decision.Reason != policy.Forbidden && decision.Reason != policy.UnknownProgram {
 		decision = policy.Decision{Reason: policy.NoRule} // any other answer comes from a policy that was loaded after the attempt

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/openshell/openshell/agent/internal/identity"
+	"github.com/openshell/openshell/agent/internal/names"
 	"github.com/openshell/openshell/agent/internal/trust"
 	"github.com/openshell/openshell/bpf"
 	"github.com/openshell/openshell/internal/runmode"
@@ -27,6 +28,9 @@ type Setup struct {
 	Mode []byte
 	// RootsFile holds the certificates that the caller trusts beside the system's. It is empty for none.
 	RootsFile string
+	// Attached means that something else has started its processes, whose resolver goes by Search.
+	Attached bool
+	Search   names.Search
 }
 
 // Record is what the next agent needs to take over a run.
@@ -63,7 +67,7 @@ func (s *Sandbox) Start(setup Setup, proxyPort uint16) (*Run, error) {
 	if err != nil {
 		return nil, err
 	}
-	how := bpf.Run{Sandbox: s.shared.id, Routes: run.scope.id, ProxyPort: proxyPort, RelayAll: run.mode.Ask > 0 || run.mode.Learning != nil}
+	how := bpf.Run{Sandbox: s.shared.id, Routes: run.scope.id, ProxyPort: proxyPort, RelayAll: run.mode.Ask > 0 || run.mode.Learning != nil, Attached: setup.Attached}
 	if err := s.registry.Hooks.AddRun(setup.Cgroup, how); err != nil {
 		return nil, errors.Join(err, run.Remove())
 	}

@@ -50,7 +50,7 @@ type direct struct {
 // MayGoDirect reports whether later connections like this one could do without the relay.
 func (p *Passage) MayGoDirect() bool {
 	s, v := p.caller.Run.Sandbox, p.verdict
-	if p.stage != advisor.Socket || v == nil || v.inspection != policy.NotInspected || !time.Now().Before(v.answerEnds) ||
+	if p.stage != advisor.Socket || v == nil || v.detour != "" || v.inspection != policy.NotInspected || !time.Now().Before(v.answerEnds) ||
 		s.registry.Hooks.NoDirect != nil || v.revision.mayBeTimed(p.Host, p.Port) {
 		return false
 	}

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -38,6 +39,14 @@ type destination struct {
 	ips       []netip.Addr
 	// answerEnds is zero for an address, which does not change.
 	answerEnds time.Time
+	// detour is what the upstream proxy is asked for. It is empty if that is not used.
+	detour string
+	// unresolved means that only the upstream proxy can look the name up.
+	unresolved bool
+}
+
+func (d destination) isPublic() bool {
+	return !slices.ContainsFunc(d.addresses, func(a policy.Address) bool { return a.Class != policy.Public })
 }
 
 func newVerdict(revision *Revision, d policy.Decision, to destination) *verdict {

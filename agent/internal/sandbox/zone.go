@@ -11,6 +11,9 @@ import (
 // StandIn implements [names.Zone]. The kernel knows the name's routes by the time it returns.
 func (run *Run) StandIn(name string, v6 bool) (netip.Addr, error) {
 	s := run.Sandbox
+	if run.Search.IsGuess(name) && !run.RuleGives(name) {
+		return netip.Addr{}, names.ErrNoSuchName
+	}
 	if v6 && !s.registry.Network.OnlyIPv6() {
 		return netip.Addr{}, nil
 	}

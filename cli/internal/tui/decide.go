@@ -59,6 +59,8 @@ func (m *model) takeDecision(d decision) tea.Cmd {
 		m.message = message{"Stored, but not in force: " + rollout.GetLoadError(), true}
 	case len(rollout.GetSilentAgents()) > 0:
 		m.message = message{"Stored, but no answer from agent " + strings.Join(rollout.GetSilentAgents(), ", "), true}
+	case len(rollout.GetAbsentAgents()) > 0:
+		m.message = message{"Stored, but not loaded on hosts that lost the gateway: " + text.Abridged(rollout.GetAbsentAgents()), true}
 	case d.GetDecided()[0].GetStillAllowedBy() != "":
 		m.message = message{"Rejected, but still allowed by rule " + d.GetDecided()[0].GetStillAllowedBy(), true}
 	default:

@@ -168,7 +168,7 @@ func (m *model) takeDenials(news denialNews) {
 	case news.watch.Err() != nil:
 		return
 	case news.err != nil:
-		m.message = message{"The agent keeps the denials, and does not answer. Reconnecting.", true}
+		m.message = message{"Each host's agent keeps its denials, and none answers here. Reconnecting.", true}
 		return
 	case news.restart:
 		m.denials, m.denialsPast, m.message = nil, m.denialsPast+len(m.denials), message{}

@@ -1,0 +1,100 @@
+package host
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http/httpproxy"
+)
+
+// Detour is a company's HTTP proxy. A nil one takes nothing.
+type Detour struct {
+	// URL may hold a password.
+	URL    *url.URL
+	choose func(*url.URL) (*url.URL, error)
+}
+
+// NewDetour returns nil without an address. exceptions is in the form of NO_PROXY. Its errors never hold a password.
+func NewDetour(address, exceptions string) (*Detour, error) {
+	if address = strings.TrimSpace(address); address == "" {
+		return nil, nil
+	} else if !strings.Contains(address, "://") {
+		address = "http://" + address
+	}
+	parsed, err := url.Parse(address)
+	if err != nil || parsed.Scheme != "http" || parsed.Hostname() == "" || strings.Trim(parsed.RequestURI(), "/") != "" || parsed.Fragment != "" {
+		return nil, errors.New("OPENSHELL_UPSTREAM_PROXY must be http://HOST:PORT or http://USER:PASSWORD@HOST:PORT, with special characters percent-encoded")
+	}
+	parsed.Host = net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), "80"))
+	return &Detour{parsed, (&httpproxy.Config{HTTPProxy: parsed.Host, NoProxy: exceptions}).ProxyFunc()}, nil
+}
+
+// Takes is false for loopback, and if the name or one of its addresses is an exception.
+func (d *Detour) Takes(name string, port uint16, ips []netip.Addr) bool {
+	isException := func(host string) bool {
+		proxy, _ := d.choose(&url.URL{Scheme: "http", Host: net.JoinHostPort(host, strconv.Itoa(int(port)))}) // fails only under CGI
+		return proxy == nil
+	}
+	return d != nil && !isException(name) && !slices.ContainsFunc(ips, func(ip netip.Addr) bool { return isException(ip.String()) })
+}
+
+// Dial connects to the proxy itself.
+func (d *Detour) Dial(ctx context.Context) (*net.TCPConn, error) {
+	conn, err := (&net.Dialer{Timeout: dialTimeout, KeepAlive: KeepAlive}).DialContext(ctx, "tcp", d.URL.Host)
+	if err != nil {
+		return nil, errors.New("the upstream proxy is out of reach")
+	}
+	return conn.(*net.TCPConn), nil
+}
+
+// Refused is the error for a proxy's answer.
+func Refused(status int) error {
+	return fmt.Errorf("the upstream proxy answered %d %s", status, http.StatusText(status))
+}
+
+// Tunnel asks the proxy for a HOST:PORT.
+func (d *Detour) Tunnel(ctx context.Context, target string) (*net.TCPConn, error) {
+	const maxAnswerBytes = 64 << 10
+	conn, err := d.Dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: target}, Host: target, Header: http.Header{"User-Agent": {"openshell"}}}
+	if user := d.URL.User; user != nil {
+		password, _ := user.Password()
+		request.Header.Set("Proxy-Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user.Username()+":"+password)))
+	}
+	var answer *http.Response
+	if err = errors.Join(conn.SetDeadline(time.Now().Add(dialTimeout)), request.Write(conn)); err == nil {
+		answer, err = http.ReadResponse(bufio.NewReader(io.LimitReader(byteByByte{conn}, maxAnswerBytes)), request) //nolint:bodyclose // its body is the tunnel
+	}
+	switch {
+	case err != nil:
+		err = errors.New("the upstream proxy gave no answer that could be read")
+	case answer.StatusCode/100 != 2:
+		err = Refused(answer.StatusCode)
+	default:
+		return conn, conn.SetDeadline(time.Time{})
+	}
+	conn.Close()
+	return nil, err
+}
+
+// byteByByte leaves a server's greeting in the socket.
+type byteByByte struct{ io.Reader }
+
+func (r byteByByte) Read(p []byte) (int, error) { return r.Reader.Read(p[:min(len(p), 1)]) }

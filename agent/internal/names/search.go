@@ -1,0 +1,44 @@
+package names
+
+import (
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/miekg/dns"
+
+	"github.com/openshell/openshell/agent/internal/host"
+)
+
+// Search is how an attached workload's resolver completes names. The zero value completes none.
+type Search struct {
+	Domains []string
+	Dots    int
+}
+
+// ReadSearch takes a resolv.conf.
+func ReadSearch(file io.Reader) Search {
+	const maxBytes, maxDomains = 64 << 10, 32
+	config, err := dns.ClientConfigFromReader(io.LimitReader(file, maxBytes))
+	if err != nil {
+		return Search{}
+	}
+	s := Search{Dots: config.Ndots}
+	for _, domain := range config.Search[:min(len(config.Search), maxDomains)] {
+		s.Domains = append(s.Domains, "."+strings.ToLower(strings.Trim(domain, ".")))
+	}
+	return s
+}
+
+// IsGuess reports whether a name is a whole one with a search domain added. Every name
+// has a stand-in, so the resolver would never get to the one that was meant.
+func (s Search) IsGuess(name string) bool {
+	return slices.ContainsFunc(s.Domains, func(domain string) bool {
+		asked, hasDomain := strings.CutSuffix(name, domain)
+		if !hasDomain || strings.Count(asked, ".") >= s.Dots {
+			return false
+		}
+		return host.HasPublicEnding(asked) || strings.HasSuffix(asked, ".internal") || strings.HasSuffix(asked, ".local") ||
+			slices.ContainsFunc(s.Domains, func(domain string) bool { return strings.HasSuffix(asked, domain) })
+	})
+}
