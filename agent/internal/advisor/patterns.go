@@ -79,7 +79,8 @@ func (w writtenPattern) compile() (p *pattern, err error) {
 		compiled, err := glob.Compile(program, '/')
 		if err != nil {
 			return nil, fmt.Errorf("the program %q: %w", program, err)
-		} else if strings.Contains(program, "/") {
+		}
+		if strings.Contains(program, "/") {
 			p.paths = append(p.paths, compiled)
 		} else {
 			p.names = append(p.names, compiled)

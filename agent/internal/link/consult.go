@@ -23,7 +23,7 @@ import (
 
 const (
 	// A task's denials come close together, and the model should see them at once.
-	gatherPause            = 500 * time.Millisecond
+	gatherPause, maxGather = time.Second, 5 * time.Second
 	callPause, callsAtOnce = 5 * time.Second, 5
 	maxWaitingSandboxes    = 64
 	maxWaitingChunks       = 2 * prompt.MaxChunks
@@ -32,9 +32,14 @@ const (
 
 // A consultation is one sandbox's chunks that wait for the model.
 type consultation struct {
-	id, name string
-	engine   *policy.Engine
-	chunks   []*openshellv1.PolicyChunk
+	id, name    string
+	engine      *policy.Engine
+	chunks      []*openshellv1.PolicyChunk
+	first, last time.Time // when they came
+}
+
+func (c *consultation) isGathered() bool {
+	return len(c.chunks) >= prompt.MaxChunks || time.Since(c.last) >= gatherPause || time.Since(c.first) >= maxGather
 }
 
 // consultations take turns, so that a sandbox that floods delays the others by one call.
@@ -50,23 +55,25 @@ func (l *Link) ask(id, name string, engine *policy.Engine, chunk *openshellv1.Po
 	defer q.mu.Unlock()
 	at := slices.IndexFunc(q.waiting, func(c *consultation) bool { return c.id == id })
 	if at < 0 && len(q.waiting) < maxWaitingSandboxes {
-		at, q.waiting = len(q.waiting), append(q.waiting, &consultation{id: id, name: name})
+		at, q.waiting = len(q.waiting), append(q.waiting, &consultation{id: id, name: name, first: time.Now()})
 	}
 	if at < 0 || len(q.waiting[at].chunks) >= maxWaitingChunks {
 		l.Registry.Metrics.Shed.WithLabelValues(name, metrics.ShedModel).Inc()
 		return
 	}
-	q.waiting[at].engine, q.waiting[at].chunks = engine, append(q.waiting[at].chunks, chunk)
+	c := q.waiting[at]
+	c.engine, c.chunks, c.last = engine, append(c.chunks, chunk), time.Now()
 }
 
 func (q *consultations) next() (turn consultation, ok bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if len(q.waiting) == 0 {
+	at := slices.IndexFunc(q.waiting, (*consultation).isGathered)
+	if at < 0 {
 		return turn, false
 	}
-	first := q.waiting[0]
-	turn, q.waiting = *first, q.waiting[1:]
+	first := q.waiting[at]
+	turn, q.waiting = *first, slices.Delete(q.waiting, at, at+1)
 	turn.chunks = slices.Clone(first.chunks[:min(len(first.chunks), prompt.MaxChunks)])
 	if first.chunks = first.chunks[len(turn.chunks):]; len(first.chunks) > 0 {
 		q.waiting = append(q.waiting, first)
@@ -80,7 +87,7 @@ func (l *Link) Consult(ctx context.Context) {
 	for l.Model != nil && limit.Wait(ctx) == nil {
 		var turn consultation
 		for ok := false; !ok && ctx.Err() == nil; turn, ok = l.consultations.next() {
-			pause(ctx, gatherPause)
+			pause(ctx, gatherPause/4)
 		}
 		if ctx.Err() != nil {
 			return

@@ -2,7 +2,6 @@ package names
 
 import (
 	"io"
-	"slices"
 	"strings"
 
 	"github.com/miekg/dns"
@@ -33,12 +32,20 @@ func ReadSearch(file io.Reader) Search {
 // IsGuess reports whether a name is a whole one with a search domain added. Every name
 // has a stand-in, so the resolver would never get to the one that was meant.
 func (s Search) IsGuess(name string) bool {
-	return slices.ContainsFunc(s.Domains, func(domain string) bool {
-		asked, hasDomain := strings.CutSuffix(name, domain)
-		if !hasDomain || strings.Count(asked, ".") >= s.Dots {
-			return false
+	asked := s.withoutDomain(name)
+	if asked == name || strings.Count(asked, ".") >= s.Dots {
+		return false
+	}
+	return host.HasPublicEnding(asked) || strings.HasSuffix(asked, ".internal") || strings.HasSuffix(asked, ".local") || s.withoutDomain(asked) != asked
+}
+
+// withoutDomain cuts the longest that fits: in the namespace shop, db.shop.svc.cluster.local is db, and not db.shop.
+func (s Search) withoutDomain(name string) string {
+	shortest := name
+	for _, domain := range s.Domains {
+		if rest := strings.TrimSuffix(name, domain); len(rest) < len(shortest) {
+			shortest = rest
 		}
-		return host.HasPublicEnding(asked) || strings.HasSuffix(asked, ".internal") || strings.HasSuffix(asked, ".local") ||
-			slices.ContainsFunc(s.Domains, func(domain string) bool { return strings.HasSuffix(asked, domain) })
-	})
+	}
+	return shortest
 }
