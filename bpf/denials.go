@@ -147,12 +147,13 @@ func (h *Hooks) readEvents() {
 }
 
 func (h *Hooks) handleEvent(event *hooksAttempt) {
-	if event.Key.Protocol == breachEvent {
+	switch {
+	case event.Key.Protocol == breachEvent:
 		h.onDenial(Denial{Attempt: h.decode(event), Count: 1, Breach: true})
 		h.resetLink(event.Count)
-	} else if event.Count > 0 {
+	case event.Count > 0:
 		h.onDenial(Denial{Attempt: h.decode(event), Count: event.Count})
-	} else if h.maps.Denials.Lookup(event.Key, event) == nil {
+	case h.maps.Denials.Lookup(event.Key, event) == nil:
 		h.pass(event)
 	}
 }

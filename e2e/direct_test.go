@@ -24,11 +24,11 @@ func (p *probe) prime(line string) {
 }
 
 // directProbe may reach a.example.com, and does so on port 7777 without the relay.
-func (l *lab) directProbe(flags ...string) *probe {
+func (l *lab) directProbe() *probe {
 	l.Helper()
 	outside.answerFor(300)
 	l.setRules(allow("host: a.example.com, ports: [80, 443, 2525, 7777]", python))
-	p := l.probe(flags...)
+	p := l.probe()
 	p.prime(echoOnce)
 	l.eventually("the world's note of it", func() bool {
 		return len(outside.saw("tcp")) == l.metric("openshell_allowed_connections_total")

@@ -58,10 +58,11 @@ func runLoad(kind, target string, more []string) {
 
 // dialer takes the address of a proxy, "env" for the sandbox's, or "none".
 func dialer(target, proxy string) func() net.Conn {
-	if proxy == "none" {
+	switch proxy {
+	case "none":
 		address := must(net.ResolveTCPAddr("tcp4", target)).String()
 		return func() net.Conn { return must(net.Dial("tcp", address)) }
-	} else if proxy == "env" {
+	case "env":
 		proxy = must(url.Parse(os.Getenv("HTTPS_PROXY"))).Host
 	}
 	return func() net.Conn {
@@ -130,7 +131,8 @@ func timeRequests(address string, distinctPaths bool) {
 				if !distinctPaths {
 					item %= 100
 				}
-				answer := must(web.Get(fmt.Sprint("https://bench.example.com:8443/items/", item)))
+				answer, err := web.Get(fmt.Sprint("https://bench.example.com:8443/items/", item))
+				check(err)
 				if must(io.Copy(io.Discard, answer.Body)); answer.StatusCode != http.StatusOK || answer.Body.Close() != nil {
 					panic(answer.Status)
 				}

@@ -52,7 +52,7 @@ func TestAllowedTrafficTakesTheUpstreamProxy(t *testing.T) {
 		way("https://a.example.com/", "http://a.example.com/x", "https://hidden.example.com/", "https://api.example.net/", "http://api.example.net/a/../b").gives("okplainokokplain")
 		way("https://x.near.example.com/").gives("ok")
 		way("-fd", "x", "http://api.example.net/").fails()
-		way("https://denied.example.org/", "https://moved.example.com/", "http://proxy.example.com:3128/").prints("can never be allowed").says("no rule", "not in allowed_ips")
+		way("https://denied.example.org/", "https://moved.example.com/", "http://proxy.example.com:3128/").says("can never be allowed", "no rule", "not in allowed_ips")
 		want := "[proxy CONNECT a.example.com:443 proxy GET http://a.example.com/x proxy CONNECT hidden.example.com:443 proxy CONNECT api.example.net:443 proxy GET http://api.example.net:80/b]"
 		got := slices.DeleteFunc(outside.saw("proxy "), func(event string) bool { return strings.HasPrefix(event, "query") })
 		l.expect(fmt.Sprint(got) == want, "the proxy saw %q", got)

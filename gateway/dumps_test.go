@@ -38,7 +38,7 @@ func (b *bench) contents() (lines []string) {
 	return lines
 }
 
-var lastBatch = &submitted{Name: "box", SenderId: "agent", BatchNumber: 7, ProposedChunks: []*chunk{denial("pending.example", python, under(bash), inGroup("pip"))}}
+var lastBatch = &submitted{Name: "box", SenderId: "agent", BatchNumber: 7, ProposedChunks: []*chunk{denial("pending.example", python, under(bash), inPipsGroup)}}
 
 func (b *bench) fill() {
 	b.setBase(map[string]*rule{"base": allow("base.example", 443, curl)})

@@ -9,7 +9,7 @@ import (
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
-func inGroup(title string) func(*chunk) { return func(c *chunk) { c.GroupTitle = title } }
+func inPipsGroup(c *chunk) { c.GroupTitle = "pip" }
 
 func (b *bench) decideGroup(verdict controlv1.Verdict, group string) error {
 	return errorOf(b.DecideChunks(b.ctx, &controlv1.DecideChunksRequest{Name: b.name, Verdict: verdict, Group: group, AsLastShown: true}))
@@ -17,10 +17,10 @@ func (b *bench) decideGroup(verdict controlv1.Verdict, group string) error {
 
 func aGroupIsOneDecision(t *testing.T, b *bench) {
 	const approve, reject = controlv1.Verdict_VERDICT_APPROVE, controlv1.Verdict_VERDICT_REJECT
-	seen := b.propose(denial("a.example.com", python, inGroup("pip")))
-	guessed := b.propose(denial("b.example.com", python, inGroup("pip"), origin("suggested"), hits(0)))
-	refused := b.propose(denial("c.example.com", python, inGroup("pip")))
-	asked := b.propose(denial("d.example.com", python, inGroup("pip"), origin("program")))
+	seen := b.propose(denial("a.example.com", python, inPipsGroup))
+	guessed := b.propose(denial("b.example.com", python, inPipsGroup, origin("suggested"), hits(0)))
+	refused := b.propose(denial("c.example.com", python, inPipsGroup))
+	asked := b.propose(denial("d.example.com", python, inPipsGroup, origin("program")))
 	equal(t, "the group of what a program wrote", b.chunk(asked).GetGroupId(), "")
 	equal(t, "a suggestion that comes true", b.propose(denial("b.example.com", python)), guessed)
 	equal(t, "its origin", b.chunk(guessed).GetOrigin(), "denial")
@@ -28,7 +28,7 @@ func aGroupIsOneDecision(t *testing.T, b *bench) {
 
 	shown := must(b.GetDraftPolicy(b.ctx, &openshellv1.GetDraftPolicyRequest{Name: b.name}))(t)
 	must(b.NoteShown(b.ctx, &controlv1.NoteShownRequest{Name: b.name, DraftVersion: shown.GetDraftVersion()}))(t)
-	late := b.propose(denial("e.example.com", python, inGroup("pip")))
+	late := b.propose(denial("e.example.com", python, inPipsGroup))
 	fails(t, b.decideGroup(approve, "pip"), codes.FailedPrecondition, "has joined the group")
 	b.reject(late)
 

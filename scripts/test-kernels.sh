@@ -7,7 +7,7 @@ set -euo pipefail
 build=$PWD/.build/kernels
 mkdir -p "$build"
 CGO_ENABLED=0 go test -c -o "$build/" ./bpf ./e2e
-containment=$(grep -hoP '^func \KTest\w+' e2e/{direct,escape,files,grants}_test.go | paste -sd'|')
+containment=$(grep -hoP '^func \KTest\w+' e2e/{attach,direct,escape,files,grants}_test.go | paste -sd'|')
 RUN=${RUN:-"^($containment|TestDenyProposeApproveConnect|TestANewAgentTakesOver)\$"}
 
 fetch_kernel() { # series, folder

@@ -78,6 +78,7 @@ func start(t testing.TB, options string) Server {
 // findPrograms returns the folder of the server's programs, which Debian keeps off PATH, or "".
 func findPrograms() string {
 	if path, err := exec.LookPath("pg_ctl"); err == nil {
+		path, _ = filepath.EvalSymlinks(path) // it has just been found
 		return filepath.Dir(path)
 	}
 	found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/pg_ctl")
