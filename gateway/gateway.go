@@ -27,6 +27,7 @@ import (
 	"github.com/openshell/openshell/gateway/internal/review"
 	"github.com/openshell/openshell/gateway/internal/store"
 	"github.com/openshell/openshell/gateway/internal/watch"
+	"github.com/openshell/openshell/internal/client"
 	"github.com/openshell/openshell/internal/peer"
 	"github.com/openshell/openshell/policy"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
@@ -159,6 +160,7 @@ func (g *Gateway) Serve(ctx context.Context, local net.Listener, remotes ...Remo
 	for _, remote := range remotes {
 		options := []grpc.ServerOption{
 			grpc.ConnectionTimeout(handshakeTimeout), grpc.MaxHeaderListSize(maxHeaderBytes),
+			grpc.StaticStreamWindowSize(client.WindowBytes), grpc.StaticConnWindowSize(client.WindowBytes),
 			grpc.KeepaliveParams(keepalive.ServerParameters{Time: pingPause, Timeout: pingPause}),
 		}
 		if remote.tls != nil {

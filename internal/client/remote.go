@@ -24,6 +24,9 @@ import (
 
 const defaultPort = "17670"
 
+// WindowBytes is fixed, because to size the window gRPC would answer every small call with a ping.
+const WindowBytes = 1 << 20
+
 // Remote says how to reach a gateway over TCP.
 type Remote struct {
 	// Endpoints are the URLs of gateways that share a database, with commas between.
@@ -66,6 +69,7 @@ func NewRemoteGateway(r Remote) (*Gateway, error) {
 	}
 	options := []grpc.DialOption{
 		grpc.WithResolvers(list), grpc.WithTransportCredentials(security),
+		grpc.WithStaticStreamWindowSize(WindowBytes), grpc.WithStaticConnWindowSize(WindowBytes),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 15 * time.Second, Timeout: 10 * time.Second}),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 200 * time.Millisecond, Multiplier: 1.6, Jitter: 0.5, MaxDelay: 10 * time.Second},

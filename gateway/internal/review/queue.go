@@ -2,7 +2,6 @@ package review
 
 import (
 	"context"
-	"hash/crc32"
 	"slices"
 	"sync"
 	"time"
@@ -15,9 +14,8 @@ import (
 )
 
 const (
-	submissionQueues = 2
 	// Few enough that an approval never waits long for a sandbox in the group.
-	groupProposals = 128
+	groupProposals = 40
 	groupTimeout   = 30 * time.Second
 )
 
@@ -37,7 +35,7 @@ type ticket struct {
 
 func (d *Desk) deliver(ctx context.Context, sent *delivery) error {
 	if len(sent.proposals) < groupProposals {
-		q, t := &d.queues[crc32.ChecksumIEEE([]byte(sent.GetName()))%submissionQueues], ticket{sent, make(chan bool, 1)}
+		q, t := &d.queue, ticket{sent, make(chan bool, 1)}
 		q.mu.Lock()
 		if q.waiting = append(q.waiting, t); !q.busy {
 			q.busy = true
@@ -51,7 +49,7 @@ func (d *Desk) deliver(ctx context.Context, sent *delivery) error {
 			return status.Error(codes.Unavailable, "the database did not say whether it has stored the batch")
 		}
 	}
-	return d.takeAll(ctx, []*delivery{sent}, true)
+	return d.takeAll(ctx, []*delivery{sent}, d.store.Update)
 }
 
 func (d *Desk) drain(q *queue) {
@@ -72,7 +70,7 @@ func (d *Desk) takeGroup(tickets []ticket) (stored bool) {
 	for i, t := range tickets {
 		group[i] = t.delivery
 	}
-	return d.takeAll(ctx, group, false) == nil
+	return d.takeAll(ctx, group, d.store.UpdateSoon) == nil
 }
 
 func (q *queue) next() []ticket {
@@ -88,11 +86,11 @@ func (q *queue) next() []ticket {
 }
 
 // takeAll stores some batches in one transaction.
-func (d *Desk) takeAll(ctx context.Context, group []*delivery, patient bool) error {
+func (d *Desk) takeAll(ctx context.Context, group []*delivery, transact func(context.Context, func(store.Tx) error) error) error {
 	var open map[string]*submission // by the sandbox's name
-	err := d.store.Update(ctx, func(tx store.Tx) (err error) {
+	err := transact(ctx, func(tx store.Tx) (err error) {
 		nowMs := time.Now().UnixMilli()
-		locked, intake, err := lockFor(tx, group, patient)
+		locked, intake, err := lockFor(tx, group)
 		if err != nil {
 			return err
 		}
@@ -126,13 +124,13 @@ func (d *Desk) takeAll(ctx context.Context, group []*delivery, patient bool) err
 	return err
 }
 
-func lockFor(tx store.Tx, group []*delivery, patient bool) ([]store.Sandbox, *store.Intake, error) {
+func lockFor(tx store.Tx, group []*delivery) ([]store.Sandbox, *store.Intake, error) {
 	var names []string
 	for _, sent := range group {
 		names = append(names, sent.GetName())
 	}
 	slices.Sort(names)
-	locked, err := tx.LockSandboxes(slices.Compact(names), patient)
+	locked, err := tx.LockSandboxes(slices.Compact(names))
 	if err != nil {
 		return nil, nil, err
 	}

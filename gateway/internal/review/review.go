@@ -29,7 +29,7 @@ type Desk struct {
 	active  *lru.Cache[string, *activePolicy] // by sandbox id
 	// KeepRevisions is how many each sandbox keeps. Zero keeps all.
 	KeepRevisions uint32
-	queues        [submissionQueues]queue
+	queue         queue
 }
 
 // New returns a desk that tells hub of each change.

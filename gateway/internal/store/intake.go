@@ -37,16 +37,9 @@ type Intake struct {
 	unsaved map[Sender]struct{}
 }
 
-// LockSandboxes returns those of the names that exist. If it is not patient, it
-// fails rather than wait long for one.
-func (t Tx) LockSandboxes(names []string, patient bool) (locked []Sandbox, err error) {
+// LockSandboxes returns those of the names that exist.
+func (t Tx) LockSandboxes(names []string) (locked []Sandbox, err error) {
 	if t.isPostgres {
-		// Without statistics, the planner would read whole tables for a list of keys.
-		err := t.exec(`SELECT set_config('lock_timeout', $1, true), set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)`,
-			map[bool]string{true: "0", false: "500ms"}[patient])
-		if err != nil {
-			return nil, err
-		}
 		return all(t, (*Sandbox).columns, `SELECT `+sandboxColumns+` FROM sandboxes WHERE name = ANY($1) ORDER BY name FOR NO KEY UPDATE`, names)
 	}
 	for _, name := range names { // a writer has the whole database

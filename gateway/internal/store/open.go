@@ -55,19 +55,29 @@ func openPostgres(ctx context.Context, address string) (*Store, error) {
 		return nil, errors.New("the database URL is not valid; want postgres://USER:PASSWORD@HOST:PORT/DATABASE, with special characters percent-encoded")
 	}
 	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, connectTimeout)
-	// A gateway that vanishes in mid-transaction would hold its locks until TCP gave up.
-	const idleLimit = "idle_in_transaction_session_timeout"
-	config.RuntimeParams[idleLimit] = cmp.Or(config.RuntimeParams[idleLimit], "60s")
-	s := &Store{readers: stdlib.OpenDB(*config), writers: stdlib.OpenDB(*config), postgres: config}
-	for _, pool := range []*sql.DB{s.readers, s.writers} {
-		pool.SetMaxOpenConns(poolSize)
-		pool.SetMaxIdleConns(poolSize)
-	}
+	s := &Store{readers: pool(config, everySession), writers: pool(config, everySession), impatient: pool(config, everySession+impatientSession), postgres: config}
 	if err := migrations.Postgres(ctx, s.writers); err != nil {
 		s.Close()
 		return nil, fmt.Errorf("open the Postgres database: %w", err)
 	}
 	return s, nil
+}
+
+const (
+	// A plan is kept from when its table was small, so it must not read all of it. And a gateway
+	// that vanishes in mid-transaction must not hold its locks until TCP gives up.
+	everySession     = `SET enable_seqscan = off; SET jit = off; SET idle_in_transaction_session_timeout = '60s';`
+	impatientSession = `SET lock_timeout = '500ms'; SET plan_cache_mode = force_generic_plan;`
+)
+
+func pool(config *pgx.ConnConfig, settings string) *sql.DB {
+	db := stdlib.OpenDB(*config, stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, settings)
+		return err
+	}))
+	db.SetMaxOpenConns(poolSize)
+	db.SetMaxIdleConns(poolSize)
+	return db
 }
 
 func openSQLite(ctx context.Context, path string) (*Store, error) {
@@ -94,6 +104,7 @@ func openSQLite(ctx context.Context, path string) (*Store, error) {
 		s.readers.Close()
 		return nil, err
 	}
+	s.impatient = s.writers
 	s.readers.SetMaxOpenConns(poolSize)
 	s.writers.SetMaxOpenConns(1) // writers queue here, because SQLite's own waiting polls
 	if err := migrations.SQLite(ctx, s.writers); err != nil {

@@ -27,12 +27,14 @@ var (
 // Store is a database. It is safe for concurrent use.
 type Store struct {
 	// Apart, so that writers who wait for a lock never hold up a reader.
-	readers, writers *sql.DB
-	postgres         *pgx.ConnConfig // nil for SQLite
+	readers, writers, impatient *sql.DB
+	postgres                    *pgx.ConnConfig // nil for SQLite
 }
 
 // Close closes the connections.
-func (s *Store) Close() error { return errors.Join(s.readers.Close(), s.writers.Close()) }
+func (s *Store) Close() error {
+	return errors.Join(s.readers.Close(), s.writers.Close(), s.impatient.Close())
+}
 
 // IsShared reports whether other gateways may use the database.
 func (s *Store) IsShared() bool { return s.postgres != nil }
@@ -61,9 +63,18 @@ func (s *Store) View(ctx context.Context, read func(Tx) error) error {
 // Update runs write in a transaction, which an error rolls back. After a conflict
 // write runs again, so it must carry nothing over.
 func (s *Store) Update(ctx context.Context, write func(Tx) error) error {
+	return s.update(ctx, s.writers, write)
+}
+
+// UpdateSoon is like Update, but fails rather than wait long for a lock.
+func (s *Store) UpdateSoon(ctx context.Context, write func(Tx) error) error {
+	return s.update(ctx, s.impatient, write)
+}
+
+func (s *Store) update(ctx context.Context, db *sql.DB, write func(Tx) error) error {
 	var err error
 	for range maxAttempts {
-		if err = s.transact(ctx, s.writers, &sql.TxOptions{Isolation: sql.LevelReadCommitted}, write); !isConflict(err) {
+		if err = s.transact(ctx, db, &sql.TxOptions{Isolation: sql.LevelReadCommitted}, write); !isConflict(err) {
 			return err
 		}
 	}
