@@ -5,10 +5,12 @@ BENCH ?= .
 PREFIX ?= /usr/local
 LINT := $(TOOLS)/golangci-lint-2.15.0/golangci-lint
 BUF := $(TOOLS)/buf-1.75.0/buf
+NFPM := $(TOOLS)/nfpm-2.48.0/nfpm
+ARCHES ?= amd64 arm64
 export E2E_PROGRAM := $(CURDIR)/openshell
 export E2E_DAEMON := $(CURDIR)/.build/openshell-race
 
-.PHONY: build install demo test test-kernels test-install bench lint generate check-generated clean
+.PHONY: build install demo dist test test-kernels test-install test-package test-units bench bench-fleet lint generate check-generated clean
 
 build:
 	@scripts/setup.sh build
@@ -20,6 +22,9 @@ install: build
 demo: build
 	@scripts/setup.sh demo
 	$(AS_ROOT) scripts/demo.sh ./openshell
+
+dist: $(NFPM)
+	NFPM=$(NFPM) scripts/dist.sh $(ARCHES)
 
 test: build
 	@scripts/setup.sh test
@@ -34,16 +39,30 @@ test-install:
 	@scripts/setup.sh build test
 	AS_ROOT='$(AS_ROOT)' scripts/test-install.sh
 
+test-package:
+	@scripts/setup.sh test packages
+	$(MAKE) dist ARCHES=$$(go env GOARCH)
+	go test -race -c -o .build/e2e.test ./e2e
+	$(AS_ROOT) scripts/test-package.sh
+
+test-units:
+	@scripts/setup.sh test packages kernels
+	$(MAKE) dist ARCHES=amd64
+	scripts/test-units.sh
+
 bench: build
 	@scripts/setup.sh test bench
 	E2E_DAEMON= go test -p 1 -timeout 60m -run '^$$' -bench '$(BENCH)' -benchtime 1x -exec '$(AS_ROOT)' ./e2e
+
+bench-fleet:
+	$(MAKE) bench BENCH=Fleet
 
 lint: $(LINT) $(BUF)
 	@scripts/setup.sh lint
 	go vet ./...
 	$(LINT) run ./...
 	$(BUF) lint
-	shellcheck .ci/run scripts/*.sh
+	shellcheck .ci/run scripts/*.sh packaging/*.sh
 	ruby -c Vagrantfile
 
 generate: $(BUF)
@@ -63,5 +82,8 @@ $(LINT):
 $(BUF):
 	GOBIN=$(@D) go install github.com/bufbuild/buf/cmd/buf@v1.75.0
 
+$(NFPM):
+	GOBIN=$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
+
 clean:
-	rm -rf openshell .build
+	rm -rf openshell .build dist

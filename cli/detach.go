@@ -37,6 +37,9 @@ func (a *app) ensureDaemon(ctx context.Context, s *settings) (running *agentv1.G
 	if running, err = a.agentStatus(ctx); !isAbsent(err) || insideSandbox() {
 		return running, false, err
 	}
+	if unit := enabledUnit(); unit != "" && a.home == "" {
+		return nil, false, fmt.Errorf("no daemon is running, and here systemd starts it; use: sudo systemctl start %s", unit)
+	}
 	if os.Geteuid() != 0 {
 		return nil, false, fmt.Errorf("no daemon is running, and only root can start one; use: sudo %s", a.commandLine("up", "--detach"))
 	}
@@ -62,6 +65,17 @@ func (a *app) ensureDaemon(ctx context.Context, s *settings) (running *agentv1.G
 	a.close()
 	running, err = a.agentStatus(ctx)
 	return running, true, err
+}
+
+// enabledUnit owns the default instance. A daemon that was started during its restart
+// would lack its settings, and keep it from coming back.
+func enabledUnit() string {
+	for _, unit := range []string{"openshell.service", "openshell-agent.service"} {
+		if _, err := os.Lstat("/etc/systemd/system/multi-user.target.wants/" + unit); err == nil {
+			return unit
+		}
+	}
+	return ""
 }
 
 // spawnDaemon passes on what the daemon says until it serves.

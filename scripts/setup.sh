@@ -1,5 +1,5 @@
 #!/bin/bash
-# Installs what some tasks need and the machine lacks: setup.sh build|demo|test|bench|lint|generate|kernels...
+# Installs what some tasks need and the machine lacks: setup.sh build|demo|test|bench|packages|lint|generate|kernels...
 set -euo pipefail
 
 has_go() { [[ $(cd / && go env GOVERSION 2>/dev/null) =~ ^go1\.([0-9]+) ]] && ((BASH_REMATCH[1] >= 21)); }
@@ -13,9 +13,10 @@ needs_of() {
 		needs_of demo
 		echo gcc:gcc libc6-dev:/usr/include/stdlib.h git:/usr/bin/git sudo:/usr/bin/sudo tmux:/usr/bin/tmux iproute2:/usr/bin/ss \
 			bind9-dnsutils:/usr/bin/dig nscd:/usr/sbin/nscd openssh-client:/usr/bin/ssh openssh-server:/usr/sbin/sshd \
-			python3-pip:/usr/bin/pip3 nodejs:node default-jdk-headless:javac openssl:openssl 'postgresql:/usr/lib/postgresql/*/bin/initdb'
+			python3-pip:/usr/bin/pip3 prometheus:/usr/bin/prometheus nodejs:node default-jdk-headless:javac openssl:openssl 'postgresql:/usr/lib/postgresql/*/bin/initdb'
 		;;
 	bench) echo squid:/usr/sbin/squid tinyproxy-bin:/usr/bin/tinyproxy ;;
+	packages) echo systemd:/usr/bin/systemd-analyze man-db:/usr/bin/man rpm:/usr/bin/rpm ;;
 	lint) echo ruby:ruby shellcheck:shellcheck ;;
 	generate) echo clang-19:clang-19 llvm-19:llvm-strip-19 libbpf-dev:/usr/include/bpf/bpf_helpers.h ;;
 	kernels) echo qemu-system-x86:qemu-system-x86_64 busybox-static:/bin/busybox cpio:cpio kmod:/bin/kmod xz-utils:xz ;;
@@ -45,7 +46,7 @@ if ((${#missing[@]})); then
 	fi
 	"${as_root[@]}" apt-get update -qq
 	"${as_root[@]}" apt-get install -qq --no-install-recommends "${missing[@]}" >&2
-	declare -A units=([openssh-server]=ssh [nscd]=nscd [postgresql]=postgresql [squid]=squid)
+	declare -A units=([openssh-server]=ssh [nscd]=nscd [postgresql]=postgresql [squid]=squid [prometheus]=prometheus)
 	for package in "${missing[@]}"; do
 		if [[ -v units[$package] && -d /run/systemd/system ]]; then
 			"${as_root[@]}" systemctl disable --quiet "${units[$package]}"

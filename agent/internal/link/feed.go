@@ -169,9 +169,10 @@ func (f *Feed) load(config *sandboxv1.GetSandboxConfigResponse) (isNew bool) {
 
 func (f *Feed) loadPolicy(config *sandboxv1.GetSandboxConfigResponse) {
 	f.tried = config.GetVersion()
+	failures := f.link.Registry.Metrics.ReloadFailures.WithLabelValues(f.sandbox.Name) // shows as 0 until then
 	if f.loadErr = f.sandbox.Load(config); f.loadErr != nil {
 		f.loadErr = fmt.Errorf("policy version %d cannot be loaded: %w", f.tried, f.loadErr)
-		f.link.Registry.Metrics.ReloadFailures.WithLabelValues(f.sandbox.Name).Inc()
+		failures.Inc()
 		f.link.log().Error("policy not loaded", "sandbox", f.sandbox.Name, "error", f.loadErr)
 		return
 	}
