@@ -121,4 +121,32 @@ func TestChoosingAGateway(t *testing.T) {
 	bob.chunk("a.example.com")
 }
 
+func TestAgentsFollowADatabaseThatWasRestored(t *testing.T) {
+	f := newFleet(t)
+	p := f.host("host", "OPENSHELL_GATEWAY_ENDPOINT="+gatewayURL(1), "OPENSHELL_GATEWAY_TOKEN="+f.token("host", "--role", "agent", "--sandbox", "*")).probe()
+	reaches := func(host string) bool { return p.try("ping(tcp('%s'))", host) == "x" }
+	f.expect(!reaches("a.example.com") && !reaches("b.example.com"), "a host is open at the start")
+	a, b := f.chunk("a.example.com"), f.chunk("b.example.com")
+	f.exec(f.postgres.Programs+"/pg_dump", "--format=custom", "--file=backup", f.postgres.URL).succeeds()
+	restore := func() {
+		kill(f.gateways[0])
+		kill(f.gateways[1])
+		f.exec(f.postgres.Programs+"/pg_restore", "--clean", "--single-transaction", "--dbname", f.postgres.URL, "backup").succeeds()
+		f.startGateway(0)
+	}
+	f.approve(a)
+	f.approve(b)
+	restore()
+	f.startGateway(1)
+	f.eventually("the older policy", func() bool { return !reaches("a.example.com") })
+	f.approve(a)
+	f.expect(reaches("a.example.com"), "a later approval is not in force")
+
+	// By the time that the agent is back, its version has been given to another policy.
+	restore()
+	f.approve(b)
+	f.startGateway(1)
+	f.eventually("the other policy", func() bool { return reaches("b.example.com") && !reaches("a.example.com") })
+}
+
 func TestAFleetLosesNothingToFaults(t *testing.T) { surviveFaults(t, 12, 3) }

@@ -4,7 +4,7 @@ set -euo pipefail
 
 if [[ ${1-} != inside ]]; then
 	exec scripts/boot.sh 6.12 "
-		rm -rf /.dockerenv /etc/systemd/system/* && : >/etc/fstab
+		rm -rf /.dockerenv /var/lib/man-db/auto-update /etc/systemd/system/* && : >/etc/fstab
 		printf '%s\n' [Unit] SuccessAction=poweroff-immediate FailureAction=poweroff-immediate [Service] StandardOutput=tty \
 			'WorkingDirectory=$PWD' 'ExecStart=$PWD/scripts/test-units.sh inside' >/etc/systemd/system/test.service
 		exec /lib/systemd/systemd --unit=test.service --show-status=no"
@@ -31,11 +31,12 @@ systemctl restart openshell
 touch restarted
 wait $!
 
-: A unit is attached, and stays so when systemd reloads.
-systemd-run --unit caller --property WorkingDirectory=/srv/test bash -c "while sleep 1; do ${fetch[*]} && touch reached || touch failed; done"
+: An attached slice confines its unit across a restart.
+systemd-run --unit caller --slice confined --property WorkingDirectory=/srv/test bash -c "while sleep 1; do ${fetch[*]} && touch reached || touch failed; done"
 eventually test -e reached
-openshell sandbox attach --unit caller
+openshell sandbox attach --name caller --unit confined.slice
 systemctl daemon-reload
+systemctl restart caller
 rm -f failed && eventually test -e failed
 eventually openshell rule approve-all caller
 rm -f reached && eventually test -e reached

@@ -2,7 +2,6 @@ package link
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,7 +13,6 @@ import (
 	"github.com/openshell/openshell/agent/internal/sandbox"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
-	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
 // Events are what a feed tells the agent. They may be called at the same time.
@@ -41,15 +39,16 @@ type Feed struct {
 	holds                         heldReports
 	advice                        advice
 
-	loading sync.Mutex
-	tried   uint32 // the latest version, whether it loaded or not
-	loadErr error
+	loading   sync.Mutex
+	tried     uint32 // the latest version, whether it loaded or not
+	triedHash string
+	loadErr   error
 }
 
 // Follow returns a feed that does nothing until Run.
 func (l *Link) Follow(s *sandbox.Sandbox, events Events) *Feed {
 	f := &Feed{link: l, sandbox: s, events: events, watching: make(chan struct{}),
-		unchecked: make(chan struct{}, 1), flushes: make(chan chan struct{}), tried: s.Revision().Version}
+		unchecked: make(chan struct{}, 1), flushes: make(chan chan struct{}), tried: s.Revision().Version, triedHash: s.Revision().Hash}
 	f.policyChanged.Store(true)
 	return f
 }
@@ -84,7 +83,9 @@ func (f *Feed) leave(ctx context.Context) {
 // Sync returns once a revision or a later one is in force, and the gateway waits
 // for this agent on every change. It fails if no policy is in force.
 func (f *Feed) Sync(ctx context.Context, latest *sandboxv1.GetSandboxConfigResponse) error {
-	f.load(latest) // the push of the same revision acknowledges it
+	if _, err := f.load(ctx, latest); err != nil { // the push of the same revision acknowledges it
+		return err
+	}
 	select {
 	case <-f.watching:
 	case <-ctx.Done():
@@ -114,7 +115,9 @@ func (f *Feed) watch(ctx context.Context) {
 				break
 			}
 			config := push.GetConfig()
-			f.load(config)
+			if _, err = f.load(ctx, config); err != nil {
+				break
+			}
 			if versions := [2]uint32{config.GetVersion(), config.GetRefusalsVersion()}; versions != acknowledged {
 				acknowledged = versions
 				f.unacknowledged.Store(f.acknowledge(ctx) != nil)
@@ -144,52 +147,13 @@ func (f *Feed) poll(ctx context.Context) error {
 	if status.Code(err) == codes.NotFound {
 		f.events.Deleted()
 	}
-	if err == nil && (f.load(config) || f.unacknowledged.Load()) {
+	if err != nil {
+		return err
+	}
+	isNew, err := f.load(ctx, config)
+	if err == nil && (isNew || f.unacknowledged.Load()) {
 		err = f.acknowledge(ctx)
 		f.unacknowledged.Store(err != nil)
 	}
-	return err
-}
-
-// load reports whether anything was new.
-func (f *Feed) load(config *sandboxv1.GetSandboxConfigResponse) (isNew bool) {
-	f.loading.Lock()
-	defer f.loading.Unlock()
-	// A revoked chunk must be known as rejected by the time that it is denied, or it would be held or learned.
-	isNew = f.sandbox.LoadRefusals(config)
-	if config.GetVersion() > f.tried {
-		f.loadPolicy(config)
-		isNew = true
-	}
-	if isNew {
-		f.events.Loaded()
-	}
-	return isNew
-}
-
-func (f *Feed) loadPolicy(config *sandboxv1.GetSandboxConfigResponse) {
-	f.tried = config.GetVersion()
-	failures := f.link.Registry.Metrics.ReloadFailures.WithLabelValues(f.sandbox.Name) // shows as 0 until then
-	if f.loadErr = f.sandbox.Load(config); f.loadErr != nil {
-		f.loadErr = fmt.Errorf("policy version %d cannot be loaded: %w", f.tried, f.loadErr)
-		failures.Inc()
-		f.link.log().Error("policy not loaded", "sandbox", f.sandbox.Name, "error", f.loadErr)
-		return
-	}
-	f.link.log().Info("policy loaded", "sandbox", f.sandbox.Name, "version", f.tried)
-	f.policyChanged.Store(true)
-}
-
-func (f *Feed) acknowledge(ctx context.Context) error {
-	report := &openshellv1.ReportPolicyStatusRequest{SandboxId: f.sandbox.ID, AgentId: f.link.AgentID, Status: openshellv1.PolicyStatus_POLICY_STATUS_LOADED}
-	report.RefusalsVersion = f.sandbox.Revision().RefusalsVersion
-	f.loading.Lock()
-	if report.Version = f.tried; f.loadErr != nil {
-		report.Status, report.LoadError = openshellv1.PolicyStatus_POLICY_STATUS_FAILED, f.loadErr.Error()
-	}
-	f.loading.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	_, err := f.link.Gateway.ReportPolicyStatus(ctx, report)
 	return err
 }

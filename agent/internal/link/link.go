@@ -21,8 +21,9 @@ import (
 )
 
 const (
-	callTimeout  = 30 * time.Second
-	leaveTimeout = 2 * time.Second
+	callTimeout    = 30 * time.Second
+	recheckTimeout = 5 * time.Second
+	leaveTimeout   = 2 * time.Second
 )
 
 // Link serves all of an agent's sandboxes.

@@ -17,6 +17,7 @@ import (
 // Revision is a policy that has been loaded, with what reviewers have rejected. It does not change.
 type Revision struct {
 	Version, RefusalsVersion uint32
+	Hash                     string
 	// Policy leaves out the timed rules that had ended when it was loaded.
 	Policy *sandboxv1.SandboxPolicy
 	Engine *policy.Engine
@@ -77,7 +78,7 @@ func (r Revision) withRefusals(version uint32, refusals []*sandboxv1.Refusal) *R
 // Config returns what Load and LoadRefusals need to make the revision again.
 func (r *Revision) Config() *sandboxv1.GetSandboxConfigResponse {
 	return &sandboxv1.GetSandboxConfigResponse{
-		Version: r.Version, LastingPolicy: r.lasting, TimedRules: r.timed,
+		Version: r.Version, PolicyHash: r.Hash, LastingPolicy: r.lasting, TimedRules: r.timed,
 		RefusalsVersion: r.RefusalsVersion, Refusals: slices.Concat(slices.Collect(maps.Values(r.refusals))...),
 	}
 }
@@ -112,7 +113,7 @@ func (s *Sandbox) Load(config *sandboxv1.GetSandboxConfigResponse) error {
 	if err != nil {
 		return err
 	}
-	next.Version = config.GetVersion()
+	next.Version, next.Hash = config.GetVersion(), config.GetPolicyHash()
 	if err := s.enforce(s.shared, next); err != nil {
 		return err
 	}
@@ -121,14 +122,11 @@ func (s *Sandbox) Load(config *sandboxv1.GetSandboxConfigResponse) error {
 	return nil
 }
 
-// LoadRefusals takes the list of rejected chunks, unless it has that one or a later one.
-func (s *Sandbox) LoadRefusals(config *sandboxv1.GetSandboxConfigResponse) (isNew bool) {
+// LoadRefusals takes the list of rejected chunks.
+func (s *Sandbox) LoadRefusals(config *sandboxv1.GetSandboxConfigResponse) {
 	s.loading.Lock()
 	defer s.loading.Unlock()
-	if isNew = config.GetRefusalsVersion() > s.Revision().RefusalsVersion; isNew {
-		s.replace(s.shared, s.Revision().withRefusals(config.GetRefusalsVersion(), config.GetRefusals()))
-	}
-	return isNew
+	s.replace(s.shared, s.Revision().withRefusals(config.GetRefusalsVersion(), config.GetRefusals()))
 }
 
 // setAlarm takes the zero time for none. It looks at the clock every second, because timers stop while a machine sleeps.
