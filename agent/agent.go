@@ -29,8 +29,8 @@ import (
 	"github.com/openshell/openshell/agent/internal/sandbox"
 	"github.com/openshell/openshell/agent/internal/selfservice"
 	"github.com/openshell/openshell/internal/client"
+	"github.com/openshell/openshell/internal/door"
 	"github.com/openshell/openshell/internal/instance"
-	"github.com/openshell/openshell/internal/peer"
 	"github.com/openshell/openshell/policy"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
@@ -46,7 +46,7 @@ const (
 type Config struct {
 	Instance                    instance.Instance
 	Network                     policy.Network
-	Door                        peer.Door
+	Door                        door.Door
 	FlushInterval, PollInterval time.Duration
 	ResolveDenied               string
 	InternalDomains             []string

@@ -15,6 +15,7 @@ import (
 	"github.com/openshell/openshell/agent/internal/sandbox"
 	"github.com/openshell/openshell/bpf"
 	"github.com/openshell/openshell/internal/cgroup"
+	"github.com/openshell/openshell/internal/door"
 	"github.com/openshell/openshell/internal/peer"
 	"github.com/openshell/openshell/internal/runmode"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
@@ -28,7 +29,7 @@ var unprotected = []string{
 }
 
 func rootCaller(ctx context.Context) (peer.Peer, error) {
-	caller, err := peer.Caller(ctx)
+	caller, err := door.Caller(ctx)
 	if err == nil && caller.UID != 0 {
 		err = status.Error(codes.PermissionDenied, "only root can attach and detach; use sudo")
 	}

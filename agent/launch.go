@@ -20,6 +20,7 @@ import (
 	"github.com/openshell/openshell/agent/internal/identity"
 	"github.com/openshell/openshell/agent/internal/sandbox"
 	"github.com/openshell/openshell/bpf"
+	"github.com/openshell/openshell/internal/door"
 	"github.com/openshell/openshell/internal/instance"
 	"github.com/openshell/openshell/internal/peer"
 	"github.com/openshell/openshell/internal/runmode"
@@ -38,7 +39,7 @@ const (
 
 // StartRun implements the service.
 func (a *Agent) StartRun(ctx context.Context, request *agentv1.StartRunRequest) (*agentv1.StartRunResponse, error) {
-	caller, err := peer.Caller(ctx)
+	caller, err := door.Caller(ctx)
 	if err != nil {
 		return nil, err
 	}

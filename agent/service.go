@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/openshell/openshell/internal/peer"
+	"github.com/openshell/openshell/internal/door"
 	"github.com/openshell/openshell/internal/version"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
@@ -35,7 +35,7 @@ func (a *Agent) GetAgentStatus(context.Context, *agentv1.GetAgentStatusRequest) 
 
 // WatchRun implements the service.
 func (a *Agent) WatchRun(request *agentv1.WatchRunRequest, stream grpc.ServerStreamingServer[agentv1.WatchRunResponse]) error {
-	caller, err := peer.Caller(stream.Context())
+	caller, err := door.Caller(stream.Context())
 	if err != nil {
 		return err
 	}
@@ -57,7 +57,7 @@ func (a *Agent) WatchDenials(request *agentv1.WatchDenialsRequest, stream grpc.S
 
 // Shutdown implements the service. The process ends soon after it returns.
 func (a *Agent) Shutdown(ctx context.Context, _ *agentv1.ShutdownRequest) (*agentv1.ShutdownResponse, error) {
-	caller, err := peer.Caller(ctx)
+	caller, err := door.Caller(ctx)
 	if err != nil {
 		return nil, err
 	}

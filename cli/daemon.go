@@ -24,6 +24,7 @@ import (
 	"github.com/openshell/openshell/agent"
 	"github.com/openshell/openshell/gateway"
 	"github.com/openshell/openshell/internal/client"
+	"github.com/openshell/openshell/internal/door"
 	"github.com/openshell/openshell/internal/instance"
 	"github.com/openshell/openshell/internal/peer"
 	"github.com/openshell/openshell/internal/pki"
@@ -40,7 +41,7 @@ type daemon struct {
 
 	inst     instance.Instance
 	remote   *client.Remote
-	door     peer.Door
+	door     door.Door
 	logger   *slog.Logger
 	registry *prometheus.Registry
 	shown    map[string]string

@@ -10,14 +10,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openshell/openshell/internal/supervisor"
 	"github.com/openshell/openshell/internal/version"
 	"github.com/openshell/openshell/policy"
 )
 
 // Main runs the command line of this process, and returns its exit status.
 func Main() int {
-	supervisor.Dispatch()
 	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
 	return a.execute(context.Background(), os.Args[1:])
 }

@@ -28,7 +28,7 @@ import (
 	"github.com/openshell/openshell/gateway/internal/store"
 	"github.com/openshell/openshell/gateway/internal/watch"
 	"github.com/openshell/openshell/internal/client"
-	"github.com/openshell/openshell/internal/peer"
+	"github.com/openshell/openshell/internal/door"
 	"github.com/openshell/openshell/policy"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
@@ -51,7 +51,7 @@ type Config struct {
 	Database string
 	Network  policy.Network
 	// Door says who may call.
-	Door peer.Door
+	Door door.Door
 	// KeepRevisions is how many each sandbox keeps. Zero keeps all.
 	KeepRevisions uint32
 	// Settings is reported by GetGatewayStatus as it is.

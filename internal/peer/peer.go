@@ -6,7 +6,6 @@ import (
 	"net"
 	"os"
 	"os/user"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -17,9 +16,6 @@ import (
 	"github.com/openshell/openshell/internal/cgroup"
 	"github.com/openshell/openshell/internal/instance"
 )
-
-// Group is the group whose members may use the local daemons.
-const Group = "openshell"
 
 // Peer is the process that connected to a Unix socket, as it was then.
 type Peer struct {
@@ -98,28 +94,4 @@ func (p Peer) Name() string {
 		return account.Username
 	}
 	return "uid " + uid
-}
-
-// Door says who may use a local daemon: root, the members of [Group], the
-// daemon's own user, and Starter. Nobody may from inside a sandbox.
-type Door struct {
-	// Starter is the user whose sudo started the daemon.
-	Starter uint32
-}
-
-// Admit returns why a peer is refused, or nil.
-func (d Door) Admit(p Peer) error {
-	if !p.OnHost {
-		return errors.New("a sandbox may not call the daemon")
-	}
-	if p.UID == 0 || p.UID == d.Starter || int(p.UID) == os.Geteuid() {
-		return nil
-	}
-	if group, err := user.LookupGroup(Group); err == nil {
-		isGroup := func(gid uint32) bool { return strconv.Itoa(int(gid)) == group.Gid }
-		if isGroup(p.GID) || slices.ContainsFunc(p.Groups, isGroup) {
-			return nil
-		}
-	}
-	return fmt.Errorf("%s may not use this daemon; use sudo, or join the group %q", p.Name(), Group)
 }

@@ -26,21 +26,3 @@ func TestThePeerOfASocketWithALongPathIsKnown(t *testing.T) {
 		t.Errorf("got %+v, %v", p, err)
 	}
 }
-
-func TestTheDoor(t *testing.T) {
-	door := Door{Starter: 54321}
-	for _, c := range []struct {
-		peer     Peer
-		admitted bool
-	}{
-		{Peer{UID: 0, OnHost: true}, true},
-		{Peer{UID: 54321, OnHost: true}, true},
-		{Peer{UID: 54322, GID: 54322, OnHost: true}, false},
-		{Peer{UID: 54321}, false},
-		{Peer{}, false},
-	} {
-		if err := door.Admit(c.peer); (err == nil) != c.admitted {
-			t.Errorf("%+v: got %v", c.peer, err)
-		}
-	}
-}

@@ -99,9 +99,9 @@ const (
 // SocketIn returns where the supervisor of the run in a folder waits for its caller.
 func SocketIn(folder string) string { return filepath.Join(folder, "supervisor.sock") }
 
-// Dispatch does not return if this process was started as a supervisor or an
-// entrant. A program that calls Start calls it before anything else.
-func Dispatch() {
+// A supervisor or an entrant never gets to main. That spares each run, twice, the set-up of the
+// packages that come after this one, so this one imports nothing that needs net/http or gRPC.
+func init() {
 	var err error
 	switch os.Args[0] {
 	case supervisorName:

@@ -3,15 +3,12 @@
 package text
 
 import (
-	"cmp"
 	"fmt"
 	"net"
 	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
-
-	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
 // Printable escapes every character that could move a terminal's cursor, start a
@@ -46,54 +43,9 @@ func Count[N int | int64 | uint32 | uint64](n N, noun string) string {
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
-// Rule writes which endpoints a rule opens, and for which programs.
-func Rule(rule *sandboxv1.NetworkPolicyRule) string {
-	return strings.Join(Endpoints(rule), ", ") + " for " + strings.Join(Programs(rule), ", ")
-}
-
-// Endpoints lists a normalised rule's hosts and ports.
-func Endpoints(rule *sandboxv1.NetworkPolicyRule) (endpoints []string) {
-	for _, endpoint := range rule.GetEndpoints() {
-		for _, port := range endpoint.GetPorts() {
-			endpoints = append(endpoints, Endpoint(cmp.Or(endpoint.GetHost(), "any host"), port))
-		}
-	}
-	return endpoints
-}
-
-// Programs lists a rule's paths.
-func Programs(rule *sandboxv1.NetworkPolicyRule) (programs []string) {
-	for _, binary := range rule.GetBinaries() {
-		programs = append(programs, binary.GetPath())
-	}
-	return programs
-}
-
 // RuleName returns the name of a rule that is written for one endpoint.
 func RuleName(host string, port uint16) string {
 	return fmt.Sprintf("allow_%s_%d", strings.NewReplacer(".", "_", "-", "_", ":", "", "*", "").Replace(host), port)
-}
-
-// Inspection says what a rule does about requests, as the end of a sentence. It is empty if it does nothing.
-func Inspection(rule *sandboxv1.NetworkPolicyRule) string {
-	var requests []string
-	for _, endpoint := range rule.GetEndpoints() {
-		switch {
-		case endpoint.GetProtocol() == "" || endpoint.GetProtocol() == "tcp":
-			continue
-		case endpoint.GetEnforcement() != "enforce":
-			return ", in audit mode"
-		case endpoint.GetAccess() != "":
-			requests = append(requests, endpoint.GetAccess()+" access")
-		}
-		for _, request := range endpoint.GetRules() {
-			requests = append(requests, request.GetAllow().GetMethod()+" "+request.GetAllow().GetPath())
-		}
-	}
-	if len(requests) == 0 {
-		return ""
-	}
-	return ", only " + Abridged(requests)
 }
 
 // Abridged lists a few items, and counts the rest.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/openshell/openshell/internal/ruletext"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
@@ -26,7 +27,7 @@ func rationale(s *Summary, endpoint *sandboxv1.NetworkEndpoint, present policy.D
 		sentence += ", which resolves to " + text.Abridged(ips)
 	}
 	if len(s.Requests) > 0 {
-		sentence += text.Printable(text.Inspection(&sandboxv1.NetworkPolicyRule{Endpoints: []*sandboxv1.NetworkEndpoint{endpoint}}))
+		sentence += text.Printable(ruletext.Inspection(&sandboxv1.NetworkPolicyRule{Endpoints: []*sandboxv1.NetworkEndpoint{endpoint}}))
 	} else if endpoint.GetProtocol() != "" {
 		sentence += ", under the request rules that the policy already has for it"
 	}

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/openshell/openshell/internal/ruletext"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
@@ -84,7 +85,7 @@ func Reach(rule *sandboxv1.NetworkPolicyRule) string {
 	add(slices.ContainsFunc(e.GetAllowedIps(), func(entry string) bool { return strings.Contains(entry, "/") }), "every address in "+text.Abridged(e.GetAllowedIps()))
 	add(!filters, "anything sent there, uploads too")
 	add(filters && len(patterns) > 0, "every request that matches "+strings.TrimPrefix(
-		text.Inspection(&sandboxv1.NetworkPolicyRule{Endpoints: []*sandboxv1.NetworkEndpoint{{Protocol: "rest", Enforcement: e.GetEnforcement(), Rules: patterns}}}), ", only "))
+		ruletext.Inspection(&sandboxv1.NetworkPolicyRule{Endpoints: []*sandboxv1.NetworkEndpoint{{Protocol: "rest", Enforcement: e.GetEnforcement(), Rules: patterns}}}), ", only "))
 	add(filters && len(patterns) == 0, "any query, headers and body")
 	add(strings.Contains(program, "*"), "every program that matches "+program)
 	return text.Printable("It also allows: " + strings.Join(more, "; ") + "; the same for all that the program starts.")

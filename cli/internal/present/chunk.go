@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/openshell/openshell/internal/ruletext"
 	"github.com/openshell/openshell/internal/text"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
@@ -60,12 +61,12 @@ func Endpoint(chunk *openshellv1.PolicyChunk) string {
 func Chunk(chunk *openshellv1.PolicyChunk) string {
 	description := Endpoint(chunk) + " for " + chunk.GetBinary()
 	if chunk.GetEdited() {
-		description = text.Rule(chunk.GetProposedRule())
+		description = ruletext.Summary(chunk.GetProposedRule())
 	}
 	if addresses := Addresses(chunk); addresses != "" {
 		description += " at " + addresses
 	}
-	return description + text.Inspection(chunk.GetProposedRule())
+	return description + ruletext.Inspection(chunk.GetProposedRule())
 }
 
 // Addresses lists a chunk's allowed_ips.
@@ -92,7 +93,7 @@ func Program(program string) string {
 
 // Requests says what a chunk does about requests. It is empty if it allows all unseen.
 func Requests(chunk *openshellv1.PolicyChunk) string {
-	return strings.TrimPrefix(text.Inspection(chunk.GetProposedRule()), ", ")
+	return strings.TrimPrefix(ruletext.Inspection(chunk.GetProposedRule()), ", ")
 }
 
 // Term says when an approval ends or ended. It is empty for one that lasts.
@@ -131,7 +132,7 @@ func Remarks(chunk *openshellv1.PolicyChunk) (remarks []string) {
 		}
 	}
 	add(true, Waiting(chunk))
-	add(chunk.GetEdited(), "edited to "+text.Rule(chunk.GetProposedRule()))
+	add(chunk.GetEdited(), "edited to "+ruletext.Summary(chunk.GetProposedRule()))
 	add(true, Requests(chunk))
 	add(true, Term(chunk))
 	add(chunk.GetSupersedesChunkId() != "", "follow-up to "+ShortID(chunk.GetSupersedesChunkId()))
@@ -149,7 +150,7 @@ type Field struct{ Label, Value string }
 func Fields(chunk *openshellv1.PolicyChunk) []Field {
 	var edited string
 	if chunk.GetEdited() {
-		edited = text.Rule(chunk.GetProposedRule())
+		edited = ruletext.Summary(chunk.GetProposedRule())
 	}
 	return slices.DeleteFunc([]Field{
 		{"Endpoint", Endpoint(chunk)},

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/openshell/openshell/cli/internal/present"
+	"github.com/openshell/openshell/internal/ruletext"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
@@ -77,7 +78,7 @@ func badge(chunk *openshellv1.PolicyChunk) cell {
 func chunkCells(chunk *openshellv1.PolicyChunk, now time.Time) []cell {
 	endpoint, program, note := present.Endpoint(chunk), shortName(chunk.GetBinary()), cell{}
 	if rule := chunk.GetProposedRule(); chunk.GetEdited() { // the row says what an approval would allow
-		endpoint, program = firstOf(text.Endpoints(rule)), firstOf(text.Programs(rule))
+		endpoint, program = firstOf(ruletext.Endpoints(rule)), firstOf(ruletext.Programs(rule))
 	}
 	if chunk.GetGroupId() != "" {
 		note = cell{"+", accent}

@@ -22,7 +22,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/openshell/openshell/gateway/internal/store"
-	"github.com/openshell/openshell/internal/peer"
+	"github.com/openshell/openshell/internal/door"
 	"github.com/openshell/openshell/internal/pki"
 )
 
@@ -91,7 +91,7 @@ func (g *Gate) identify(ctx context.Context) (Caller, error) {
 		return Caller{}, status.Error(codes.Unauthenticated, "the caller is unknown")
 	}
 	if _, isLocal := from.LocalAddr.(*net.UnixAddr); isLocal {
-		local, err := peer.Caller(ctx)
+		local, err := door.Caller(ctx)
 		return Caller{Identity: pki.Identity{Role: pki.Admin}, Peer: local}, err
 	}
 	for _, header := range metadata.ValueFromIncomingContext(ctx, "authorization") {

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/openshell/openshell/gateway/internal/store"
+	"github.com/openshell/openshell/internal/ruletext"
 	"github.com/openshell/openshell/internal/text"
 )
 
@@ -87,9 +88,9 @@ func quote(value string) string {
 // describe names a chunk's access in text that is safe to print.
 func describe(chunk *store.Chunk) string {
 	if chunk.Edited {
-		return shorten(text.Printable(text.Rule(chunk.Rule) + text.Inspection(chunk.Rule)))
+		return shorten(text.Printable(ruletext.Summary(chunk.Rule) + ruletext.Inspection(chunk.Rule)))
 	}
-	return shorten(text.Printable(text.Endpoint(chunk.Host, chunk.Port) + " for " + chunk.Binary + text.Inspection(chunk.Rule)))
+	return shorten(text.Printable(text.Endpoint(chunk.Host, chunk.Port) + " for " + chunk.Binary + ruletext.Inspection(chunk.Rule)))
 }
 
 // A refusal turns down one proposal, and lets the rest of its batch go on.

@@ -1,4 +1,4 @@
-package peer
+package door
 
 import (
 	"context"
@@ -12,6 +12,8 @@ import (
 	grpcpeer "google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
+
+	"github.com/openshell/openshell/internal/peer"
 )
 
 // ServerOptions makes a gRPC server on a Unix socket refuse, with
@@ -27,19 +29,19 @@ func (d Door) ServerOptions() []grpc.ServerOption {
 }
 
 // Caller returns the admitted peer of a call, or a gRPC status.
-func Caller(ctx context.Context) (Peer, error) {
+func Caller(ctx context.Context) (peer.Peer, error) {
 	if remote, ok := grpcpeer.FromContext(ctx); ok {
 		if info, ok := remote.AuthInfo.(authInfo); ok && info.refusal != nil {
-			return Peer{}, status.Error(codes.PermissionDenied, info.refusal.Error())
+			return peer.Peer{}, status.Error(codes.PermissionDenied, info.refusal.Error())
 		} else if ok {
 			return info.peer, nil
 		}
 	}
-	return Peer{}, status.Error(codes.Unauthenticated, "the caller is unknown")
+	return peer.Peer{}, status.Error(codes.Unauthenticated, "the caller is unknown")
 }
 
 type authInfo struct {
-	peer    Peer
+	peer    peer.Peer
 	refusal error
 }
 
@@ -57,7 +59,7 @@ func (h handshake) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInf
 	if !ok {
 		return nil, nil, errors.New("not a Unix socket")
 	}
-	p, err := Of(unixConn)
+	p, err := peer.Of(unixConn)
 	if err != nil {
 		return nil, nil, err
 	}

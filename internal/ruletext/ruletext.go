@@ -1,0 +1,55 @@
+// Package ruletext puts rules into words. It is not part of the module's Go API.
+package ruletext
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/openshell/openshell/internal/text"
+	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
+)
+
+// Summary writes which endpoints a rule opens, and for which programs.
+func Summary(rule *sandboxv1.NetworkPolicyRule) string {
+	return strings.Join(Endpoints(rule), ", ") + " for " + strings.Join(Programs(rule), ", ")
+}
+
+// Endpoints lists a normalised rule's hosts and ports.
+func Endpoints(rule *sandboxv1.NetworkPolicyRule) (endpoints []string) {
+	for _, endpoint := range rule.GetEndpoints() {
+		for _, port := range endpoint.GetPorts() {
+			endpoints = append(endpoints, text.Endpoint(cmp.Or(endpoint.GetHost(), "any host"), port))
+		}
+	}
+	return endpoints
+}
+
+// Programs lists a rule's paths.
+func Programs(rule *sandboxv1.NetworkPolicyRule) (programs []string) {
+	for _, binary := range rule.GetBinaries() {
+		programs = append(programs, binary.GetPath())
+	}
+	return programs
+}
+
+// Inspection says what a rule does about requests, as the end of a sentence. It is empty if it does nothing.
+func Inspection(rule *sandboxv1.NetworkPolicyRule) string {
+	var requests []string
+	for _, endpoint := range rule.GetEndpoints() {
+		switch {
+		case endpoint.GetProtocol() == "" || endpoint.GetProtocol() == "tcp":
+			continue
+		case endpoint.GetEnforcement() != "enforce":
+			return ", in audit mode"
+		case endpoint.GetAccess() != "":
+			requests = append(requests, endpoint.GetAccess()+" access")
+		}
+		for _, request := range endpoint.GetRules() {
+			requests = append(requests, request.GetAllow().GetMethod()+" "+request.GetAllow().GetPath())
+		}
+	}
+	if len(requests) == 0 {
+		return ""
+	}
+	return ", only " + text.Abridged(requests)
+}
