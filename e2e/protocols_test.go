@@ -91,6 +91,9 @@ func TestGitThroughAnInspectedEndpoint(t *testing.T) {
 	l.exec(bash, "-ec", "git init -q --bare -b main repo.git; git -C repo.git config http.receivepack true; git init -q -b main seed; cd seed; "+commit+" first --allow-empty; git push -q ../repo.git main").succeeds()
 	backend := &cgi.Handler{Path: "/usr/bin/git", Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + l.directory, "GIT_HTTP_EXPORT_ALL=1"}}
 	outside.route("/repo.git", func(w http.ResponseWriter, r *http.Request) {
+		if r.ProtoMajor != 1 {
+			t.Errorf("git spoke %s, in which a push may hang", r.Proto)
+		}
 		r.TransferEncoding = nil // git reads to the end, but net/http/cgi refuses such a body
 		if r.ContentLength < 0 {
 			body := string(must(io.ReadAll(r.Body)))

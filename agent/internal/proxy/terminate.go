@@ -9,6 +9,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"path"
 	"slices"
 	"strings"
 
@@ -89,7 +90,13 @@ func (i *inspection) configFor(name, asSent string) (*tls.Config, error) {
 	if name == policy.Localhost { // the server is checked for what the client asked for
 		name = cmp.Or(asSent, "127.0.0.1")
 	}
-	return &tls.Config{Certificates: []tls.Certificate{*leaf}, NextProtos: httpProtocols, SessionTicketsDisabled: true}, i.upstream.useTLS(name)
+	protocols := httpProtocols
+	// Over HTTP/2, libcurl may ask git for more of a large push after its end, and both wait for good.
+	// https://github.com/git/git/pull/1608
+	if strings.HasPrefix(path.Base(i.client.caller.Program()), "git-remote-http") {
+		protocols = []string{"http/1.1"}
+	}
+	return &tls.Config{Certificates: []tls.Certificate{*leaf}, NextProtos: protocols, SessionTicketsDisabled: true}, i.upstream.useTLS(name)
 }
 
 // distrusts goes by the text, because crypto/tls does not export the alerts that it receives.

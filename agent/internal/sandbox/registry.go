@@ -117,6 +117,9 @@ func (c *Caller) Reserve() (release func()) {
 // Destination returns where a captured socket was aimed.
 func (c *Caller) Destination() netip.AddrPort { return c.attempt.To }
 
+// Program returns the path of the process's executable.
+func (c *Caller) Program() string { return c.attempt.Program }
+
 // AwaitVerdicts returns once every attempt of a run that has ended is counted.
 func (run *Run) AwaitVerdicts(ctx context.Context) error {
 	r := run.Sandbox.registry
