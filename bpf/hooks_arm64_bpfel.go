@@ -157,6 +157,7 @@ type hooksSocketState struct {
 	OfAgent      uint8
 	OwnLoopback  uint8
 	Pad          [7]uint8
+	Attempt      hooksAttempt
 }
 
 type hooksTrial struct {
@@ -194,7 +195,6 @@ type hooksUsage struct {
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	hooksMapAskers           = "askers"
-	hooksMapAttempts         = "attempts"
 	hooksMapBlank            = "blank"
 	hooksMapDenials          = "denials"
 	hooksMapEvents           = "events"
@@ -316,7 +316,6 @@ type hooksProgramSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type hooksMapSpecs struct {
 	Askers      *ebpf.MapSpec `ebpf:"askers"`
-	Attempts    *ebpf.MapSpec `ebpf:"attempts"`
 	Blank       *ebpf.MapSpec `ebpf:"blank"`
 	Denials     *ebpf.MapSpec `ebpf:"denials"`
 	Events      *ebpf.MapSpec `ebpf:"events"`
@@ -368,7 +367,6 @@ func (o *hooksObjects) Close() error {
 // It can be passed to loadHooksObjects or ebpf.CollectionSpec.LoadAndAssign.
 type hooksMaps struct {
 	Askers      *ebpf.Map `ebpf:"askers"`
-	Attempts    *ebpf.Map `ebpf:"attempts"`
 	Blank       *ebpf.Map `ebpf:"blank"`
 	Denials     *ebpf.Map `ebpf:"denials"`
 	Events      *ebpf.Map `ebpf:"events"`
@@ -395,7 +393,6 @@ type hooksMaps struct {
 func (m *hooksMaps) Close() error {
 	return _HooksClose(
 		m.Askers,
-		m.Attempts,
 		m.Blank,
 		m.Denials,
 		m.Events,

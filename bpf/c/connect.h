@@ -97,10 +97,10 @@ static __always_inline int aim(struct bpf_sock_addr *ctx, struct flow_key *to, b
 		to->server = asked;
 	}
 
-	attempt = identify(ctx->sk, run_id, &to->server, to->server_port, tcp ? IPPROTO_TCP : IPPROTO_UDP);
-	if (attempt && tcp && service == RELAY && take_shortcut(ctx, state, attempt, to))
+	attempt = identify(state, run->attached, &to->server, to->server_port, tcp ? IPPROTO_TCP : IPPROTO_UDP);
+	if (tcp && service == RELAY && take_shortcut(ctx, state, attempt, to))
 		return ALLOW;
-	if (attempt && tcp && (service != RELAY || run->relay_all || is_routed(run->routes, to)))
+	if (tcp && (service != RELAY || run->relay_all || is_routed(run->routes, to)))
 		return may_call_agent(run_id) ? redirect(ctx, state, to, service) : fail_with(ENOBUFS);
 	report(run_id, attempt);
 	return DENY;

@@ -159,11 +159,9 @@ static __always_inline void police(struct __sk_buff *skb, const struct segment *
 }
 
 // If the ring is full, the next try to send comes here again.
-static __always_inline void report_breach(struct __sk_buff *skb, struct bpf_sock *sk, struct stream *s)
+static __always_inline void report_breach(struct __sk_buff *skb, struct attempt *attempt, struct stream *s)
 {
-	struct attempt *attempt = bpf_sk_storage_get(&attempts, sk, NULL, 0);
-
-	if (s->reported || !attempt)
+	if (s->reported)
 		return;
 	attempt->key.protocol = IPPROTO_TCP;
 	bpf_map_delete_elem(&shortcuts, &attempt->key);
@@ -188,7 +186,7 @@ static __always_inline bool may_send_directly(struct __sk_buff *skb, struct bpf_
 		police(skb, &segment, s, grant);
 	if (s->stage != STAGE_BREACH)
 		return true;
-	report_breach(skb, sk, s);
+	report_breach(skb, &state->attempt, s);
 	return false;
 }
 

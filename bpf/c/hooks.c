@@ -110,9 +110,9 @@ int track_flows(struct bpf_sock_ops *ops)
 	if (!sk || !(connecting || (ops->op == BPF_SOCK_OPS_STATE_CB && ops->args[1] == BPF_TCP_CLOSE)))
 		return ALLOW;
 	state = bpf_sk_storage_get(&sockets, sk, NULL, 0);
-	attempt = bpf_sk_storage_get(&attempts, sk, NULL, 0);
-	if (!state || !attempt || !(state->redirected || state->grant))
+	if (!state || !(state->redirected || state->grant))
 		return ALLOW;
+	attempt = &state->attempt;
 	if (!connecting) {
 		bool failed = ops->args[0] == BPF_TCP_SYN_SENT;
 

@@ -172,6 +172,7 @@ static __always_inline __u64 script_of(struct task_struct *task, __u64 *run)
 struct lineage {
 	struct task_struct *task;
 	struct attempt *attempt;
+	bool attached;
 };
 
 static long name_generation(__u32 index, struct lineage *lineage)
@@ -180,7 +181,7 @@ static long name_generation(__u32 index, struct lineage *lineage)
 	struct attempt *attempt = lineage->attempt;
 	__u64 program, script, at = index;
 
-	if (run_of(task) != attempt->key.run)
+	if ((lineage->attached ? run_of(task) : cgroup_of(task)) != attempt->key.run)
 		return 1;
 	program = program_of(task, &attempt->key.run);
 	script = script_of(task, &attempt->key.run);
@@ -194,16 +195,14 @@ static long name_generation(__u32 index, struct lineage *lineage)
 	return 0;
 }
 
-// Describes the current process's attempt, in the socket's scratch space.
-static __always_inline struct attempt *identify(struct bpf_sock *sk, __u64 run, const struct address *to, __u16 port, __u8 protocol)
+// Describes the current process's attempt. Only an attached run has cgroups below it.
+static __always_inline struct attempt *identify(struct socket_state *state, bool attached, const struct address *to, __u16 port, __u8 protocol)
 {
-	struct attempt *attempt = bpf_sk_storage_get(&attempts, sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
-	struct lineage lineage = { .task = current_task(), .attempt = attempt };
+	struct attempt *attempt = &state->attempt;
+	struct lineage lineage = { .task = current_task(), .attempt = attempt, .attached = attached };
 
-	if (!attempt)
-		return NULL;
 	__builtin_memset(attempt, 0, sizeof(*attempt));
-	attempt->key.run = run;
+	attempt->key.run = state->run;
 	attempt->key.address = *to;
 	attempt->key.port = port;
 	attempt->key.protocol = protocol;

@@ -131,6 +131,7 @@ struct socket_state {
 	__u8 of_agent;
 	__u8 own_loopback; // its namespace is an attached workload's
 	__u8 pad[7];
+	struct attempt attempt; // its latest; per-CPU scratch is not safe under preemption
 };
 
 struct script {
@@ -215,7 +216,6 @@ MAP(lsm_called, ARRAY, __u32, __u32, 1, 0); // LSM programs attach even where th
 MAP(udp_callers, LRU_HASH, struct flow_key, __u8, 4096, 0);
 MAP(blank, ARRAY, __u32, struct script, 1, 0); // zeroes, too many for the stack
 MAP(sockets, SK_STORAGE, int, struct socket_state, 0, BPF_F_NO_PREALLOC);
-MAP(attempts, SK_STORAGE, int, struct attempt, 0, BPF_F_NO_PREALLOC); // per-CPU scratch is not safe under preemption
 
 // Only the agent uses these. They are pinned with the rest, for the next agent.
 TABLE(names, struct name_key, struct name, 1 << 18);

@@ -82,7 +82,7 @@ static __always_inline int check_egress(struct __sk_buff *skb, bool attached)
 		if (owner == SAME_SANDBOX || bpf_map_lookup_elem(&udp_callers, &flow))
 			return ALLOW;
 	}
-	report(state->run, identify(sk, state->run, &flow.server, flow.server_port, IPPROTO_UDP));
+	report(state->run, identify(state, attached, &flow.server, flow.server_port, IPPROTO_UDP));
 	return DENY;
 }
 

@@ -14,8 +14,6 @@ static __always_inline void report(__u64 run, struct attempt *attempt)
 
 	if (!usage)
 		return;
-	if (!attempt)
-		goto lost;
 	counter = bpf_map_lookup_elem(&denials, &attempt->key);
 	if (!counter && usage->counters < COUNTERS_PER_RUN) {
 		first = !bpf_map_update_elem(&denials, &attempt->key, attempt, BPF_NOEXIST);
@@ -34,6 +32,5 @@ static __always_inline void report(__u64 run, struct attempt *attempt)
 	if (bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) < bpf_ringbuf_query(&events, BPF_RB_RING_SIZE) / 2 &&
 	    !bpf_ringbuf_output(&events, attempt, sizeof(*attempt), 0))
 		return;
-lost:
 	__sync_fetch_and_add(&usage->lost_denials, 1);
 }
