@@ -36,7 +36,7 @@ make_initrd() { # kernel folder, script
 		mount -t sysfs sysfs /root/sys
 		mount -t cgroup2 cgroup2 /root/sys/fs/cgroup
 		mount -t devtmpfs dev /root/dev
-		mkdir /root/dev/pts && mount -t devpts devpts /root/dev/pts
+		mkdir /root/dev/pts /root/dev/shm && mount -t devpts devpts /root/dev/pts
 		ln -s /proc/self/fd /root/dev/fd
 		cp /script /root/script
 		export PATH=/usr/sbin:/usr/bin:/sbin:/bin
@@ -50,7 +50,8 @@ kernel=$PWD/.build/kernels/$1
 mkdir -p .build/kernels
 [[ -d $kernel ]] || fetch_kernel "$1" "$kernel"
 make_initrd "$kernel" "$2"
-timeout 3600 qemu-system-x86_64 -accel tcg -cpu qemu64 -smp 2 -m 3G -nographic -no-reboot -nic none \
+# With a thread for each processor, the kernel sometimes panics as it patches its own code.
+timeout 3600 qemu-system-x86_64 -accel tcg,thread=single -cpu qemu64 -smp 2 -m 3G -nographic -no-reboot -nic none \
 	-kernel "$kernel"/boot/vmlinuz-* -initrd "$kernel/initrd.img" -append 'console=ttyS0 quiet panic=-1 mitigations=off' \
 	-virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap </dev/null |
 	sed -u 's/[\r\x1b]//g' | tee "$kernel/log" | grep --line-buffered -v '^=== ' || true
