@@ -1,10 +1,10 @@
 #!/bin/bash
 # Boots systemd in QEMU, installs the deb of dist/, and uses each unit as docs/operations.md says.
-set -euo pipefail
+set -Eeuo pipefail
 
 if [[ ${1-} != inside ]]; then
 	exec scripts/boot.sh 6.12 "
-		rm -rf /.dockerenv /var/lib/man-db/auto-update /etc/systemd/system/* && : >/etc/fstab
+		rm -rf /.dockerenv /var/lib/man-db/auto-update /usr/lib/tmpfiles.d/tmp.conf /etc/systemd/system/* && : >/etc/fstab
 		printf '%s\n' [Unit] SuccessAction=poweroff-immediate FailureAction=poweroff-immediate [Service] StandardOutput=tty \
 			'WorkingDirectory=$PWD' 'ExecStart=$PWD/scripts/test-units.sh inside' >/etc/systemd/system/test.service
 		exec /lib/systemd/systemd --unit=test.service --show-status=no"
@@ -32,7 +32,8 @@ touch restarted
 wait $!
 
 : An attached slice confines its unit across a restart.
-systemd-run --unit caller --slice confined --property WorkingDirectory=/srv/test bash -c "while sleep 1; do ${fetch[*]} && touch reached || touch failed; done"
+echo "while sleep 1; do ${fetch[*]} && touch reached || touch failed; done" >caller.sh
+systemd-run --unit caller --slice confined --property WorkingDirectory=/srv/test bash caller.sh
 eventually test -e reached
 openshell sandbox attach --name caller --unit confined.slice
 systemctl daemon-reload
