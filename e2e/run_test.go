@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -49,7 +50,10 @@ func TestRunKeepsTheCallersSurroundings(t *testing.T) {
 }
 
 func TestRunPassesOnSignals(t *testing.T) {
+	// Under nohup, the run would inherit an ignored signal, and rightly leave it so.
+	_, restore := signal.NotifyContext(t.Context(), syscall.SIGHUP, syscall.SIGINT)
 	p := newLab(t).probe()
+	restore()
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGUSR1} {
 		p.gets(fmt.Sprintf("_ = signal.pthread_sigmask(signal.SIG_BLOCK, [%d])", signal), "ok")
 		check(p.cmd.Process.Signal(signal))
