@@ -31,58 +31,102 @@ func AllowRules(e *sandboxv1.NetworkEndpoint) []*sandboxv1.L7Rule {
 	return rules
 }
 
+// A matcher is an allow or a deny rule, as requests are held against it.
+type matcher struct {
+	method, path string
+	query        map[string][]string
+}
+
+func newMatcher(method, path string, query map[string]*sandboxv1.L7QueryMatcher) matcher {
+	m := matcher{method, canonicalPattern(path), map[string][]string{}}
+	for name, values := range query {
+		if m.query[name] = values.GetAny(); len(values.GetAny()) == 0 {
+			m.query[name] = []string{values.GetGlob()}
+		}
+	}
+	return m
+}
+
+func allowMatchers(e *sandboxv1.NetworkEndpoint) (matchers []matcher) {
+	for _, rule := range AllowRules(e) {
+		matchers = append(matchers, newMatcher(rule.GetAllow().GetMethod(), rule.GetAllow().GetPath(), rule.GetAllow().GetQuery()))
+	}
+	return matchers
+}
+
+// What a deny rule leaves out, it does not narrow.
+func denyMatchers(e *sandboxv1.NetworkEndpoint) (matchers []matcher) {
+	for _, rule := range e.GetDenyRules() {
+		matchers = append(matchers, newMatcher(cmp.Or(rule.GetMethod(), "*"), cmp.Or(rule.GetPath(), "**"), rule.GetQuery()))
+	}
+	return matchers
+}
+
+func selectorOf(e *sandboxv1.NetworkEndpoint) string {
+	return canonicalPattern(cmp.Or(e.GetPath(), "**"))
+}
+
 // requestItems is what the Rego module needs of an endpoint to judge requests.
 func requestItems(e *sandboxv1.NetworkEndpoint) [][2]*ast.Term {
-	selector := canonicalPattern(cmp.Or(e.GetPath(), "**"))
+	selector := selectorOf(e)
 	return [][2]*ast.Term{
 		item("selector", ast.StringTerm(selector)),
 		item("specificity", ast.InternedTerm(len(strings.ReplaceAll(selector, "*", "")))),
 		item("skips_tls", ast.InternedTerm(e.GetTls() == "skip")),
 		item("encoded_slash", ast.InternedTerm(e.GetAllowEncodedSlash())),
-		item("allows", arrayOf(AllowRules(e), func(rule *sandboxv1.L7Rule) *ast.Term {
-			return matcherTerm(rule.GetAllow().GetMethod(), rule.GetAllow().GetPath(), rule.GetAllow().GetQuery())
-		})),
-		// What a deny rule leaves out, it does not narrow.
-		item("denies", arrayOf(e.GetDenyRules(), func(rule *sandboxv1.L7DenyRule) *ast.Term {
-			return matcherTerm(cmp.Or(rule.GetMethod(), "*"), cmp.Or(rule.GetPath(), "**"), rule.GetQuery())
-		})),
+		item("allows", matchersTerm(allowMatchers(e))),
+		item("denies", matchersTerm(denyMatchers(e))),
 	}
 }
 
-func matcherTerm(method, path string, query map[string]*sandboxv1.L7QueryMatcher) *ast.Term {
-	var patterns [][2]*ast.Term
-	for name, matcher := range query {
-		globs := matcher.GetAny()
-		if len(globs) == 0 {
-			globs = []string{matcher.GetGlob()}
-		}
-		patterns = append(patterns, ast.Item(ast.StringTerm(name), arrayOf(globs, ast.StringTerm)))
+func matchersTerm(matchers []matcher) *ast.Term {
+	terms := make([]*ast.Term, len(matchers))
+	for i, m := range matchers {
+		terms[i] = ast.ObjectTerm(item("method", ast.StringTerm(m.method)), item("path", ast.StringTerm(m.path)), item("query", queryTerm(m.query)))
 	}
-	return ast.ObjectTerm(item("method", ast.StringTerm(method)), item("path", ast.StringTerm(canonicalPattern(path))), item("query", ast.ObjectTerm(patterns...)))
+	return ast.ArrayTerm(terms...)
+}
+
+func queryTerm(query map[string][]string) *ast.Term {
+	var items [][2]*ast.Term
+	for name, values := range query {
+		items = append(items, ast.Item(ast.StringTerm(name), arrayOf(values, ast.StringTerm)))
+	}
+	return ast.ObjectTerm(items...)
+}
+
+// A requestView is what the Rego module is told of a request, beside its method.
+type requestView struct {
+	// readings are the path, and then what a server might take it for.
+	readings        []string
+	hasEncodedSlash bool
+	query           url.Values
+	// With a semicolon or a bad escape, servers disagree on what the parameters are.
+	queryIsClear bool
 }
 
 var asSlashes = strings.NewReplacer(encodedSlash, "/", "%5C", "/")
+
+func viewOf(r *Request) requestView {
+	query, err := url.ParseQuery(r.Query)
+	seen := requestView{[]string{r.Path}, strings.Contains(r.Path, encodedSlash), query, err == nil}
+	if decoded := asSlashes.Replace(r.Path); decoded != r.Path {
+		merged, _ := canonicalPath(decoded) // it has no dots left to resolve
+		seen.readings = append(seen.readings, decoded, merged)
+	}
+	return seen
+}
 
 func requestTerm(r *Request) *ast.Term {
 	if r == nil {
 		return ast.InternedTerm(false)
 	}
-	// With a semicolon or a bad escape, servers disagree on what the parameters are.
-	values, err := url.ParseQuery(r.Query)
-	var query [][2]*ast.Term
-	for name, list := range values {
-		query = append(query, ast.Item(ast.StringTerm(name), arrayOf(list, ast.StringTerm)))
-	}
-	readings := []string{r.Path}
-	if decoded := asSlashes.Replace(r.Path); decoded != r.Path {
-		merged, _ := canonicalPath(decoded) // it has no dots left to resolve
-		readings = append(readings, decoded, merged)
-	}
+	seen := viewOf(r)
 	return ast.ObjectTerm(
 		item("method", ast.StringTerm(r.Method)),
 		item("path", ast.StringTerm(r.Path)),
-		item("readings", arrayOf(readings, ast.StringTerm)),
-		item("encoded_slash", ast.InternedTerm(strings.Contains(r.Path, encodedSlash))),
-		item("query", ast.ObjectTerm(query...)),
-		item("query_is_clear", ast.InternedTerm(err == nil)))
+		item("readings", arrayOf(seen.readings, ast.StringTerm)),
+		item("encoded_slash", ast.InternedTerm(seen.hasEncodedSlash)),
+		item("query", queryTerm(seen.query)),
+		item("query_is_clear", ast.InternedTerm(seen.queryIsClear)))
 }

@@ -1,4 +1,6 @@
 # The judge of requests, on a connection that policy.rego has allowed.
+#
+# Answers are kept by class, so request_class.go must mark each test of a path or a query here.
 package openshell
 
 inspected := [c | some c in matching; c.inspection != ""]

@@ -54,14 +54,14 @@ func (p *Passage) Ask(ctx context.Context, method, target string, cut func()) (*
 		return e, nil
 	}
 	e.parsed, e.flaw = policy.ParseRequest(method, target)
-	asked := question{p.caller.attempt.Chain, p.Host, p.Port, digestOf(method + " " + target)}
-	if v := run.verdicts.get(asked, run.Revision()); v != nil && e.open(v.revision, v.inspection) {
-		return e, nil
-	}
 	wait := waiter{caller: p.caller, deadline: time.Now().Add(run.mode.Ask)}
 	defer wait.leave()
 	for {
 		revision := run.Revision()
+		asked := question{p.caller.attempt.Chain, p.Host, p.Port, digestOf(revision.Engine.RequestClass(p.Host, p.Port, e.parsed))}
+		if v := run.verdicts.get(asked, revision); v != nil && e.open(revision, v.inspection) {
+			return e, nil
+		}
 		decision, refusal, err := e.judge(ctx, revision)
 		switch {
 		case err != nil:
