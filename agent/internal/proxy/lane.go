@@ -5,13 +5,9 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"os"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/openshell/openshell/agent/internal/host"
 )
 
 // A lane serves a proxy port from one goroutine, on descriptors that Go's poller does not know.
@@ -19,12 +15,15 @@ import (
 // step. The lane never waits: a connection that needs to, or that gets busy, is handed to goroutines.
 type lane struct {
 	*Server
-	at              netip.AddrPort
-	listener, epoll int
-	tunnels         map[int32]*quietTunnel // by either descriptor
+	poller
+	at       netip.AddrPort
+	listener int
+	tunnels  map[int32]*quietTunnel // by either descriptor
 	// opening holds those with a deadline.
 	opening map[*quietTunnel]struct{}
 	buffer  buffer
+	// lastConnect saves parsing the next, which is often the same bytes.
+	lastConnect target
 }
 
 // How late a deadline may be noticed.
@@ -54,10 +53,6 @@ func (s *Server) newLane(listener *net.TCPListener, at netip.AddrPort) (*lane, e
 // Close stops listening, and so wakes the lane. Its last descriptor goes with the process, lest the lane accept on another's.
 func (l *lane) Close() error { return unix.Shutdown(l.listener, unix.SHUT_RDWR) }
 
-func (l *lane) watch(operation, fd int, events uint32) error {
-	return unix.EpollCtl(l.epoll, operation, fd, &unix.EpollEvent{Events: events, Fd: int32(fd)})
-}
-
 func (l *lane) serve() {
 	var events [64]unix.EpollEvent
 	var ready [len(events)]*quietTunnel
@@ -66,7 +61,7 @@ func (l *lane) serve() {
 		if len(l.opening) > 0 {
 			patience = laneTick
 		}
-		n, _ := unix.EpollWait(l.epoll, events[:], int(patience.Milliseconds())) // fails only for a signal
+		n := l.wait(events[:], patience)
 		// A descriptor that is closed for one event may be another tunnel's by the next.
 		for i := range n {
 			if ready[i] = l.tunnels[events[i].Fd]; events[i].Fd == int32(l.listener) {
@@ -94,19 +89,12 @@ func (l *lane) serve() {
 }
 
 func (l *lane) accept() {
-	fd, peer, err := unix.Accept4(l.listener, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
+	fd, from, err := acceptSocket(l.listener)
 	if err != nil {
 		if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) || errors.Is(err, unix.ENOMEM) {
 			time.Sleep(time.Millisecond) // they have run out for a moment
 		}
 		return
-	}
-	var from netip.AddrPort
-	switch peer := peer.(type) {
-	case *unix.SockaddrInet4:
-		from = netip.AddrPortFrom(netip.AddrFrom4(peer.Addr), uint16(peer.Port))
-	case *unix.SockaddrInet6:
-		from = netip.AddrPortFrom(netip.AddrFrom16(peer.Addr), uint16(peer.Port))
 	}
 	caller := l.registry.Accept(from, l.at)
 	if caller == nil {
@@ -114,65 +102,4 @@ func (l *lane) accept() {
 		return
 	}
 	l.admit(fd, caller)
-}
-
-// startDial returns a socket that may still be connecting.
-func startDial(to netip.AddrPort) (fd int, connected bool, err error) {
-	family, address := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: to.Addr().As16(), Port: int(to.Port())})
-	if to.Addr().Is4() {
-		family, address = unix.AF_INET, &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}
-	}
-	if fd, err = unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0); err != nil {
-		return -1, false, err
-	}
-	if err = unix.Connect(fd, address); err != nil && !errors.Is(err, unix.EINPROGRESS) {
-		unix.Close(fd)
-		return -1, false, err
-	}
-	return fd, isConnected(fd), nil
-}
-
-func isConnected(fd int) bool {
-	info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
-	return err == nil && (info.State == unix.BPF_TCP_ESTABLISHED || info.State == unix.BPF_TCP_CLOSE_WAIT)
-}
-
-// tuneSocket sets what package net would. Without these, a connection still works.
-func tuneSocket(fd int) {
-	const seconds = int(host.KeepAlive / time.Second)
-	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
-	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, seconds)
-	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, seconds)
-	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1)
-}
-
-// send returns how much was taken at once.
-func send(fd int, p []byte) int {
-	n, _ := unix.SendmsgN(fd, p, nil, nil, unix.MSG_NOSIGNAL) // whoever sends the rest meets the error again
-	return max(n, 0)
-}
-
-// disconnect resets a connection, and leaves its descriptor open.
-func disconnect(fd int) {
-	unspecified := unix.RawSockaddr{Family: unix.AF_UNSPEC}
-	_, _, _ = unix.Syscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&unspecified)), unsafe.Sizeof(unspecified))
-}
-
-func closeSocket(fd int, withReset bool) {
-	if withReset {
-		disconnect(fd)
-	}
-	unix.Close(fd)
-}
-
-// asConn gives a descriptor to package net.
-func asConn(fd int) (*net.TCPConn, error) {
-	file := os.NewFile(uintptr(fd), "")
-	defer file.Close()
-	conn, err := net.FileConn(file)
-	if err != nil {
-		disconnect(fd)
-		return nil, err
-	}
-	return conn.(*net.TCPConn), nil
 }

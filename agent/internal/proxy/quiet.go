@@ -109,7 +109,7 @@ func (t *quietTunnel) advance(fd int) {
 		}
 		return
 	}
-	n, err := unix.Read(fd, t.buffer[:])
+	n, err := receive(fd, &t.buffer)
 	switch read := t.buffer[:max(n, 0)]; {
 	case errors.Is(err, unix.EAGAIN), errors.Is(err, unix.EINTR):
 	case err != nil, n == 0 && t.passage == nil:
@@ -128,13 +128,29 @@ func (t *quietTunnel) advance(fd int) {
 	}
 }
 
-// greet goes on only with a CONNECT that has come whole, and whose verdict is known.
-func (t *quietTunnel) greet(first []byte) {
-	t.greeting = bytes.Clone(first)
+// A target is what a client's first bytes ask for. Its name is empty unless they are one whole CONNECT.
+type target struct {
+	greeting []byte
+	name     string
+	port     uint16
+}
+
+func targetIn(first []byte) target {
 	if request, early := readConnect(first); request != nil && len(early) == 0 {
 		if name, port, err := policy.SplitHostPort(request.RequestURI); err == nil {
-			t.passage = t.caller.AdmitKnown(name, port, t.sever)
+			return target{first, name, port}
 		}
+	}
+	return target{greeting: first}
+}
+
+// greet goes on only with a CONNECT that has come whole, and whose verdict is known.
+func (t *quietTunnel) greet(first []byte) {
+	if t.greeting = bytes.Clone(first); !bytes.Equal(first, t.lastConnect.greeting) {
+		t.lastConnect = targetIn(t.greeting)
+	}
+	if to := t.lastConnect; to.name != "" {
+		t.passage = t.caller.AdmitKnown(to.name, to.port, t.sever)
 	}
 	if t.passage == nil {
 		t.handOver()
@@ -205,7 +221,7 @@ func (t *quietTunnel) passEnd(fd int) {
 	default:
 		t.halfEnded = true
 		t.unwatch(fd)
-		_ = unix.Shutdown(other, unix.SHUT_WR) // if it has failed, its next read says so
+		closeWrite(other)
 	}
 }
 
