@@ -10,6 +10,7 @@ import (
 	"os"
 	"runtime"
 	"sync"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -63,8 +64,8 @@ func (s *station) listen() error {
 
 // listenTCP takes a nil serve for a lane.
 func (s *station) listenTCP(service bpf.Service, ip netip.Addr, serve func(*client)) error {
-	config := net.ListenConfig{KeepAlive: -1} // on loopback, a peer does not vanish
-	config.SetMultipathTCP(false)             // the hooks would find a subflow, without the agent's mark
+	config := net.ListenConfig{KeepAlive: -1, Control: unpaced} // on loopback, a peer does not vanish
+	config.SetMultipathTCP(false)                               // the hooks would find a subflow, without the agent's mark
 	generic, at, err := onFreePort(s, func() (net.Listener, error) { return config.Listen(s.ctx, "tcp", netip.AddrPortFrom(ip, 0).String()) },
 		func(l net.Listener) netip.AddrPort { return l.Addr().(*net.TCPAddr).AddrPort() })
 	if err != nil {
@@ -90,6 +91,14 @@ func (s *station) listenTCP(service bpf.Service, ip netip.Addr, serve func(*clie
 		s.sockets, s.loops = append(s.sockets, l), append(s.loops, l.serve)
 	}
 	return err
+}
+
+// unpaced picks the congestion control that every kernel has. The host's may pace, as BBR
+// does, which on loopback only costs timers.
+func unpaced(_, _ string, socket syscall.RawConn) error {
+	return socket.Control(func(fd uintptr) {
+		_ = unix.SetsockoptString(int(fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") // the host's works too
+	})
 }
 
 func (s *station) start() {
