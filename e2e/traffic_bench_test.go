@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	interleavedRounds = 7
+	interleavedRounds = 31 // one round can be a fifth off
 	streamTarget      = "bench.example.com:7001"
 )
 
