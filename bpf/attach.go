@@ -26,6 +26,7 @@ import (
 // go on denying after Close and after the process dies. It is safe for concurrent use.
 type Hooks struct {
 	maps             hooksMaps
+	links            *linkTable
 	loader           loader
 	owns, tryOpening *ebpf.Program
 	identities       *lru.Cache[uint64, Attempt] // by chain
@@ -83,7 +84,10 @@ func Attach(cgroup, pins string, onDenial func(Denial)) (*Hooks, error) {
 	h.maps, h.owns, h.tryOpening, h.NoDirect = loaded.hooksMaps, loaded.Owns, loaded.TryOpening, probeReset()
 	h.loader = l
 	h.loader.kernelTypes = nil // they are large
-	if err = l.attach(ebpf.CGroupSockAddr, ebpf.CGroupSock, ebpf.SockOps, ebpf.CGroupSKB, ebpf.CGroupDevice); err == nil {
+	if h.links, err = mapLinks(h.maps.Links); err == nil {
+		err = l.attach(ebpf.CGroupSockAddr, ebpf.CGroupSock, ebpf.SockOps, ebpf.CGroupSKB, ebpf.CGroupDevice)
+	}
+	if err == nil {
 		h.NoScripts = l.attach(ebpf.Tracing)
 		err = errors.Join(h.dropFlows(), h.cutAll(), h.loadTallies())
 	}

@@ -27,6 +27,8 @@ type Attempt struct {
 	Scripts []string
 	// Script is the program's own among those, or empty.
 	Script string
+
+	ids *hooksAttempt // the kernel's, for all of these
 }
 
 // As in maps.h.
@@ -63,6 +65,7 @@ func (h *Hooks) identify(raw *hooksAttempt) Attempt {
 		Ancestors: known(raw.Programs[1:]),
 		Scripts:   known(raw.Scripts[:]),
 		Script:    h.pathOf(raw.Scripts[0]),
+		ids:       new(*raw),
 	}
 }
 

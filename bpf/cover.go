@@ -43,5 +43,6 @@ func (h *Hooks) Uncover(run RunID) error {
 			return err
 		}
 	}
+	h.links.abandon(run)
 	return errors.Join(os.RemoveAll(h.linksOf(run)), removeIf(h.maps.Scripts, func(_ uint32, script *hooksScript) bool { return RunID(script.Text.Run) == run }))
 }

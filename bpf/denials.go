@@ -150,7 +150,7 @@ func (h *Hooks) handleEvent(event *hooksAttempt) {
 	switch {
 	case event.Key.Protocol == breachEvent:
 		h.onDenial(Denial{Attempt: h.decode(event), Count: 1, Breach: true})
-		h.resetLink(event.Count)
+		_ = h.links.resetSocket(event.Count) // it can send nothing either way
 	case event.Count > 0:
 		h.onDenial(Denial{Attempt: h.decode(event), Count: event.Count})
 	case h.maps.Denials.Lookup(event.Key, event) == nil:

@@ -13,10 +13,12 @@ import (
 // GrantID names the kernel's permission for connections to one server.
 type GrantID uint64
 
-// AddGrant lets nothing through until a shortcut leads to it. name is the one that its TLS clients may ask for.
-func (h *Hooks) AddGrant(name string, server netip.Addr) (GrantID, error) {
-	id := GrantID(rand.Uint64() | 1)
-	return id, h.maps.Grants.Update(id, newGrant(name, server), ebpf.UpdateNoExist)
+// AddGrant lets nothing through until the attempts that are like this one get a shortcut to it.
+// name is the one that its TLS clients may ask for.
+func (h *Hooks) AddGrant(like Attempt, name string, server netip.Addr) (GrantID, error) {
+	id, grant := GrantID(rand.Uint64()|1), newGrant(name, server)
+	grant.Attempt = hooksAttempt{Key: like.key(), Programs: like.ids.Programs, Scripts: like.ids.Scripts}
+	return id, h.maps.Grants.Update(id, grant, ebpf.UpdateNoExist)
 }
 
 func newGrant(name string, server netip.Addr) *hooksGrant {
@@ -58,7 +60,7 @@ func (h *Hooks) Cut(ids ...GrantID) (err error) {
 	if len(ids) == 0 {
 		return nil
 	}
-	return errors.Join(err, h.resetLinks(func(grant uint64) bool { return ended[grant] }))
+	return errors.Join(err, h.links.reset(func(grant uint64) bool { return ended[grant] }))
 }
 
 // cutAll is for when nobody knows any longer why the grants were made.
@@ -66,33 +68,7 @@ func (h *Hooks) cutAll() error {
 	return errors.Join(
 		removeIf(h.maps.Shortcuts, func(hooksAttemptKey, *hooksShortcut) bool { return true }),
 		removeIf(h.maps.Grants, func(uint64, *hooksGrant) bool { return true }),
-		h.resetLinks(func(uint64) bool { return true }))
-}
-
-// resetLinks reads in batches, because a walk by keys starts again whenever a connection closes under it.
-func (h *Hooks) resetLinks(ended func(grant uint64) bool) (failures error) {
-	const batch = 512
-	var cursor ebpf.MapBatchCursor
-	for cookies, links := make([]uint64, batch), make([]hooksLink, batch); ; {
-		n, err := h.maps.Links.BatchLookup(&cursor, cookies, links, nil)
-		for i, link := range links[:n] {
-			if ended(link.Grant) {
-				failures = errors.Join(failures, link.reset(cookies[i]))
-			}
-		}
-		if errors.Is(err, ebpf.ErrKeyNotExist) {
-			return failures
-		} else if err != nil {
-			return errors.Join(failures, err)
-		}
-	}
-}
-
-func (h *Hooks) resetLink(cookie uint64) {
-	var link hooksLink
-	if h.maps.Links.Lookup(cookie, &link) == nil {
-		_ = link.reset(cookie) // it can send nothing either way
-	}
+		h.links.reset(func(uint64) bool { return true }))
 }
 
 // Opening is what the kernel makes of a client's first bytes.

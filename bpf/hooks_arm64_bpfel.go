@@ -52,13 +52,29 @@ type hooksGrant struct {
 	NameLength uint32
 	Name       hooksName
 	Pad        uint32
+	Attempt    hooksAttempt
 }
 
 type hooksLink struct {
-	_     structs.HostLayout
-	Grant uint64
-	Flow  hooksFlowKey
-	Pad   uint32
+	_      structs.HostLayout
+	Holder uint64
+	Grant  uint64
+	Run    uint64
+	Stream struct {
+		_        structs.HostLayout
+		Recent   uint64
+		Next     uint32
+		Seen     uint32
+		At       uint32
+		End      uint32
+		Stage    uint8
+		Begun    uint8
+		Reported uint8
+		Pad      [5]uint8
+	}
+	Original hooksAddress
+	Flow     hooksFlowKey
+	Pad      uint32
 }
 
 type hooksName struct {
@@ -133,30 +149,18 @@ type hooksSocketFile struct {
 }
 
 type hooksSocketState struct {
-	_       structs.HostLayout
-	Sandbox uint64
-	Run     uint64
-	Network uint64
-	Grant   uint64
-	Stream  struct {
-		_        structs.HostLayout
-		Recent   uint64
-		Next     uint32
-		Seen     uint32
-		At       uint32
-		End      uint32
-		Stage    uint8
-		Begun    uint8
-		Reported uint8
-		Pad      [5]uint8
-	}
+	_            structs.HostLayout
+	Sandbox      uint64
+	Run          uint64
+	Network      uint64
 	Original     hooksAddress
 	Flow         hooksFlowKey
 	OriginalPort uint16
 	Redirected   uint8
 	OfAgent      uint8
 	OwnLoopback  uint8
-	Pad          [7]uint8
+	HasSent      uint8
+	Pad          [6]uint8
 	Attempt      hooksAttempt
 }
 
@@ -186,7 +190,7 @@ type hooksUsage struct {
 	Period      uint64
 	Calls       uint64
 	Throttled   uint64
-	Links       uint64
+	Links       int64
 	LendsPages  uint64
 }
 

@@ -40,9 +40,9 @@ func (r diagRequest) destroy() error {
 	return err
 }
 
-func (l hooksLink) reset(cookie uint64) error {
+func (l *hooksLink) reset() error {
 	f := l.Flow
-	err := diagRequest{netip.AddrPortFrom(f.Client.addr(), f.ClientPort), netip.AddrPortFrom(f.Server.addr(), f.ServerPort), cookie}.destroy()
+	err := diagRequest{netip.AddrPortFrom(f.Client.addr(), f.ClientPort), netip.AddrPortFrom(f.Server.addr(), f.ServerPort), l.Holder >> phaseBits}.destroy()
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ESTALE) { // it has closed meanwhile
 		return nil
 	}

@@ -234,3 +234,28 @@ func TestTheDirectPathOnAHostWithOnlyIPv6(t *testing.T) {
 	l.setRules()
 	p.gets("live.recv(1)", cut)
 }
+
+// With TCP_FASTOPEN_CONNECT and TCP_FASTOPEN_NO_COOKIE, connect returns at once, and the first packet waits for the first write.
+func TestAConnectThatWaitsForItsFirstWriteEndsWithItsGrant(t *testing.T) {
+	for name, start := range map[string]func(*lab) *probe{
+		"a run": func(l *lab) *probe { return l.probe() },
+		"an attached workload": func(l *lab) *probe {
+			group := l.newCgroup()
+			p := l.workload(group)
+			l.attach("--cgroup", string(group)).succeeds()
+			return p
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := newLab(t)
+			outside.answerFor(300)
+			l.setRules(allow("host: a.example.com, port: 7777", python))
+			p := start(l)
+			p.prime(echoOnce)
+			p.gets("def waiting(): c = socket(); c.setsockopt(SOL_TCP, 30, 1); c.setsockopt(SOL_TCP, 34, 1); c.connect(('a.example.com', 7777)); assert is_direct(c); return c", "ok")
+			p.gets("late = waiting(); assert ping(waiting()) == 'x'", "ok")
+			l.setRules()
+			p.gets("late.settimeout(0.3) or ping(late)", "TimeoutError")
+		})
+	}
+}

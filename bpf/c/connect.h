@@ -57,18 +57,24 @@ static __always_inline int aim(struct bpf_sock_addr *ctx, struct flow_key *to, b
 	struct socket_state *state;
 	struct attempt *attempt;
 
-	if (!run || !(state = claim_socket(ctx->sk, run_id, run)))
+	if (tcp)
+		forget_link(bpf_get_socket_cookie(ctx));
+	if (!run)
+		return DENY;
+	if (tcp && !unspecified && !is_loopback(&to->server) && take_shortcut(ctx, run_id, run, to))
+		return ALLOW;
+	state = claim_socket(ctx->sk, run_id, run);
+	if (!state)
 		return DENY;
 	state->network = bpf_get_netns_cookie(ctx);
 	if (run->attached) {
-		struct ports *relay = ports_of(state, RELAY);
+		struct ports *relay = ports_of(state->network, RELAY);
 
 		state->own_loopback = relay && relay->foreign;
 	}
 	if (!sending) {
 		state->redirected = false;
-		state->grant = 0;
-		state->stream.stage = STAGE_START;
+		state->has_sent = false;
 	}
 	if (!tcp && to->server_port == DNS_PORT)
 		return redirect(ctx, state, to, RESOLVER_UDP);
@@ -98,8 +104,6 @@ static __always_inline int aim(struct bpf_sock_addr *ctx, struct flow_key *to, b
 	}
 
 	attempt = identify(state, run->attached, &to->server, to->server_port, tcp ? IPPROTO_TCP : IPPROTO_UDP);
-	if (tcp && service == RELAY && take_shortcut(ctx, state, attempt, to))
-		return ALLOW;
 	if (tcp && (service != RELAY || run->relay_all || is_routed(run->routes, to)))
 		return may_call_agent(run_id) ? redirect(ctx, state, to, service) : fail_with(ENOBUFS);
 	report(run_id, attempt);
@@ -127,12 +131,18 @@ static __always_inline int check_bind(struct bpf_sock_addr *ctx, struct flow_key
 	return owner == NOBODY || owner == SAME_SANDBOX ? ALLOW : fail_with(EADDRINUSE);
 }
 
-// Shows a redirected socket the peer that it asked for.
+// Shows a redirected or direct socket the peer that it asked for.
 static __always_inline void restore(struct bpf_sock_addr *ctx, struct flow_key *from)
 {
-	struct socket_state *state = bpf_sk_storage_get(&sockets, ctx->sk, NULL, 0);
+	struct link *link = ctx->type == SOCK_STREAM ? link_of(bpf_get_socket_cookie(ctx)) : NULL;
+	struct socket_state *state;
 
-	if (!state || !(state->redirected || state->grant) || is_v4(&state->original) != is_v4(&from->server))
+	if (link) {
+		from->server = link->original;
+		return;
+	}
+	state = bpf_sk_storage_get(&sockets, ctx->sk, NULL, 0);
+	if (!state || !state->redirected || is_v4(&state->original) != is_v4(&from->server))
 		return;
 	if (ctx->type == SOCK_DGRAM && from->server_port != service_port(state, RESOLVER_UDP, &from->server))
 		return;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "identity.h"
+#include "links.h"
 #include "listeners.h"
 #include "opening.h"
 
@@ -10,61 +11,52 @@
 #define TCP_URG 0x20
 
 // Aims a socket at the real server, if the agent has said that this process may reach it.
-static __always_inline bool take_shortcut(struct bpf_sock_addr *ctx, struct socket_state *state, const struct attempt *attempt, struct flow_key *to)
+static __always_inline bool take_shortcut(struct bpf_sock_addr *ctx, __u64 run_id, const struct run *run, struct flow_key *to)
 {
-	struct shortcut *shortcut = bpf_map_lookup_elem(&shortcuts, &attempt->key);
+	struct attempt_key key = { .run = run_id, .address = to->server, .port = to->server_port, .protocol = IPPROTO_TCP };
 	struct flow_key relay = { .server = localhost_like(&to->server) };
+	struct shortcut *shortcut;
 	struct usage *usage;
 	struct grant *grant;
+	struct ports *ports;
+	struct link *link;
+	__u64 grant_id;
 
-	// The agent resets connections only in the host's namespace.
-	if (!shortcut || state->own_loopback || bpf_ktime_get_boot_ns() >= shortcut->until || ctx->sk->bound_dev_if)
+	key.chain_hash = trace_chain(run_id, run->attached, NULL);
+	shortcut = bpf_map_lookup_elem(&shortcuts, &key);
+	if (!shortcut || bpf_ktime_get_boot_ns() >= shortcut->until || ctx->sk->bound_dev_if)
 		return false;
-	grant = bpf_map_lookup_elem(&grants, &shortcut->grant);
-	usage = bpf_map_lookup_elem(&usages, &state->run);
+	grant_id = shortcut->grant;
+	grant = bpf_map_lookup_elem(&grants, &grant_id);
+	usage = bpf_map_lookup_elem(&usages, &run_id);
 	if (!grant || !usage || usage->lends_pages || usage->links >= LINKS_PER_RUN)
 		return false;
-	// Without an agent, nobody could revoke it.
-	relay.server_port = service_port(state, RELAY, &relay.server);
-	if (owner_of(ctx, true, &relay, state->sandbox) != AGENT)
+	// Without an agent nobody could revoke it, and the agent resets connections only in the host's namespace.
+	ports = ports_of(bpf_get_netns_cookie(ctx), RELAY);
+	if (!ports || ports->foreign)
 		return false;
-	state->grant = shortcut->grant;
-	state->stream = (struct stream){};
-	state->original = to->server;
-	state->original_port = to->server_port;
+	relay.server_port = is_v4(&relay.server) ? ports->v4 : ports->v6;
+	if (owner_of(ctx, true, &relay, run->sandbox) != AGENT)
+		return false;
+	link = take_link(bpf_get_socket_cookie(ctx), usage, grant);
+	if (!link)
+		return false;
+	link->grant = grant_id;
+	link->run = run_id;
+	link->stream = (struct stream){};
+	link->original = to->server;
 	to->server = grant->server;
-	state->flow = *to;
+	link->flow = *to;
 	return true;
 }
 
-// The agent resets a connection by its link, so one without a link sends nothing.
-static __always_inline void open_link(struct bpf_sock_ops *ops, struct socket_state *state)
+// The relay can try the name's other addresses, and can read what the kernel cannot.
+static __always_inline void end_shortcut(const struct link *link)
 {
-	struct usage *usage = bpf_map_lookup_elem(&usages, &state->run);
-	struct grant *grant = bpf_map_lookup_elem(&grants, &state->grant);
-	struct link link = { state->grant, state->flow };
-	__u64 cookie = bpf_get_socket_cookie(ops);
+	struct grant *grant = bpf_map_lookup_elem(&grants, &link->grant);
 
-	if (!usage || !grant || bpf_map_update_elem(&links, &cookie, &link, BPF_NOEXIST)) {
-		state->grant = 0;
-		return;
-	}
-	__sync_fetch_and_add(&usage->links, 1);
-	__sync_fetch_and_add(&grant->opened, 1);
-}
-
-static __always_inline void close_link(struct bpf_sock_ops *ops, struct socket_state *state)
-{
-	struct usage *usage = bpf_map_lookup_elem(&usages, &state->run);
-	struct grant *grant = bpf_map_lookup_elem(&grants, &state->grant);
-	__u64 cookie = bpf_get_socket_cookie(ops);
-
-	if (bpf_map_delete_elem(&links, &cookie))
-		return;
-	if (usage)
-		__sync_fetch_and_add(&usage->links, -1);
 	if (grant)
-		__sync_fetch_and_add(&grant->closed, 1);
+		bpf_map_delete_elem(&shortcuts, &grant->attempt.key);
 }
 
 struct segment {
@@ -78,14 +70,16 @@ struct segment {
 // Options and extension headers could route a packet elsewhere, so one that has any is not read.
 static __always_inline bool read_segment(struct __sk_buff *skb, struct segment *segment)
 {
-	__u32 words[10], header_bytes = 20;
-	__u8 *bytes = (__u8 *)words;
+	const __u8 *bytes = (void *)(long)skb->data, *end = (void *)(long)skb->data_end;
+	const __u32 *words = (void *)bytes;
+	__u32 header_bytes;
 
-	if (bpf_skb_load_bytes(skb, 0, words, sizeof(words)))
+	if (bytes + 40 > end)
 		return false;
 	if (bytes[0] == 0x45) {
 		segment->source = from_v4(words[3]);
 		segment->destination = from_v4(words[4]);
+		header_bytes = 20;
 	} else if (bytes[0] >> 4 == 6 && bytes[6] == IPPROTO_TCP) {
 		segment->source = (struct address){ { words[2], words[3], words[4], words[5] } };
 		segment->destination = (struct address){ { words[6], words[7], words[8], words[9] } };
@@ -93,7 +87,9 @@ static __always_inline bool read_segment(struct __sk_buff *skb, struct segment *
 	} else {
 		return false;
 	}
-	if (bpf_skb_load_bytes(skb, header_bytes, words, 16))
+	bytes += header_bytes;
+	words = (void *)bytes;
+	if (bytes + 16 > end)
 		return false;
 	segment->source_port = bytes[0] << 8 | bytes[1];
 	segment->destination_port = bytes[2] << 8 | bytes[3];
@@ -103,11 +99,11 @@ static __always_inline bool read_segment(struct __sk_buff *skb, struct segment *
 	return true;
 }
 
-static __always_inline bool is_server_of(const struct socket_state *state, const struct address *address, __u16 port)
+static __always_inline bool is_server_of(const struct link *link, const struct address *address, __u16 port)
 {
-	const __u32 *a = address->word, *b = state->flow.server.word;
+	const __u32 *a = address->word, *b = link->flow.server.word;
 
-	return port == state->flow.server_port && !((a[0] ^ b[0]) | (a[1] ^ b[1]) | (a[2] ^ b[2]) | (a[3] ^ b[3]));
+	return port == link->flow.server_port && !((a[0] ^ b[0]) | (a[1] ^ b[1]) | (a[2] ^ b[2]) | (a[3] ^ b[3]));
 }
 
 // After splice, sendfile or MSG_ZEROCOPY, the sender can change the bytes once they have been read.
@@ -127,9 +123,9 @@ static __always_inline void note_lent_pages(struct __sk_buff *skb, struct socket
 	struct segment segment;
 	struct usage *usage;
 
-	if (state->stream.stage != STAGE_START || !read_segment(skb, &segment) || segment.payload_at >= skb->len)
+	if (state->has_sent || !read_segment(skb, &segment) || segment.payload_at >= skb->len)
 		return;
-	state->stream.stage = STAGE_OTHER;
+	state->has_sent = true;
 	if (has_lent_pages(skb) && (usage = bpf_map_lookup_elem(&usages, &state->run)))
 		usage->lends_pages = true;
 }
@@ -159,40 +155,51 @@ static __always_inline void police(struct __sk_buff *skb, const struct segment *
 }
 
 // If the ring is full, the next try to send comes here again.
-static __always_inline void report_breach(struct __sk_buff *skb, struct attempt *attempt, struct stream *s)
+static __always_inline void report_breach(struct link *link, __u64 cookie, const struct grant *grant)
 {
-	if (s->reported)
+	struct attempt *event;
+
+	if (link->stream.reported)
 		return;
-	attempt->key.protocol = IPPROTO_TCP;
-	bpf_map_delete_elem(&shortcuts, &attempt->key);
-	attempt->key.protocol = BREACH_EVENT;
-	attempt->count = bpf_get_socket_cookie(skb);
-	s->reported = !bpf_ringbuf_output(&events, attempt, sizeof(*attempt), 0);
+	end_shortcut(link);
+	event = bpf_ringbuf_reserve(&events, sizeof(*event), 0);
+	if (!event)
+		return;
+	*event = grant->attempt;
+	event->key.protocol = BREACH_EVENT;
+	event->count = cookie;
+	bpf_ringbuf_submit(event, 0);
+	link->stream.reported = true;
 }
 
-static __always_inline bool may_send_directly(struct __sk_buff *skb, struct bpf_sock *sk, struct socket_state *state)
+static __always_inline bool may_send_directly(struct __sk_buff *skb, struct link *link, __u64 cookie)
 {
-	struct grant *grant = bpf_map_lookup_elem(&grants, &state->grant);
-	struct stream *s = &state->stream;
+	struct stream *s = &link->stream;
+	struct bpf_sock *sk = skb->sk;
 	struct segment segment;
+	struct grant *grant;
 
-	if (!read_segment(skb, &segment) || !is_server_of(state, &segment.destination, segment.destination_port))
+	if (!read_segment(skb, &segment) || !is_server_of(link, &segment.destination, segment.destination_port))
 		return false;
 	if (segment.flags & TCP_RST && segment.payload_at == skb->len)
 		return true;
-	if (!grant || sk->bound_dev_if)
+	if (!is_in_phase(link, cookie, LINK_OPEN) || !sk || sk->bound_dev_if)
+		return false;
+	grant = bpf_map_lookup_elem(&grants, &link->grant);
+	if (!grant)
 		return false;
 	if (s->stage < STAGE_TLS)
 		police(skb, &segment, s, grant);
 	if (s->stage != STAGE_BREACH)
 		return true;
-	report_breach(skb, &state->attempt, s);
+	report_breach(link, cookie, grant);
 	return false;
 }
 
-static __always_inline bool may_receive_directly(struct __sk_buff *skb, const struct socket_state *state)
+static __always_inline bool may_receive_directly(struct __sk_buff *skb, const struct link *link, __u64 cookie)
 {
 	struct segment segment;
 
-	return read_segment(skb, &segment) && is_server_of(state, &segment.source, segment.source_port) && bpf_map_lookup_elem(&grants, &state->grant);
+	return is_in_phase(link, cookie, LINK_OPEN) && read_segment(skb, &segment) &&
+	       is_server_of(link, &segment.source, segment.source_port) && bpf_map_lookup_elem(&grants, &link->grant);
 }

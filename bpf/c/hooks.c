@@ -1,6 +1,7 @@
 // The entry points. The kernel lends its tracing helpers only to GPL-compatible programs.
 
 #include "connect.h"
+#include "flows.h"
 #include "packets.h"
 #include "scripts.h"
 #include "unix.h"
@@ -84,58 +85,28 @@ int sock_create(struct bpf_sock *sk)
 	bool tcp = sk->type == SOCK_STREAM && sk->protocol == IPPROTO_TCP;
 	bool udp = sk->type == SOCK_DGRAM && sk->protocol == IPPROTO_UDP;
 
-	return (tcp || udp) && run && claim_socket(sk, run_id, run) ? ALLOW : DENY;
+	return run && (tcp || (udp && claim_socket(sk, run_id, run))) ? ALLOW : DENY;
 }
 
 SEC("cgroup/sock_release")
 int sock_release(struct bpf_sock *sk)
 {
-	struct socket_state *state = bpf_sk_storage_get(&sockets, sk, NULL, 0);
+	struct socket_state *state;
 
-	if (state && sk->type == SOCK_DGRAM)
+	if (sk->type == SOCK_STREAM)
+		close_unused_link(bpf_get_socket_cookie(sk));
+	else if ((state = bpf_sk_storage_get(&sockets, sk, NULL, 0)))
 		bpf_map_delete_elem(&askers, &state->flow);
 	return ALLOW;
 }
 
-// A socket gets its source port only after the connect hook. From then on the agent can
-// find it: a redirected one in flows, until it accepts, and a direct one in links.
 SEC("sockops")
 int track_flows(struct bpf_sock_ops *ops)
 {
-	struct bpf_sock *sk = ops->sk;
-	struct socket_state *state;
-	struct attempt *attempt;
-	bool connecting = ops->op == BPF_SOCK_OPS_TCP_CONNECT_CB;
-
-	if (!sk || !(connecting || (ops->op == BPF_SOCK_OPS_STATE_CB && ops->args[1] == BPF_TCP_CLOSE)))
-		return ALLOW;
-	state = bpf_sk_storage_get(&sockets, sk, NULL, 0);
-	if (!state || !(state->redirected || state->grant))
-		return ALLOW;
-	attempt = &state->attempt;
-	if (!connecting) {
-		bool failed = ops->args[0] == BPF_TCP_SYN_SENT;
-
-		if (state->grant)
-			close_link(ops, state);
-		if (failed && state->grant) // the relay can try the name's other addresses
-			bpf_map_delete_elem(&shortcuts, &attempt->key);
-		else if (failed)
-			bpf_map_delete_elem(&flows, &state->flow);
-		return ALLOW;
-	}
-	state->flow.client = (struct address){ { sk->src_ip6[0], sk->src_ip6[1], sk->src_ip6[2], sk->src_ip6[3] } };
-	if (is_v4(&state->original))
-		state->flow.client = from_v4(ops->local_ip4);
-	state->flow.client_port = ops->local_port;
-	bpf_sock_ops_cb_flags_set(ops, BPF_SOCK_OPS_STATE_CB_FLAG);
-	if (state->grant) {
-		open_link(ops, state);
-		return ALLOW;
-	}
-	state->flow.server = localhost_like(&state->original);
-	state->flow.server_port = bpf_ntohl(ops->remote_port);
-	bpf_map_update_elem(&flows, &state->flow, attempt, BPF_ANY);
+	if (ops->op == BPF_SOCK_OPS_TCP_CONNECT_CB)
+		note_connect(ops);
+	else if (ops->op == BPF_SOCK_OPS_STATE_CB && ops->args[1] == BPF_TCP_CLOSE)
+		note_close(ops, ops->args[0] == BPF_TCP_SYN_SENT);
 	return ALLOW;
 }
 

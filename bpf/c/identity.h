@@ -16,14 +16,15 @@ static __always_inline __u64 mix(__u64 hash, __u64 value)
 	return (hash ^ hash >> 32) + hash_key;
 }
 
+// The verifier knows this pointer's type, so its fields can be loaded without a call for each.
 static __always_inline struct task_struct *current_task(void)
 {
-	return (struct task_struct *)bpf_get_current_task();
+	return bpf_get_current_task_btf();
 }
 
 static __always_inline __u64 cgroup_of(struct task_struct *task)
 {
-	return BPF_CORE_READ(task, cgroups, dfl_cgrp, kn, id);
+	return task->cgroups->dfl_cgrp->kn->id;
 }
 
 // Returns the run that a cgroup is, or is below, or else zero.
@@ -42,7 +43,9 @@ static __always_inline __u64 run_above(struct cgroup *cgroup)
 
 static __always_inline __u64 run_of(struct task_struct *task)
 {
-	return run_above(BPF_CORE_READ(task, cgroups, dfl_cgrp));
+	__u64 id = cgroup_of(task);
+
+	return bpf_map_lookup_elem(&runs, &id) ? id : run_above(task->cgroups->dfl_cgrp);
 }
 
 static __always_inline struct script *blank_script(void)
@@ -105,12 +108,12 @@ static long step_up(__u32 index, struct walk *walk)
 // Returns a hash of the path, or zero if it has none. It appends to text, if given.
 static __always_inline __u64 walk_path(struct task_struct *task, struct path *path, __u64 seed, struct path_text *text)
 {
-	struct fs_struct *fs = BPF_CORE_READ(task, fs);
+	struct fs_struct *fs = task->fs;
 	struct walk walk = {
-		.mount = BPF_CORE_READ(path, mnt),
-		.dentry = BPF_CORE_READ(path, dentry),
-		.root_mount = BPF_CORE_READ(fs, root.mnt),
-		.root = BPF_CORE_READ(fs, root.dentry),
+		.mount = path->mnt,
+		.dentry = path->dentry,
+		.root_mount = fs->root.mnt,
+		.root = fs->root.dentry,
 		.text = text,
 		.hash = seed,
 	};
@@ -135,36 +138,39 @@ static __always_inline bool add_path(__u64 *run, __u64 *id, struct path_text *te
 	return true;
 }
 
-// The text of a path is copied once. Afterwards its id stands for it.
-static __always_inline __u64 program_of(struct task_struct *task, __u64 *run)
+// The text of a path is copied once, if it is to be named. Afterwards its id stands for it.
+static __always_inline __u64 program_of(struct task_struct *task, __u64 *run, bool named)
 {
-	struct file *file = BPF_CORE_READ(task, mm, exe_file);
-	struct inode *inode = BPF_CORE_READ(file, f_path.dentry, d_inode);
-	struct path *path = (void *)file + bpf_core_field_offset(struct file, f_path);
-	__u64 seed = mix(mix(*run, BPF_CORE_READ(inode, i_ino)), BPF_CORE_READ(inode, i_generation));
-	__u64 id = walk_path(task, path, seed, NULL);
+	struct mm_struct *memory = task->mm;
+	struct file *file = memory ? memory->exe_file : NULL;
+	struct inode *inode = file ? file->f_path.dentry->d_inode : NULL;
 	struct script *zeroes = blank_script();
 	struct path_text *text;
+	__u64 seed, id;
 
-	if (!id || !zeroes || bpf_map_lookup_elem(&paths, &id) || !add_path(run, &id, &zeroes->text))
+	if (!inode)
+		return 0;
+	seed = mix(mix(*run, inode->i_ino), inode->i_generation);
+	id = walk_path(task, &file->f_path, seed, NULL);
+	if (!named || !id || !zeroes || bpf_map_lookup_elem(&paths, &id) || !add_path(run, &id, &zeroes->text))
 		return id;
 	text = bpf_map_lookup_elem(&paths, &id);
 	if (text) {
 		text->run = *run;
 		// Atomic, so that the text is in memory before its state says so.
-		__sync_lock_test_and_set(&text->state, walk_path(task, path, seed, text) ? PATH_READY : PATH_BROKEN);
+		__sync_lock_test_and_set(&text->state, walk_path(task, &file->f_path, seed, text) ? PATH_READY : PATH_BROKEN);
 	}
 	return id;
 }
 
-static __always_inline __u64 script_of(struct task_struct *task, __u64 *run)
+static __always_inline __u64 script_of(struct task_struct *task, __u64 *run, bool named)
 {
-	__u32 pid = BPF_CORE_READ(task, tgid);
+	__u32 pid = task->tgid;
 	struct script *script = bpf_map_lookup_elem(&scripts, &pid);
 
 	if (!script || !script->id || script->start_time != BPF_CORE_READ(task, group_leader, start_time))
 		return 0;
-	if (!bpf_map_lookup_elem(&paths, &script->id))
+	if (named && !bpf_map_lookup_elem(&paths, &script->id))
 		add_path(run, &script->id, &script->text);
 	return script->id;
 }
@@ -172,6 +178,8 @@ static __always_inline __u64 script_of(struct task_struct *task, __u64 *run)
 struct lineage {
 	struct task_struct *task;
 	struct attempt *attempt;
+	__u64 run;
+	__u64 hash;
 	bool attached;
 };
 
@@ -181,31 +189,40 @@ static long name_generation(__u32 index, struct lineage *lineage)
 	struct attempt *attempt = lineage->attempt;
 	__u64 program, script, at = index;
 
-	if ((lineage->attached ? run_of(task) : cgroup_of(task)) != attempt->key.run)
+	if ((lineage->attached ? run_of(task) : cgroup_of(task)) != lineage->run)
 		return 1;
-	program = program_of(task, &attempt->key.run);
-	script = script_of(task, &attempt->key.run);
+	program = program_of(task, &lineage->run, attempt);
+	script = script_of(task, &lineage->run, attempt);
 	barrier_var(at);
-	if (at >= CHAIN_LENGTH)
-		return 1;
-	attempt->programs[at] = program;
-	attempt->scripts[at] = script;
-	attempt->key.chain_hash = mix(mix(attempt->key.chain_hash, program), script);
-	lineage->task = BPF_CORE_READ(task, real_parent);
+	if (attempt && at < CHAIN_LENGTH) {
+		attempt->programs[at] = program;
+		attempt->scripts[at] = script;
+	}
+	lineage->hash = mix(mix(lineage->hash, program), script);
+	lineage->task = task->real_parent;
 	return 0;
 }
 
-// Describes the current process's attempt. Only an attached run has cgroups below it.
+// Returns a hash of the current process and its ancestors, and names them in attempt, if given.
+// Only an attached run has cgroups below it.
+static __always_inline __u64 trace_chain(__u64 run, bool attached, struct attempt *attempt)
+{
+	struct lineage lineage = { .task = current_task(), .attempt = attempt, .run = run, .attached = attached };
+
+	bpf_loop(CHAIN_LENGTH, name_generation, &lineage, 0);
+	return lineage.hash;
+}
+
+// Describes the current process's attempt.
 static __always_inline struct attempt *identify(struct socket_state *state, bool attached, const struct address *to, __u16 port, __u8 protocol)
 {
 	struct attempt *attempt = &state->attempt;
-	struct lineage lineage = { .task = current_task(), .attempt = attempt, .attached = attached };
 
 	__builtin_memset(attempt, 0, sizeof(*attempt));
 	attempt->key.run = state->run;
 	attempt->key.address = *to;
 	attempt->key.port = port;
 	attempt->key.protocol = protocol;
-	bpf_loop(CHAIN_LENGTH, name_generation, &lineage, 0);
+	attempt->key.chain_hash = trace_chain(state->run, attached, attempt);
 	return attempt;
 }

@@ -41,16 +41,16 @@ static __always_inline struct address localhost_like(const struct address *a)
 	return is_v4(a) ? from_v4(bpf_htonl(INADDR_LOOPBACK)) : (struct address){ { 0, 0, 0, bpf_htonl(1) } };
 }
 
-static __always_inline struct ports *ports_of(const struct socket_state *state, enum service service)
+static __always_inline struct ports *ports_of(__u64 network, enum service service)
 {
-	struct service_key key = { state->network, service };
+	struct service_key key = { network, service };
 
 	return bpf_map_lookup_elem(&services, &key);
 }
 
 static __always_inline __u16 service_port(const struct socket_state *state, enum service service, const struct address *family)
 {
-	struct ports *ports = ports_of(state, service);
+	struct ports *ports = ports_of(state->network, service);
 
 	if (!ports)
 		return 0;
@@ -77,7 +77,7 @@ static __always_inline bool may_call_agent(__u64 run)
 
 enum owner { NOBODY, STRANGER, SAME_SANDBOX, AGENT };
 
-// A socket from before its cgroup was attached has no state.
+// For a socket with no state: a TCP listener, or one from before its cgroup was attached.
 static __always_inline bool was_made_in(struct bpf_sock *sk, __u64 sandbox)
 {
 	struct sock *inner = NULL;

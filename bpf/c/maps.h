@@ -6,6 +6,9 @@
 #define CHAIN_LENGTH 33 // a program and 32 ancestors
 #define PATH_BYTES 4096
 #define NAME_BYTES 256
+// A socket's cookie picks a row of links. With all of its places taken, the socket goes by the relay.
+#define LINK_ROWS (1 << 14)
+#define LINK_PLACES 2
 
 // Each run's share of the maps, so that one cannot fill them for the others.
 #define PATHS_PER_RUN 2048
@@ -39,7 +42,7 @@ struct usage {
 	__u64 period;
 	__u64 calls; // connections and queries to the agent in that period
 	__u64 throttled;
-	__u64 links;
+	__s64 links; // a cgroup that is attached anew closes some that it has not counted
 	__u64 lends_pages; // it has begun a connection with bytes that it could still change
 };
 
@@ -118,19 +121,19 @@ struct stream {
 	__u8 pad[5];
 };
 
+// A TCP socket gets this when it connects, unless it goes direct.
 struct socket_state {
 	__u64 sandbox;
 	__u64 run;
 	__u64 network;
-	__u64 grant; // zero unless the connection is direct
-	struct stream stream;
 	struct address original; // where the program believes that it is connected
 	struct flow_key flow;
 	__u16 original_port;
 	__u8 redirected;
 	__u8 of_agent;
 	__u8 own_loopback; // its namespace is an attached workload's
-	__u8 pad[7];
+	__u8 has_sent;
+	__u8 pad[6];
 	struct attempt attempt; // its latest; per-CPU scratch is not safe under preemption
 };
 
@@ -164,11 +167,20 @@ struct grant {
 	__u32 name_length;
 	struct name name;
 	__u32 pad;
+	struct attempt attempt; // the one that it was made for
 };
 
-// A direct connection that is open.
+// A link is aimed until its socket has a source port. A closed one is free for any other socket.
+enum phase { LINK_CLOSED, LINK_AIMED, LINK_OPEN };
+#define PHASE_BITS 2
+
+// All that is kept of a direct connection.
 struct link {
+	__u64 holder; // the socket's cookie, and below it the phase
 	__u64 grant;
+	__u64 run; // zero once closed
+	struct stream stream;
+	struct address original;
 	struct flow_key flow;
 	__u32 pad;
 };
@@ -210,7 +222,7 @@ TABLE(askers, struct flow_key, __u64, 1 << 16); // the run behind a UDP socket t
 TABLE(socket_files, struct socket_file, __u8, 1 << 14);
 TABLE(shortcuts, struct attempt_key, struct shortcut, 1 << 16);
 TABLE(grants, __u64, struct grant, 1 << 16);
-TABLE(links, __u64, struct link, 1 << 17); // by socket cookie
+MAP(links, ARRAY, __u32, struct link, LINK_ROWS * LINK_PLACES, BPF_F_MMAPABLE);
 MAP(trials, ARRAY, __u32, struct trial, 1, 0);
 MAP(lsm_called, ARRAY, __u32, __u32, 1, 0); // LSM programs attach even where the kernel never calls them
 MAP(udp_callers, LRU_HASH, struct flow_key, __u8, 4096, 0);

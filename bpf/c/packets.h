@@ -42,17 +42,20 @@ static __always_inline struct bpf_sock *socket_of(struct __sk_buff *skb)
 
 static __always_inline int check_egress(struct __sk_buff *skb, bool attached)
 {
-	struct bpf_sock *sk = socket_of(skb);
 	bool local = skb->ifindex == LOOPBACK_IFINDEX;
+	__u64 cookie = bpf_get_socket_cookie(skb);
+	struct link *link = link_of(cookie);
 	struct socket_state *state;
 	struct flow_key flow = {};
+	struct bpf_sock *sk;
 
+	if (link)
+		return may_send_directly(skb, link, cookie);
+	sk = socket_of(skb);
 	if (!sk)
 		return local || attached;
 	state = bpf_sk_storage_get(&sockets, sk, NULL, 0);
 	if (sk->type == SOCK_STREAM) {
-		if (state && state->grant)
-			return may_send_directly(skb, sk, state);
 		if (state && state->redirected)
 			note_lent_pages(skb, state);
 		return local || (attached && !(state && state->redirected));
@@ -89,18 +92,25 @@ static __always_inline int check_egress(struct __sk_buff *skb, bool attached)
 // A UDP server in a sandbox may answer whoever called it from the host.
 static __always_inline int check_ingress(struct __sk_buff *skb, bool attached)
 {
-	struct bpf_sock *sk = socket_of(skb);
-	struct socket_state *state = sk ? bpf_sk_storage_get(&sockets, sk, NULL, 0) : NULL;
+	struct socket_state *state;
 	struct flow_key call = {};
+	struct bpf_sock *sk;
 	__u8 seen = 1;
 
 	if (skb->ingress_ifindex != LOOPBACK_IFINDEX) {
-		if (state && state->grant)
-			return may_receive_directly(skb, state) ? ALLOW : DENY;
+		__u64 cookie = bpf_get_socket_cookie(skb);
+		struct link *link = link_of(cookie);
+
+		if (link)
+			return may_receive_directly(skb, link, cookie) ? ALLOW : DENY;
 		if (!attached)
 			return DENY;
 	}
-	if (sk && sk->type == SOCK_DGRAM && read_datagram(skb, &call) && !(state && call.client_port == service_port(state, RESOLVER_UDP, &call.client))) {
+	sk = socket_of(skb);
+	if (!sk || sk->type != SOCK_DGRAM)
+		return ALLOW;
+	state = bpf_sk_storage_get(&sockets, sk, NULL, 0);
+	if (read_datagram(skb, &call) && !(state && call.client_port == service_port(state, RESOLVER_UDP, &call.client))) {
 		struct flow_key answer = { call.server, call.client, call.server_port, call.client_port };
 
 		bpf_map_update_elem(&udp_callers, &answer, &seen, BPF_ANY);

@@ -62,12 +62,8 @@ static __always_inline void note_exec(struct task_struct *task, struct linux_bin
 	if (length <= 0)
 		return;
 	script->text.length = length;
-	if (script->text.parts[0] != '/') {
-		struct path *cwd = (void *)BPF_CORE_READ(task, fs) + bpf_core_field_offset(struct fs_struct, pwd);
-
-		if (!walk_path(task, cwd, 0, &script->text))
-			return;
-	}
+	if (script->text.parts[0] != '/' && !walk_path(task, &task->fs->pwd, 0, &script->text))
+		return;
 	script->text.run = run;
 	script->text.state = PATH_READY;
 	script->run_by_env = runs_env(task);

@@ -97,7 +97,7 @@ func (p *Passage) GoDirect(server netip.Addr) {
 		if len(s.direct.grants) >= maxGrants {
 			return
 		}
-		id, err := s.registry.Hooks.AddGrant(p.Host, server)
+		id, err := s.registry.Hooks.AddGrant(attempt, p.Host, server)
 		if err != nil {
 			return
 		}

@@ -1,0 +1,57 @@
+// A socket gets its source port only after the connect hook. From then on the agent can
+// find it: a redirected one in flows, until it accepts, and a direct one in links.
+#pragma once
+
+#include "direct.h"
+
+static __always_inline void follow(struct bpf_sock_ops *ops, const struct bpf_sock *sk, struct flow_key *flow, const struct address *original)
+{
+	flow->client = (struct address){ { sk->src_ip6[0], sk->src_ip6[1], sk->src_ip6[2], sk->src_ip6[3] } };
+	if (is_v4(original))
+		flow->client = from_v4(ops->local_ip4);
+	flow->client_port = ops->local_port;
+	bpf_sock_ops_cb_flags_set(ops, ops->bpf_sock_ops_cb_flags | BPF_SOCK_OPS_STATE_CB_FLAG);
+}
+
+static __always_inline void note_connect(struct bpf_sock_ops *ops)
+{
+	__u64 cookie = bpf_get_socket_cookie(ops);
+	struct link *link = link_of(cookie);
+	struct bpf_sock *sk = ops->sk;
+	struct socket_state *state;
+
+	if (!sk)
+		return;
+	if (link) {
+		if (is_in_phase(link, cookie, LINK_AIMED)) {
+			follow(ops, sk, &link->flow, &link->original);
+			enter_phase(link, cookie, LINK_OPEN);
+		}
+		return;
+	}
+	state = bpf_sk_storage_get(&sockets, sk, NULL, 0);
+	if (!state || !state->redirected)
+		return;
+	follow(ops, sk, &state->flow, &state->original);
+	state->flow.server = localhost_like(&state->original);
+	state->flow.server_port = bpf_ntohl(ops->remote_port);
+	bpf_map_update_elem(&flows, &state->flow, &state->attempt, BPF_ANY);
+}
+
+static __always_inline void note_close(struct bpf_sock_ops *ops, bool failed)
+{
+	__u64 cookie = bpf_get_socket_cookie(ops);
+	struct link *link = link_of(cookie);
+	struct bpf_sock *sk = ops->sk;
+	struct socket_state *state;
+
+	if (link) {
+		if (!is_in_phase(link, cookie, LINK_OPEN))
+			return;
+		if (failed)
+			end_shortcut(link);
+		close_link(link, cookie);
+	} else if (failed && sk && (state = bpf_sk_storage_get(&sockets, sk, NULL, 0)) && state->redirected) {
+		bpf_map_delete_elem(&flows, &state->flow);
+	}
+}
