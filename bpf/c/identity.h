@@ -110,8 +110,9 @@ static __always_inline __u64 walk_path(struct task_struct *task, struct path *pa
 {
 	struct fs_struct *fs = task->fs;
 	struct walk walk = {
-		.mount = path->mnt,
-		.dentry = path->dentry,
+		// Read as numbers: older verifiers allow no arithmetic on a pointer whose type they know.
+		.mount = BPF_CORE_READ(path, mnt),
+		.dentry = BPF_CORE_READ(path, dentry),
 		.root_mount = fs->root.mnt,
 		.root = fs->root.dentry,
 		.text = text,
