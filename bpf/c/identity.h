@@ -206,7 +206,8 @@ static long name_generation(__u32 index, struct lineage *lineage)
 
 // Returns a hash of the current process and its ancestors, and names them in attempt, if given.
 // Only an attached run has cgroups below it.
-static __always_inline __u64 trace_chain(__u64 run, bool attached, struct attempt *attempt)
+// It is global, so that the verifier follows its loops once, and not for each way to a call.
+__noinline __u64 trace_chain(__u64 run, bool attached, struct attempt *attempt)
 {
 	struct lineage lineage = { .task = current_task(), .attempt = attempt, .run = run, .attached = attached };
 

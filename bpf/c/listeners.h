@@ -91,7 +91,8 @@ static __always_inline bool was_made_in(struct bpf_sock *sk, __u64 sandbox)
 }
 
 // Says whose socket would get a packet. Only the server of the flow must be set.
-static __always_inline enum owner owner_of(void *ctx, bool tcp, const struct flow_key *flow, __u64 sandbox)
+// Inlined, it would add to the 512 bytes of stack that its caller shares with trace_chain.
+static __noinline enum owner owner_of(void *ctx, bool tcp, const struct flow_key *flow, __u64 sandbox)
 {
 	struct bpf_sock_tuple tuple = {};
 	struct socket_state *state;
