@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -16,6 +17,7 @@ import (
 type lane struct {
 	*Server
 	poller
+	dialer   dialer
 	at       netip.AddrPort
 	listener int
 	tunnels  map[int32]*quietTunnel // by either descriptor
@@ -54,6 +56,8 @@ func (s *Server) newLane(listener *net.TCPListener, at netip.AddrPort) (*lane, e
 func (l *lane) Close() error { return unix.Shutdown(l.listener, unix.SHUT_RDWR) }
 
 func (l *lane) serve() {
+	runtime.LockOSThread() // tunnels open sooner than when it moves between threads
+	defer runtime.UnlockOSThread()
 	var events [64]unix.EpollEvent
 	var ready [len(events)]*quietTunnel
 	for swept := time.Now(); l.ctx.Err() == nil; {
@@ -85,6 +89,7 @@ func (l *lane) serve() {
 	for _, t := range l.tunnels {
 		t.end(true)
 	}
+	l.dialer.dropSpare()
 	unix.Close(l.epoll)
 }
 

@@ -41,13 +41,13 @@ func (l *lane) admit(fd int, caller *sandbox.Caller) {
 	t := &quietTunnel{lane: l, caller: caller, client: fd, server: -1, deadline: time.Now().Add(headerTimeout)}
 	l.tunnels[int32(fd)], l.opening[t] = t, struct{}{}
 	t.detach = context.AfterFunc(caller.Run.Context(), t.sever)
-	switch {
-	case l.watch(unix.EPOLL_CTL_ADD, fd, unix.EPOLLIN) != nil:
-		t.end(true)
-	case !isConnected(fd):
+	if !isConnected(fd) { // the caller may be another: see client.wasReset
 		t.handOver()
-	default:
-		t.advance(fd)
+		return
+	}
+	// Its CONNECT has often come already, and the server can work while the socket is added.
+	if t.advance(fd); t.client == fd && l.watch(unix.EPOLL_CTL_ADD, fd, unix.EPOLLIN) != nil {
+		t.end(true)
 	}
 }
 
@@ -156,7 +156,7 @@ func (t *quietTunnel) greet(first []byte) {
 		t.handOver()
 		return
 	}
-	server, connected, err := startDial(netip.AddrPortFrom(t.passage.FirstAddress(), t.passage.Port))
+	server, connected, err := t.dialer.start(netip.AddrPortFrom(t.passage.FirstAddress(), t.passage.Port))
 	if err != nil {
 		t.handOver()
 		return
@@ -186,6 +186,7 @@ func (t *quietTunnel) establish() {
 	if err != nil {
 		t.end(true)
 	}
+	_ = t.dialer.prepare() // the next dial tries again
 }
 
 func (t *quietTunnel) passUp(read []byte) {

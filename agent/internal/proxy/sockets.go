@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"encoding/binary"
-	"errors"
 	"net"
 	"net/netip"
 	"os"
@@ -51,19 +50,6 @@ func acceptSocket(listener int) (fd int, from netip.AddrPort, err error) {
 	fd, err = resultOf(unix.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&a)), uintptr(unsafe.Pointer(&size)), unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0))
 	ip, _ := netip.AddrFromSlice(a.ip())
 	return fd, netip.AddrPortFrom(ip, binary.BigEndian.Uint16(a[2:])), err
-}
-
-// startDial returns a socket that may still be connecting.
-func startDial(to netip.AddrPort) (fd int, connected bool, err error) {
-	a, family := socketAddressOf(to)
-	if fd, err = unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0); err != nil {
-		return -1, false, err
-	}
-	if _, err = resultOf(unix.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&a)), uintptr(len(a)))); err != nil && !errors.Is(err, unix.EINPROGRESS) {
-		closeSocket(fd, false)
-		return -1, false, err
-	}
-	return fd, isConnected(fd), nil
 }
 
 func isConnected(fd int) bool {
