@@ -68,6 +68,8 @@ func (l *lab) serveAt(address string, command ...string) {
 
 func newStreamLab(b *testing.B) (l *lab, load string) {
 	l = newBareLab(b).up()
+	// Or a fast machine leaves every port of the lab's namespace in TIME_WAIT.
+	check(os.WriteFile("/proc/sys/net/ipv4/tcp_tw_reuse", []byte("1"), 0))
 	outside.answerFor(300)
 	load = l.goClient()
 	l.setRules(allow("host: bench.example.com, port: 7001", load))
