@@ -31,9 +31,8 @@ func BenchmarkGrowth(b *testing.B) {
 	gateway := must(client.NewGateway(l.home + "/run/gateway.sock"))
 	defer gateway.Close()
 	times := map[string]map[int][]float64{"load": {}, "list": {}, "approve-all": {}}
-	for range 3 {
+	for range 9 {
 		for _, count := range []int{1000, 10_000} {
-			l = l.beside()
 			p, file := l.probe(), l.file("many.yaml", manyRules("h", count))
 			measure := func(what string, args ...string) {
 				times[what][count] = append(times[what][count], seconds(func() { l.call(append(args, l.name)...).succeeds() }))
