@@ -90,23 +90,25 @@ func (s *service) AwaitFollowUps(ctx context.Context, request *controlv1.AwaitFo
 	}
 	waiting, cancel := context.WithTimeout(ctx, s.lookUpWait)
 	defer cancel()
-	response := &controlv1.AwaitFollowUpsResponse{}
-	err = s.follow(waiting, watch.Interest{SandboxID: id, Topics: watch.Agents}, func() (bool, error) {
-		followUps, unchecked, err := s.desk.FollowUps(ctx, review.WithID(id), request.GetChunkIds())
-		response.FollowUps = each(followUps, chunkMessage)
+	// Agents report in batches, so reading every chunk after each would be quadratic.
+	rest := request.GetChunkIds()
+	err = s.follow(waiting, watch.Interest{SandboxID: id, Topics: watch.Agents}, func() (_ bool, err error) {
+		if rest, err = s.desk.SkipChecked(ctx, review.WithID(id), rest); err != nil || len(rest) == 0 {
+			return true, err
+		}
 		agents := s.hub.AgentsWatching(id, watch.Unchecked)
-		if err == nil && unchecked && len(agents) == 0 {
+		if len(agents) == 0 {
 			err = s.store.View(ctx, func(tx store.Tx) (err error) {
 				agents, _, err = watchersOf(tx, id)
 				return err
 			})
 		}
-		return !unchecked || len(agents) == 0, err
+		return len(agents) == 0, err
 	})
-	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-		// An agent may have submitted some follow-ups without reporting yet.
-		followUps, _, err := s.desk.FollowUps(ctx, review.WithID(id), request.GetChunkIds())
-		return &controlv1.AwaitFollowUpsResponse{FollowUps: each(followUps, chunkMessage)}, err
+	// When the wait is over, an agent may have submitted some follow-ups without reporting yet.
+	if err != nil && (!errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil) {
+		return nil, err
 	}
-	return response, err
+	followUps, err := s.desk.FollowUps(ctx, review.WithID(id), request.GetChunkIds())
+	return &controlv1.AwaitFollowUpsResponse{FollowUps: each(followUps, chunkMessage)}, err
 }

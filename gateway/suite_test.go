@@ -27,7 +27,7 @@ var suite = []func(*testing.T, *bench){
 	aReasonThatTheBaseCoversOpensNothing, revokingAChunkRevokesItsFollowUps, revokingAFollowUpNeverWidensAccess,
 	aFollowUpKeepsItsParentsRequestRules,
 
-	approvalWaitsForEveryAgent, anApprovedNameIsLookedUp, nobodyWaitsForAnAbsentAgent, aStreamSendsEachPolicyOnce,
+	approvalWaitsForEveryAgent, anApprovedNameIsLookedUp, followUpsWaitForEveryName, nobodyWaitsForAnAbsentAgent, aStreamSendsEachPolicyOnce,
 	watchersHearOfEveryChange,
 
 	namesFollowFromPlaces, placesFindTheirSandbox, ownersDoNotShareAPlace, defaultPoliciesAreForNewSandboxes,

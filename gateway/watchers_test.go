@@ -128,6 +128,25 @@ func anApprovedNameIsLookedUp(t *testing.T, b *bench) {
 	equal(t, "unchecked after the report", len(b.config().GetUncheckedGrants()), 0)
 }
 
+func followUpsWaitForEveryName(t *testing.T, b *bench) {
+	b.watchChanges("", "agent")
+	ids := []string{b.grant(denial("a.example", curl)), b.grant(denial("b.example", curl)), b.grant(denial("c.example", curl))}
+	report := func(id string) {
+		must(b.ReportChecks(b.ctx, &controlv1.ReportChecksRequest{SandboxId: b.id, CheckedChunkIds: []string{id}}))(t)
+	}
+	report(ids[0])
+	awaited := later(t, func() (*controlv1.AwaitFollowUpsResponse, error) {
+		return b.AwaitFollowUps(b.ctx, &controlv1.AwaitFollowUpsRequest{Name: b.name, ChunkIds: ids})
+	})
+	report(ids[2])
+	first := b.propose(denial("a.example", curl, at("10.0.0.1")))
+	last := b.propose(denial("b.example", curl, at("10.0.0.2")))
+	report(ids[1])
+	equal(t, "follow-ups", each(awaited().GetFollowUps(), (*chunk).GetId), []string{last, first})
+	unknown := &controlv1.AwaitFollowUpsRequest{Name: b.name, ChunkIds: append(ids, "nothing")}
+	fails(t, errorOf(b.AwaitFollowUps(b.ctx, unknown)), codes.NotFound, "no chunk")
+}
+
 func nobodyWaitsForAnAbsentAgent(t *testing.T, b *bench) {
 	id := b.grant(denial("example.com", curl))
 	awaited := must(b.AwaitFollowUps(b.ctx, &controlv1.AwaitFollowUpsRequest{Name: b.name, ChunkIds: []string{id}}))(t)

@@ -103,11 +103,26 @@ func rulesOf(chunks []*store.Chunk) []*sandboxv1.NetworkPolicyRule {
 	return rules
 }
 
-// FollowUps returns the pending follow-ups that bear on some chunks, and whether
-// an agent has yet to look up the host of one of those.
-func (d *Desk) FollowUps(ctx context.Context, ref Ref, prefixes []string) (followUps []*store.Chunk, unchecked bool, err error) {
+// SkipChecked returns prefixes from the first chunk on whose host an agent has yet to look up.
+func (d *Desk) SkipChecked(ctx context.Context, ref Ref, prefixes []string) (rest []string, err error) {
 	if err := checkLength("chunk ids", len(prefixes)); err != nil {
-		return nil, false, err
+		return nil, err
+	}
+	err = d.View(ctx, ref, func(tx store.Tx, sandbox store.Sandbox) error {
+		for rest = prefixes; len(rest) > 0; rest = rest[1:] {
+			if chunk, err := FindChunk(tx, sandbox, rest[0]); err != nil || !chunk.HostChecked {
+				return err
+			}
+		}
+		return nil
+	})
+	return rest, err
+}
+
+// FollowUps returns the pending follow-ups that bear on some chunks.
+func (d *Desk) FollowUps(ctx context.Context, ref Ref, prefixes []string) (followUps []*store.Chunk, err error) {
+	if err := checkLength("chunk ids", len(prefixes)); err != nil {
+		return nil, err
 	}
 	err = d.View(ctx, ref, func(tx store.Tx, sandbox store.Sandbox) error {
 		parents := map[string]bool{}
@@ -116,14 +131,13 @@ func (d *Desk) FollowUps(ctx context.Context, ref Ref, prefixes []string) (follo
 			if err != nil {
 				return err
 			}
-			unchecked = unchecked || !chunk.HostChecked
 			parents[parentID(chunk)] = true
 		}
 		pending, err := tx.Chunks(sandbox.ID, store.Pending)
 		followUps = slices.DeleteFunc(pending, func(chunk *store.Chunk) bool { return !parents[chunk.ParentID] })
 		return err
 	})
-	return followUps, unchecked, err
+	return followUps, err
 }
 
 // parentID returns the id that follow-ups of a chunk's access are filed under.
