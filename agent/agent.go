@@ -13,7 +13,6 @@ import (
 	"net/netip"
 	"os"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -89,8 +88,7 @@ type Agent struct {
 	shutdown context.CancelFunc
 	work     sync.WaitGroup
 
-	resolverStamp atomic.Pointer[host.Stamp]
-	attached      attached
+	attached attached
 
 	mu        sync.Mutex
 	sandboxes map[string]*activeSandbox
@@ -140,7 +138,6 @@ func Open(c Config) (_ *Agent, err error) {
 	if a.proxy, err = proxy.Listen(a.registry, c.ReviewCommand, local); err != nil {
 		return nil, errors.Join(err, a.release())
 	}
-	a.resolverStamp.Store(new(host.CurrentStamp()))
 	a.takeOver()
 	a.attached.records, a.attached.networks = a.layout.attachments(), map[uint64]func(){}
 	a.tendAttached()
@@ -192,9 +189,8 @@ func (a *Agent) CountDenials() {
 		return
 	}
 	stamp := host.CurrentStamp()
-	last := a.resolverStamp.Swap(&stamp)
 	for _, s := range a.activeSandboxes() {
-		s.SweepGrants(*last != stamp)
+		s.SweepGrants(stamp)
 	}
 	if err := a.registry.Hooks.Sweep(); err != nil && a.ctx.Err() == nil {
 		a.config.Logger.Warn("denials not read from the kernel", "error", err)

@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/grpc/status"
 
+	"github.com/openshell/openshell/agent/internal/host"
 	"github.com/openshell/openshell/agent/internal/sandbox"
 	"github.com/openshell/openshell/bpf"
 	"github.com/openshell/openshell/internal/supervisor"
@@ -66,7 +67,7 @@ func (a *Agent) finish(run *activeRun) {
 	defer a.letGo(run.owner)
 	a.warn("run not ended", a.layout.endRun(run.ID))
 	a.within(verdictTimeout, func(ctx context.Context) { a.warn("denials not read from the kernel", run.AwaitVerdicts(ctx)) })
-	run.owner.SweepGrants(false)
+	run.owner.SweepGrants(host.CurrentStamp())
 	var flushErr error
 	a.within(flushTimeout, func(ctx context.Context) {
 		if flushErr = run.owner.feed.Flush(ctx); flushErr != nil {

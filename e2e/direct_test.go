@@ -259,3 +259,17 @@ func TestAConnectThatWaitsForItsFirstWriteEndsWithItsGrant(t *testing.T) {
 		})
 	}
 }
+
+func TestAChangeOfResolverEndsOnlyTheShortcutsFromBeforeIt(t *testing.T) {
+	l := newLab(t)
+	const settings = "nameserver " + resolverIP + "\n"
+	l.changeSystemFile("/etc/resolv.conf", settings+"# before the run\n")
+	p := l.directProbe() // to read a metric makes the agent look for changes
+	p.gets(echoOnce, "True")
+
+	outside.point("a.example.com", secondIP)
+	replaceFile("/etc/resolv.conf", settings)
+	l.metric("openshell_direct_connections_total")
+	p.gets(echoOnce, "False")
+	l.eventually("the new address", func() bool { return p.try(echoOnce) == "True" && len(outside.saw("tcp "+secondIP)) > 0 })
+}

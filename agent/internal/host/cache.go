@@ -22,6 +22,8 @@ const (
 type Answer struct {
 	IPs   []netip.Addr
 	Until time.Time
+	// Stamp is from before the query.
+	Stamp Stamp
 }
 
 // Stamp changes when the host's resolver or its hosts file does.
@@ -87,7 +89,7 @@ func (c *Cache) entryFor(name string, stamp Stamp) (_ *cached, isNew bool) {
 			return entry, false
 		}
 	}
-	entry := &cached{ready: make(chan struct{})}
+	entry := &cached{ready: make(chan struct{}), Answer: Answer{Stamp: stamp}}
 	c.answers.Add(name, entry)
 	return entry, true
 }

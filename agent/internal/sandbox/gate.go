@@ -165,7 +165,7 @@ func (s *Sandbox) resolve(ctx context.Context, name string, port uint16) (destin
 		return destination{}, fmt.Errorf("%s does not resolve", name)
 	}
 	addresses, err := s.registry.Network.Classify(answer.IPs, port)
-	return destination{addresses: addresses, ips: answer.IPs, answerEnds: answer.Until}, err
+	return destination{addresses: addresses, ips: answer.IPs, answerEnds: answer.Until, resolver: answer.Stamp}, err
 }
 
 func ipsOf(addresses []policy.Address) []netip.Addr {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/openshell/openshell/agent/internal/advisor"
+	"github.com/openshell/openshell/agent/internal/host"
 	"github.com/openshell/openshell/bpf"
 	"github.com/openshell/openshell/policy"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
@@ -32,7 +33,9 @@ type grant struct {
 	passage *Passage
 	// shortcutEnds is when the kernel sends no more connections there.
 	shortcutEnds time.Time
-	counted      uint64
+	// resolver gave the answer that the shortcut goes by.
+	resolver host.Stamp
+	counted  uint64
 }
 
 type grantKey struct {
@@ -61,10 +64,10 @@ func (p *Passage) MayGoDirect() bool {
 }
 
 // mayBeTimed keeps a grant with an end on the relay, whose connections end even if the agent has died.
-func (r *Revision) mayBeTimed(host string, port uint16) bool {
+func (r *Revision) mayBeTimed(name string, port uint16) bool {
 	return slices.ContainsFunc(r.timed, func(timed *sandboxv1.TimedRule) bool {
 		return slices.ContainsFunc(timed.GetRule().GetEndpoints(), func(e *sandboxv1.NetworkEndpoint) bool {
-			return slices.Contains(e.GetPorts(), uint32(port)) && (e.GetHost() == host || e.GetHost() == "" || strings.Contains(e.GetHost(), "*"))
+			return slices.Contains(e.GetPorts(), uint32(port)) && (e.GetHost() == name || e.GetHost() == "" || strings.Contains(e.GetHost(), "*"))
 		})
 	})
 }
@@ -105,7 +108,7 @@ func (p *Passage) GoDirect(server netip.Addr) {
 		s.direct.grants[key] = g
 	}
 	if g.passage.Host == p.Host && s.registry.Hooks.AddShortcut(attempt, g.id, time.Until(p.verdict.answerEnds)) == nil {
-		g.shortcutEnds = p.verdict.answerEnds
+		g.shortcutEnds, g.resolver = p.verdict.answerEnds, p.verdict.resolver
 	}
 }
 
@@ -171,18 +174,17 @@ func (s *Sandbox) count(g *grant) (open uint64) {
 }
 
 // SweepGrants brings the metrics up to date, and drops the grants that nothing uses.
-// With stale, the host's resolver has changed, and no shortcut goes by its old answers.
-func (s *Sandbox) SweepGrants(stale bool) {
+// It closes the shortcuts that go by the answers of another resolver than the host's current one.
+func (s *Sandbox) SweepGrants(current host.Stamp) {
 	const grace = 5 * time.Second // for a connect that is under way
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if stale {
-		s.closeShortcuts(func(grantKey, *grant) bool { return true })
-	}
+	now := time.Now()
+	s.closeShortcuts(func(_ grantKey, g *grant) bool { return g.resolver != current && g.shortcutEnds.After(now) })
 	live := map[habit]bool{}
 	for key, g := range s.direct.grants {
 		if g.shortcutEnds.IsZero() {
-			g.shortcutEnds = time.Now()
+			g.shortcutEnds = now
 		}
 		live[key.habit] = live[key.habit] || time.Since(g.shortcutEnds) < grace
 	}

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/openshell/openshell/agent/internal/host"
 	"github.com/openshell/openshell/policy"
 )
 
@@ -39,6 +40,7 @@ type destination struct {
 	ips       []netip.Addr
 	// answerEnds is zero for an address, which does not change.
 	answerEnds time.Time
+	resolver   host.Stamp
 	// detour is what the upstream proxy is asked for. It is empty if that is not used.
 	detour string
 	// unresolved means that only the upstream proxy can look the name up.
