@@ -27,6 +27,8 @@ import (
 const (
 	loadConnections = 1000
 	bulkBytes       = 1 << 30
+	burstBytes      = 256 << 10
+	askForBurst     = 0xfd
 	askForEcho      = 0xfe
 	askForBulk      = 0xff
 )
@@ -41,7 +43,7 @@ func runLoad(kind, target string, more []string) {
 	case "reverse":
 		serveReverseProxy(target, more[0], more[1])
 	case "tunnels":
-		holdTunnels(dialer(target, "env"), must(strconv.Atoi(more[0])))
+		holdTunnels(dialer(target, "env"), must(strconv.Atoi(more[0])), more[1] == "download")
 	case "denials":
 		to := &unix.SockaddrInet4{Addr: netip.MustParseAddr(target).As4(), Port: echoPort}
 		for range must(strconv.Atoi(more[0])) {
@@ -107,12 +109,15 @@ func timeStreams(dial func() net.Conn) {
 func serveStreams(conn net.Conn) {
 	asked := make([]byte, 1)
 	for _, err := conn.Read(asked); err == nil; _, err = conn.Read(asked) {
-		if asked[0] == askForEcho {
+		switch asked[0] {
+		case askForEcho:
 			_, _ = conn.Write(asked)
-			continue
-		}
-		for block, left := make([]byte, 1<<20), bulkBytes; left > 0; left -= len(block) {
-			_, _ = conn.Write(block)
+		case askForBurst:
+			_, _ = conn.Write(make([]byte, burstBytes))
+		default:
+			for block, left := make([]byte, 1<<20), bulkBytes; left > 0; left -= len(block) {
+				_, _ = conn.Write(block)
+			}
 		}
 	}
 }
@@ -151,10 +156,13 @@ func serveReverseProxy(address, certificateFile, keyFile string) {
 	check(server.ListenAndServeTLS(certificateFile, keyFile))
 }
 
-func holdTunnels(dial func() net.Conn, count int) {
+func holdTunnels(dial func() net.Conn, count int, download bool) {
 	held := make([]net.Conn, count)
 	for i := range held {
-		held[i] = echoOver(dial())
+		if held[i] = echoOver(dial()); download {
+			must(held[i].Write([]byte{askForBurst}))
+			must(io.CopyN(io.Discard, held[i], burstBytes))
+		}
 	}
 	fmt.Println("held")
 	_, _ = io.Copy(io.Discard, os.Stdin)

@@ -78,18 +78,24 @@ func BenchmarkMillionNames(b *testing.B) {
 }
 
 func BenchmarkIdleTunnels(b *testing.B) {
+	for _, after := range []string{"echo", "download"} { // a download moves a tunnel from its lane to goroutines
+		b.Run(after, func(b *testing.B) { idleTunnels(b, after) })
+	}
+}
+
+func idleTunnels(b *testing.B, after string) {
 	const sandboxes = 4 // one may have 4,096 connections
 	l, load := newStreamLab(b)
 	var descriptors unix.Rlimit
 	check(unix.Prlimit(l.status().PID, unix.RLIMIT_NOFILE, nil, &descriptors))
 	each := float64(min(10_000, (descriptors.Cur-300)/2) / sandboxes)
 	b.ReportMetric(each*sandboxes, "tunnels")
-	l.run(load, "tunnels", streamTarget, "10").succeeds()
+	l.run(load, "tunnels", streamTarget, "10", after).succeeds()
 	daemon, kernel := l.daemonKiB("RssAnon"), kernelKiB()
 	for range sandboxes {
 		l = l.beside()
 		l.setRules(allow("host: bench.example.com, port: 7001", load))
-		holder := l.command(b.Context(), program, l.runArgs(load, "tunnels", streamTarget, fmt.Sprint(each))...)
+		holder := l.command(b.Context(), program, l.runArgs(load, "tunnels", streamTarget, fmt.Sprint(each), after)...)
 		must(holder.StdinPipe())
 		output := must(holder.StdoutPipe())
 		l.background(holder)
