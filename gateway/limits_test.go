@@ -88,7 +88,7 @@ func benchmarkFullSandbox(b *testing.B, database string) {
 		named := each(ids, func(id string) *approval { return &approval{ChunkId: id} })
 		timed("approve-all", func() { must(box.approveAll(true, named...))(b) })
 		timed("check", func() {
-			must(box.ReportChecks(box.ctx, &controlv1.ReportChecksRequest{SandboxId: box.id, CheckedChunkIds: ids}))(b)
+			box.reportChecked(ids...)
 		})
 		timed("submit-beside-rules", func() { box.submit(second...) })
 		timed("revoke-one", func() { box.reject(ids[0]) })

@@ -33,6 +33,11 @@ func (b *bench) watchChanges(name, agent string) grpc.ServerStreamingClient[cont
 	return stream
 }
 
+func (b *bench) reportChecked(ids ...string) {
+	b.t.Helper()
+	must(b.ReportChecks(b.ctx, &controlv1.ReportChecksRequest{SandboxId: b.id, CheckedChunkIds: ids}))(b.t)
+}
+
 func (b *bench) acknowledge(agent string, version uint32, loadError string) {
 	b.t.Helper()
 	report := &openshellv1.ReportPolicyStatusRequest{SandboxId: b.id, AgentId: agent, Version: version, LoadError: loadError}
@@ -122,7 +127,7 @@ func anApprovedNameIsLookedUp(t *testing.T, b *bench) {
 	})
 	b.propose(denial("unrelated.example", curl))
 	followUp := b.propose(denial("db.example", curl, at("10.0.0.2"), hits(0)))
-	must(b.ReportChecks(b.ctx, &controlv1.ReportChecksRequest{SandboxId: b.id, CheckedChunkIds: []string{id}}))(t)
+	b.reportChecked(id)
 	equal(t, "follow-ups", each(awaited().GetFollowUps(), (*chunk).GetId), []string{followUp})
 	equal(t, "the follow-up's hits", b.chunk(followUp).GetTotalHits(), 0)
 	equal(t, "unchecked after the report", len(b.config().GetUncheckedGrants()), 0)
@@ -131,17 +136,14 @@ func anApprovedNameIsLookedUp(t *testing.T, b *bench) {
 func followUpsWaitForEveryName(t *testing.T, b *bench) {
 	b.watchChanges("", "agent")
 	ids := []string{b.grant(denial("a.example", curl)), b.grant(denial("b.example", curl)), b.grant(denial("c.example", curl))}
-	report := func(id string) {
-		must(b.ReportChecks(b.ctx, &controlv1.ReportChecksRequest{SandboxId: b.id, CheckedChunkIds: []string{id}}))(t)
-	}
-	report(ids[0])
+	b.reportChecked(ids[0])
 	awaited := later(t, func() (*controlv1.AwaitFollowUpsResponse, error) {
 		return b.AwaitFollowUps(b.ctx, &controlv1.AwaitFollowUpsRequest{Name: b.name, ChunkIds: ids})
 	})
-	report(ids[2])
+	b.reportChecked(ids[2])
 	first := b.propose(denial("a.example", curl, at("10.0.0.1")))
 	last := b.propose(denial("b.example", curl, at("10.0.0.2")))
-	report(ids[1])
+	b.reportChecked(ids[1])
 	equal(t, "follow-ups", each(awaited().GetFollowUps(), (*chunk).GetId), []string{last, first})
 	unknown := &controlv1.AwaitFollowUpsRequest{Name: b.name, ChunkIds: append(ids, "nothing")}
 	fails(t, errorOf(b.AwaitFollowUps(b.ctx, unknown)), codes.NotFound, "no chunk")
