@@ -141,7 +141,7 @@ func Open(c Config) (_ *Agent, err error) {
 	a.takeOver()
 	a.attached.records, a.attached.networks = a.layout.attachments(), map[uint64]func(){}
 	a.tendAttached()
-	a.registry.Hooks.Start()
+	a.registry.Hooks.Start(a.proxy.Sockets())
 	a.proxy.Start()
 	return a, nil
 }
@@ -220,6 +220,7 @@ func (a *Agent) Serve(ctx context.Context, l net.Listener) error {
 		}
 	}
 	a.refuseRuns()
+	a.awaitDeliveries()
 	a.proxy.Close()
 	a.flushAll()
 	const grace = 200 * time.Millisecond

@@ -19,8 +19,8 @@ import (
 
 const (
 	verdictTimeout = 2 * time.Second
-	// How long connections may go on after their run, to deliver what it sent last.
-	hangupGrace = 10 * time.Second
+	// How long an agent that is told to stop waits for what ended runs have sent last.
+	lastDeliveryTimeout = 10 * time.Second
 	// How long a caller has to fetch the summary.
 	summaryKept = time.Minute
 )
@@ -68,6 +68,7 @@ func (a *Agent) finish(run *activeRun) {
 	a.warn("run not ended", a.layout.endRun(run.ID))
 	a.within(verdictTimeout, func(ctx context.Context) { a.warn("denials not read from the kernel", run.AwaitVerdicts(ctx)) })
 	run.owner.SweepGrants(host.CurrentStamp())
+	run.End()
 	var flushErr error
 	a.within(flushTimeout, func(ctx context.Context) {
 		if flushErr = run.owner.feed.Flush(ctx); flushErr != nil {
@@ -95,8 +96,13 @@ func (a *Agent) finish(run *activeRun) {
 	if run.sealed.Load() {
 		a.within(0, run.Hangup)
 	} else {
-		a.within(hangupGrace, run.Hangup)
+		run.Hangup(a.ctx)
 	}
+}
+
+// awaitDeliveries gives the connections of ended runs a last chance to deliver what they hold.
+func (a *Agent) awaitDeliveries() {
+	a.within(lastDeliveryTimeout, a.proxy.AwaitDeliveries)
 }
 
 func (a *Agent) within(limit time.Duration, do func(context.Context)) {

@@ -37,7 +37,9 @@ type Hooks struct {
 	// NoDirect says why no connection can go straight to its server, and is nil if they can.
 	NoDirect error
 
-	watcher
+	onDenial               func(Denial)
+	denialRing, socketRing *ring
+
 	trying sync.Mutex
 
 	mu      sync.Mutex
@@ -69,7 +71,7 @@ func Attach(cgroup, pins string, onDenial func(Denial)) (*Hooks, error) {
 	if err := spec.Variables[hooksVarHashKey].Set(binary.NativeEndian.Uint64(key[:])); err != nil {
 		return nil, err
 	}
-	h := &Hooks{tallies: map[RunID]*tally{}}
+	h := &Hooks{onDenial: onDenial, tallies: map[RunID]*tally{}}
 	h.paths, _ = lru.New[uint64, string](pathCacheSize) // fails only for a size below one
 	h.identities, _ = lru.New[uint64, Attempt](identityCacheSize)
 	l := loader{spec, cgroup, folder, folder, btf.NewCache(), func(name string) bool { return !strings.HasPrefix(name, attachedPrefix) }}
@@ -92,7 +94,10 @@ func Attach(cgroup, pins string, onDenial func(Denial)) (*Hooks, error) {
 		err = errors.Join(h.dropFlows(), h.cutAll(), h.loadTallies())
 	}
 	if err == nil {
-		err = h.watch(onDenial)
+		h.denialRing, err = newRing(h.maps.Events)
+	}
+	if err == nil {
+		h.socketRing, err = newRing(h.maps.SocketEvents)
 	}
 	if err != nil {
 		h.maps.Close()
@@ -105,7 +110,7 @@ func Attach(cgroup, pins string, onDenial func(Denial)) (*Hooks, error) {
 
 // Close resets the direct connections, and lets go of the hooks, which stay in force.
 func (h *Hooks) Close() error {
-	return errors.Join(h.stopWatching(), h.cutAll(), h.maps.Close(), h.owns.Close(), h.tryOpening.Close())
+	return errors.Join(h.denialRing.close(), h.socketRing.close(), h.cutAll(), h.maps.Close(), h.owns.Close(), h.tryOpening.Close())
 }
 
 // Detach removes the pins, and with them every hook that no process holds. This

@@ -77,7 +77,7 @@ func TestChainStopsAt32Ancestors(t *testing.T) {
 func TestProgramsThatExitAtOnceAreNamed(t *testing.T) {
 	r := newPausedRig(t)
 	r.newRun(1).output(bash, "-c", fmt.Sprintf("for i in {1..50}; do %s -c '%s' & done; wait", bash, dial))
-	r.Start()
+	r.Start(r)
 	if d := r.onlyDenial(); d.Program != bash || d.Count != 50 {
 		t.Errorf("got %+v", d)
 	}

@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/netip"
 	"testing"
+	"time"
 )
 
 func TestEveryWayOutIsRefused(t *testing.T) {
@@ -106,15 +107,26 @@ func TestRedirects(t *testing.T) {
 	for _, route := range []string{"192.0.2.1:80", "[2001:db8::1]:80", "[::]:90", "127.0.0.1:91"} {
 		check(t, r.Table(1).AddRoute(netip.MustParseAddrPort(route)))
 	}
+	for host, to := range map[string]string{
+		"192.0.2.1": "192.0.2.1:80", "::ffff:192.0.2.1": "192.0.2.1:80", "2001:db8::1": "[2001:db8::1]:80",
+		"192.0.2.200": "192.0.2.200:90", "127.0.0.1": "127.0.0.1:91",
+	} {
+		to := netip.MustParseAddrPort(to)
+		run.expect(fmt.Sprintf("h = %q; c = socket(AF_INET6 if ':' in h else AF_INET); c.setblocking(False); c.connect((h, %d))", host, to.Port()), "EINPROGRESS")
+		if held := r.takeHeld(); len(held) == 0 || held[0].To != to || held[0].Run != run.id || held[0].Program == "" {
+			t.Errorf("%s: held %+v", host, held)
+		}
+	}
+	for _, relay := range []*net.TCPListener{relay4, relay6} {
+		check(t, relay.SetDeadline(time.Now().Add(10*time.Millisecond)))
+		if _, err := relay.Accept(); err == nil {
+			t.Error("a SYN that is held has reached the relay")
+		}
+	}
 	for _, c := range []struct {
 		host, to string
 		at       net.Listener
 	}{
-		{"192.0.2.1", "192.0.2.1:80", relay4},
-		{"::ffff:192.0.2.1", "192.0.2.1:80", relay4},
-		{"2001:db8::1", "[2001:db8::1]:80", relay6},
-		{"192.0.2.200", "192.0.2.200:90", relay4},
-		{"127.0.0.1", "127.0.0.1:91", relay4},
 		{"127.0.0.1", "127.0.0.1:3128", proxy},
 		{"192.0.2.53", "192.0.2.53:53", resolver},
 	} {

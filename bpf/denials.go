@@ -3,8 +3,6 @@ package bpf
 import (
 	"errors"
 	"unsafe"
-
-	"github.com/cilium/ebpf/ringbuf"
 )
 
 // Denial is one or more equal attempts that the kernel refused.
@@ -14,8 +12,6 @@ type Denial struct {
 	// Lost means that only the run and the count are known, because the run made
 	// too many different attempts too quickly.
 	Lost bool
-	// Breach means that a direct connection named another host, or could not be read. It is reset next.
-	Breach bool
 }
 
 // A tally is how much of each of a run's counters has been passed on. Counters
@@ -67,90 +63,19 @@ func (h *Hooks) Checkpoint(run RunID) (settle func() error) {
 	}
 }
 
-type watcher struct {
-	events   *ringbuf.Reader
-	onDenial func(Denial)
-	sweeps   chan chan error
-	started  chan struct{}
-	stopped  chan struct{}
-}
-
-const eventBytes = int(unsafe.Sizeof(hooksAttempt{})) + 8 // with the ring's header
-
-func (h *Hooks) watch(onDenial func(Denial)) error {
-	events, err := ringbuf.NewReader(h.maps.Events)
-	if err != nil {
-		return err
-	}
-	h.watcher = watcher{events, onDenial, make(chan chan error, 64), make(chan struct{}), make(chan struct{})}
-	go h.readEvents()
-	return nil
-}
-
-// Start begins the calls of onDenial. Until then denials wait in the kernel.
-func (h *Hooks) Start() { close(h.started) }
-
-func (h *Hooks) stopWatching() error {
-	err := h.events.Close()
-	select {
-	case <-h.started:
-	default:
-		h.Start()
-	}
-	<-h.stopped
-	return err
+// Start begins the calls of onDenial, and of sockets. Until then their events wait in the kernel.
+func (h *Hooks) Start(sockets SocketHandler) {
+	h.denialRing.start(h.handleDenial)
+	h.socketRing.start(func(record []byte) { h.handleSocketEvent(record, sockets) })
 }
 
 // Sweep passes on every denial that happened before it was called. Without it,
 // only the first of each kind is heard of. It also frees room in the maps, so
 // call it every few seconds.
-func (h *Hooks) Sweep() error {
-	done := make(chan error, 1)
-	select {
-	case h.sweeps <- done:
-		_ = h.events.Flush() // wakes the reader; it fails only when that has stopped
-	case <-h.stopped:
-	}
-	select {
-	case err := <-done:
-		return err
-	case <-h.stopped:
-		return ringbuf.ErrClosed
-	}
-}
+func (h *Hooks) Sweep() error { return h.denialRing.afterBacklog(h.sweepCounters) }
 
-func (h *Hooks) readEvents() {
-	defer close(h.stopped)
-	<-h.started
-	var record ringbuf.Record
-	read := func() error {
-		err := h.events.ReadInto(&record)
-		if err == nil {
-			h.handleEvent((*hooksAttempt)(unsafe.Pointer(&record.RawSample[0])))
-		}
-		return err
-	}
-	for !errors.Is(read(), ringbuf.ErrClosed) {
-		for len(h.sweeps) > 0 {
-			// Only what is there now: a flood would never let the ring run empty.
-			for waiting := h.events.AvailableBytes() / eventBytes; waiting > 0; {
-				if err := read(); errors.Is(err, ringbuf.ErrClosed) {
-					return
-				} else if err == nil {
-					waiting--
-				}
-			}
-			done := <-h.sweeps
-			done <- h.sweepCounters()
-		}
-	}
-}
-
-func (h *Hooks) handleEvent(event *hooksAttempt) {
-	switch {
-	case event.Key.Protocol == breachEvent:
-		h.onDenial(Denial{Attempt: h.decode(event), Count: 1, Breach: true})
-		_ = h.links.resetSocket(event.Count) // it can send nothing either way
+func (h *Hooks) handleDenial(record []byte) {
+	switch event := (*hooksAttempt)(unsafe.Pointer(&record[0])); {
 	case event.Count > 0:
 		h.onDenial(Denial{Attempt: h.decode(event), Count: event.Count})
 	case h.maps.Denials.Lookup(event.Key, event) == nil:

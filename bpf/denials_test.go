@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+	"unsafe"
 )
 
 func TestCountsAreExactWhenTheRingIsFull(t *testing.T) {
@@ -12,11 +13,11 @@ func TestCountsAreExactWhenTheRingIsFull(t *testing.T) {
 	flood.expect("s = socket(); [s.connect_ex(('192.0.2.1', 1000 + i % 10000)) for i in range(20000)]", "ok")
 	// These take the rest of the ring, so that the quiet run's event finds no room.
 	r.newRun(3).expect("s = socket(); [s.connect_ex(('192.0.2.1', 1000 + i)) for i in range(4000)]", "ok")
-	if free := r.events.BufferSize() - r.events.AvailableBytes(); free > eventBytes {
+	if free := r.denialRing.reader.BufferSize() - r.denialRing.reader.AvailableBytes(); free > int(unsafe.Sizeof(hooksAttempt{})) {
 		t.Fatalf("the ring has %d bytes free", free)
 	}
 	quiet.expect("s = socket(); [s.connect_ex(('192.0.2.2', 80)) for i in range(7)]", "ok")
-	r.Start()
+	r.Start(r)
 
 	denials := r.swept()
 	of := func(run testRun) []Denial {
@@ -67,7 +68,7 @@ func TestPinnedHooksDenyAndCountWithoutTheirLoader(t *testing.T) {
 	check(t, r.Close())
 	run.expect(attempt, "EPERM")
 	r.attach()
-	r.Start()
+	r.Start(r)
 	if d := r.onlyDenial(); d.Count != 2 || d.Program == "" {
 		t.Errorf("want the two denials since the checkpoint, got %+v", d)
 	}

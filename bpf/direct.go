@@ -68,6 +68,7 @@ func (h *Hooks) cutAll() error {
 	return errors.Join(
 		removeIf(h.maps.Shortcuts, func(hooksAttemptKey, *hooksShortcut) bool { return true }),
 		removeIf(h.maps.Grants, func(uint64, *hooksGrant) bool { return true }),
+		removeIf(h.maps.Clearances, func(hooksStreamKey, *hooksClearance) bool { return true }),
 		h.links.reset(func(uint64) bool { return true }))
 }
 
@@ -78,15 +79,16 @@ type Opening uint32
 const (
 	OpensTLS Opening = iota + 4
 	OpensOther
-	// Unreadable means that a direct connection would be reset.
-	Unreadable
+	// Referred means that a direct connection would wait for the agent to read it.
+	Referred
 )
 
-// MaxTrialBytes is the largest packet that TryOpening takes.
-const MaxTrialBytes = 3072
-
 const (
-	breachEvent         = 255
+	// MaxTrialBytes is the largest packet that TryOpening takes.
+	MaxTrialBytes = 3072
+	// MaxUndecidedBytes is how much a direct connection may send before it is either understood or referred.
+	MaxUndecidedBytes = len(hooksLink{}.Prefix)
+
 	ethernetHeaderBytes = 14
 )
 
@@ -102,7 +104,7 @@ func (h *Hooks) TryOpening(name string, packets [][]byte) Opening {
 		}
 	}
 	if err != nil {
-		return Unreadable
+		return Referred
 	}
 	return Opening(stage)
 }

@@ -68,7 +68,7 @@ func flowKey(client, server netip.AddrPort) *hooksFlowKey {
 	}
 }
 
-// TakeFlow says who is behind a connection that the agent accepted, once. It
+// TakeFlow says who is behind a connection that the proxy or the resolver accepted, once. It
 // finds nothing for a process outside the runs.
 func (h *Hooks) TakeFlow(client, server netip.AddrPort) (Attempt, bool) {
 	var raw hooksAttempt

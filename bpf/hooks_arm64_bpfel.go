@@ -36,6 +36,39 @@ type hooksAttemptKey struct {
 	Pad       [5]uint8
 }
 
+type hooksBytesEvent struct {
+	_                    structs.HostLayout
+	Socket               hooksSocketEvent
+	Stream               hooksStreamKey
+	Acknowledged         uint32
+	OldestUnacknowledged uint32
+	SegmentBytes         uint32
+	Flags                uint16
+	Length               uint16
+	Bytes                [2048]uint8
+}
+
+type hooksBytesFlag uint32
+
+const (
+	hooksBytesFlagBYTES_FIRST      hooksBytesFlag = 1
+	hooksBytesFlagBYTES_END        hooksBytesFlag = 2
+	hooksBytesFlagBYTES_SHARED     hooksBytesFlag = 4
+	hooksBytesFlagBYTES_UNREADABLE hooksBytesFlag = 8
+)
+
+type hooksClearance struct {
+	_       structs.HostLayout
+	Until   uint32
+	IsFinal uint32
+}
+
+type hooksConnectEvent struct {
+	_       structs.HostLayout
+	Socket  hooksSocketEvent
+	Attempt hooksAttempt
+}
+
 type hooksFlowKey struct {
 	_          structs.HostLayout
 	Client     hooksAddress
@@ -60,17 +93,19 @@ type hooksLink struct {
 	Holder uint64
 	Grant  uint64
 	Run    uint64
+	Prefix [64]uint8
 	Stream struct {
-		_        structs.HostLayout
-		Recent   uint64
-		Next     uint32
-		Seen     uint32
-		At       uint32
-		End      uint32
-		Stage    uint8
-		Begun    uint8
-		Reported uint8
-		Pad      [5]uint8
+		_            structs.HostLayout
+		Recent       uint64
+		Start        uint32
+		Next         uint32
+		Acknowledged uint32
+		At           uint32
+		End          uint32
+		Stage        uint8
+		Begun        uint8
+		Reported     uint8
+		AwaitsServer uint8
 	}
 	Original hooksAddress
 	Flow     hooksFlowKey
@@ -141,6 +176,25 @@ type hooksShortcut struct {
 	Until uint64
 }
 
+type hooksSocketChange uint32
+
+const (
+	hooksSocketChangeSOCKET_CONNECTING   hooksSocketChange = 0
+	hooksSocketChangeSOCKET_ABANDONED    hooksSocketChange = 1
+	hooksSocketChangeSOCKET_FAILED       hooksSocketChange = 2
+	hooksSocketChangeSOCKET_REFERRED     hooksSocketChange = 3
+	hooksSocketChangeSOCKET_ACKNOWLEDGED hooksSocketChange = 4
+)
+
+type hooksSocketEvent struct {
+	_      structs.HostLayout
+	Change uint32
+	Error  uint32
+	Grant  uint64
+	Flow   hooksFlowKey
+	Header [60]uint8
+}
+
 type hooksSocketFile struct {
 	_      structs.HostLayout
 	Run    uint64
@@ -160,23 +214,32 @@ type hooksSocketState struct {
 	OfAgent      uint8
 	OwnLoopback  uint8
 	HasSent      uint8
-	Pad          [6]uint8
+	Relayed      uint8
+	Pad          [5]uint8
 	Attempt      hooksAttempt
+}
+
+type hooksStreamKey struct {
+	_      structs.HostLayout
+	Cookie uint64
+	Start  uint32
+	Pad    uint32
 }
 
 type hooksTrial struct {
 	_      structs.HostLayout
 	Stream struct {
-		_        structs.HostLayout
-		Recent   uint64
-		Next     uint32
-		Seen     uint32
-		At       uint32
-		End      uint32
-		Stage    uint8
-		Begun    uint8
-		Reported uint8
-		Pad      [5]uint8
+		_            structs.HostLayout
+		Recent       uint64
+		Start        uint32
+		Next         uint32
+		Acknowledged uint32
+		At           uint32
+		End          uint32
+		Stage        uint8
+		Begun        uint8
+		Reported     uint8
+		AwaitsServer uint8
 	}
 	Grant hooksGrant
 }
@@ -191,7 +254,7 @@ type hooksUsage struct {
 	Calls       uint64
 	Throttled   uint64
 	Links       int64
-	LendsPages  uint64
+	SharesPages uint64
 }
 
 // Names of all BPF objects in the ELF.
@@ -200,6 +263,7 @@ type hooksUsage struct {
 const (
 	hooksMapAskers           = "askers"
 	hooksMapBlank            = "blank"
+	hooksMapClearances       = "clearances"
 	hooksMapDenials          = "denials"
 	hooksMapEvents           = "events"
 	hooksMapFlows            = "flows"
@@ -215,6 +279,7 @@ const (
 	hooksMapServices         = "services"
 	hooksMapSettled          = "settled"
 	hooksMapShortcuts        = "shortcuts"
+	hooksMapSocketEvents     = "socket_events"
 	hooksMapSocketFiles      = "socket_files"
 	hooksMapSockets          = "sockets"
 	hooksMapTrials           = "trials"
@@ -244,7 +309,11 @@ const (
 	hooksProgTryOpening      = "try_opening"
 	hooksProgUnixConnect     = "unix_connect"
 	hooksProgUnixSend        = "unix_send"
+	hooksVarBytesEventType   = "bytes_event_type"
+	hooksVarBytesFlagType    = "bytes_flag_type"
+	hooksVarConnectEventType = "connect_event_type"
 	hooksVarHashKey          = "hash_key"
+	hooksVarSocketChangeType = "socket_change_type"
 )
 
 // loadHooks returns the embedded CollectionSpec for hooks.
@@ -319,35 +388,41 @@ type hooksProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type hooksMapSpecs struct {
-	Askers      *ebpf.MapSpec `ebpf:"askers"`
-	Blank       *ebpf.MapSpec `ebpf:"blank"`
-	Denials     *ebpf.MapSpec `ebpf:"denials"`
-	Events      *ebpf.MapSpec `ebpf:"events"`
-	Flows       *ebpf.MapSpec `ebpf:"flows"`
-	Grants      *ebpf.MapSpec `ebpf:"grants"`
-	Links       *ebpf.MapSpec `ebpf:"links"`
-	LsmCalled   *ebpf.MapSpec `ebpf:"lsm_called"`
-	Names       *ebpf.MapSpec `ebpf:"names"`
-	Paths       *ebpf.MapSpec `ebpf:"paths"`
-	Reclaimed   *ebpf.MapSpec `ebpf:"reclaimed"`
-	Routes      *ebpf.MapSpec `ebpf:"routes"`
-	Runs        *ebpf.MapSpec `ebpf:"runs"`
-	Scripts     *ebpf.MapSpec `ebpf:"scripts"`
-	Services    *ebpf.MapSpec `ebpf:"services"`
-	Settled     *ebpf.MapSpec `ebpf:"settled"`
-	Shortcuts   *ebpf.MapSpec `ebpf:"shortcuts"`
-	SocketFiles *ebpf.MapSpec `ebpf:"socket_files"`
-	Sockets     *ebpf.MapSpec `ebpf:"sockets"`
-	Trials      *ebpf.MapSpec `ebpf:"trials"`
-	UdpCallers  *ebpf.MapSpec `ebpf:"udp_callers"`
-	Usages      *ebpf.MapSpec `ebpf:"usages"`
+	Askers       *ebpf.MapSpec `ebpf:"askers"`
+	Blank        *ebpf.MapSpec `ebpf:"blank"`
+	Clearances   *ebpf.MapSpec `ebpf:"clearances"`
+	Denials      *ebpf.MapSpec `ebpf:"denials"`
+	Events       *ebpf.MapSpec `ebpf:"events"`
+	Flows        *ebpf.MapSpec `ebpf:"flows"`
+	Grants       *ebpf.MapSpec `ebpf:"grants"`
+	Links        *ebpf.MapSpec `ebpf:"links"`
+	LsmCalled    *ebpf.MapSpec `ebpf:"lsm_called"`
+	Names        *ebpf.MapSpec `ebpf:"names"`
+	Paths        *ebpf.MapSpec `ebpf:"paths"`
+	Reclaimed    *ebpf.MapSpec `ebpf:"reclaimed"`
+	Routes       *ebpf.MapSpec `ebpf:"routes"`
+	Runs         *ebpf.MapSpec `ebpf:"runs"`
+	Scripts      *ebpf.MapSpec `ebpf:"scripts"`
+	Services     *ebpf.MapSpec `ebpf:"services"`
+	Settled      *ebpf.MapSpec `ebpf:"settled"`
+	Shortcuts    *ebpf.MapSpec `ebpf:"shortcuts"`
+	SocketEvents *ebpf.MapSpec `ebpf:"socket_events"`
+	SocketFiles  *ebpf.MapSpec `ebpf:"socket_files"`
+	Sockets      *ebpf.MapSpec `ebpf:"sockets"`
+	Trials       *ebpf.MapSpec `ebpf:"trials"`
+	UdpCallers   *ebpf.MapSpec `ebpf:"udp_callers"`
+	Usages       *ebpf.MapSpec `ebpf:"usages"`
 }
 
 // hooksVariableSpecs contains global variables before they are loaded into the kernel.
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type hooksVariableSpecs struct {
-	HashKey *ebpf.VariableSpec `ebpf:"hash_key"`
+	BytesEventType   *ebpf.VariableSpec `ebpf:"bytes_event_type"`
+	BytesFlagType    *ebpf.VariableSpec `ebpf:"bytes_flag_type"`
+	ConnectEventType *ebpf.VariableSpec `ebpf:"connect_event_type"`
+	HashKey          *ebpf.VariableSpec `ebpf:"hash_key"`
+	SocketChangeType *ebpf.VariableSpec `ebpf:"socket_change_type"`
 }
 
 // hooksObjects contains all objects after they have been loaded into the kernel.
@@ -370,34 +445,37 @@ func (o *hooksObjects) Close() error {
 //
 // It can be passed to loadHooksObjects or ebpf.CollectionSpec.LoadAndAssign.
 type hooksMaps struct {
-	Askers      *ebpf.Map `ebpf:"askers"`
-	Blank       *ebpf.Map `ebpf:"blank"`
-	Denials     *ebpf.Map `ebpf:"denials"`
-	Events      *ebpf.Map `ebpf:"events"`
-	Flows       *ebpf.Map `ebpf:"flows"`
-	Grants      *ebpf.Map `ebpf:"grants"`
-	Links       *ebpf.Map `ebpf:"links"`
-	LsmCalled   *ebpf.Map `ebpf:"lsm_called"`
-	Names       *ebpf.Map `ebpf:"names"`
-	Paths       *ebpf.Map `ebpf:"paths"`
-	Reclaimed   *ebpf.Map `ebpf:"reclaimed"`
-	Routes      *ebpf.Map `ebpf:"routes"`
-	Runs        *ebpf.Map `ebpf:"runs"`
-	Scripts     *ebpf.Map `ebpf:"scripts"`
-	Services    *ebpf.Map `ebpf:"services"`
-	Settled     *ebpf.Map `ebpf:"settled"`
-	Shortcuts   *ebpf.Map `ebpf:"shortcuts"`
-	SocketFiles *ebpf.Map `ebpf:"socket_files"`
-	Sockets     *ebpf.Map `ebpf:"sockets"`
-	Trials      *ebpf.Map `ebpf:"trials"`
-	UdpCallers  *ebpf.Map `ebpf:"udp_callers"`
-	Usages      *ebpf.Map `ebpf:"usages"`
+	Askers       *ebpf.Map `ebpf:"askers"`
+	Blank        *ebpf.Map `ebpf:"blank"`
+	Clearances   *ebpf.Map `ebpf:"clearances"`
+	Denials      *ebpf.Map `ebpf:"denials"`
+	Events       *ebpf.Map `ebpf:"events"`
+	Flows        *ebpf.Map `ebpf:"flows"`
+	Grants       *ebpf.Map `ebpf:"grants"`
+	Links        *ebpf.Map `ebpf:"links"`
+	LsmCalled    *ebpf.Map `ebpf:"lsm_called"`
+	Names        *ebpf.Map `ebpf:"names"`
+	Paths        *ebpf.Map `ebpf:"paths"`
+	Reclaimed    *ebpf.Map `ebpf:"reclaimed"`
+	Routes       *ebpf.Map `ebpf:"routes"`
+	Runs         *ebpf.Map `ebpf:"runs"`
+	Scripts      *ebpf.Map `ebpf:"scripts"`
+	Services     *ebpf.Map `ebpf:"services"`
+	Settled      *ebpf.Map `ebpf:"settled"`
+	Shortcuts    *ebpf.Map `ebpf:"shortcuts"`
+	SocketEvents *ebpf.Map `ebpf:"socket_events"`
+	SocketFiles  *ebpf.Map `ebpf:"socket_files"`
+	Sockets      *ebpf.Map `ebpf:"sockets"`
+	Trials       *ebpf.Map `ebpf:"trials"`
+	UdpCallers   *ebpf.Map `ebpf:"udp_callers"`
+	Usages       *ebpf.Map `ebpf:"usages"`
 }
 
 func (m *hooksMaps) Close() error {
 	return _HooksClose(
 		m.Askers,
 		m.Blank,
+		m.Clearances,
 		m.Denials,
 		m.Events,
 		m.Flows,
@@ -413,6 +491,7 @@ func (m *hooksMaps) Close() error {
 		m.Services,
 		m.Settled,
 		m.Shortcuts,
+		m.SocketEvents,
 		m.SocketFiles,
 		m.Sockets,
 		m.Trials,
@@ -425,7 +504,11 @@ func (m *hooksMaps) Close() error {
 //
 // It can be passed to loadHooksObjects or ebpf.CollectionSpec.LoadAndAssign.
 type hooksVariables struct {
-	HashKey *ebpf.Variable `ebpf:"hash_key"`
+	BytesEventType   *ebpf.Variable `ebpf:"bytes_event_type"`
+	BytesFlagType    *ebpf.Variable `ebpf:"bytes_flag_type"`
+	ConnectEventType *ebpf.Variable `ebpf:"connect_event_type"`
+	HashKey          *ebpf.Variable `ebpf:"hash_key"`
+	SocketChangeType *ebpf.Variable `ebpf:"socket_change_type"`
 }
 
 // hooksPrograms contains all programs after they have been loaded into the kernel.

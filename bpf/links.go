@@ -68,14 +68,16 @@ func (t *linkTable) reset(ended func(grant uint64) bool) (failures error) {
 	return failures
 }
 
-func (t *linkTable) resetSocket(cookie uint64) error {
+// find returns a connection that is still open.
+func (t *linkTable) find(stream hooksStreamKey) (hooksLink, bool) {
 	defer runtime.KeepAlive(t)
 	for choice := range uint64(linkPlaces) {
-		if link, open := t.places[cookie%linkRows*linkPlaces+choice].ifOpen(); open && link.Holder>>phaseBits == cookie {
-			return link.reset()
+		link, open := t.places[stream.Cookie%linkRows*linkPlaces+choice].ifOpen()
+		if open && link.Holder>>phaseBits == stream.Cookie && link.Stream.Start == stream.Start {
+			return link, true
 		}
 	}
-	return nil
+	return hooksLink{}, false
 }
 
 // abandon frees the places of a run whose hooks are off, and so will not see its sockets close.

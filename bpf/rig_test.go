@@ -36,6 +36,8 @@ type rig struct {
 
 	heard   sync.Mutex
 	denials []Denial
+	// held has the connects that the hooks have held. The rig refuses none, and completes none.
+	held []Attempt
 }
 
 func must[T comparable](value T, err error) T {
@@ -70,7 +72,7 @@ func newPausedRig(t *testing.T) *rig {
 
 func newRig(t *testing.T) *rig {
 	r := newPausedRig(t)
-	r.Start()
+	r.Start(r)
 	return r
 }
 
@@ -84,6 +86,27 @@ func (r *rig) attach() {
 		r.Fatalf("%+v", err)
 	}
 	r.Hooks = hooks
+}
+
+func (r *rig) Connecting(_ Flow, _ []byte, by Attempt) {
+	r.heard.Lock()
+	defer r.heard.Unlock()
+	r.held = append(r.held, by)
+}
+
+func (*rig) Abandoned(Flow)                {}
+func (*rig) Failed(GrantID, syscall.Errno) {}
+func (*rig) Referred(Chunk)                {}
+func (*rig) Acknowledged(Flow)             {}
+
+// takeHeld returns the connects that were held since the last call.
+func (r *rig) takeHeld() []Attempt {
+	check(r.T, r.FlushSocketEvents())
+	r.heard.Lock()
+	defer r.heard.Unlock()
+	held := r.held
+	r.held = nil
+	return held
 }
 
 // swept returns the denials since the last call.

@@ -26,16 +26,22 @@ type report struct {
 	Denials    []denialJSON `json:"denials"`
 	Learned    []denialJSON `json:"learned"`
 	Audited    []denialJSON `json:"audited"`
+	// Unreachable lists what was allowed, but did not answer.
+	Unreachable []denialJSON `json:"unreachable"`
 }
 
 func newReport(sandbox, command string, mode *agentv1.RunMode, summary *agentv1.RunSummary) report {
 	r := report{
 		Sandbox: sandbox, Command: command, Mode: modeName(mode), Complete: summary != nil, Denials: []denialJSON{}, Learned: []denialJSON{}, Audited: []denialJSON{},
-		Total: summary.GetDenials(), Unexpected: summary.GetUnexpected(), Unlisted: summary.GetDenials(), Proposals: summary.GetProposals(),
+		Unreachable: []denialJSON{},
+		Total:       summary.GetDenials(), Unexpected: summary.GetUnexpected(), Unlisted: summary.GetDenials(), Proposals: summary.GetProposals(),
 	}
 	for _, attempt := range summary.GetAttempts() {
 		switch attempt.GetOutcome() {
 		case runmode.Held: // in the end it was allowed, or is listed as denied
+		case runmode.Sending, runmode.Undelivered:
+		case runmode.Unreachable:
+			r.Unreachable = append(r.Unreachable, toDenialJSON(attempt))
 		case runmode.Learned:
 			r.Learned = append(r.Learned, toDenialJSON(attempt))
 		case runmode.Audited:
@@ -81,6 +87,7 @@ func (r report) markdown() string {
 		}
 	}
 	b.WriteString(markdownTable("Denied", loud) + markdownTable("Denied, as expected", quiet) + markdownTable("Learned", r.Learned) + markdownTable("Audited", r.Audited))
+	b.WriteString(markdownTable("Allowed, but did not answer", r.Unreachable))
 	if r.Unlisted > 0 {
 		fmt.Fprintf(&b, "\nCounted, but too many to list: %s.\n", text.Count(r.Unlisted, "denial"))
 	}

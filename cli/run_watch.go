@@ -80,6 +80,11 @@ func (r *runner) noticeOf(sandbox string, d *agentv1.Denial) string {
 		return fmt.Sprintf("denied %s (%s)", present.Attempt(d), d.GetReason())
 	case runmode.Learned:
 		return "learned " + present.Attempt(d)
+	case runmode.Unreachable:
+		return fmt.Sprintf("%s is allowed, but did not answer (%s)", present.Attempt(d), d.GetReason())
+	case runmode.Sending:
+		return fmt.Sprintf("%s has not taken all that was sent yet; the daemon goes on sending, and if that fails, it shows in: %s",
+			text.Endpoint(d.GetHost(), uint16(d.GetPort())), r.commandLine("denials", sandbox))
 	case runmode.Held:
 		answer := "review with: " + r.commandLine("rule", "get", sandbox)
 		if id := d.GetChunkId(); id != "" {

@@ -65,7 +65,7 @@ func TestARejectionEndsAHoldAndIsNotAskedAgain(t *testing.T) {
 	l.expect(p.answer() == "EPERM", "the rejected connection was made")
 	p.gets("tunnel('a.example.com:7777')", "EPERM")
 	p.gets("tunnel('quiet.example.com:7777')", "EPERM")
-	p.gets("ping(tcp('a.example.com'))", "ECONNRESET", "EPIPE")
+	p.gets("tcp('a.example.com')", "ECONNREFUSED")
 	p.end().succeeds()
 }
 

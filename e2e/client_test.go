@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 	"io"
@@ -28,10 +29,26 @@ func runClient(kind, target string, more []string) {
 			check(websocket.Message.Receive(conn, &reply))
 			fmt.Print(reply)
 		}
+	case "each":
+		getEach()
+	case "scripted":
+		runScriptedClient()
 	case "grpc":
 		callHealth(target)
 	default:
 		runLoad(kind, target, more)
+	}
+}
+
+// getEach fetches each URL on stdin with one client. Like a probe, it first answers a sum.
+func getEach() {
+	lines := bufio.NewScanner(os.Stdin)
+	lines.Scan()
+	fmt.Println(2)
+	for lines.Scan() {
+		response := must(http.Get(lines.Text()))
+		must(io.Copy(os.Stdout, response.Body))
+		response.Body.Close()
 	}
 }
 

@@ -68,15 +68,17 @@ func TestRealTLSClientsGoDirect(t *testing.T) {
 func TestTheKernelHoldsADirectConnectionToItsName(t *testing.T) {
 	const request = `b'GET / HTTP/1.1\r\nHost: other.example.com\r\n\r\n'`
 	for name, attempt := range map[string]string{
-		"another name":           "c.send(hello('other.example.com'))",
-		"a longer name":          "c.send(hello('a.example.com.other.test'))",
-		"a split hello":          "c.send(hello('other.example.com')[:50])",
-		"a hello after Postgres": `c.send(b'\0\0\0\x08\x04\xd2\x16/'); c.recv(8); c.send(hello('other.example.com'))`,
-		"HTTP":                   "c.send(" + request + ")",
-		"HTTP, byte by byte":     "[c.send(bytes([b])) and c.recv(1) for b in b'\\r\\n' + " + request + "]",
-		"HTTP/2":                 `c.send(b'PRI * HTTP/2.0\r\n\r\nSM\r\n\r\nother')`,
-		"an urgent byte":         `c.send(b'GET / H-', MSG_OOB); c.send(b'TTP/1.1\r\nHost: other\r\n\r\n')`,
-		"bytes that can change":  `f = os.memfd_create('f'); os.write(f, b'\xffother'); os.sendfile(c.fileno(), f, 0, 6)`,
+		"another name":                       "c.send(hello('other.example.com'))",
+		"a longer name":                      "c.send(hello('a.example.com.other.test'))",
+		"a split hello":                      "h = hello('other.example.com'); c.send(h[:50]); c.recv(50); c.send(h[50:-9])",
+		"a hello after Postgres":             `c.send(b'\0\0\0\x08\x04\xd2\x16/'); c.recv(8); c.send(hello('other.example.com'))`,
+		"HTTP":                               "c.send(" + request + ")",
+		"HTTP, byte by byte":                 "[c.send(bytes([b])) and c.recv(1) for b in b'\\r\\n' + " + request + "]",
+		"HTTP/2":                             `c.send(b'PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\7\1\4\0\0\0\1\1\5other')`,
+		"an urgent byte":                     `c.send(b'GET / H-', MSG_OOB); c.send(b'TTP/1.1\r\nHost: other\r\n\r\n')`,
+		"a hello from a file":                `f = os.memfd_create('f'); os.sendfile(c.fileno(), f, 0, os.write(f, hello('other.example.com')))`,
+		"a second request":                   `c.send(b'GET / HTTP/1.1\r\nHost: a.example.com\r\n\r\n'); c.recv(99); c.send(` + request + `)`,
+		"a header that ends with the stream": `c.send(b'GET / HTTP/1.1\r\nHost: other'); c.recv(99); c.shutdown(SHUT_WR)`,
 	} {
 		t.Run(name, func(t *testing.T) {
 			l := newLab(t)
@@ -84,8 +86,23 @@ func TestTheKernelHoldsADirectConnectionToItsName(t *testing.T) {
 			p.gets("c = tcp('a.example.com'); c.setsockopt(IPPROTO_TCP, TCP_NODELAY, 1); assert is_direct(c); "+attempt+"; c.recv(1)", cut)
 			l.expect(l.metric("openshell_denials_total", "l7") == 1, "it was not counted")
 			p.gets("{"+echoOnce+" for _ in range(5)}", "{False}")
-			p.end().says("denied a.example.com:7777", "direct path")
+			p.end().says("denied a.example.com:7777")
 		})
+	}
+}
+
+// The sender keeps changing a page that it has lent to the socket, to have one name judged and another sent.
+func TestBytesThatCanChangeArriveAsTheyWereJudged(t *testing.T) {
+	l := newLab(t)
+	outside.answerFor(300)
+	l.setRules(allow("host: '*.example.com', port: 7777", python))
+	p := l.probe()
+	p.gets("import mmap; f = os.memfd_create('f'); os.ftruncate(f, 4096); page = mmap.mmap(f, 4096)", "ok")
+	p.gets(`def flip(c, good): page[:len(good)] = good; os.sendfile(c.fileno(), f, 0, len(good)); page[:len(good)] = good.replace(b'good', b'evil'); return c.recv(999)`, "ok")
+	for i := range 10 {
+		host := fmt.Sprintf("good%d.example.com", i)
+		p.prime(strings.ReplaceAll(echoOnce, "a.example.com", host))
+		p.gets(fmt.Sprintf("b'evil' in flip(tcp(%q), hello(%[1]q))", host), "False")
 	}
 }
 

@@ -48,10 +48,10 @@ func TestTheAgentAcceptsAgainAfterRunningOutOfDescriptors(t *testing.T) {
 	check(unix.Prlimit(pid, unix.RLIMIT_NOFILE, nil, &limit))
 	check(unix.Prlimit(pid, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 3, Max: limit.Max}, nil))
 	open := len(must(os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))))
-	p.gets("waiting = tcp(to); waiting.settimeout(0.2)", "ok")
-	p.gets("ping(waiting)", "TimeoutError")
+	p.gets("waiting = proxy(); waiting.settimeout(0.2)", "ok")
+	p.gets(`waiting.send(b'CONNECT a.example.com:7777 HTTP/1.1\r\n\r\n') and waiting.recv(1)`, "TimeoutError")
 	l.expect(len(must(os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid)))) <= open, "the agent had descriptors after all")
 	check(unix.Prlimit(pid, unix.RLIMIT_NOFILE, &limit, nil))
 	p.gets("waiting.settimeout(60)", "ok")
-	p.gets("waiting.recv(1).decode() + ping(tcp(to))", "xx")
+	p.gets("waiting.recv(12).decode() + ping(tcp(to))", "HTTP/1.1 200x")
 }

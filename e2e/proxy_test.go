@@ -35,20 +35,23 @@ func TestAForwardedRequestArrivesAsItWasSent(t *testing.T) {
 		fmt.Fprintf(w, "%s %s body=%s ", r.Host, r.RequestURI, must(io.ReadAll(r.Body)))
 		_ = r.Header.Write(w)
 	})
-	l.curl("-i", "--path-as-is", "-d", "data", "-H", "Host: other.example.com", "-H", "X-Forwarded-For: me", "-H", "Content-Type:", "-U", "user:password", "http://a.example.com/a%2Fb/../c?x=1;y=%zz").
-		prints("a.example.com /a%2Fb/../c?x=1;y=%zz body=data", "Via: 1.1 openshell-sandbox", "X-Forwarded-For: me").
-		omits("Proxy-").omits("Content-Type").omits("Accept-Encoding")
+	l.curl("-i", "--path-as-is", "-d", "data", "-H", "X-Forwarded-For: me", "-H", "Content-Type:", "-U", "user:password", "http://a.example.com/a%2Fb/../c?x=1;y=%zz").
+		prints("a.example.com /a%2Fb/../c?x=1;y=%zz body=data", "X-Forwarded-For: me").
+		omits("Proxy-").omits("Content-Type").omits("Accept-Encoding").omits("Via")
+	l.curl("-H", "Host: other.example.com", "http://a.example.com/").prints("request_authority_mismatch")
+	l.unreached("other")
 }
 
 func TestAnHTTPSURLIsFetchedOverVerifiedTLS(t *testing.T) {
 	l := newLab(t)
 	p := l.probe()
-	const fetch = `say(proxy(), b'GET https://%s.example.com/ HTTP/1.1\r\nHost: x\r\n\r\n')`
+	const fetch = `say(proxy(), b'GET https://%s.example.com/ HTTP/1.1\r\n\r\n')`
 	p.hears(fmt.Sprintf(fetch, "a"), "403")
 	l.chunk("a.example.com:443", "forward")
 	l.setRules(allow("host: '*.example.com', port: 443", python))
 	p.hears(fmt.Sprintf(fetch, "a"), "200 OK", "ok'")
-	p.hears(fmt.Sprintf(fetch, "forged"), "502", "certificate")
+	p.hears(fmt.Sprintf(fetch, "forged"), "ECONNRESET")
+	p.awaitNotice("forged.example.com:443", "is allowed, but did not answer", "certificate")
 	l.unreached("GET forged")
 }
 

@@ -27,18 +27,18 @@ func TestRequestRulesHoldOnEveryWayIn(t *testing.T) {
 	l.setRules(allow(enforcing+"rules: [{allow: {method: GET, path: /public/**}}]", curl))
 	for _, way := range ways {
 		outside.reset()
-		l.ask(way, "/x/..//public/%61;b?q=%2e%2e&r").gives("ok").omits("openshell:")
-		l.expect(len(outside.saw("GET api.example.com/public/a?q=%2e%2e&r")) == 1, "%q: the world saw %q", way, outside.saw("GET"))
+		l.ask(way, "/public/x/..//%61;b?q=%2e%2e&r").gives("ok").omits("openshell:")
+		l.expect(len(outside.saw("GET api.example.com/public/x/..//%61;b?q=%2e%2e&r")) == 1, "%q: the world saw %q", way, outside.saw("GET"))
 		refusal := decoded[struct {
 			Error, Policy, Rule, Layer, Binary string
 			Missing                            struct{ Type, Path string } `json:"rule_missing"`
 		}](l.ask(way, "/public/%2e%2e/admin?secret").omits("secret").says("denied GET api.example.com:", "/admin for "+curl))
 		l.expect(fmt.Sprint(refusal) == "{policy_denied rule0 GET /admin l7 "+curl+" {rest_allow /admin}}", "%q: the body is %v", way, refusal)
 		l.ask(way, "/public/a", "-i", "-d", "x").prints(" 403", "olicy: rule0")
-		l.ask(way, "/../public/a", "-i").prints(" 400", "above the root")
-		if way[0] != "http://api.example.com" { // there, the URL is the Host
-			l.ask(way, "/public/a", "-H", "Host: other.example.com").prints("request_authority_mismatch")
-		}
+		l.ask(way, "/public/%u002e", "-i").prints(" 400", "%u escape")
+		l.ask(way, "/admin/../public/a").prints("policy_denied")
+		l.ask(way, "/public/a", "-H", "X-HTTP-Method-Override: DELETE").prints("policy_denied").says("denied DELETE")
+		l.ask(way, "/public/a", "-H", "Host: other.example.com").prints("request_authority_mismatch")
 		l.expect(len(outside.saw("GET "))+len(outside.saw("POST ")) == 1, "%q: the world saw %q", way, outside.saw(""))
 	}
 }
@@ -131,7 +131,7 @@ func TestAnEncodedSlashNeedsItsKey(t *testing.T) {
 	l.unreached("scope")
 	l.setRules(allow(enforcing+"access: full, allow_encoded_slash: true", curl))
 	l.ask(ways[0], "/@scope%2fname").gives("ok")
-	l.expect(len(outside.saw("/@scope%2Fname")) == 1, "the world saw %q", outside.saw("scope"))
+	l.expect(len(outside.saw("/@scope%2fname")) == 1, "the world saw %q", outside.saw("scope"))
 }
 
 func TestANarrowerPolicyReachesOpenConnections(t *testing.T) {

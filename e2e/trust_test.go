@@ -73,8 +73,8 @@ func TestTheRealServerIsAlwaysVerified(t *testing.T) {
 	l.with("SSL_CERT_FILE=").up()
 	l.setRules(allow("host: '*.example.com', port: 443, protocol: rest, enforcement: audit", curl))
 	l.curl("https://a.example.com").gives("ok") // by the caller's bundle alone
-	l.curl("-ik", "https://forged.example.com").prints(" 502", "upstream_certificate_invalid")
-	l.with("SSL_CERT_FILE=", "CURL_CA_BUNDLE=").curl("-i", "https://b.example.com").prints(" 502", "unknown authority")
+	l.curl("-k", "https://forged.example.com").fails().says("bad certificate", "did not answer", "unknown authority")
+	l.with("SSL_CERT_FILE=", "CURL_CA_BUNDLE=").curl("https://b.example.com").fails().says("unknown authority")
 	l.unreached("GET forged")
 	l.unreached("GET b.")
 	l.capturedCurl("--connect-to", "::a.example.com", "https://other.example.org").fails().says("names another host")
@@ -90,10 +90,13 @@ func TestAServerThatWantsAClientCertificate(t *testing.T) {
 	go server.ServeTLS(listener, "", "") //nolint:errcheck // until Close
 	defer server.Close()
 	l.exec("/usr/bin/openssl", strings.Fields("req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=me -keyout me.key -out me.pem")...).succeeds()
-	for mode, want := range map[string]string{"terminate": "set tls: skip", "skip": "ok"} {
-		l.setRules(allow(fmt.Sprintf("host: api.example.com, port: 8443, protocol: rest, enforcement: enforce, access: full, tls: %s", mode), curl))
-		l.curl("--cert", "me.pem", "--key", "me.key", "https://api.example.com:8443").prints(want)
-	}
+	const endpoint = "host: api.example.com, port: 8443, protocol: rest, enforcement: enforce, access: full, tls: "
+	fetch := []string{"--cert", "me.pem", "--key", "me.key", "https://api.example.com:8443"}
+	l.setRules(allow(endpoint+"terminate", curl))
+	l.curl(fetch...).fails().says("needs tls: skip")
+	l.curl(append(fetch, "--http1.1")...).fails().says("needs tls: skip")
+	l.setRules(allow(endpoint+"skip", curl))
+	l.curl(fetch...).gives("ok")
 }
 
 func TestLoopbackIsInspectedToo(t *testing.T) {
@@ -105,5 +108,5 @@ func TestLoopbackIsInspectedToo(t *testing.T) {
 	port := listener.Addr().(*net.TCPAddr).Port
 	l.setRules(allow(fmt.Sprintf("host: localhost, port: %d, protocol: rest, enforcement: enforce, access: read-only", port), curl))
 	l.curl("-H", "Host: any.test", fmt.Sprint("https://localhost:", port)).gives("ok")
-	l.curl("-d", "x", fmt.Sprint("https://127.0.0.1:", port)).prints("policy_denied")
+	l.curl("-d", "x", fmt.Sprint("https://localhost:", port)).prints("policy_denied")
 }

@@ -53,7 +53,7 @@ func TestAllowedTrafficTakesTheUpstreamProxy(t *testing.T) {
 		way("https://x.near.example.com/").gives("ok")
 		way("-fd", "x", "http://api.example.net/").fails()
 		way("https://denied.example.org/", "https://moved.example.com/", "http://proxy.example.com:3128/").says("can never be allowed", "no rule", "not in allowed_ips")
-		want := "[proxy CONNECT a.example.com:443 proxy GET http://a.example.com/x proxy CONNECT hidden.example.com:443 proxy CONNECT api.example.net:443 proxy GET http://api.example.net:80/b]"
+		want := "[proxy CONNECT a.example.com:443 proxy GET http://a.example.com/x proxy CONNECT hidden.example.com:443 proxy CONNECT api.example.net:443 proxy GET http://api.example.net/b]"
 		got := slices.DeleteFunc(outside.saw("proxy "), func(event string) bool { return strings.HasPrefix(event, "query") })
 		l.expect(fmt.Sprint(got) == want, "the proxy saw %q", got)
 	}
@@ -69,5 +69,5 @@ func TestAllowedTrafficTakesTheUpstreamProxy(t *testing.T) {
 
 	l.call("down").succeeds()
 	l.with("OPENSHELL_UPSTREAM_PROXY=socks5://bob:hunter2@proxy").call("up").exits(1).says("OPENSHELL_UPSTREAM_PROXY must be").omits("hunter2")
-	l.with("OPENSHELL_UPSTREAM_PROXY=proxy.example.com:3128").up().curl("http://a.example.com/").prints("upstream proxy answered 407")
+	l.with("OPENSHELL_UPSTREAM_PROXY=proxy.example.com:3128").up().curl("http://a.example.com/").fails().says("upstream proxy answered 407")
 }

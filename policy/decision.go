@@ -116,6 +116,8 @@ type Decision struct {
 	SkipsTLS bool
 	// Learnable means that a learning run may let it through for want of a rule.
 	Learnable bool
+	// Denied lists the readings of the request that Reason or Audit is about, each as a method and a path.
+	Denied []Request
 	// Refused lists the addresses that no matching rule permits.
 	Refused []netip.Addr
 	// Listed holds the endpoints with this host and port, whatever their programs.

@@ -62,6 +62,13 @@ func (e *Engine) Decide(ctx context.Context, c Connection) (Decision, error) {
 	if ip, err := netip.ParseAddr(c.Host); err == nil && len(c.Addresses) == 0 {
 		c.Addresses = []Address{{ip, e.network.Classify(ip)}}
 	}
+	var readings []reading
+	if c.Request != nil {
+		var err error
+		if readings, err = c.Request.readings(); err != nil {
+			return Decision{}, err
+		}
+	}
 	programs := slices.DeleteFunc(append([]string{c.Program}, c.Ancestors...), func(path string) bool { return path == "" })
 	answer, err := e.ask(ctx, decisionQuery(), c.Host, e.index.find(c.Host, c.Port),
 		item("port", ast.InternedTerm(int(c.Port))),
@@ -71,7 +78,7 @@ func (e *Engine) Decide(ctx context.Context, c Connection) (Decision, error) {
 		item("links", arrayOf(c.Links, ast.StringTerm)),
 		item("addresses", arrayOf(c.Addresses, addressTerm)),
 		item("middlewares", e.middlewares),
-		item("request", requestTerm(c.Request)),
+		item("request", requestTerm(c.Request, readings)),
 		item("learning", learningTerm(c.Learning)))
 	if err != nil {
 		return Decision{}, err
@@ -90,7 +97,7 @@ func (e *Engine) Decide(ctx context.Context, c Connection) (Decision, error) {
 	}
 	decision.SkipsTLS = field("skips_tls").Equal(ast.InternedTerm(true))
 	if verdict := field("request"); (decision.Allows() || decision.Learnable) && verdict.Get(ast.InternedTerm("reason")) != nil {
-		e.addRequestVerdict(&decision, verdict)
+		e.addRequestVerdict(&decision, verdict, readings)
 	}
 	if decision.Reason == AddressRefused {
 		for _, ip := range membersOf(field("refused")) {
@@ -100,12 +107,15 @@ func (e *Engine) Decide(ctx context.Context, c Connection) (Decision, error) {
 	return decision, nil
 }
 
-func (e *Engine) addRequestVerdict(d *Decision, verdict *ast.Term) {
+func (e *Engine) addRequestVerdict(d *Decision, verdict *ast.Term, readings []reading) {
 	field := func(key string) *ast.Term { return verdict.Get(ast.InternedTerm(key)) }
 	reason := Reason(textOf(field("reason")))
 	d.Inspection = Inspection(textOf(field("inspection")))
 	if ids := numbersIn(field("rules")); len(ids) > 0 {
 		d.Rule = e.index.candidates[ids[0]].key
+	}
+	for _, i := range numbersIn(field("denied")) {
+		d.Denied = append(d.Denied, Request{Method: readings[i].method, Path: readings[i].path})
 	}
 	switch {
 	case reason == Allowed:

@@ -17,7 +17,6 @@ type candidate struct {
 	rule     *sandboxv1.NetworkPolicyRule
 	endpoint *sandboxv1.NetworkEndpoint
 	term     func() *ast.Term // built on first use: most rules of a large policy are never asked about
-	sieve    func() *sieve
 }
 
 // An index finds the endpoints that might match a host, at a cost that does not
@@ -37,7 +36,7 @@ func newIndex(p *sandboxv1.SandboxPolicy) *index {
 		for _, endpoint := range rule.GetEndpoints() {
 			id := len(x.candidates)
 			term := sync.OnceValue(func() *ast.Term { return endpointTerm(id, endpoint, programs) })
-			x.candidates = append(x.candidates, candidate{key, rule, endpoint, term, sync.OnceValue(func() *sieve { return newSieve(endpoint) })})
+			x.candidates = append(x.candidates, candidate{key, rule, endpoint, term})
 			switch host := foldLocalhost(endpoint.GetHost()); {
 			case host == "":
 				x.hostless = append(x.hostless, id)

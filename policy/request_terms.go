@@ -95,38 +95,49 @@ func queryTerm(query map[string][]string) *ast.Term {
 	return ast.ObjectTerm(items...)
 }
 
-// A requestView is what the Rego module is told of a request, beside its method.
-type requestView struct {
-	// readings are the path, and then what a server might take it for.
-	readings        []string
-	hasEncodedSlash bool
-	query           url.Values
-	// With a semicolon or a bad escape, servers disagree on what the parameters are.
-	queryIsClear bool
+// A reading is one thing that a server might take a request for.
+type reading struct {
+	method string
+	pathReading
 }
 
-var asSlashes = strings.NewReplacer(encodedSlash, "/", "%5C", "/")
-
-func viewOf(r *Request) requestView {
-	query, err := url.ParseQuery(r.Query)
-	seen := requestView{[]string{r.Path}, strings.Contains(r.Path, encodedSlash), query, err == nil}
-	if decoded := asSlashes.Replace(r.Path); decoded != r.Path {
-		merged, _ := canonicalPath(decoded) // it has no dots left to resolve
-		seen.readings = append(seen.readings, decoded, merged)
+// readings returns each of the request's methods with each reading of its paths, as they were sent first.
+func (r *Request) readings() ([]reading, error) {
+	var paths []pathReading
+	for _, target := range append([]string{cmp.Or(r.RawPath, r.Path)}, strings.Fields(r.TargetOverrides)...) {
+		path, _, _ := strings.Cut(target, "?")
+		more, err := readingsOf(path)
+		if err != nil {
+			return nil, err
+		}
+		paths = append(paths, more...)
 	}
-	return seen
+	var all []reading
+	for _, method := range append([]string{r.Method}, strings.Fields(r.MethodOverrides)...) {
+		for _, path := range paths {
+			all = append(all, reading{method, path})
+		}
+	}
+	return withoutRepeats(all), nil
 }
 
-func requestTerm(r *Request) *ast.Term {
+// requestTerm is what the Rego module is told of a request.
+func requestTerm(r *Request, readings []reading) *ast.Term {
 	if r == nil {
 		return ast.InternedTerm(false)
 	}
-	seen := viewOf(r)
+	// With a semicolon, a bad escape or a second query, servers disagree on what the parameters are.
+	query, err := url.ParseQuery(r.Query)
+	queryIsClear := err == nil && !strings.Contains(r.TargetOverrides, "?")
 	return ast.ObjectTerm(
-		item("method", ast.StringTerm(r.Method)),
-		item("path", ast.StringTerm(r.Path)),
-		item("readings", arrayOf(seen.readings, ast.StringTerm)),
-		item("encoded_slash", ast.InternedTerm(seen.hasEncodedSlash)),
-		item("query", queryTerm(seen.query)),
-		item("query_is_clear", ast.InternedTerm(seen.queryIsClear)))
+		item("readings", arrayOf(readings, readingTerm)),
+		item("query", queryTerm(query)),
+		item("query_is_clear", ast.InternedTerm(queryIsClear)))
+}
+
+func readingTerm(r reading) *ast.Term {
+	return ast.ObjectTerm(
+		item("method", ast.StringTerm(r.method)),
+		item("path", ast.StringTerm(r.path)),
+		item("needs_allow", ast.InternedTerm(r.needsAllow)))
 }

@@ -1,20 +1,23 @@
 package policy
 
 import (
-	"bufio"
 	"net/http"
 	"net/url"
 	"path"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
+	"unicode/utf8"
 )
 
 var canonicalForms = map[string]string{
 	"/": "/", "/a//b/": "/a/b/", "/a/./b/../c": "/a/c", "/a/b/..": "/a/", "//a": "/a", "/%61%2e%2E": "/a..", "/a/%2e%2e/b": "/b",
 	"/a;x=1/b;y": "/a/b", "/a/..;x/b": "/b", "/a%3bx": "/a", "/@s%2fn": "/@s%2Fn", "/%252F": "/%252F", "/caf%c3%a9": "/caf%C3%A9",
-	`/a\b"[c]`: "/a%5Cb%22%5Bc%5D", "/a%20b%3F+": "/a%20b%3F+", "/a?/../b": "/a",
-	"": "", "*": "", "a": "", "/..": "", "/a/../..": "", "/a%": "", "/%zz": "", "/a%00": "", "/a%0d%0a": "", "/é": "", "/a#b": "", "/a b": "",
-	"/a?b HTTP/1.1": "", "/a%2F..%2Fb": "", "/a/..%5Cb": "", "/" + strings.Repeat("a", 4096): "", "/" + strings.Repeat("[", 2000): "",
+	`/a\b"[c]`: "/a%5Cb%22%5Bc%5D", "/a%20b%3F+": "/a%20b%3F+", "/a?/../b": "/a", "*": "*", "/..": "/", "/100%": "/100%25",
+	"/%zz": "/%25zz", "/a%0d%0a": "/a%0D%0A", "/é": "/%C3%A9", "/a%2F..%2Fb": "/a%2F..%2Fb",
+	"": "", "a": "", "/a#b": "", "/a b": "", "/a?b HTTP/1.1": "", "/%u002e": "", "/" + strings.Repeat("a", 4096): "",
+	`//a/%2e%2e;b/..%2F\c%5C..%3Bd//./e%00f`: "", "/?_method=A,B,C,D,E": "",
 }
 
 func TestCanonicalPaths(t *testing.T) {
@@ -25,35 +28,92 @@ func TestCanonicalPaths(t *testing.T) {
 	}
 }
 
+// The readings must hold what Go's own libraries make of a path, alone and after the steps of laxer servers.
 func FuzzParseRequest(f *testing.F) {
 	for target := range canonicalForms {
 		f.Add(target[:min(len(target), 100)])
 	}
 	f.Fuzz(func(t *testing.T, target string) {
-		judged, err := ParseRequest("GET", target)
+		request, err := ParseRequest("GET", target)
 		if err != nil {
 			return
 		}
-		if again, err := ParseRequest("GET", judged.Path); err != nil || again.Path != judged.Path {
-			t.Fatalf("%q gives %q, and then %v, %v", target, judged.Path, again, err)
+		readings, err := request.readings()
+		if err != nil {
+			t.Fatalf("%q is parsed, but has no readings: %v", target, err)
 		}
-		var wire strings.Builder
-		if err := (&http.Request{Method: http.MethodGet, URL: &url.URL{Host: "a", Opaque: judged.Path, RawQuery: judged.Query}}).Write(&wire); err != nil {
-			t.Fatal(err)
+		judged := map[string]bool{}
+		for _, r := range readings {
+			decoded, err := url.PathUnescape(r.path)
+			if err != nil {
+				t.Fatalf("%q has the reading %q: %v", target, r.path, err)
+			}
+			judged[decoded], judged[strings.TrimSuffix(decoded, "/")] = true, true
 		}
-		arrived, err := http.ReadRequest(bufio.NewReader(strings.NewReader(wire.String())))
-		if err != nil || arrived.URL.EscapedPath() != judged.Path || arrived.URL.RawQuery != judged.Query {
-			t.Fatalf("%q is judged as %v, and arrives as %v, %v", target, judged, arrived, err)
+		arrived, err := url.ParseRequestURI(target)
+		if err != nil {
+			return
 		}
-		// A server that decodes everything, cuts parameters and takes \ for / finds nothing more to resolve.
-		lax := strings.ReplaceAll(arrived.URL.Path, `\`, "/")
-		segments := func(p string) string {
-			return strings.Join(strings.FieldsFunc(p, func(r rune) bool { return r == '/' }), "/")
-		}
-		if strings.Contains(lax, ";") || segments(path.Clean(lax)) != segments(lax) {
-			t.Fatalf("%q is judged as %q, which a server may read as %q", target, judged.Path, path.Clean(lax))
+		onWindows := strings.ReplaceAll(arrived.Path, `\`, "/")
+		withoutParameters := regexp.MustCompile(`;[^/]*`).ReplaceAllString(onWindows, "")
+		for _, understood := range []string{arrived.Path, path.Clean(arrived.Path), path.Clean(onWindows), path.Clean(withoutParameters)} {
+			if utf8.ValidString(understood) && !judged[understood] {
+				t.Fatalf("a server may read %q as %q, but only %v are judged", target, understood, readings)
+			}
 		}
 	})
+}
+
+func TestEveryReadingOfARequestMustBeAllowed(t *testing.T) {
+	engine := mustEngine(t, mustParse(t, withEndpoint(`host: a.test, port: 443, protocol: rest, enforcement: enforce, allow_encoded_slash: true,
+		rules: [{allow: {method: GET, path: /public/**}}, {allow: {method: "*", path: /files/*}}, {allow: {method: PUT, path: /*.txt}}],
+		deny_rules: [{method: DELETE, path: /files/key}]`)))
+	for sent, want := range map[string]string{
+		"DELETE /files/report%3Bold.txt": "",
+		"GET /files/a%2Bb%20100%":        "",
+		"GET /files/@scope%2Fname":       "",
+		"GET /public/a//b/../c;v=1":      "",
+		"DELETE /files/key%3Bold":        "DELETE /files/key",
+		"DELETE /files/key%00.txt":       "DELETE /files/key",
+		"DELETE /files%2Fkey":            "DELETE /files/key",
+		"PUT /a;b.txt":                   "PUT /a",
+		"GET /admin/../public/a":         "GET /admin/../public/a",
+		"GET /public/%2e%2e/admin":       "GET /admin",
+		"GET /public/..;/admin":          "GET /, GET /admin",
+		"GET /public/..%2fadmin":         "GET /admin",
+		`GET /public/..\admin`:           "GET /admin",
+		"GET //public/a":                 "GET //public/a, GET /a",
+
+		"GET /public/a?_method=delete":                    "DELETE /public/a",
+		"GET /public/a?x;%24httpMethod=PUT":               "PUT /public/a",
+		"GET /public/a X-HTTP-Method-Override:DELETE":     "DELETE /public/a",
+		"GET /public/a x_http_method:GET,patch":           "PATCH /public/a",
+		"POST /files/key X-Method-Override:DELETE":        "DELETE /files/key",
+		"POST /public/a X-HTTP-Method-Override:GET":       "POST /public/a",
+		"GET /public/a X-Original-URL:/admin":             "GET /admin",
+		"GET /public/a X-Rewrite-Url:http://a.test/admin": "GET /admin",
+		"GET /public/a X-HTTP-Method-Override:HEAD":       "",
+		"GET /public/a X-Other:DELETE":                    "",
+	} {
+		parts := strings.Fields(sent + " Accept:*/*")
+		request, err := ParseRequest(parts[0], parts[1])
+		if err != nil {
+			t.Fatal(sent, err)
+		}
+		name, value, _ := strings.Cut(parts[2], ":")
+		if err := request.AddHeader(name, value); err != nil {
+			t.Fatal(sent, err)
+		}
+		decision := decide(t, engine, Connection{Host: "a.test", Port: 443, Program: curl, Request: request})
+		var denied []string
+		for _, reading := range decision.Denied {
+			denied = append(denied, reading.Method+" "+reading.Path)
+		}
+		slices.Sort(denied)
+		if got := strings.Join(denied, ", "); got != want || decision.Allows() != (want == "") {
+			t.Errorf("%s: %s for %q, want %q denied", sent, decision.Reason, got, want)
+		}
+	}
 }
 
 func TestRequestVerdicts(t *testing.T) {

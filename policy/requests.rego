@@ -1,6 +1,7 @@
 # The judge of requests, on a connection that policy.rego has allowed.
 #
-# Answers are kept by class, so request_class.go must mark each test of a path or a query here.
+# A request goes on as it was sent, so input.request.readings holds each method and path that a
+# server might take it for. Each reading gets a verdict, and the worst is the request's.
 package openshell
 
 inspected := [c | some c in matching; c.inspection != ""]
@@ -21,86 +22,103 @@ yields_tls(c) if c.inspection != inspection
 
 default request_verdict := {}
 
-request_verdict := {"reason": request_reason, "inspection": request_inspection, "rules": deciding} if {
+request_verdict := {"reason": worst.reason, "inspection": worst.inspection, "rules": worst.rules, "denied": denied} if {
 	input.request
 	count(inspected) > 0
 }
 
-selected := [c | some c in inspected; covers(c.selector, input.request.path)]
+failures := [v | some v in verdicts; v.reason != "allowed"]
+
+refusals := [v | some v in failures; v.inspection == "enforce"]
+
+worst := array.concat(array.concat(refusals, failures), verdicts)[0]
+
+denied := {match.reading | some match in deny_matches} if {
+	worst.reason == "deny_rule"
+} else := {v.reading | some v in failures; v.reason == worst.reason; v.inspection == worst.inspection}
+
+verdicts := [verdict |
+	some i, reading in input.request.readings
+	reading.needs_allow
+	selected := [c | some c in inspected; covers(c.selector, reading.path)]
+	enforcing := [c | some c in selected; c.inspection == "enforce"; not c.unenforceable]
+	pooled := pool(selected, enforcing)
+	allowing := {c.id | some c in pooled; allows(c, reading)}
+	why := reason_for(reading, selected, pooled, allowing)
+	verdict := {
+		"reading": i,
+		"reason": why,
+		"inspection": inspection_for(enforcing, why),
+		"rules": deciding(pooled, allowing),
+	}
+]
 
 covers(selector, path) if glob.match(selector, ["/"], path)
 
 covers(selector, path) if selector == concat("", [path, "/**"])
 
-enforcing := [c | some c in selected; c.inspection == "enforce"; not c.unenforceable]
-
 # Beside a rule that enforces, one that audits adds no allowance.
-pooled := enforcing if {
+pool(selected, enforcing) := enforcing if {
 	count(enforcing) > 0
 } else := [c | some c in selected; not c.unenforceable]
 
-needs_filter if {
+reason_for(reading, selected, pooled, allowing) := "no_endpoint" if {
+	count(selected) == 0
+} else := "unenforceable" if {
+	needs_filter(selected)
+} else := "encoded_slash" if {
+	contains(reading.path, "%2F")
+	every c in pooled {
+		not c.encoded_slash
+	}
+} else := "deny_rule" if {
+	count(deny_matches) > 0
+} else := "allowed" if {
+	count(allowing) > 0
+} else := "request_not_listed"
+
+needs_filter(selected) if {
 	most := max([c.specificity | some c in selected])
 	some c in selected
 	c.specificity == most
 	c.unenforceable
 }
 
-default request_inspection := "enforce"
-
-request_inspection := "audit" if {
+inspection_for(enforcing, why) := "audit" if {
 	count(enforcing) == 0
-	request_reason in {"allowed", "request_not_listed", "deny_rule"}
-}
+	why in {"allowed", "request_not_listed", "deny_rule"}
+} else := "enforce"
 
-default request_reason := "request_not_listed"
-
-request_reason := "no_endpoint" if {
-	count(selected) == 0
-} else := "unenforceable" if {
-	needs_filter
-} else := "encoded_slash" if {
-	input.request.encoded_slash
-	every c in pooled {
-		not c.encoded_slash
-	}
-} else := "deny_rule" if {
-	count(denying) > 0
-} else := "allowed" if {
-	count(allowing) > 0
-}
-
-deciding := denying if {
-	count(denying) > 0
+deciding(pooled, allowing) := {match.id | some match in deny_matches} if {
+	count(deny_matches) > 0
 } else := allowing if {
 	count(allowing) > 0
 } else := {c.id | some c in pooled}
 
-allowing contains c.id if {
-	some c in pooled
+allows(c, reading) if {
 	some rule in c.allows
-	method_matches(rule.method)
-	glob.match(rule.path, ["/"], input.request.path)
+	method_matches(rule.method, reading.method)
+	glob.match(rule.path, ["/"], reading.path)
 	query_allowed(rule.query)
 }
 
-# A server may read an encoded slash as a real one, so a deny rule sees both readings.
-denying contains c.id if {
+# A deny rule sees every reading, also one that no rule needs to allow.
+deny_matches contains {"id": c.id, "reading": i} if {
 	some c in inspected
 	not c.unenforceable
 	some rule in c.denies
-	method_matches(rule.method)
-	some path in input.request.readings
-	covers(c.selector, path)
-	glob.match(rule.path, ["/"], path)
+	some i, reading in input.request.readings
+	method_matches(rule.method, reading.method)
+	covers(c.selector, reading.path)
+	glob.match(rule.path, ["/"], reading.path)
 	query_denied(rule.query)
 }
 
-method_matches("*")
+method_matches("*", _)
 
-method_matches(method) if method == input.request.method
+method_matches(wanted, method) if wanted == method
 
-method_matches("GET") if input.request.method == "HEAD"
+method_matches("GET", "HEAD")
 
 query_allowed(wanted) if count(wanted) == 0
 

@@ -33,6 +33,7 @@ static __always_inline int redirect(struct bpf_sock_addr *ctx, struct socket_sta
 	if (owner_of(ctx, service != RESOLVER_UDP, to, state->sandbox) != AGENT)
 		return fail_with(ECONNREFUSED);
 	state->redirected = true;
+	state->relayed = service == RELAY;
 	return ALLOW;
 }
 

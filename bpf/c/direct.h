@@ -5,10 +5,17 @@
 #include "links.h"
 #include "listeners.h"
 #include "opening.h"
+#include "referral.h"
 
-#define TCP_SYN 0x02
-#define TCP_RST 0x04
-#define TCP_URG 0x20
+// Says whether IPsec may apply. The egress hook sees a packet only after that has encrypted it.
+static __always_inline bool has_ipsec(void)
+{
+	const int outbound = 1;
+
+	if (!bpf_core_field_exists(struct net, xfrm))
+		return false;
+	return current_task()->nsproxy->net_ns->xfrm.policy_count[outbound];
+}
 
 // Aims a socket at the real server, if the agent has said that this process may reach it.
 static __always_inline bool take_shortcut(struct bpf_sock_addr *ctx, __u64 run_id, const struct run *run, struct flow_key *to)
@@ -29,7 +36,7 @@ static __always_inline bool take_shortcut(struct bpf_sock_addr *ctx, __u64 run_i
 	grant_id = shortcut->grant;
 	grant = bpf_map_lookup_elem(&grants, &grant_id);
 	usage = bpf_map_lookup_elem(&usages, &run_id);
-	if (!grant || !usage || usage->lends_pages || usage->links >= LINKS_PER_RUN)
+	if (!grant || !usage || usage->shares_pages || usage->links >= LINKS_PER_RUN || has_ipsec())
 		return false;
 	// Without an agent nobody could revoke it, and the agent resets connections only in the host's namespace.
 	ports = ports_of(bpf_get_netns_cookie(ctx), RELAY);
@@ -50,7 +57,7 @@ static __always_inline bool take_shortcut(struct bpf_sock_addr *ctx, __u64 run_i
 	return true;
 }
 
-// The relay can try the name's other addresses, and can read what the kernel cannot.
+// Sends the next connections like a link's to the relay.
 static __always_inline void end_shortcut(const struct link *link)
 {
 	struct grant *grant = bpf_map_lookup_elem(&grants, &link->grant);
@@ -59,66 +66,8 @@ static __always_inline void end_shortcut(const struct link *link)
 		bpf_map_delete_elem(&shortcuts, &grant->attempt.key);
 }
 
-struct segment {
-	struct address source, destination;
-	__u16 source_port, destination_port;
-	__u32 sequence;
-	__u32 payload_at;
-	__u8 flags;
-};
-
-// Options and extension headers could route a packet elsewhere, so one that has any is not read.
-static __always_inline bool read_segment(struct __sk_buff *skb, struct segment *segment)
-{
-	const __u8 *bytes = (void *)(long)skb->data, *end = (void *)(long)skb->data_end;
-	const __u32 *words = (void *)bytes;
-	__u32 header_bytes;
-
-	if (bytes + 40 > end)
-		return false;
-	if (bytes[0] == 0x45) {
-		segment->source = from_v4(words[3]);
-		segment->destination = from_v4(words[4]);
-		header_bytes = 20;
-	} else if (bytes[0] >> 4 == 6 && bytes[6] == IPPROTO_TCP) {
-		segment->source = (struct address){ { words[2], words[3], words[4], words[5] } };
-		segment->destination = (struct address){ { words[6], words[7], words[8], words[9] } };
-		header_bytes = 40;
-	} else {
-		return false;
-	}
-	bytes += header_bytes;
-	words = (void *)bytes;
-	if (bytes + 16 > end)
-		return false;
-	segment->source_port = bytes[0] << 8 | bytes[1];
-	segment->destination_port = bytes[2] << 8 | bytes[3];
-	segment->sequence = bpf_ntohl(words[1]);
-	segment->payload_at = header_bytes + (bytes[12] >> 4) * 4;
-	segment->flags = bytes[13];
-	return true;
-}
-
-static __always_inline bool is_server_of(const struct link *link, const struct address *address, __u16 port)
-{
-	const __u32 *a = address->word, *b = link->flow.server.word;
-
-	return port == link->flow.server_port && !((a[0] ^ b[0]) | (a[1] ^ b[1]) | (a[2] ^ b[2]) | (a[3] ^ b[3]));
-}
-
-// After splice, sendfile or MSG_ZEROCOPY, the sender can change the bytes once they have been read.
-static __always_inline bool has_lent_pages(struct __sk_buff *context)
-{
-	const __u8 zerocopy_or_shared = 0x03;
-	struct sk_buff *skb = (void *)context;
-	struct skb_shared_info *shared = (void *)BPF_CORE_READ(skb, head) + BPF_CORE_READ(skb, end);
-	__u8 flags = zerocopy_or_shared;
-
-	return bpf_core_read(&flags, sizeof(flags), &shared->flags) || flags & zerocopy_or_shared;
-}
-
-// The agent cannot see this of a relayed connection, and its next one would be reset for it.
-static __always_inline void note_lent_pages(struct __sk_buff *skb, struct socket_state *state)
+// Keeps a run on the relay once it has begun a connection with shared pages. Those are slow on the direct path.
+static __always_inline void note_shared_pages(struct __sk_buff *skb, struct socket_state *state)
 {
 	struct segment segment;
 	struct usage *usage;
@@ -126,52 +75,52 @@ static __always_inline void note_lent_pages(struct __sk_buff *skb, struct socket
 	if (state->has_sent || !read_segment(skb, &segment) || segment.payload_at >= skb->len)
 		return;
 	state->has_sent = true;
-	if (has_lent_pages(skb) && (usage = bpf_map_lookup_elem(&usages, &state->run)))
-		usage->lends_pages = true;
+	if (has_shared_pages(skb) && (usage = bpf_map_lookup_elem(&usages, &state->run)))
+		usage->shares_pages = true;
 }
 
-static __always_inline void police(struct __sk_buff *skb, const struct segment *segment, struct stream *s, const struct grant *grant)
+// Keeps bytes that decide nothing yet, for the agent to read if the connection is referred later.
+static __always_inline bool keep_prefix(struct __sk_buff *skb, struct link *link, __u32 at)
 {
-	__u32 first = segment->sequence, length = skb->len - segment->payload_at, known;
+	__u64 kept = link->stream.next - link->stream.start, fresh = skb->len - at;
+
+	barrier_var(kept);
+	barrier_var(fresh);
+	if (kept >= PREFIX_BYTES || !fresh || fresh > PREFIX_BYTES || kept + fresh > PREFIX_BYTES)
+		return false;
+	return !bpf_skb_load_bytes(skb, at, &link->prefix[kept], fresh);
+}
+
+// Reads a packet's new bytes, and moves the stream to its next stage.
+static __always_inline void read_first_bytes(struct __sk_buff *skb, const struct segment *segment, struct link *link, const struct grant *grant)
+{
+	__u32 first = segment->sequence, length = skb->len - segment->payload_at, at;
+	struct stream *s = &link->stream;
 
 	if (segment->flags & TCP_SYN) {
 		first++;
 		if (!s->begun)
-			s->next = first;
+			s->start = s->next = s->acknowledged = first;
 		s->begun = true;
 	}
-	known = s->next - first;
-	if (!length || ((__s32)known >= 0 && known >= length)) // sent again, and unchanged
+	if (!length || !is_after(first + length, s->next)) // sent again, and unchanged
 		return;
-	// A server takes an urgent byte out of the stream, and so would read other words.
-	if ((__s32)known < 0 || segment->flags & TCP_URG || has_lent_pages(skb)) {
-		breach(s);
+	if (is_after(first, s->next) || segment->flags & TCP_URG || has_shared_pages(skb)) {
+		refer(s);
 		return;
 	}
-	s->next = first + length;
-	s->at = segment->payload_at + known;
+	at = segment->payload_at + (s->next - first);
+	s->at = at;
 	s->end = skb->len;
 	read_opening(skb, s, grant);
+	if (s->stage < STAGE_TLS && !keep_prefix(skb, link, at))
+		refer(s);
+	if (s->stage != STAGE_REFERRED)
+		s->next = first + length;
 }
 
-// If the ring is full, the next try to send comes here again.
-static __always_inline void report_breach(struct link *link, __u64 cookie, const struct grant *grant)
-{
-	struct attempt *event;
-
-	if (link->stream.reported)
-		return;
-	end_shortcut(link);
-	event = bpf_ringbuf_reserve(&events, sizeof(*event), 0);
-	if (!event)
-		return;
-	*event = grant->attempt;
-	event->key.protocol = BREACH_EVENT;
-	event->count = cookie;
-	bpf_ringbuf_submit(event, 0);
-	link->stream.reported = true;
-}
-
+// A link is open only for the connect that was aimed at its grant's server. The packet's own
+// addresses do not count: by now, NAT may have changed them, as it would for the relay.
 static __always_inline bool may_send_directly(struct __sk_buff *skb, struct link *link, __u64 cookie)
 {
 	struct stream *s = &link->stream;
@@ -179,7 +128,7 @@ static __always_inline bool may_send_directly(struct __sk_buff *skb, struct link
 	struct segment segment;
 	struct grant *grant;
 
-	if (!read_segment(skb, &segment) || !is_server_of(link, &segment.destination, segment.destination_port))
+	if (!read_segment(skb, &segment))
 		return false;
 	if (segment.flags & TCP_RST && segment.payload_at == skb->len)
 		return true;
@@ -188,18 +137,19 @@ static __always_inline bool may_send_directly(struct __sk_buff *skb, struct link
 	grant = bpf_map_lookup_elem(&grants, &link->grant);
 	if (!grant)
 		return false;
-	if (s->stage < STAGE_TLS)
-		police(skb, &segment, s, grant);
-	if (s->stage != STAGE_BREACH)
-		return true;
-	report_breach(link, cookie, grant);
-	return false;
+	if (s->stage < STAGE_TLS) {
+		read_first_bytes(skb, &segment, link, grant);
+		if (s->stage == STAGE_REFERRED)
+			end_shortcut(link);
+	}
+	return s->stage != STAGE_REFERRED || may_send_referred(skb, link, cookie, &segment);
 }
 
-static __always_inline bool may_receive_directly(struct __sk_buff *skb, const struct link *link, __u64 cookie)
+static __always_inline bool may_receive_directly(struct __sk_buff *skb, struct link *link, __u64 cookie)
 {
-	struct segment segment;
-
-	return is_in_phase(link, cookie, LINK_OPEN) && read_segment(skb, &segment) &&
-	       is_server_of(link, &segment.source, segment.source_port) && bpf_map_lookup_elem(&grants, &link->grant);
+	if (!is_in_phase(link, cookie, LINK_OPEN) || !bpf_map_lookup_elem(&grants, &link->grant))
+		return false;
+	if (link->stream.stage == STAGE_REFERRED)
+		note_acknowledged(skb, link);
+	return true;
 }

@@ -190,7 +190,7 @@ int try_opening(struct __sk_buff *packet)
 	struct trial *trial = bpf_map_lookup_elem(&trials, &first);
 
 	if (!trial)
-		return STAGE_BREACH;
+		return STAGE_REFERRED;
 	trial->stream.at = ETHERNET_HEADER_BYTES;
 	trial->stream.end = packet->len;
 	if (trial->stream.stage < STAGE_TLS)

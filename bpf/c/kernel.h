@@ -93,6 +93,18 @@ struct signal_struct {
 	atomic_t live;
 };
 
+struct netns_xfrm {
+	unsigned int policy_count[6];
+};
+
+struct net {
+	struct netns_xfrm xfrm;
+};
+
+struct nsproxy {
+	struct net *net_ns;
+};
+
 struct task_struct {
 	int tgid;
 	__u64 start_time;
@@ -101,6 +113,7 @@ struct task_struct {
 	struct mm_struct *mm;
 	struct fs_struct *fs;
 	struct css_set *cgroups;
+	struct nsproxy *nsproxy;
 	struct signal_struct *signal;
 };
 
@@ -110,6 +123,7 @@ struct sock_cgroup_data {
 
 struct sock {
 	struct sock_cgroup_data sk_cgrp_data;
+	int sk_err;
 };
 
 struct unix_sock {
@@ -123,6 +137,8 @@ struct socket {
 struct sk_buff {
 	unsigned char *head;
 	unsigned int end;
+	__u16 transport_header;
+	__u16 network_header;
 };
 
 struct skb_shared_info {

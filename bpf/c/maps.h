@@ -9,6 +9,10 @@
 // A socket's cookie picks a row of links. With all of its places taken, the socket goes by the relay.
 #define LINK_ROWS (1 << 14)
 #define LINK_PLACES 2
+// How many bytes of a direct connection may pass before the hook can tell what they are.
+#define PREFIX_BYTES 64
+#define CHUNK_BYTES 2048
+#define SOCKET_EVENT_BYTES (1 << 23)
 
 // Each run's share of the maps, so that one cannot fill them for the others.
 #define PATHS_PER_RUN 2048
@@ -43,7 +47,7 @@ struct usage {
 	__u64 calls; // connections and queries to the agent in that period
 	__u64 throttled;
 	__s64 links; // a cgroup that is attached anew closes some that it has not counted
-	__u64 lends_pages; // it has begun a connection with bytes that it could still change
+	__u64 shares_pages; // it has begun a connection with bytes that it could still change
 };
 
 enum service { PROXY, RELAY, RESOLVER_TCP, RESOLVER_UDP };
@@ -103,22 +107,67 @@ struct flow_key {
 	__u16 server_port;
 };
 
-// As the protocol of an event: a direct connection is to be reset. Its count is the socket's cookie.
-#define BREACH_EVENT 255
-
-// Blanks, word and line are the parts of a first line of text. From STAGE_TLS on, nothing more is read.
-enum stage { STAGE_START, STAGE_BLANKS, STAGE_WORD, STAGE_LINE, STAGE_TLS, STAGE_OTHER, STAGE_BREACH };
+// Blanks, word and line are the parts of a first line of text. From STAGE_TLS on, the hook reads no more itself.
+enum stage { STAGE_START, STAGE_BLANKS, STAGE_WORD, STAGE_LINE, STAGE_TLS, STAGE_OTHER, STAGE_REFERRED };
 
 // What a direct connection has sent so far.
 struct stream {
 	__u64 recent; // the last five bytes
-	__u32 next; // the sequence number of the first that has not been read
-	__u32 seen;
+	// Sequence numbers: of the first byte, of the first that has not been read, and of the first that the server lacks.
+	__u32 start, next, acknowledged;
 	__u32 at, end; // in the packet; here and not on the stack, so that the verifier does not count the loops
 	__u8 stage;
 	__u8 begun;
-	__u8 reported;
-	__u8 pad[5];
+	__u8 reported; // the agent knows that it is referred
+	__u8 awaits_server; // its next packet waits until the server has the agent's copy
+};
+
+// Names a direct connection. A socket can make several, one after another.
+struct stream_key {
+	__u64 cookie;
+	__u32 start;
+	__u32 pad;
+};
+
+// The agent's answer on a referred connection.
+struct clearance {
+	__u32 until; // the sequence number of the first byte that may not pass yet
+	__u32 is_final; // the rest needs no check
+};
+
+enum socket_change {
+	SOCKET_CONNECTING, // its SYN to the relay is held; a connect_event
+	SOCKET_ABANDONED, // it has stopped waiting for that
+	SOCKET_FAILED, // its direct connect has failed
+	SOCKET_REFERRED, // a bytes_event
+	SOCKET_ACKNOWLEDGED, // the server has the agent's copy of what was referred
+};
+
+struct socket_event {
+	__u32 change;
+	__u32 error;
+	__u64 grant;
+	struct flow_key flow;
+	__u8 header[60]; // TCP's
+};
+
+struct connect_event {
+	struct socket_event socket;
+	struct attempt attempt;
+};
+
+enum bytes_flag { BYTES_FIRST = 1, BYTES_END = 2, BYTES_SHARED = 4, BYTES_UNREADABLE = 8 };
+
+// The next bytes of a referred connection. Each byte is in one event.
+struct bytes_event {
+	struct socket_event socket;
+	struct stream_key stream;
+	__u32 acknowledged; // as the server says
+	__u32 oldest_unacknowledged; // as the socket believes
+	__u32 segment_bytes;
+	__u16 flags;
+	__u16 length;
+	__u8 bytes[CHUNK_BYTES];
 };
 
 // A TCP socket gets this when it connects, unless it goes direct.
@@ -133,7 +182,8 @@ struct socket_state {
 	__u8 of_agent;
 	__u8 own_loopback; // its namespace is an attached workload's
 	__u8 has_sent;
-	__u8 pad[6];
+	__u8 relayed; // it is redirected to the relay
+	__u8 pad[5];
 	struct attempt attempt; // its latest; per-CPU scratch is not safe under preemption
 };
 
@@ -179,6 +229,7 @@ struct link {
 	__u64 holder; // the socket's cookie, and below it the phase
 	__u64 grant;
 	__u64 run; // zero once closed
+	__u8 prefix[PREFIX_BYTES];
 	struct stream stream;
 	struct address original;
 	struct flow_key flow;
@@ -222,6 +273,7 @@ TABLE(askers, struct flow_key, __u64, 1 << 16); // the run behind a UDP socket t
 TABLE(socket_files, struct socket_file, __u8, 1 << 14);
 TABLE(shortcuts, struct attempt_key, struct shortcut, 1 << 16);
 TABLE(grants, __u64, struct grant, 1 << 16);
+TABLE(clearances, struct stream_key, struct clearance, LINK_ROWS * LINK_PLACES);
 MAP(links, ARRAY, __u32, struct link, LINK_ROWS * LINK_PLACES, BPF_F_MMAPABLE);
 MAP(trials, ARRAY, __u32, struct trial, 1, 0);
 MAP(lsm_called, ARRAY, __u32, __u32, 1, 0); // LSM programs attach even where the kernel never calls them
@@ -233,8 +285,19 @@ MAP(sockets, SK_STORAGE, int, struct socket_state, 0, BPF_F_NO_PREALLOC);
 TABLE(names, struct name_key, struct name, 1 << 18);
 TABLE(settled, struct attempt_key, __u64, 1 << 17);
 
-struct {
-	__uint(type, BPF_MAP_TYPE_RINGBUF);
-	__uint(max_entries, 1 << 22);
-	__uint(pinning, LIBBPF_PIN_BY_NAME);
-} events SEC(".maps");
+#define RING(name, size)                             \
+	struct {                                     \
+		__uint(type, BPF_MAP_TYPE_RINGBUF);  \
+		__uint(max_entries, size);           \
+		__uint(pinning, LIBBPF_PIN_BY_NAME); \
+	} name SEC(".maps")
+
+RING(events, 1 << 22); // denials
+// A ring of its own, so that no connect waits behind a flood of denials.
+RING(socket_events, SOCKET_EVENT_BYTES);
+
+// These put the events' types into the object, for the Go side.
+const struct connect_event *const connect_event_type __attribute__((unused, used)) = NULL;
+const struct bytes_event *const bytes_event_type __attribute__((unused, used)) = NULL;
+const enum socket_change *const socket_change_type __attribute__((unused, used)) = NULL;
+const enum bytes_flag *const bytes_flag_type __attribute__((unused, used)) = NULL;

@@ -1,10 +1,10 @@
 // Follows the first bytes of a direct connection, until they can no longer name
-// another host. It refuses all that the agent's guard would, and what it cannot read.
+// another host. It refers to the agent all that the guard there might refuse, and what it cannot read.
 #pragma once
 
 #include "maps.h"
 
-#define MAX_OPENING_BYTES (128 << 10)
+#define MAX_LINE_BYTES 4096
 #define MAX_EXTENSIONS 64
 
 #define ALERT_RECORD 0x15
@@ -17,14 +17,14 @@ struct reading {
 	const struct grant *grant;
 };
 
-// Past the end of the packet this gives zero, and the stream is in breach.
+// Past the end of the packet this gives zero, and the stream is referred.
 static __always_inline __u32 take_byte(struct reading *r)
 {
 	struct stream *s = r->stream;
 	__u8 byte = 0;
 
 	if (s->at >= s->end || bpf_skb_load_bytes(r->skb, s->at, &byte, 1))
-		s->stage = STAGE_BREACH;
+		s->stage = STAGE_REFERRED;
 	s->at++;
 	return byte;
 }
@@ -36,9 +36,9 @@ static __always_inline __u32 take_short(struct reading *r)
 	return high << 8 | take_byte(r);
 }
 
-static __always_inline long breach(struct stream *s)
+static __always_inline long refer(struct stream *s)
 {
-	s->stage = STAGE_BREACH;
+	s->stage = STAGE_REFERRED;
 	return 1;
 }
 
@@ -50,7 +50,7 @@ static long compare_letter(__u32 index, struct reading *r)
 	if (letter >= 'A' && letter <= 'Z')
 		letter |= 0x20;
 	barrier_var(at);
-	return at < NAME_BYTES && letter == r->grant->name.text[at] ? 0 : breach(r->stream);
+	return at < NAME_BYTES && letter == r->grant->name.text[at] ? 0 : refer(r->stream);
 }
 
 // Every extension is read, because servers disagree on which of two names counts.
@@ -60,7 +60,7 @@ static long read_extension(__u32 index, struct reading *r)
 	struct stream *s = r->stream;
 	__u32 kind, length, letters = r->grant->name_length;
 
-	if (s->at >= s->end || s->stage == STAGE_BREACH)
+	if (s->at >= s->end || s->stage == STAGE_REFERRED)
 		return 1;
 	kind = take_short(r);
 	length = take_short(r);
@@ -69,7 +69,7 @@ static long read_extension(__u32 index, struct reading *r)
 		return 0;
 	}
 	if (length != letters + 5 || take_short(r) != letters + 3 || take_byte(r) != host_name || take_short(r) != letters)
-		return breach(s);
+		return refer(s);
 	bpf_loop(letters & (NAME_BYTES - 1), compare_letter, r, 0);
 	return 0;
 }
@@ -81,19 +81,19 @@ static __always_inline void read_hello(struct reading *r, __u32 record)
 	struct stream *s = r->stream;
 	__u32 major = take_byte(r), length;
 
-	if (major >= 0x10 && s->stage != STAGE_BREACH) { // some other protocol's length field
+	if (major >= 0x10 && s->stage != STAGE_REFERRED) { // some other protocol's length field
 		s->stage = STAGE_OTHER;
 		return;
 	}
 	s->at++;
 	length = take_short(r);
 	if (record != HANDSHAKE_RECORD || s->at + length > s->end) {
-		breach(s);
+		refer(s);
 		return;
 	}
 	s->end = s->at + length;
 	if (take_short(r) != CLIENT_HELLO << 8 || take_short(r) + 4 != length)
-		breach(s);
+		refer(s);
 	s->at += version_and_random;
 	length = take_byte(r); // the session id
 	s->at += length;
@@ -104,10 +104,10 @@ static __always_inline void read_hello(struct reading *r, __u32 record)
 	if (s->at != s->end) {
 		length = take_short(r);
 		if (s->at + length != s->end)
-			breach(s);
+			refer(s);
 		bpf_loop(MAX_EXTENSIONS, read_extension, r, 0);
 	}
-	s->stage = s->at == s->end && s->stage != STAGE_BREACH ? STAGE_TLS : STAGE_BREACH;
+	s->stage = s->at == s->end && s->stage != STAGE_REFERRED ? STAGE_TLS : STAGE_REFERRED;
 }
 
 // Postgres asks in the clear whether it may go on with TLS, and then starts anew.
@@ -119,13 +119,13 @@ static __always_inline void read_postgres_request(struct reading *r)
 #pragma unroll
 	for (int i = 0; i < sizeof(request); i++) {
 		if (take_byte(r) != request[i]) {
-			if (s->stage != STAGE_BREACH)
+			if (s->stage != STAGE_REFERRED)
 				s->stage = STAGE_OTHER;
 			return;
 		}
 	}
 	if (++s->at != s->end)
-		breach(s);
+		refer(s);
 }
 
 static __always_inline bool is_token(__u32 c)
@@ -145,19 +145,15 @@ static long read_line_byte(__u32 index, struct reading *r)
 
 	if (s->at >= s->end || s->stage >= STAGE_TLS)
 		return 1;
-	if (++s->seen > MAX_OPENING_BYTES) {
-		s->stage = s->stage == STAGE_WORD ? STAGE_OTHER : STAGE_BREACH;
-		return 1;
-	}
 	c = take_byte(r);
 	blank = c == ' ' || (c >= '\t' && c <= '\r');
 	s->recent = (s->recent << 8 | (blank ? ' ' : c | 0x20)) & 0xffffffffff;
-	if (s->stage == STAGE_BREACH || (s->stage == STAGE_BLANKS && blank))
+	if (s->stage == STAGE_REFERRED || (s->stage == STAGE_BLANKS && blank))
 		return 0;
 	if (c == '\n')
 		s->stage = STAGE_OTHER;
 	else if (s->stage == STAGE_LINE)
-		s->stage = s->recent == blank_http ? STAGE_BREACH : STAGE_LINE;
+		s->stage = s->recent == blank_http ? STAGE_REFERRED : STAGE_LINE;
 	else
 		s->stage = blank ? STAGE_LINE : is_token(c) ? STAGE_WORD : STAGE_OTHER;
 	return 0;
@@ -182,5 +178,5 @@ static __always_inline void read_opening(struct __sk_buff *skb, struct stream *s
 		s->at--;
 		s->stage = STAGE_BLANKS;
 	}
-	bpf_loop(MAX_OPENING_BYTES + 1, read_line_byte, &r, 0);
+	bpf_loop(MAX_LINE_BYTES, read_line_byte, &r, 0);
 }

@@ -40,6 +40,27 @@ static __always_inline struct bpf_sock *socket_of(struct __sk_buff *skb)
 	return sk ? bpf_sk_fullsock(sk) : NULL;
 }
 
+// Drops a SYN to the relay, and copies it to the agent. The agent sends it on once it has reached the
+// real server, so connect succeeds or fails as it would outside. Without room in the ring, TCP tries again.
+static __noinline int hold_syn(struct __sk_buff *skb, const struct socket_state *state)
+{
+	struct flow_key relay = { .server = state->flow.server, .server_port = state->flow.server_port };
+	enum owner owner = owner_of(skb, true, &relay, state->sandbox);
+	struct connect_event *event;
+
+	if (owner != AGENT)
+		return owner == NOBODY; // the agent has gone, and the kernel refuses the connect
+	event = bpf_ringbuf_reserve(&socket_events, sizeof(*event), 0);
+	if (!event)
+		return DENY;
+	event->socket.change = SOCKET_CONNECTING;
+	event->socket.flow = state->flow;
+	event->attempt = state->attempt;
+	copy_tcp_header(skb, &event->socket);
+	bpf_ringbuf_submit(event, 0);
+	return DENY;
+}
+
 static __always_inline int check_egress(struct __sk_buff *skb, bool attached)
 {
 	bool local = skb->ifindex == LOOPBACK_IFINDEX;
@@ -56,9 +77,12 @@ static __always_inline int check_egress(struct __sk_buff *skb, bool attached)
 		return local || attached;
 	state = bpf_sk_storage_get(&sockets, sk, NULL, 0);
 	if (sk->type == SOCK_STREAM) {
-		if (state && state->redirected)
-			note_lent_pages(skb, state);
-		return local || (attached && !(state && state->redirected));
+		if (!state || !state->redirected)
+			return local || attached;
+		if (state->relayed && sk->state == BPF_TCP_SYN_SENT)
+			return local && hold_syn(skb, state);
+		note_shared_pages(skb, state);
+		return local;
 	}
 	if (!state)
 		return attached;
@@ -92,20 +116,18 @@ static __always_inline int check_egress(struct __sk_buff *skb, bool attached)
 // A UDP server in a sandbox may answer whoever called it from the host.
 static __always_inline int check_ingress(struct __sk_buff *skb, bool attached)
 {
+	bool local = skb->ingress_ifindex == LOOPBACK_IFINDEX;
+	__u64 cookie = bpf_get_socket_cookie(skb);
+	struct link *link = link_of(cookie);
 	struct socket_state *state;
 	struct flow_key call = {};
 	struct bpf_sock *sk;
 	__u8 seen = 1;
 
-	if (skb->ingress_ifindex != LOOPBACK_IFINDEX) {
-		__u64 cookie = bpf_get_socket_cookie(skb);
-		struct link *link = link_of(cookie);
-
-		if (link)
-			return may_receive_directly(skb, link, cookie) ? ALLOW : DENY;
-		if (!attached)
-			return DENY;
-	}
+	if (link)
+		return may_receive_directly(skb, link, cookie) || local ? ALLOW : DENY;
+	if (!local && !attached)
+		return DENY;
 	sk = socket_of(skb);
 	if (!sk || sk->type != SOCK_DGRAM)
 		return ALLOW;

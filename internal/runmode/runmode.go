@@ -25,6 +25,16 @@ const (
 	Audited  = "audited"
 )
 
+// What became of a connection that a rule allowed, where its user must be told.
+const (
+	// Unreachable means that its server did not answer.
+	Unreachable = "unreachable"
+	// Sending means that the server had not taken all of its bytes when the command ended.
+	Sending = "sending"
+	// Undelivered means that it was reset after that, with bytes left.
+	Undelivered = "undelivered"
+)
+
 const (
 	maxAsk     = 24 * time.Hour
 	maxEntries = 256

@@ -4,7 +4,6 @@ package guard
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -41,7 +40,18 @@ func (v *Violation) Error() string {
 // name a host. It returns nil when the rest needs no check. Bytes are held back
 // only once they are known to be TLS or HTTP, so no other protocol is delayed.
 func Pass(server io.Writer, client io.Reader, name string) error {
+	return pass(newTape(server, client), name)
+}
+
+// PassEagerly is Pass for a client that sends no more until its last bytes have passed. The
+// start of a message goes on as soon as it is clear that it names no other host so far.
+func PassEagerly(server io.Writer, client io.Reader, name string) error {
 	t := newTape(server, client)
+	t.isEager = true
+	return pass(t, name)
+}
+
+func pass(t *tape, name string) error {
 	defer t.release()
 	for {
 		more, err := passMessage(t, name)
@@ -56,11 +66,13 @@ func Pass(server io.Writer, client io.Reader, name string) error {
 }
 
 func passMessage(t *tape, name string) (more bool, err error) {
-	t.mode = sniffing
+	t.mode, t.checkStart, t.checked = sniffing, nil, 0
 	switch sniff(t) {
 	case startsTLS:
+		t.checkStart = func(start []byte) error { return checkHelloStart(start, name) }
 		return false, checkHello(t, name)
 	case startsHTTP1:
+		t.checkStart = func(start []byte) error { return checkRequestStart(start, name) }
 		return true, passRequest(t, name)
 	case startsHTTP2:
 		return false, passFrames(t, name)
@@ -83,33 +95,4 @@ func checkAuthority(protocol Protocol, authority, name string) error {
 		return &Violation{protocol, named}
 	}
 	return nil
-}
-
-var errMore = errors.New("more bytes are needed")
-
-// Check is Pass for one who cannot wait. It takes all that the client has sent so far, and says
-// how much of that may reach the server, and whether the rest of the connection needs no check.
-func Check(sent []byte, name string) (cleared int, done bool, err error) {
-	rest := sent
-	client := readerFunc(func(p []byte) (int, error) {
-		n := copy(p, rest)
-		if rest = rest[n:]; n == 0 {
-			return 0, errMore
-		}
-		return n, nil
-	})
-	var server counter
-	if err = Pass(&server, client, name); errors.Is(err, errMore) {
-		return int(server), false, nil
-	} else if err != nil {
-		return 0, false, err
-	}
-	return len(sent), true, nil
-}
-
-type counter int
-
-func (c *counter) Write(p []byte) (int, error) {
-	*c += counter(len(p))
-	return len(p), nil
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"regexp"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -72,6 +73,7 @@ var passes = map[string]string{
 	"TLS without a name":           hello(""),
 	"TLS after Postgres's request": postgres + hello(granted),
 	"requests":                     good + "\r\n" + good,
+	"a bad escape":                 "GET /100% HTTP/1.1\r\nHost: a.example.com\r\n\r\n",
 	"a port and a dot":             "GET / HTTP/1.1\r\nHost: A.example.com.:8080\r\n\r\n",
 	"HTTP/1.0 without a host":      "GET / HTTP/1.0\n\n",
 	"a request as a body":          post + "Content-Length: 39\r\n\r\n" + bad + good,
@@ -101,6 +103,7 @@ var refused = map[string]string{
 	"a loose request line":         "get\t/  http/1.1\r\nHost: b.example.com\r\n\r\n",
 	"another host in the target":   "GET http://b.example.com/ HTTP/1.1\r\nHost: a.example.com\r\n\r\n",
 	"another host beside a target": "GET http://a.example.com/ HTTP/1.1\r\nHost: b.example.com\r\n\r\n",
+	"a target that is no path":     "GET http:b.example.com/ HTTP/1.1\r\nHost: a.example.com\r\n\r\n",
 	"HTTP/0.9":                     "GET http://b.example.com/\r\n",
 	"two hosts":                    post + "Host: b.example.com\r\n\r\n",
 	"a space before the colon":     post + "Host : b.example.com\r\n\r\n",
@@ -160,16 +163,34 @@ func TestWhatMayNeedAnAnswerIsNotHeldBack(t *testing.T) {
 	}
 }
 
-func TestCheckClearsWhatPassWouldHaveSent(t *testing.T) {
-	for _, samples := range []map[string]string{passes, refused} {
-		for name, sent := range samples {
-			whole, wholeErr := relay(strings.NewReader(sent))
-			for end := 1; end <= len(sent) && len(sent) < 5000; end++ {
-				cleared, done, err := Check([]byte(sent[:end]), granted)
-				if wholeErr != nil && (done || cleared == len(sent) || strings.Contains(sent[:cleared], "Host: b.example")) || (wholeErr == nil && err != nil) {
-					t.Fatalf("%s: after %d bytes, %d are cleared, done=%t, error %v; in all %d arrive", name, end, cleared, done, err, len(whole))
-				}
-			}
+// relayEagerly fails the test if the guard waits for a byte before it has passed the one before.
+func relayEagerly(t *testing.T, sent string) (string, error) {
+	var server bytes.Buffer
+	client := strings.NewReader(sent)
+	err := PassEagerly(&server, readerFunc(func(p []byte) (int, error) {
+		if read := len(sent) - client.Len(); server.Len() != read {
+			t.Fatalf("the guard waits, but has passed only %d of %d bytes of %.60q", server.Len(), read, sent)
+		}
+		return client.Read(p[:min(len(p), 1+len(sent)/5000*100)])
+	}), granted)
+	if err == nil {
+		_, err = io.Copy(&server, client)
+	}
+	return server.String(), err
+}
+
+func TestEagerlyNothingIsHeldAndNoOtherNameArrivesWhole(t *testing.T) {
+	for name, sent := range passes {
+		if got, err := relayEagerly(t, sent); err != nil || got != sent {
+			t.Errorf("%s: %d of %d bytes arrived, error %v", name, len(got), len(sent), err)
+		}
+	}
+	for name, sent := range refused {
+		got, err := relayEagerly(t, sent)
+		// With a bare Host line, a server still waits for its end. A name in a hello has no end but its length.
+		isWhole := regexp.MustCompile(`b\.example\.com[^\n]*\n`).MatchString(got) || (strings.HasPrefix(name, "TLS") && strings.Contains(got, "b.example.com"))
+		if _, ok := errors.AsType[*Violation](err); !ok || len(got) == len(sent) || isWhole {
+			t.Errorf("%s: %.200q arrived, error %v", name, got, err)
 		}
 	}
 }

@@ -1,61 +1,56 @@
 package guard
 
 import (
-	"cmp"
+	"bufio"
+	"bytes"
 	"errors"
 	"io"
 	"net/http"
-	"net/textproto"
+	"strings"
 
-	"golang.org/x/net/http/httpguts"
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
+
+	"github.com/openshell/openshell/agent/internal/http1"
 )
 
-func passRequest(t *tape, name string) error {
-	unreadable := &Violation{Protocol: HTTP1}
-	// ReadRequest drops the headers that a server might prefer to the ones that it goes by.
-	rewindToRequest(t)
-	lines := textproto.NewReader(t.Reader)
-	_, lineErr := lines.ReadLine()
-	header, headerErr := lines.ReadMIMEHeader()
-	rewindToRequest(t)
-	request, err := http.ReadRequest(t.Reader)
-	if cmp.Or(lineErr, headerErr, err) != nil || !isUnambiguous(request, header) {
-		return unreadable
+// readHead reads a request up to its body, and checks the hosts that it names.
+func readHead(from *bufio.Reader, name string) (*http1.Request, error) {
+	request, err := http1.ReadRequest(from, MaxHeldBytes)
+	if err != nil || request.HadTwoLengths { // its bytes go on unchanged, and servers disagree on its end
+		return nil, &Violation{Protocol: HTTP1}
 	}
-	if err := cmp.Or(checkAuthority(HTTP1, request.Host, name), checkAuthority(HTTP1, header.Get("Host"), name)); err != nil {
+	_, authority, path := http1.SplitTarget(request.Target)
+	if request.Method == http.MethodConnect {
+		authority = request.Target
+	} else if !strings.HasPrefix(path, "/") && strings.Contains(path, ":") { // a server may take it for a URL
+		return nil, &Violation{Protocol: HTTP1}
+	}
+	if err := checkAuthority(HTTP1, authority, name); err != nil {
+		return nil, err
+	}
+	return request, checkAuthority(HTTP1, request.Header.Get("Host"), name)
+}
+
+func passRequest(t *tape, name string) error {
+	t.rewind()
+	request, err := readHead(t.Reader, name)
+	if err != nil {
 		return err
 	}
-	t.mode = streaming
-	// A body that is cut short is the server's to judge, unless more is hidden behind it.
-	if _, err := io.Copy(io.Discard, request.Body); err != nil && (!errors.Is(err, io.ErrUnexpectedEOF) || t.Buffered() > 0) {
-		return unreadable
+	t.mode, t.checkStart = streaming, nil
+	// A body that is cut short is the server's to judge.
+	if err := request.Forward(io.Discard, t.Reader); err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
+		return &Violation{Protocol: HTTP1}
 	}
 	return nil
 }
 
-// rewindToRequest skips the empty lines that may come before one (RFC 9112, 2.2).
-func rewindToRequest(t *tape) {
-	t.rewind()
-	for {
-		if next, _ := t.Peek(1); len(next) == 0 || (next[0] != '\r' && next[0] != '\n') {
-			return
-		}
-		_, _ = t.Discard(1)
-	}
-}
-
-// isUnambiguous reports whether every server would find the same host and the same end.
-func isUnambiguous(request *http.Request, header textproto.MIMEHeader) bool {
-	for key := range header {
-		if !httpguts.ValidHeaderFieldName(key) {
-			return false
-		}
-	}
-	_, hasEncoding := header["Transfer-Encoding"]
-	_, hasLength := header["Content-Length"]
-	return request.URL.Opaque == "" && (!hasEncoding || (!hasLength && request.ProtoAtLeast(1, 1)))
+// checkRequestStart judges the whole lines at the start of a request, as if the header ended after them.
+func checkRequestStart(start []byte, name string) error {
+	lines := start[:bytes.LastIndexByte(start, '\n')+1]
+	_, err := readHead(bufio.NewReader(io.MultiReader(bytes.NewReader(lines), strings.NewReader("\r\n"))), name)
+	return err
 }
 
 func passFrames(t *tape, name string) error {

@@ -35,6 +35,12 @@ type tape struct {
 
 	recorded   []byte // since the start of the message
 	read, sent int
+
+	// isEager means that nothing is kept back while the tape waits. In place of that, checkStart
+	// judges what would have been held, unless it is nil. checked counts the bytes that it has read.
+	isEager    bool
+	checkStart func(start []byte) error
+	checked    int
 }
 
 func newTape(to io.Writer, from io.Reader) *tape {
@@ -79,6 +85,9 @@ func (t *tape) recordMore() error {
 		t.cut()
 		room = 32 << 10
 	}
+	if t.isEager {
+		t.sendStart()
+	}
 	if t.failure != nil {
 		return t.failure
 	}
@@ -93,6 +102,20 @@ func (t *tape) recordMore() error {
 		t.failure = err
 	}
 	return err
+}
+
+// sendStart sends all that has been recorded, unless it already names another host.
+func (t *tape) sendStart() {
+	// The start is read anew as it grows. This much lets a message of 5 KiB arrive byte by byte.
+	const maxCheckedBytes = 16 << 20
+	if t.checkStart != nil && t.failure == nil {
+		t.checked += len(t.recorded)
+		t.failure = t.checkStart(t.recorded)
+		if t.checked > maxCheckedBytes {
+			t.failure = errTooLong
+		}
+	}
+	t.send(len(t.recorded))
 }
 
 func (t *tape) parsed() int { return t.read - t.Buffered() }

@@ -20,6 +20,9 @@ import (
 	"golang.org/x/net/http/httpproxy"
 )
 
+// proxyTimeout is how long the upstream proxy may take to accept, and then to answer a CONNECT.
+const proxyTimeout = 2 * time.Minute
+
 // Detour is a company's HTTP proxy. A nil one takes nothing.
 type Detour struct {
 	// URL may hold a password.
@@ -53,11 +56,20 @@ func (d *Detour) Takes(name string, port uint16, ips []netip.Addr) bool {
 
 // Dial connects to the proxy itself.
 func (d *Detour) Dial(ctx context.Context) (*net.TCPConn, error) {
-	conn, err := (&net.Dialer{Timeout: dialTimeout, KeepAlive: KeepAlive}).DialContext(ctx, "tcp", d.URL.Host)
+	conn, err := (&net.Dialer{Timeout: proxyTimeout, KeepAlive: keepAlive}).DialContext(ctx, "tcp", d.URL.Host)
 	if err != nil {
 		return nil, errors.New("the upstream proxy is out of reach")
 	}
 	return conn.(*net.TCPConn), nil
+}
+
+// Authorization returns the value of Proxy-Authorization for this proxy, or "" if it needs none.
+func (d *Detour) Authorization() string {
+	if d.URL.User == nil {
+		return ""
+	}
+	password, _ := d.URL.User.Password()
+	return "Basic " + base64.StdEncoding.EncodeToString([]byte(d.URL.User.Username()+":"+password))
 }
 
 // Refused is the error for a proxy's answer.
@@ -74,12 +86,11 @@ func (d *Detour) Tunnel(ctx context.Context, target string) (*net.TCPConn, error
 	}
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: target}, Host: target, Header: http.Header{"User-Agent": {"openshell"}}}
-	if user := d.URL.User; user != nil {
-		password, _ := user.Password()
-		request.Header.Set("Proxy-Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user.Username()+":"+password)))
+	if credentials := d.Authorization(); credentials != "" {
+		request.Header.Set("Proxy-Authorization", credentials)
 	}
 	var answer *http.Response
-	if err = errors.Join(conn.SetDeadline(time.Now().Add(dialTimeout)), request.Write(conn)); err == nil {
+	if err = errors.Join(conn.SetDeadline(time.Now().Add(proxyTimeout)), request.Write(conn)); err == nil {
 		answer, err = http.ReadResponse(bufio.NewReader(io.LimitReader(byteByByte{conn}, maxAnswerBytes)), request) //nolint:bodyclose // its body is the tunnel
 	}
 	switch {

@@ -5,31 +5,23 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"syscall"
 	"time"
 )
 
 const (
-	dialTimeout = 30 * time.Second
-	// KeepAlive is the pause between probes of a silent server.
-	KeepAlive = 15 * time.Second
+	// keepAlive is the pause between probes of a silent server.
+	keepAlive = 15 * time.Second
 	headStart = 250 * time.Millisecond // RFC 8305
 )
 
-// Patience is how long the first of some addresses may take, before another is tried or all is given up.
-func Patience(ips []netip.Addr) time.Duration {
-	if len(ips) > 1 {
-		return headStart
-	}
-	return dialTimeout / 3
-}
-
 // Dial connects to one of these very addresses. Each gets a head start over the
-// next, so that one that is down costs little.
+// next, so that one that is down costs little. It tries for as long as the kernel does, as a client would.
 func Dial(ctx context.Context, ips []netip.Addr, port uint16) (*net.TCPConn, error) {
 	if len(ips) == 1 {
 		return dialOne(ctx, netip.AddrPortFrom(ips[0], port))
 	}
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	won, failed := make(chan *net.TCPConn), make(chan error, len(ips))
 	try := func(ip netip.Addr) {
@@ -56,7 +48,9 @@ func Dial(ctx context.Context, ips []netip.Addr, port uint16) (*net.TCPConn, err
 		case conn := <-won:
 			return conn, nil
 		case err := <-failed:
-			if failures++; failures == 1 {
+			failures++
+			// An address in a family that the host has no route for says least about the server.
+			if failures == 1 || errors.Is(firstErr, syscall.ENETUNREACH) || errors.Is(firstErr, syscall.EADDRNOTAVAIL) {
 				firstErr = err
 			}
 		case <-next:
@@ -67,7 +61,7 @@ func Dial(ctx context.Context, ips []netip.Addr, port uint16) (*net.TCPConn, err
 
 // dialOne avoids DialTCP, which binds first and so takes a port from every other destination too.
 func dialOne(ctx context.Context, to netip.AddrPort) (*net.TCPConn, error) {
-	conn, err := (&net.Dialer{Timeout: dialTimeout, KeepAlive: KeepAlive}).DialContext(ctx, "tcp", to.String())
+	conn, err := (&net.Dialer{KeepAlive: keepAlive}).DialContext(ctx, "tcp", to.String())
 	if err != nil {
 		return nil, err
 	}

@@ -15,6 +15,7 @@ const (
 	ShedConnection = "connection"
 	ShedQuery      = "query"
 	ShedModel      = "model"
+	ShedUpload     = "upload"
 	ShedLogLine    = "log_line"
 )
 

@@ -3,16 +3,12 @@ package proxy
 import (
 	"bufio"
 	"bytes"
-	"cmp"
-	"crypto/tls"
 	"errors"
 	"io"
-	"net"
 	"net/http"
 	"strings"
 	"time"
 
-	"github.com/openshell/openshell/agent/internal/guard"
 	"github.com/openshell/openshell/agent/internal/sandbox"
 	"github.com/openshell/openshell/policy"
 )
@@ -24,56 +20,58 @@ const (
 	greetingPatience = time.Second
 )
 
-// An inspection is a connection whose requests are judged. As a net.Conn it is the client's side, decrypted.
+// An inspection is a connection whose requests are judged.
 type inspection struct {
-	net.Conn
-	from     *bufio.Reader
 	client   *client
-	passage  *sandbox.Passage
 	upstream *upstream
+	// near is the client's side, decrypted, and from reads it.
+	near stream
+	from *bufio.Reader
+	// early is the part of from's source that was read before the inspection began.
+	early *bytes.Reader
 }
 
-func (i *inspection) Read(p []byte) (int, error) { return i.from.Read(p) }
-
-// CloseWrite lets net/http deliver a refusal to a client that is still sending.
-func (i *inspection) CloseWrite() error { return i.Conn.(halfCloser).CloseWrite() }
-
-type halfCloser interface {
-	net.Conn
-	CloseWrite() error
+func newInspection(c *client, early []byte, up *upstream) *inspection {
+	i := &inspection{client: c, upstream: up, near: plain(c.socket), early: bytes.NewReader(early)}
+	i.from = newReader(io.MultiReader(i.early, c.socket))
+	return i
 }
 
-// carry serves a connection that has been allowed and dialled, and closes both ends.
-// early is what has been read from the client already.
-func (s *Server) carry(c *client, early []byte, server *net.TCPConn, passage *sandbox.Passage) {
-	if server == nil {
-		s.carryRequests(c, early, passage)
-		return
-	} else if passage.Inspection == policy.NotInspected {
-		s.join(c, progress{early: early}, server, passage)
-		return
-	}
-	defer c.Close()
-	defer server.Close()
-	unread := bytes.NewReader(early)
-	i := &inspection{Conn: c, from: bufio.NewReader(io.MultiReader(unread, c)), client: c, passage: passage}
-	if awaitFirstWord(c, i.from, server) && i.from.Buffered() == 0 {
-		return
-	}
-	opens := readOpening(c, i.from, i.patience())
-	held, _ := i.from.Peek(i.from.Buffered())
-	early = append(bytes.Clone(held), early[len(early)-unread.Len():]...)
-	i.upstream = newUpstream(c, passage, server)
-	defer i.upstream.close()
+// unread takes all that has been read from the client's stream, but not used.
+func (i *inspection) unread() []byte {
+	buffered := make([]byte, i.from.Buffered())
+	_, _ = io.ReadFull(i.from, buffered) // they are in memory
+	early, _ := io.ReadAll(i.early)
+	return append(buffered, early...)
+}
 
+// carry serves a connection that has been allowed and dialled. early is what has been read from the client already.
+func (s *Server) carry(c *client, early []byte, up *upstream) {
+	switch {
+	case up.first.socket == nil:
+		s.carryRequests(newInspection(c, early, up))
+	case up.passage.Inspection == policy.NotInspected:
+		joinPlain(c, early, up)
+	default:
+		s.inspect(newInspection(c, early, up))
+	}
+}
+
+func (s *Server) inspect(i *inspection) {
+	passage := i.upstream.passage
+	if awaitFirstWord(i.client, i.from, i.upstream.first.socket) && i.from.Buffered() == 0 {
+		i.passServersEnd()
+		return
+	}
+	opens := readOpening(i.near, i.from, i.patience())
 	content := sandbox.Opaque
 	switch {
 	case opens == opensTLS && passage.SkipsTLS:
 		content = sandbox.OpaqueTLS
 	case opens == opensTLS:
-		var err error
-		if early, err = i.terminate(early); err == nil {
-			s.serveInsideTLS(i)
+		err := i.terminate()
+		if err == nil {
+			s.inspectInsideTLS(i)
 		}
 		if !errors.Is(err, errNotForHTTP) {
 			return
@@ -82,127 +80,108 @@ func (s *Server) carry(c *client, early []byte, server *net.TCPConn, passage *sa
 		s.serveRequests(i)
 		return
 	case opens == opensNothing:
+		i.passClientsEnd()
 		return
 	}
-	if passage.PassUnread(content) {
-		s.join(c, progress{early: early}, server, passage)
-	} else {
-		i.refuse(opens == opensTLS)
+	i.passUnread(content, opens == opensTLS)
+}
+
+func (s *Server) inspectInsideTLS(i *inspection) {
+	wait := idleTimeout
+	if conn, _ := i.near.tls(); conn.ConnectionState().NegotiatedProtocol == "" {
+		wait = max(greetingPatience, i.patience())
+	}
+	_ = i.near.SetReadDeadline(time.Now().Add(wait))
+	switch readOpening(i.near, i.from, i.patience()) {
+	case opensHTTP:
+		s.serveRequests(i)
+	case opensNothing:
+		i.passClientsEnd()
+	default:
+		i.passUnread(sandbox.Opaque, false)
 	}
 }
 
+// passServersEnd serves a connection whose server has ended it before the client's first byte.
+func (i *inspection) passServersEnd() {
+	far := i.upstream.take()
+	passEnd(i.client.ctx, i.near, far, copyStream(i.near, far))
+	closeBoth(i.client.ctx, i.near.socket, far.socket)
+}
+
+// passClientsEnd serves a connection whose client has ended it before its first byte.
+func (i *inspection) passClientsEnd() {
+	_, err := i.from.Peek(1)
+	passEnd(i.client.ctx, i.upstream.first, i.near, err)
+	i.passServersEnd()
+}
+
 // carryRequests is carry where nothing has been dialled: for a local site, and for plain HTTP through the upstream proxy.
-func (s *Server) carryRequests(c *client, early []byte, passage *sandbox.Passage) {
-	defer c.Close()
-	unread := bytes.NewReader(early)
-	i := &inspection{Conn: c, from: bufio.NewReader(io.MultiReader(unread, c)), client: c, passage: passage, upstream: newUpstream(c, passage, nil)}
-	defer i.upstream.close()
-	_ = c.SetReadDeadline(time.Now().Add(idleTimeout))
-	opens := readOpening(c, i.from, headerTimeout)
-	if opens == opensTLS && passage.IsLocal() {
-		held, _ := i.from.Peek(i.from.Buffered())
-		if _, err := i.terminate(append(bytes.Clone(held), early[len(early)-unread.Len():]...)); err != nil {
+func (s *Server) carryRequests(i *inspection) {
+	_ = i.near.SetReadDeadline(time.Now().Add(idleTimeout))
+	opens := readOpening(i.near, i.from, headerTimeout)
+	if opens == opensTLS && i.upstream.passage.IsLocal() {
+		if i.terminate() != nil {
 			return
 		}
-		_ = i.SetReadDeadline(time.Now().Add(idleTimeout))
-		opens = readOpening(i, i.from, headerTimeout)
+		_ = i.near.SetReadDeadline(time.Now().Add(idleTimeout))
+		opens = readOpening(i.near, i.from, headerTimeout)
 	}
 	if opens == opensHTTP {
 		s.serveRequests(i)
 	}
+	i.near.Close()
 }
 
 func (i *inspection) patience() time.Duration {
-	if i.passage.Inspection == policy.Audited {
+	if i.upstream.passage.Inspection == policy.Audited {
 		return auditPatience
 	}
 	return headerTimeout
 }
 
+// serveRequests returns when the client's connection has ended.
 func (s *Server) serveRequests(i *inspection) {
-	s.inspections.add(i)
-	<-i.client.ctx.Done()
-}
-
-func (s *Server) serveInsideTLS(i *inspection) {
-	wait := idleTimeout
-	if i.Conn.(*tls.Conn).ConnectionState().NegotiatedProtocol == "" {
-		wait = max(greetingPatience, i.patience())
-	}
-	_ = i.SetReadDeadline(time.Now().Add(wait))
-	switch opens := readOpening(i, i.from, i.patience()); {
-	case opens == opensHTTP:
-		s.serveRequests(i)
-	case opens == opensNothing:
-	case i.passage.PassUnread(sandbox.Opaque):
-		i.bridge()
-	default:
-		i.refuse(false)
+	start, _ := i.from.Peek(len("PRI "))
+	if isHTTP2 := string(start) == "PRI "; isHTTP2 || i.upstream.passage.IsLocal() {
+		s.serveByHandler(i, isHTTP2)
+	} else {
+		s.serveInspectedHTTP1(i)
 	}
 }
 
-// refuse says why, in the way that a client is most likely to show.
-func (i *inspection) refuse(asAlert bool) {
+// passUnread carries another protocol than HTTP, if the policy lets it pass. Otherwise it
+// says why not, in the way that the client is most likely to show.
+func (i *inspection) passUnread(content sandbox.Content, speaksTLS bool) {
 	const why = "its endpoint enforces request rules, and this is not HTTP"
-	i.passage.Refuse(why)
+	passage := i.upstream.passage
+	if passage.PassUnread(content) {
+		tunnel{i.client, passage, i.near, i.upstream.take(), bytes.NewReader(i.unread())}.join()
+		return
+	}
+	passage.Refuse(why)
 	answer := problem{status: http.StatusForbidden, Error: "unsupported_l7_protocol", Detail: why}.wire()
-	if asAlert {
+	if speaksTLS {
 		answer = deniedAlert
 	}
-	sayLast(i, answer)
+	sayLast(i.near, answer)
 }
 
-// bridge carries another protocol than HTTP between the two TLS connections of an audit.
-func (i *inspection) bridge() {
-	plain, err := i.upstream.dial(i.client.ctx, "", "")
-	if err != nil {
-		return
-	}
-	server := tls.Client(plain, i.upstream.tls)
-	defer server.Close()
-	answered := make(chan struct{})
-	go func() {
-		defer close(answered)
-		if pour(i, server) != nil {
-			i.client.abort()
-		}
-		_ = i.CloseWrite()
-	}()
-	if i.passage.ByName() {
-		err = guard.Pass(server, i, i.passage.Host)
-	}
-	if violation, ok := errors.AsType[*guard.Violation](err); ok {
-		i.passage.Refuse(violation.Error())
-	}
-	if err != nil || pour(server, i) != nil {
-		i.client.abort()
-	}
-	_ = server.CloseWrite()
-	<-answered
-}
-
-// handleInspected serves one request inside a tunnel or on a captured socket.
-func (s *Server) handleInspected(response http.ResponseWriter, request *http.Request, i *inspection) {
-	if why := i.mismatch(request.Host); why != "" {
-		i.passage.Refuse(why)
-		writeProblem(response, request, mismatch(i.passage, why))
-		return
-	}
-	request.Host = cmp.Or(request.Host, i.upstream.address.Host)
-	s.pass(response, request, i.client, i.passage, i.upstream)
-}
-
-func (i *inspection) mismatch(authority string) string {
-	if authority == "" || i.passage.Host == policy.Localhost {
-		return ""
+// checkAuthority refuses a request that names another host than its connection was granted for, or with
+// checksPort another port.
+func checkAuthority(passage *sandbox.Passage, authority string, checksPort bool) *problem {
+	const why = "its Host header names another host or port" // which is not quoted: headers are never kept
+	if authority == "" || passage.Host == policy.Localhost {
+		return nil
 	}
 	host, err := policy.NormalizeHost(authority)
-	port := i.passage.Port
+	port := passage.Port
 	if at := strings.LastIndex(authority, ":"); at > strings.LastIndex(authority, "]") {
 		host, port, err = policy.SplitHostPort(authority)
 	}
-	if err != nil || host != i.passage.Host || port != i.passage.Port {
-		return "its Host header names another host or port" // which is not quoted: headers are never kept
+	if err == nil && host == passage.Host && (port == passage.Port || !checksPort) {
+		return nil
 	}
-	return ""
+	passage.Refuse(why)
+	return new(mismatch(passage, why))
 }

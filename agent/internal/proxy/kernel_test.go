@@ -59,12 +59,12 @@ func helloFor(name string) []byte {
 	return hello[:n]
 }
 
-func TestTheKernelRefusesAllThatTheGuardWould(t *testing.T) {
+func TestTheKernelRefersAllThatTheGuardWouldRefuse(t *testing.T) {
 	const name, postgres, request = "a.example.com", "\x00\x00\x00\x08\x04\xd2\x16/", "GET / HTTP/1.1\r\nHost: b.example.com\r\n\r\n"
 	hooks := attachHooks(t)
 	for opening, want := range map[string]bpf.Opening{
 		string(helloFor(name)): bpf.OpensTLS, string(helloFor("")): bpf.OpensTLS, "SSH-2.0-OpenSSH_9.2 Debian\r\n": bpf.OpensOther, "*1\r\n$4\r\nPING\r\n": bpf.OpensOther,
-		"\x00\x00\x00\x21\x00\x03": bpf.OpensOther, string(helloFor("b.example.com")): bpf.Unreadable, request: bpf.Unreadable,
+		"\x00\x00\x00\x21\x00\x03": bpf.OpensOther, string(helloFor("b.example.com")): bpf.Referred, request: bpf.Referred,
 	} {
 		if got := hooks.TryOpening(name, [][]byte{[]byte(opening)}); got != want {
 			t.Errorf("%.30q: got %d, want %d", opening, got, want)
@@ -85,10 +85,10 @@ func TestTheKernelRefusesAllThatTheGuardWould(t *testing.T) {
 			packets, rest = append(packets, rest[:size]), rest[size:]
 		}
 		violation, _ := errors.AsType[*guard.Violation](guard.Pass(io.Discard, bytes.NewReader(sent), name))
-		if violation == nil || violation.Named == "" {
+		if violation == nil {
 			return
 		}
-		if refused++; hooks.TryOpening(name, packets) != bpf.Unreadable {
+		if refused++; hooks.TryOpening(name, packets) != bpf.Referred {
 			t.Fatalf("the guard says %q, but the kernel lets %q pass", violation, packets)
 		}
 	})

@@ -54,8 +54,8 @@ func readOpening(conn net.Conn, from *bufio.Reader, patience time.Duration) open
 
 // awaitFirstWord consumes nothing. It returns when the client has sent something or closed, or
 // when the server has greeted it in another protocol than HTTP; the client's read deadline is then in the past.
-func awaitFirstWord(c *client, from *bufio.Reader, server *net.TCPConn) (serverLeft bool) {
-	raw, err := server.SyscallConn()
+func awaitFirstWord(c *client, from *bufio.Reader, server *socket) (serverLeft bool) {
+	raw, err := server.tcp.SyscallConn()
 	if err != nil {
 		return true
 	}
@@ -71,6 +71,7 @@ func awaitFirstWord(c *client, from *bufio.Reader, server *net.TCPConn) (serverL
 		})
 		const settingsFrame = "\x04\x00\x00\x00\x00\x00" // type, flags and stream: an HTTP/2 server does not wait for its client
 		if err == nil && (n < len(greeting) || string(greeting[3:]) != settingsFrame) {
+			server.keepError(peekErr)
 			serverLeft = n <= 0 || bytes.HasPrefix(greeting[:], []byte("HTTP/")) // such as a 408
 			_ = c.SetReadDeadline(time.Now())
 		}

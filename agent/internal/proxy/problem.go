@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"strings"
 
 	"github.com/openshell/openshell/agent/internal/advisor"
 	"github.com/openshell/openshell/agent/internal/guard"
@@ -53,14 +54,20 @@ type missingRule struct {
 	Binary string `json:"binary"`
 }
 
-func denied(request *http.Request, r *sandbox.Refusal, review string) problem {
-	target := text.Endpoint(r.Host, r.Port)
-	if request.Method != http.MethodConnect {
-		target += request.URL.EscapedPath()
+// explain returns the answer to a request that was denied. target is its path and query, or empty for a CONNECT.
+func (c *client) explain(refusal *sandbox.Refusal, method, target string) problem {
+	p := denied(method, target, refusal, c.server.review(c.caller.Run.Sandbox.Name))
+	if c.server.local.TakesProposals && p.Guidance != "" {
+		p.Guidance, p.NextSteps = p.Guidance+localGuidance, localSteps
 	}
+	return p
+}
+
+func denied(method, target string, r *sandbox.Refusal, review string) problem {
+	path, _, _ := strings.Cut(target, "?")
 	p := problem{
 		status: http.StatusForbidden, Error: "policy_denied", Reason: r.Reason, Host: r.Host, Port: r.Port, Binary: text.Printable(r.Program),
-		Detail: fmt.Sprintf("the sandbox's network policy refused %s %s", request.Method, target),
+		Detail: fmt.Sprintf("the sandbox's network policy refused %s %s", method, text.Endpoint(r.Host, r.Port)+text.Printable(path)),
 	}
 	switch {
 	case r.Stage == advisor.SSRF:
@@ -97,8 +104,8 @@ func unreachable(cause error) problem {
 	return problem{status: http.StatusBadGateway, Error: "upstream_unreachable", Detail: text.Printable(cause.Error())}
 }
 
-func badScheme(scheme string) problem {
-	if scheme == "" {
+func badTarget(scheme string, isKnownScheme bool) problem {
+	if scheme == "" || isKnownScheme {
 		return problem{status: http.StatusBadRequest, Error: "invalid_request_target", Detail: "this is a proxy: send CONNECT, or a whole URL"}
 	}
 	return problem{status: http.StatusBadRequest, Error: "unsupported_proxy_scheme", Detail: "only http and https URLs are fetched; use CONNECT for others"}
@@ -135,7 +142,9 @@ func writeProblem(response http.ResponseWriter, request *http.Request, p problem
 }
 
 // deniedAlert is TLS's fatal alert access_denied.
-var deniedAlert = []byte{0x15, 3, 3, 0, 2, 2, 49}
+var deniedAlert = fatalAlert(49)
+
+func fatalAlert(code byte) []byte { return []byte{0x15, 3, 3, 0, 2, 2, code} }
 
 // mismatchAnswer says, in the client's own protocol, why its connection ends.
 func mismatchAnswer(violation *guard.Violation, passage *sandbox.Passage) []byte {

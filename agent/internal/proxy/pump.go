@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"bufio"
 	"errors"
 	"io"
 	"net"
@@ -14,6 +15,8 @@ import (
 type buffer = [32 << 10]byte
 
 var buffers = sync.Pool{New: func() any { return new(buffer) }}
+
+func newReader(from io.Reader) *bufio.Reader { return bufio.NewReaderSize(from, len(buffer{})) }
 
 // pour copies between streams that are not both bare sockets.
 func pour(to io.Writer, from io.Reader) error {
@@ -50,18 +53,30 @@ func failure(operation string, err error) error {
 	return &net.OpError{Op: operation, Net: "tcp", Err: err}
 }
 
-// pump copies until the end of a stream. Small messages go through a buffer, and a burst through a pipe.
-func pump(to, from *net.TCPConn) error {
-	source, sourceErr := from.SyscallConn()
-	sink, err := to.SyscallConn()
-	for err = errors.Join(sourceErr, err); err == nil; {
+// copyStream copies until the end of a stream, for which it returns nil.
+func copyStream(to, from stream) error {
+	if to.Conn == net.Conn(to.socket) && from.Conn == net.Conn(from.socket) {
+		return pump(to.socket, from.socket)
+	}
+	return pour(to, from)
+}
+
+// pump is copyStream between two bare sockets. Small messages go through a buffer, and a burst through a pipe.
+func pump(to, from *socket) error {
+	source, err := from.tcp.SyscallConn()
+	for err == nil {
 		b, n, readErr := awaitBytes(source)
-		if b == nil {
+		if b == nil && readErr == nil {
+			readErr = from.explainEnd()
+		}
+		if errors.Is(readErr, io.EOF) {
+			return nil
+		} else if readErr != nil {
 			return readErr
 		}
 		_, err = to.Write(b[:n])
 		if buffers.Put(b); err == nil && n == len(b) {
-			err = spliceBurst(sink, source)
+			err = spliceBurst(to, source)
 		}
 	}
 	return err
@@ -113,13 +128,16 @@ func splice(from, to, limit int) (int, error) {
 }
 
 // spliceBurst moves what can be read without waiting.
-func spliceBurst(sink, source syscall.RawConn) error {
+func spliceBurst(to *socket, source syscall.RawConn) error {
+	sink, err := to.tcp.SyscallConn()
+	if err != nil {
+		return err
+	}
 	p, ok := borrowPipe()
 	if !ok {
 		return nil
 	}
 	var held int
-	var err error
 	fill := func(fd uintptr) { held, err = splice(int(fd), p.in, pipeBytes) }
 	drain := func(fd uintptr) bool {
 		for n := 0; held > 0 && err == nil; held -= n {
@@ -139,9 +157,13 @@ func spliceBurst(sink, source syscall.RawConn) error {
 			}
 			return failure("read", errors.Join(closed, err))
 		}
-		if closed := sink.Write(drain); closed != nil || err != nil {
+		writeErr := to.write(func() error {
+			closed := sink.Write(drain)
+			return errors.Join(closed, os.NewSyscallError("splice", err))
+		})
+		if writeErr != nil {
 			p.discard()
-			return failure("write", errors.Join(closed, os.NewSyscallError("splice", err)))
+			return writeErr
 		}
 	}
 }

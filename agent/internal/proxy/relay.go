@@ -2,127 +2,78 @@ package proxy
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"io"
-	"net"
 	"sync"
 	"time"
 
-	"github.com/openshell/openshell/agent/internal/advisor"
 	"github.com/openshell/openshell/agent/internal/guard"
 	"github.com/openshell/openshell/agent/internal/sandbox"
 )
 
-// relay serves a captured socket. Its connect has succeeded, so a reset is the only way to refuse it.
-func (s *Server) relay(c *client) {
-	defer c.abort()
-	to := c.caller.Destination()
-	passage, err := c.caller.Admit(c.ctx, to.Addr().String(), to.Port(), advisor.Socket)
-	if err != nil {
-		return
-	}
-	defer passage.Close()
-	if server, err := c.dial(passage); err == nil {
-		s.carry(c, nil, server, passage)
-	}
-}
-
-// progress is how far a connection has come before it is joined.
-type progress struct {
-	// early has been read from the client, and its first sent bytes have reached the server.
-	early []byte
-	sent  int
-	// guarded means that the client can name no other host any more.
-	guarded bool
-	// owed has been read from the server, and has not reached the client.
-	owed []byte
-}
-
-// A resumed writer drops the bytes that its server has had already.
-type resumed struct {
-	server *net.TCPConn
-	had    int
-}
-
-func (r *resumed) Write(p []byte) (n int, err error) {
-	skipped := min(r.had, len(p))
-	if r.had -= skipped; skipped < len(p) {
-		n, err = r.server.Write(p[skipped:])
-	}
-	return skipped + n, err
+// A tunnel is a client and its server, whose bytes are copied unchanged.
+type tunnel struct {
+	*client
+	passage   *sandbox.Passage
+	near, far stream
+	// unread gives what has been read from the client already.
+	unread *bytes.Reader
 }
 
 // join copies both ways until both sides are done, and closes them.
-func (s *Server) join(c *client, before progress, server *net.TCPConn, passage *sandbox.Passage) {
-	defer c.Close()
-	defer server.Close()
-	defer context.AfterFunc(c.ctx, func() { reset(server) })()
+func (t tunnel) join() {
 	answered := make(chan struct{})
 	var refusing sync.Mutex
 	go func() {
 		defer close(answered)
-		_, err := bytes.NewReader(before.owed).WriteTo(c.TCPConn)
-		if err == nil {
-			err = pump(c.TCPConn, server)
-		}
+		err := copyStream(t.near, t.far)
 		if refusing.TryLock() {
-			conclude(err, c.TCPConn)
+			passEnd(t.ctx, t.near, t.far, err)
 			refusing.Unlock()
 		}
 	}()
-
-	unread, to := bytes.NewReader(before.early), &resumed{server, before.sent}
-	var err error
-	if !before.guarded && passage.ByName() {
-		err = s.holdToName(io.MultiReader(unread, struct{ io.Reader }{c}), c, to, passage)
-	}
+	err := t.sendAll()
 	if violation, ok := errors.AsType[*guard.Violation](err); ok {
 		refusing.Lock()
-		passage.Refuse(violation.Error())
-		reset(server)
-		_ = c.SetDeadline(time.Now().Add(time.Second))
+		t.passage.Refuse(violation.Error())
+		t.far.socket.reset()
+		_ = t.near.SetDeadline(time.Now().Add(time.Second))
 		<-answered
-		sayLast(c, mismatchAnswer(violation, passage))
+		sayLast(t.near, mismatchAnswer(violation, t.passage))
 		return
 	}
-	if err == nil {
-		_, err = unread.WriteTo(to)
-	}
-	if err == nil {
-		err = pump(server, c.TCPConn)
-	}
-	conclude(err, server)
+	passEnd(t.ctx, t.far, t.near, err)
 	<-answered
+	closeBoth(t.ctx, t.near.socket, t.far.socket)
+}
+
+// sendAll copies the client's bytes to the server, and holds it to the name that was granted.
+func (t tunnel) sendAll() error {
+	if t.passage.ByName() {
+		if err := t.holdToName(io.MultiReader(t.unread, t.near.Conn)); err != nil {
+			return err
+		}
+	}
+	if _, err := t.unread.WriteTo(t.far); err != nil {
+		return err
+	}
+	return copyStream(t.far, t.near)
 }
 
 // holdToName passes on a client's bytes for as long as they could name another host.
-func (s *Server) holdToName(sent io.Reader, c *client, to *resumed, passage *sandbox.Passage) error {
-	if !passage.MayGoDirect() {
-		return guard.Pass(to, sent, passage.Host)
+func (t tunnel) holdToName(sent io.Reader) error {
+	if !t.passage.MayGoDirect() {
+		return guard.Pass(t.far, sent, t.passage.Host)
 	}
-	w := &witness{from: sent, client: c.TCPConn}
-	err := guard.Pass(to, w, passage.Host)
+	w := &witness{from: sent, client: t.near.socket}
+	err := guard.Pass(t.far, w, t.passage.Host)
 	if err == nil {
-		w.testify(s.registry.Hooks, passage, to.server)
+		w.testify(t.server.registry.Hooks, t.passage, t.far.socket)
 	}
 	return err
 }
 
-// sayLast sends an answer, and reads on for a moment: to close over unread bytes would send a reset in its place.
-func sayLast(to halfCloser, answer []byte) {
-	_ = to.SetDeadline(time.Now().Add(time.Second))
-	_, _ = to.Write(answer)
-	_ = to.CloseWrite()
-	_, _ = io.Copy(io.Discard, to)
-}
-
-// conclude tells the receiver how a copy to it ended. After a failed write there is
-// nothing to tell, and what the receiver said last is still to be read.
-func conclude(outcome error, receiver *net.TCPConn) {
-	if failure, ok := errors.AsType[*net.OpError](outcome); ok && failure.Op == "read" {
-		reset(receiver)
-	} else {
-		_ = receiver.CloseWrite()
-	}
+// joinPlain joins a client to the server that has been dialled for it. early has been read from the client already.
+func joinPlain(c *client, early []byte, up *upstream) {
+	tunnel{c, up.passage, plain(c.socket), up.take(), bytes.NewReader(early)}.join()
 }

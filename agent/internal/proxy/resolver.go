@@ -66,7 +66,7 @@ func (s *Server) resolveDatagrams(socket *net.UDPConn, at netip.AddrPort) {
 		case forward == nil:
 			send()
 		case s.forwards.enter(run):
-			s.serving.Go(func() {
+			s.work(func() {
 				s.forwardQuery(run, forward)
 				send()
 			})
@@ -75,12 +75,13 @@ func (s *Server) resolveDatagrams(socket *net.UDPConn, at netip.AddrPort) {
 }
 
 func (s *Server) resolveStream(c *client) {
+	defer c.abort()
 	defer c.Close()
 	c.caller.Judged()
-	run, stream := c.caller.Run, dns.Conn{Conn: c}
+	run, stream := c.caller.Run, dns.Conn{Conn: c.socket}
 	for query := make([]byte, maxQueryBytes); c.SetDeadline(time.Now().Add(2*queryTimeout)) == nil; {
 		n, err := stream.Read(query)
-		if err != nil || c.wasReset {
+		if err != nil {
 			return
 		}
 		reply, forward := names.Answer(run, query[:n])

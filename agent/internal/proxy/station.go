@@ -9,12 +9,12 @@ import (
 	"net/netip"
 	"os"
 	"runtime"
-	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/openshell/openshell/agent/internal/host"
+	"github.com/openshell/openshell/agent/internal/rawtcp"
 	"github.com/openshell/openshell/bpf"
 )
 
@@ -24,12 +24,10 @@ type station struct {
 	foreign bool
 	network bpf.NetworkID
 	sockets []io.Closer
-	held    []uint16
+	packets *rawtcp.Sender
+	ports   []uint16
 	loops   []func()
 }
-
-// portSet holds the ports of all stations. The hooks know a flow by its ports alone.
-type portSet struct{ sync.Map }
 
 func onFreePort[Socket io.Closer](s *station, open func() (Socket, error), addressOf func(Socket) netip.AddrPort) (none Socket, _ netip.AddrPort, _ error) {
 	const tries = 100
@@ -39,8 +37,8 @@ func onFreePort[Socket io.Closer](s *station, open func() (Socket, error), addre
 			return none, netip.AddrPort{}, err
 		}
 		at := addressOf(socket)
-		if _, taken := s.ports.LoadOrStore(at.Port(), true); !taken {
-			s.held = append(s.held, at.Port())
+		if _, taken := s.stations.LoadOrStore(at.Port(), s); !taken {
+			s.ports = append(s.ports, at.Port())
 			return socket, at, nil
 		}
 		defer socket.Close()
@@ -49,10 +47,15 @@ func onFreePort[Socket io.Closer](s *station, open func() (Socket, error), addre
 }
 
 func (s *station) listen() error {
+	var err error
+	if s.packets, err = rawtcp.Open(); err != nil {
+		return err
+	}
+	s.sockets = append(s.sockets, s.packets)
 	for _, ip := range host.Loopback() {
-		err := errors.Join(s.listenTCP(bpf.Relay, ip, s.relay), s.listenTCP(bpf.ResolverTCP, ip, s.resolveStream), s.listenUDP(ip))
+		err := errors.Join(s.listenTCP(bpf.Relay, ip, s.acceptRelayed), s.listenTCP(bpf.ResolverTCP, ip, s.identified(s.resolveStream)), s.listenUDP(ip))
 		if !s.foreign {
-			err = errors.Join(err, s.listenTCP(bpf.Proxy, ip, nil))
+			err = errors.Join(err, s.listenTCP(bpf.Proxy, ip, s.identified(s.serveProxied)))
 		}
 		ipv6IsOff := ip.Is6() && (errors.Is(err, unix.EADDRNOTAVAIL) || errors.Is(err, unix.EAFNOSUPPORT))
 		if err != nil && !ipv6IsOff {
@@ -62,10 +65,9 @@ func (s *station) listen() error {
 	return nil
 }
 
-// listenTCP takes a nil serve for a lane.
-func (s *station) listenTCP(service bpf.Service, ip netip.Addr, serve func(*client)) error {
-	config := net.ListenConfig{KeepAlive: -1, Control: unpaced} // on loopback, a peer does not vanish
-	config.SetMultipathTCP(false)                               // the hooks would find a subflow, without the agent's mark
+func (s *station) listenTCP(service bpf.Service, ip netip.Addr, take func(*net.TCPConn, bpf.Flow)) error {
+	config := net.ListenConfig{KeepAlive: -1, Control: setInherited} // on loopback, a peer does not vanish
+	config.SetMultipathTCP(false)                                    // the hooks would find a subflow, without the agent's mark
 	generic, at, err := onFreePort(s, func() (net.Listener, error) { return config.Listen(s.ctx, "tcp", netip.AddrPortFrom(ip, 0).String()) },
 		func(l net.Listener) netip.AddrPort { return l.Addr().(*net.TCPAddr).AddrPort() })
 	if err != nil {
@@ -81,29 +83,25 @@ func (s *station) listenTCP(service bpf.Service, ip netip.Addr, serve func(*clie
 	if s.network, err = s.registry.Hooks.Register(service, listener, at, s.foreign); err != nil {
 		return errors.Join(err, listener.Close())
 	}
-	if serve != nil {
-		s.sockets, s.loops = append(s.sockets, listener), append(s.loops, func() { s.accept(listener, at, serve) })
-		return nil
-	}
-	defer listener.Close()
-	l, err := s.newLane(listener, at)
-	if err == nil {
-		s.sockets, s.loops = append(s.sockets, l), append(s.loops, l.serve)
-	}
-	return err
+	s.sockets = append(s.sockets, listener)
+	s.loops = append(s.loops, func() { s.accept(listener, at, take) })
+	return nil
 }
 
-// unpaced picks the congestion control that every kernel has. The host's may pace, as BBR
-// does, which on loopback only costs timers.
-func unpaced(_, _ string, socket syscall.RawConn) error {
-	return socket.Control(func(fd uintptr) {
-		_ = unix.SetsockoptString(int(fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") // the host's works too
+// setInherited sets the options that accepted sockets inherit from their listener.
+func setInherited(_, _ string, socket syscall.RawConn) (err error) {
+	closed := socket.Control(func(fd uintptr) {
+		// Every kernel has this congestion control. The host's may pace, as BBR does, which on loopback only costs timers.
+		_ = unix.SetsockoptString(int(fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
+		// With this, a close is a reset unless it is asked for. So no stream seems whole when the agent is killed.
+		err = unix.SetsockoptLinger(int(fd), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
 	})
+	return errors.Join(closed, err)
 }
 
 func (s *station) start() {
 	for _, loop := range s.loops {
-		s.serving.Go(loop)
+		s.work(loop)
 	}
 }
 
@@ -111,8 +109,8 @@ func (s *station) close() {
 	for _, socket := range s.sockets {
 		socket.Close()
 	}
-	for _, port := range s.held {
-		s.ports.Delete(port)
+	for _, port := range s.ports {
+		s.stations.Delete(port)
 	}
 }
 

@@ -1,17 +1,19 @@
 package proxy
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
-	"context"
 	"crypto/tls"
 	"errors"
 	"io"
 	"net"
+	"os"
 	"path"
 	"slices"
 	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/openshell/openshell/agent/internal/guard"
 	"github.com/openshell/openshell/policy"
@@ -22,9 +24,9 @@ var (
 	httpProtocols = []string{"h2", "http/1.1", "http/1.0"}
 )
 
-// A handshake holds back its answers until the ClientHello is known to be for it.
+// A handshake is the client's socket under crypto/tls. It drops the answers until the ClientHello has been taken up.
 type handshake struct {
-	*client
+	*socket
 	from io.Reader
 	// heard is nil once the handshake is taken up.
 	heard *bytes.Buffer
@@ -32,10 +34,12 @@ type handshake struct {
 
 func (h *handshake) Read(p []byte) (int, error) {
 	n, err := h.from.Read(p)
-	if h.heard != nil {
-		if h.heard.Write(p[:n]); h.heard.Len() > guard.MaxHeldBytes {
-			return 0, errNotForHTTP
-		}
+	if h.heard == nil {
+		return n, err
+	}
+	h.heard.Write(p[:n])
+	if h.heard.Len() > guard.MaxHeldBytes {
+		return 0, errNotForHTTP
 	}
 	return n, err
 }
@@ -44,59 +48,94 @@ func (h *handshake) Write(p []byte) (int, error) {
 	if h.heard != nil {
 		return len(p), nil
 	}
-	return h.client.Write(p)
+	return h.socket.Write(p)
 }
 
-// terminate makes the inspection the decrypted side of a TLS connection. With
-// errNotForHTTP, the client has had no answer, and all that it has sent is returned.
-func (i *inspection) terminate(early []byte) (sent []byte, err error) {
-	unread := bytes.NewReader(early)
-	h := &handshake{client: i.client, from: io.MultiReader(unread, i.client), heard: &bytes.Buffer{}}
-	var violation *guard.Violation
+// terminate makes the inspection the decrypted side of a TLS connection. With errNotForHTTP,
+// the client has had no answer, and the inspection is as it was. After any other error, it is over.
+func (i *inspection) terminate() error {
+	c, passage := i.client, i.upstream.passage
+	early := bytes.NewReader(i.unread())
+	h := &handshake{socket: c.socket, from: io.MultiReader(early, c.socket), heard: &bytes.Buffer{}}
+	var refused error // by the guard, or by the server
 	conn := tls.Server(h, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-		name, err := policy.NormalizeHost(cmp.Or(hello.ServerName, i.passage.Host))
-		if err != nil || (name != i.passage.Host && i.passage.Host != policy.Localhost) {
-			violation = &guard.Violation{Protocol: guard.TLS, Named: name}
-			return nil, violation
+		config, err := i.configFor(hello)
+		if err == nil {
+			h.heard = nil
+		} else if !errors.Is(err, errNotForHTTP) {
+			refused = err
 		}
-		if offered := hello.SupportedProtos; len(offered) > 0 && !slices.ContainsFunc(offered, func(p string) bool { return slices.Contains(httpProtocols, p) }) {
-			return nil, errNotForHTTP
-		}
-		h.heard = nil
-		return i.configFor(name, hello.ServerName)
+		_ = c.SetReadDeadline(time.Now().Add(headerTimeout)) // the server's time is not the client's
+		return config, err
 	}})
-	ctx, cancel := context.WithTimeout(i.client.ctx, headerTimeout)
-	defer cancel()
-	switch err = conn.HandshakeContext(ctx); {
-	case violation != nil:
-		i.passage.Refuse(violation.Error())
-		sayLast(i, deniedAlert)
-	case h.heard != nil && ctx.Err() == nil:
-		return append(h.heard.Bytes(), early[len(early)-unread.Len():]...), errNotForHTTP
+	_ = c.SetReadDeadline(time.Now().Add(headerTimeout))
+	err := conn.Handshake()
+	_ = c.SetReadDeadline(time.Time{})
+	switch {
+	case refused != nil:
+		i.refuseHandshake(refused)
+	case h.heard != nil && !errors.Is(err, os.ErrDeadlineExceeded):
+		_, _ = early.WriteTo(h.heard) // a buffer takes everything
+		i.early.Reset(h.heard.Bytes())
+		i.from.Reset(io.MultiReader(i.early, c.socket))
+		return errNotForHTTP
 	case distrusts(err):
-		i.passage.Refuse("it does not trust the sandbox's certificate authority; have it use $SSL_CERT_FILE, or set tls: skip on its endpoint")
+		passage.Refuse("it does not trust the sandbox's certificate authority; have it use $SSL_CERT_FILE, or set tls: skip on its endpoint")
 	case err == nil:
-		i.Conn, i.from = conn, bufio.NewReader(conn)
+		i.near.Conn = conn
+		i.from.Reset(conn)
 	}
-	return nil, err
+	return err
 }
 
-func (i *inspection) configFor(name, asSent string) (*tls.Config, error) {
-	run := i.client.caller.Run
-	leaf, err := run.Sandbox.Authority.Certify(name)
-	if err != nil {
-		return nil, err
+// refuseHandshake fails the client's handshake, as the server's has failed, or because it names another host.
+func (i *inspection) refuseHandshake(cause error) {
+	const handshakeFailure, badCertificate = 40, 42
+	if violation, ok := errors.AsType[*guard.Violation](cause); ok {
+		i.upstream.passage.Refuse(violation.Error())
+		sayLast(i.near, deniedAlert)
+	} else if _, ok := errors.AsType[*tls.CertificateVerificationError](cause); ok {
+		sayLast(i.near, fatalAlert(badCertificate))
+	} else if errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF) {
+		sayLast(i.near, nil)
+	} else if !errors.Is(cause, unix.ECONNRESET) {
+		sayLast(i.near, fatalAlert(handshakeFailure))
 	}
-	if name == policy.Localhost { // the server is checked for what the client asked for
-		name = cmp.Or(asSent, "127.0.0.1")
+}
+
+// configFor shakes hands with the real server first. So the client gets the protocol, or the failure, that it would get outside.
+func (i *inspection) configFor(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+	passage := i.upstream.passage
+	name, err := policy.NormalizeHost(cmp.Or(hello.ServerName, passage.Host))
+	if err != nil || (name != passage.Host && passage.Host != policy.Localhost) {
+		return nil, &guard.Violation{Protocol: guard.TLS, Named: name}
 	}
-	protocols := httpProtocols
+	protocols := slices.DeleteFunc(slices.Clone(hello.SupportedProtos), func(p string) bool { return !slices.Contains(httpProtocols, p) })
+	if len(protocols) == 0 && len(hello.SupportedProtos) > 0 {
+		return nil, errNotForHTTP
+	}
 	// Over HTTP/2, libcurl may ask git for more of a large push after its end, and both wait for good.
 	// https://github.com/git/git/pull/1608
 	if strings.HasPrefix(path.Base(i.client.caller.Program()), "git-remote-http") {
-		protocols = []string{"http/1.1"}
+		protocols = slices.DeleteFunc(protocols, func(p string) bool { return p == "h2" })
 	}
-	return &tls.Config{Certificates: []tls.Certificate{*leaf}, NextProtos: protocols, SessionTicketsDisabled: true}, i.upstream.useTLS(name)
+	leaf, err := i.client.caller.Run.Sandbox.Authority.Certify(name)
+	if err != nil {
+		return nil, err
+	}
+	config := &tls.Config{Certificates: []tls.Certificate{*leaf}, NextProtos: protocols, SessionTicketsDisabled: true}
+	if passage.IsLocal() {
+		return config, nil
+	}
+	if name == policy.Localhost { // the server is checked for what the client asked for
+		name = cmp.Or(hello.ServerName, "127.0.0.1")
+	}
+	if err := i.upstream.useTLS(name, protocols); err != nil {
+		return nil, err
+	}
+	chosen, err := i.upstream.secureFirst(i.client.ctx)
+	config.NextProtos = slices.DeleteFunc(slices.Clone(protocols), func(p string) bool { return p != chosen })
+	return config, err
 }
 
 // distrusts goes by the text, because crypto/tls does not export the alerts that it receives.

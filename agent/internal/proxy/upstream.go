@@ -4,148 +4,175 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
+	"io"
 	"net"
-	"net/http"
-	"net/url"
 	"sync"
 	"sync/atomic"
-	"time"
 
-	"github.com/openshell/openshell/agent/internal/host"
 	"github.com/openshell/openshell/agent/internal/sandbox"
-	"github.com/openshell/openshell/internal/text"
 )
 
-// A server may close a connection that stays unused, and a request on it would not be tried again.
-const spareLife = time.Second
+var (
+	errAborted          = errors.New("the connection was cut")
+	errWantsCertificate = errors.New("it asked for a client certificate, which needs tls: skip on its endpoint")
+	errAtLimit          = errors.New("the sandbox is at its limit of connections")
+)
 
-// An upstream is the server's side of one client's requests. It dials only the addresses that were judged.
+// An upstream makes a client's connections to one server. It dials only addresses that were judged.
 type upstream struct {
 	client  *client
 	passage *sandbox.Passage
-	address url.URL
 	tls     *tls.Config // nil for cleartext
 	// wantsCertificate is set once the server has asked for the client's.
 	wantsCertificate atomic.Bool
 
-	spare     atomic.Pointer[net.TCPConn]
-	spareEnds time.Time
-
-	mu        sync.Mutex
-	transport *http.Transport
+	mu sync.Mutex
+	// first was dialled before the client was answered. Its socket is nil once it has been taken.
+	first stream
 }
 
-// newUpstream takes a connection that is dialled already, or nil.
-func newUpstream(c *client, passage *sandbox.Passage, spare *net.TCPConn) *upstream {
-	u := &upstream{client: c, passage: passage, address: url.URL{Scheme: "http", Host: text.Endpoint(passage.Host, passage.Port)}}
-	u.spare.Store(spare)
-	u.spareEnds = time.Now().Add(spareLife)
-	return u
+func newUpstream(c *client, passage *sandbox.Passage) *upstream {
+	return &upstream{client: c, passage: passage}
 }
 
-func (u *upstream) useTLS(serverName string) error {
+// dialFirst connects to the server, unless only requests are served. It gives up when the client does,
+// which closes abandoned if it has not been accepted yet.
+func (u *upstream) dialFirst(abandoned <-chan struct{}) error {
+	if u.passage.IsLocal() || u.passage.PlainProxy() != nil {
+		return nil
+	}
+	ctx, cancel := context.WithCancelCause(u.client.ctx)
+	defer cancel(nil)
+	if abandoned != nil {
+		go func() {
+			select {
+			case <-abandoned:
+				cancel(errGaveUp)
+			case <-ctx.Done():
+			}
+		}()
+	}
+	conn, err := u.connect(ctx, u.passage)
+	if err == nil {
+		u.first = plain(u.client.addUpstream(conn, func() {}))
+	}
+	return err
+}
+
+// connect dials for a passage, and reports a server that does not answer.
+func (u *upstream) connect(ctx context.Context, passage *sandbox.Passage) (conn *net.TCPConn, err error) {
+	ctx, stop := u.client.whileConnected(ctx)
+	defer stop()
+	passage.SetDialling(true)
+	defer passage.SetDialling(false)
+	if proxy := passage.PlainProxy(); proxy != nil && u.tls == nil {
+		conn, err = proxy.Dial(ctx)
+	} else {
+		conn, err = passage.Dial(ctx)
+	}
+	switch cause := context.Cause(ctx); {
+	case err == nil:
+	case cause == nil:
+		passage.Unreachable(err)
+	case errors.Is(cause, errGaveUp):
+		passage.GaveUp()
+	default:
+		err = errAborted
+	}
+	return conn, err
+}
+
+// take returns the first connection, once.
+func (u *upstream) take() stream {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	first := u.first
+	u.first = stream{}
+	return first
+}
+
+// useTLS makes later connections TLS, in which the server must prove a name. protocols are offered by ALPN.
+func (u *upstream) useTLS(serverName string, protocols []string) error {
 	roots, err := u.client.caller.Run.Roots()
-	u.address.Scheme, u.tls = "https", &tls.Config{
-		ServerName: serverName, RootCAs: roots,
+	if err != nil {
+		return err
+	}
+	u.tls = &tls.Config{
+		ServerName: serverName, RootCAs: roots, NextProtos: protocols,
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 			u.wantsCertificate.Store(true)
 			return &tls.Certificate{}, nil
 		},
 	}
+	return nil
+}
+
+// secureFirst shakes hands on the first connection, and returns the protocol that the server has chosen.
+func (u *upstream) secureFirst(ctx context.Context) (protocol string, err error) {
+	if u.first, err = u.secure(ctx, u.first.socket); err != nil {
+		return "", err
+	}
+	conn, _ := u.first.tls()
+	return conn.ConnectionState().NegotiatedProtocol, nil
+}
+
+func (u *upstream) secure(ctx context.Context, s *socket) (stream, error) {
+	if u.tls == nil {
+		return plain(s), nil
+	}
+	ctx, stop := u.client.whileConnected(ctx)
+	defer stop()
+	conn := tls.Client(s, u.tls)
+	if err := conn.HandshakeContext(ctx); err != nil {
+		s.reset()
+		if ctx.Err() == nil {
+			u.passage.Unreachable(u.explain(err))
+		}
+		return stream{}, err
+	}
+	return stream{conn, s}, nil
+}
+
+// explain adds what a server's failure may have to do with the inspection.
+func (u *upstream) explain(err error) error {
+	if u.wantsCertificate.Load() {
+		return errWantsCertificate
+	}
 	return err
 }
 
-func (u *upstream) plainProxy() *host.Detour {
-	if u.tls != nil {
-		return nil
+// reportMissingCertificate takes an error from after the handshake, which is when TLS 1.3 refuses a client.
+func (u *upstream) reportMissingCertificate(err error) {
+	if err != nil && !errors.Is(err, io.EOF) && u.wantsCertificate.Load() {
+		u.passage.Unreachable(errWantsCertificate)
 	}
-	return u.passage.PlainProxy()
 }
 
-func (u *upstream) dial(ctx context.Context, _, _ string) (net.Conn, error) {
-	conn, release := u.spare.Swap(nil), func() {}
-	if conn != nil && (time.Now().After(u.spareEnds) || !isEstablished(conn)) {
-		conn.Close()
-		conn = nil
+// dialAgain makes a further connection. It is judged anew, because the name may lead elsewhere by now.
+func (u *upstream) dialAgain(ctx context.Context) (stream, error) {
+	passage, err := u.passage.Renew(ctx)
+	if err != nil {
+		return stream{}, err
 	}
-	if conn == nil {
-		if release = u.client.caller.Reserve(); release == nil {
-			return nil, errors.New("the sandbox is at its limit of connections")
-		}
-		var err error
-		if proxy := u.plainProxy(); proxy != nil {
-			conn, err = proxy.Dial(ctx)
-		} else {
-			conn, err = u.passage.Dial(ctx)
-		}
-		if err != nil {
-			release()
-			return nil, err
-		}
-	}
-	return serverConn{conn, release, context.AfterFunc(u.client.ctx, func() { reset(conn); release() })}, nil
+	passage.OnCut(u.client.abort)
+	return u.dial(ctx, passage, sync.OnceFunc(passage.Close))
 }
 
-// A serverConn ends with its client at the latest.
-type serverConn struct {
-	*net.TCPConn
-	release func()
-	detach  func() bool
-}
-
-func (c serverConn) Close() error {
-	c.detach()
-	c.release()
-	return c.TCPConn.Close()
-}
-
-// RoundTrip speaks the client's version of HTTP, which is the same for all of its requests. Over TLS, HTTP/2 may fall back.
-func (u *upstream) RoundTrip(request *http.Request) (*http.Response, error) {
-	u.mu.Lock()
-	if u.transport == nil {
-		var protocols http.Protocols
-		protocols.SetHTTP1(request.ProtoMajor == 1 || u.tls != nil)
-		protocols.SetHTTP2(request.ProtoMajor == 2)
-		protocols.SetUnencryptedHTTP2(request.ProtoMajor == 2 && u.tls == nil)
-		u.transport = &http.Transport{
-			DialContext: u.dial, TLSClientConfig: u.tls, Protocols: &protocols, DisableCompression: true, MaxIdleConnsPerHost: 8,
-			TLSHandshakeTimeout: headerTimeout, ExpectContinueTimeout: time.Second, IdleConnTimeout: idleTimeout, MaxResponseHeaderBytes: 1 << 20,
-			HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: 1 << 20, MaxReceiveBufferPerConnection: 16 << 20},
-		}
-		if proxy := u.plainProxy(); proxy != nil {
-			u.transport.Proxy, u.transport.Protocols = http.ProxyURL(proxy.URL), nil
-		}
+// dial makes a connection that counts towards the sandbox's limit. It calls onClose when that has ended, or has failed.
+func (u *upstream) dial(ctx context.Context, passage *sandbox.Passage, onClose func()) (stream, error) {
+	release := u.client.caller.Reserve()
+	if release == nil {
+		onClose()
+		return stream{}, errAtLimit
 	}
-	u.mu.Unlock()
-	if u.plainProxy() == nil {
-		return u.transport.RoundTrip(request)
+	closed := func() {
+		release()
+		onClose()
 	}
-	if request.URL.Opaque != "" { // a proxy needs the whole URL
-		request.URL.Opaque = "//" + request.URL.Host + request.URL.Opaque
+	conn, err := u.connect(ctx, passage)
+	if err != nil {
+		closed()
+		return stream{}, err
 	}
-	answer, err := u.transport.RoundTrip(request)
-	if err == nil && answer.StatusCode == http.StatusProxyAuthRequired {
-		answer.Body.Close()
-		return nil, host.Refused(answer.StatusCode)
-	}
-	return answer, err
-}
-
-func (u *upstream) explain(err error) problem {
-	if _, forged := errors.AsType[*tls.CertificateVerificationError](err); forged {
-		return problem{status: http.StatusBadGateway, Error: "upstream_certificate_invalid", Detail: text.Printable(err.Error())}
-	}
-	if u.wantsCertificate.Load() {
-		err = fmt.Errorf("the server asked for a client certificate, which cannot be shown on an inspected endpoint; set tls: skip on it (%w)", err)
-	}
-	return unreachable(err)
-}
-
-func (u *upstream) close() {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if u.transport != nil {
-		u.transport.CloseIdleConnections()
-	}
+	return u.secure(ctx, u.client.addUpstream(conn, closed))
 }

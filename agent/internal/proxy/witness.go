@@ -5,8 +5,6 @@ import (
 	"io"
 	"net"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/openshell/openshell/agent/internal/sandbox"
 	"github.com/openshell/openshell/bpf"
 )
@@ -14,7 +12,7 @@ import (
 // A witness keeps a relayed client's first bytes, to learn whether the kernel could police it.
 type witness struct {
 	from   io.Reader
-	client *net.TCPConn
+	client *socket
 	reads  [][]byte
 	size   int
 	// split means that some read held more than one packet.
@@ -24,7 +22,7 @@ type witness struct {
 func (w *witness) Read(p []byte) (int, error) {
 	n, err := w.from.Read(p)
 	if room := bpf.MaxTrialBytes - w.size; n > 0 && room > 0 {
-		arrived := infoOf(w.client).Data_segs_in
+		arrived := w.client.info().Data_segs_in
 		if len(w.reads) == 0 || int(arrived) > len(w.reads) {
 			w.reads = append(w.reads, nil)
 		}
@@ -35,37 +33,24 @@ func (w *witness) Read(p []byte) (int, error) {
 }
 
 // testify is called once the guard has let the connection's opening pass.
-func (w *witness) testify(hooks *bpf.Hooks, passage *sandbox.Passage, server *net.TCPConn) {
+func (w *witness) testify(hooks *bpf.Hooks, passage *sandbox.Passage, server *socket) {
 	if w.size == 0 {
 		return
 	}
 	fits := false
 	switch hooks.TryOpening(passage.Host, w.reads) {
-	case bpf.Unreadable:
+	case bpf.Referred:
 	case bpf.OpensTLS:
 		// Loopback takes any hello in one packet. Towards the server, TCP starts with two segments at once.
-		fits = !w.split && len(w.reads[len(w.reads)-1]) <= 2*int(infoOf(server).Snd_mss)
+		fits = !w.split && len(w.reads[len(w.reads)-1]) <= 2*int(server.info().Snd_mss)
 	case bpf.OpensOther:
 		fits = true
 	default:
-		fits = w.size < bpf.MaxTrialBytes
+		fits = w.size <= bpf.MaxUndecidedBytes
 	}
 	if to, ok := server.RemoteAddr().(*net.TCPAddr); fits && ok {
 		passage.GoDirect(to.AddrPort().Addr().Unmap())
 	} else {
 		passage.KeepRelaying()
 	}
-}
-
-// infoOf returns the state of a closed socket if it cannot be read.
-func infoOf(conn *net.TCPConn) *unix.TCPInfo {
-	info := &unix.TCPInfo{State: unix.BPF_TCP_CLOSE}
-	if raw, err := conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			if read, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
-				info = read
-			}
-		})
-	}
-	return info
 }

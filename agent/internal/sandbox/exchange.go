@@ -2,6 +2,8 @@ package sandbox
 
 import (
 	"context"
+	"fmt"
+	"iter"
 	"time"
 
 	"github.com/openshell/openshell/agent/internal/advisor"
@@ -37,8 +39,8 @@ func (p *Passage) PassUnread(content Content) bool {
 
 // An Exchange is a request that the policy allows, for as long as it does.
 type Exchange struct {
-	// Request is what must be sent on. It is nil if the endpoint is not inspected.
-	Request *policy.Request
+	// IsInspected is false if the endpoint has no rules for requests.
+	IsInspected bool
 
 	passage *Passage
 	parsed  *policy.Request
@@ -48,17 +50,17 @@ type Exchange struct {
 
 // Ask judges a request, and in a run that asks, waits for a decision. A denial is recorded,
 // and is a [*Refusal]. cut is called if a later policy denies the request before Close.
-func (p *Passage) Ask(ctx context.Context, method, target string, cut func()) (*Exchange, error) {
+func (p *Passage) Ask(ctx context.Context, method, target string, header iter.Seq2[string, string], cut func()) (*Exchange, error) {
 	run, e := p.caller.Run, &Exchange{passage: p, cut: cut}
 	if p.isOwn {
 		return e, nil
 	}
-	e.parsed, e.flaw = policy.ParseRequest(method, target)
+	e.parsed, e.flaw = parseRequest(method, target, header)
 	wait := waiter{caller: p.caller, deadline: time.Now().Add(run.mode.Ask)}
 	defer wait.leave()
 	for {
 		revision := run.Revision()
-		asked := question{p.caller.attempt.Chain, p.Host, p.Port, digestOf(revision.Engine.RequestClass(p.Host, p.Port, e.parsed))}
+		asked := question{p.caller.attempt.Chain, p.Host, p.Port, digestOf(fmt.Sprintf("%q", e.parsed))}
 		if v := run.verdicts.get(asked, revision); v != nil && e.open(revision, v.inspection) {
 			return e, nil
 		}
@@ -82,9 +84,22 @@ func (p *Passage) Ask(ctx context.Context, method, target string, cut func()) (*
 	}
 }
 
+func parseRequest(method, target string, header iter.Seq2[string, string]) (*policy.Request, error) {
+	request, err := policy.ParseRequest(method, target)
+	if err != nil {
+		return nil, err
+	}
+	for name, value := range header {
+		if err := request.AddHeader(name, value); err != nil {
+			return nil, err
+		}
+	}
+	return request, nil
+}
+
 func (e *Exchange) judge(ctx context.Context, revision *Revision) (policy.Decision, *Refusal, error) {
 	decision, refusal, err := e.passage.judge(ctx, revision, e.parsed)
-	if e.flaw != nil && err == nil && !refusal.stops() && decision.Inspection != policy.NotInspected {
+	if e.flaw != nil && err == nil && !refusal.stops() && decision.Inspection == policy.Enforced {
 		refusal = e.passage.refusal(e.flaw.Error())
 	}
 	return decision, refusal, err
@@ -98,9 +113,7 @@ func (e *Exchange) open(allowedBy *Revision, inspection policy.Inspection) bool 
 	if p.caller.Run.scope.revision.Load() != allowedBy {
 		return false
 	}
-	if inspection != policy.NotInspected {
-		e.Request = e.parsed
-	}
+	e.IsInspected = inspection != policy.NotInspected
 	if p.exchanges == nil {
 		p.exchanges = map[*Exchange]struct{}{}
 	}

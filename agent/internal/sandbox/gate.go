@@ -56,10 +56,13 @@ func (c *Caller) Admit(ctx context.Context, given string, port uint16, stage adv
 			}
 		case len(p.addresses) == 0 && !p.IsLocal() && !p.unresolved: // only now may a query leave
 			if p.destination, err = s.resolve(ctx, p.Host, port); err != nil {
+				p.Unreachable(err)
 				return nil, err
 			}
 		case p.unresolved && isPinned(decision):
-			return nil, fmt.Errorf("%s does not resolve, so its allowed_ips cannot be checked", p.Host)
+			err := fmt.Errorf("%s does not resolve, so its allowed_ips cannot be checked", p.Host)
+			p.Unreachable(err)
+			return nil, err
 		default:
 			p.detour = s.detourFor(p, decision)
 			v := newVerdict(revision, decision, p.destination)
@@ -76,26 +79,6 @@ func (c *Caller) Admit(ctx context.Context, given string, port uint16, stage adv
 			return p, nil
 		}
 	}
-}
-
-// AdmitKnown is Admit for a CONNECT by one who cannot wait, and calls cut as OnCut would. It returns
-// nil, and records nothing, unless the name is known to be allowed and is not inspected.
-func (c *Caller) AdmitKnown(name string, port uint16, cut func()) *Passage {
-	run, s := c.Run, c.Run.Sandbox
-	p := &Passage{Host: name, Port: port, caller: c, stage: advisor.Connect, onCut: []func(){cut}}
-	revision := run.scope.revision.Load()
-	p.verdict = run.verdicts.get(question{chain: c.attempt.Chain, host: name, port: port}, revision)
-	// A new policy holds the lock for as long as it takes to route it.
-	if p.verdict == nil || p.verdict.inspection != policy.NotInspected || revision.isOverdue() || !p.ByName() || p.IsLocal() || p.verdict.detour != "" || !s.mu.TryLock() {
-		return nil
-	}
-	opened := p.openLocked(p.verdict)
-	if s.mu.Unlock(); !opened {
-		return nil
-	}
-	c.Judged()
-	run.log("allowed", p.key(), p.stage, "rule", p.verdict.rule)
-	return p
 }
 
 // Revision returns the policy in force for the run.
@@ -186,7 +169,7 @@ func (run *Run) decide(ctx context.Context, engine *policy.Engine, by bpf.Attemp
 		to.Ancestors = slices.Concat(by.Ancestors, run.links.WithTargets(by.Scripts))
 	}
 	to.Links = run.links.Leading(engine.Programs(to.Host, to.Port), append([]string{to.Program}, to.Ancestors...))
-	return engine.Decide(ctx, to)
+	return engine.Decide(context.WithoutCancel(ctx), to) // an attempt is judged, and counted, also if its client has left
 }
 
 // CoversByLink reports whether the sandbox's policy allows a program only because a rule names a link to it.

@@ -42,6 +42,7 @@ func (w *waiter) forChange(ctx context.Context, r *Refusal, revision *Revision) 
 	if !r.Proposed || r.Outcome != runmode.Denied || !time.Now().Before(w.deadline) || (!r.counted && !w.join(r)) {
 		return false
 	}
+	w.caller.Held()
 	timeUp, presence := time.After(time.Until(w.deadline)), time.Tick(presenceInterval)
 	for {
 		select {

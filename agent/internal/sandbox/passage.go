@@ -33,6 +33,9 @@ type Passage struct {
 	onCut     []func()
 	content   Content
 	exchanges map[*Exchange]struct{}
+	unsent    func() int
+	// diallingSince is zero unless a dial is under way.
+	diallingSince time.Time
 }
 
 func (p *Passage) key() advisor.Key {
@@ -44,11 +47,6 @@ func (p *Passage) open(v *verdict) bool {
 	s := p.caller.Run.Sandbox
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return p.openLocked(v)
-}
-
-func (p *Passage) openLocked(v *verdict) bool {
-	s := p.caller.Run.Sandbox
 	if p.caller.Run.scope.revision.Load() != v.revision {
 		return false
 	}
@@ -71,23 +69,6 @@ func (p *Passage) Close() {
 	defer p.mu.Unlock()
 	p.onCut = nil
 }
-
-// CloseSoon is Close for one who cannot wait, and whose cut does no harm after the end.
-func (p *Passage) CloseSoon() {
-	s := p.caller.Run.Sandbox
-	if !s.mu.TryLock() {
-		go p.Close()
-		return
-	}
-	defer s.mu.Unlock()
-	delete(s.passages, p)
-}
-
-// FirstAddress returns the one that Dial would try first.
-func (p *Passage) FirstAddress() netip.Addr { return p.ips[0] }
-
-// DialPatience is how long that one may take before Dial should have its turn.
-func (p *Passage) DialPatience() time.Duration { return host.Patience(p.ips) }
 
 // ByName reports whether the client must stick to Host, because others may share its addresses.
 func (p *Passage) ByName() bool {
@@ -113,6 +94,11 @@ func (p *Passage) Dial(ctx context.Context) (*net.TCPConn, error) {
 		p.caller.Run.verdicts.clear()
 	}
 	return conn, err
+}
+
+// Renew judges one more connection to the same host, for where its name leads now.
+func (p *Passage) Renew(ctx context.Context) (*Passage, error) {
+	return p.caller.Admit(ctx, p.Host, p.Port, p.stage)
 }
 
 // LeadsAs reports whether two passages are for the same host, port and addresses.

@@ -40,7 +40,7 @@ func (r *Refusal) Error() string {
 }
 
 func (r *Refusal) stops() bool {
-	return r != nil && r.Outcome != runmode.Learned && r.Outcome != runmode.Held && r.Outcome != runmode.Audited
+	return r != nil && (r.Outcome == runmode.Denied || r.Outcome == runmode.Rejected || r.Outcome == runmode.Expected)
 }
 
 func (r *Refusal) message() *agentv1.Denial {
@@ -48,9 +48,10 @@ func (r *Refusal) message() *agentv1.Denial {
 		Host: r.Host, Port: uint32(r.Port), Binary: text.Printable(r.Program), Stage: string(r.Stage), Reason: r.Reason, Proposed: r.Proposed,
 		Udp: r.udp, Outcome: r.Outcome, Count: uint64(r.Count), TimeMs: time.Now().UnixMilli(), ChunkId: r.chunkID,
 	}
-	for _, request := range r.Requests {
+	if len(r.Requests) > 0 {
 		const longest = 300
-		if d.Method, d.Path = request.Method, request.Path; len(d.Path) > longest {
+		d.Method, d.Path = r.Requests[0].Method, r.Requests[0].Path
+		if len(d.Path) > longest {
 			d.Path = d.Path[:longest] + "..."
 		}
 	}
@@ -71,7 +72,7 @@ func (run *Run) newRefusal(by bpf.Attempt, to policy.Connection, stage advisor.S
 		r.Stage = advisor.L7
 	}
 	if to.Request != nil && decision.Rule != "" && r.Stage != advisor.SSRF {
-		r.addRequest(to.Request, decision)
+		r.addRequests(to.Request, decision)
 	}
 	if r.Proposed && run.mode.IsUnstable(by.Program) {
 		r.Unstable = by.Program
@@ -96,8 +97,16 @@ func (run *Run) newRefusal(by bpf.Attempt, to policy.Connection, stage advisor.S
 	return r
 }
 
-func (r *Refusal) addRequest(request *policy.Request, decision policy.Decision) {
-	r.Stage, r.Rule, r.Requests = advisor.L7, decision.Rule, []advisor.Request{{Method: request.Method, Path: request.Path}}
+// addRequests names the readings of a request that were denied.
+func (r *Refusal) addRequests(request *policy.Request, decision policy.Decision) {
+	r.Stage, r.Rule = advisor.L7, decision.Rule
+	denied := decision.Denied
+	if len(denied) == 0 { // its connection was
+		denied = []policy.Request{*request}
+	}
+	for _, reading := range denied {
+		r.Requests = append(r.Requests, advisor.Request{Method: reading.Method, Path: reading.Path})
+	}
 	r.Proposed = r.Cause == policy.RequestNotListed && (decision.Audit == "" || advisor.CanEndAudit(decision.Granting))
 	if _, ok := r.Requests[0].General(); r.Proposed && !ok {
 		r.Reason, r.Proposed = r.Reason+"; it is too long for a proposal, or has a * that would be a pattern", false
@@ -133,10 +142,6 @@ func (r *Registry) Denied(d bpf.Denial) {
 		return
 	}
 	s := run.Sandbox
-	if d.Breach {
-		run.breached(d.Attempt)
-		return
-	}
 	if d.Lost {
 		r.Metrics.Denials.WithLabelValues(s.Name, string(advisor.Socket)).Add(float64(d.Count))
 		s.shed(metrics.ShedDetail, d.Count)
@@ -169,7 +174,7 @@ func (run *Run) record(r *Refusal) {
 		s.registry.Metrics.Denials.WithLabelValues(s.Name, string(r.Stage)).Add(float64(r.Count))
 	}
 	isNew := run.ledger.add(r)
-	if r.stops() || (isNew && r.Outcome == runmode.Audited) {
+	if r.stops() || (isNew && r.Outcome == runmode.Audited) || r.Outcome == runmode.Undelivered {
 		s.registry.Journal.add(s.ID, message)
 	}
 	if isNew && r.Proposed {

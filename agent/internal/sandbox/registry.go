@@ -24,6 +24,8 @@ type Registry struct {
 
 	mu   sync.RWMutex
 	runs map[bpf.RunID]*Run
+	// granted has the passage behind each of the kernel's grants.
+	granted map[bpf.GrantID]*Passage
 	// accepting is held for reading while a connection is neither the kernel's nor a run's.
 	accepting sync.RWMutex
 }
@@ -75,6 +77,8 @@ type Caller struct {
 	Close func()
 	// Gone reports whether the process has closed the connection. Whoever accepted it sets this.
 	Gone func() bool
+	// Held is called whenever the connection begins to wait for a person's decision. It may be replaced too.
+	Held func()
 }
 
 // Accept identifies a connection. It returns nil for a process outside the runs,
@@ -83,8 +87,16 @@ func (r *Registry) Accept(client, server netip.AddrPort) *Caller {
 	r.accepting.RLock()
 	defer r.accepting.RUnlock()
 	attempt, ok := r.Hooks.TakeFlow(client, server)
+	if !ok {
+		return nil
+	}
+	return r.Identify(attempt)
+}
+
+// Identify is Accept for a connection that the kernel has described already.
+func (r *Registry) Identify(attempt bpf.Attempt) *Caller {
 	run := r.run(attempt.Run)
-	if !ok || run == nil {
+	if run == nil {
 		return nil
 	}
 	if run.Sandbox.connections.Add(1) > MaxConnections {
@@ -94,7 +106,7 @@ func (r *Registry) Accept(client, server netip.AddrPort) *Caller {
 	}
 	run.unjudged.Add(1)
 	run.connections.Add(1)
-	c := &Caller{Run: run, attempt: attempt, Judged: sync.OnceFunc(func() { run.unjudged.Add(-1) })}
+	c := &Caller{Run: run, attempt: attempt, Held: func() {}, Judged: sync.OnceFunc(func() { run.unjudged.Add(-1) })}
 	c.Close = sync.OnceFunc(func() {
 		c.Judged()
 		run.connections.Add(-1)
@@ -123,6 +135,9 @@ func (c *Caller) Program() string { return c.attempt.Program }
 // AwaitVerdicts returns once every attempt of a run that has ended is counted.
 func (run *Run) AwaitVerdicts(ctx context.Context) error {
 	r := run.Sandbox.registry
+	if err := r.Hooks.FlushSocketEvents(); err != nil {
+		return err
+	}
 	pollUntil(ctx, func() bool {
 		if r.Hooks.HasFlows(run.Cgroup) {
 			return false
@@ -132,13 +147,6 @@ func (run *Run) AwaitVerdicts(ctx context.Context) error {
 		return run.unjudged.Load() == 0
 	})
 	return r.Hooks.Sweep()
-}
-
-// Hangup lets a run's connections deliver what it sent last, and cuts them when ctx ends.
-func (run *Run) Hangup(ctx context.Context) {
-	pollUntil(ctx, func() bool { return run.connections.Load() == 0 && !run.hasDirectConnections() })
-	run.cancel()
-	run.dropGrants()
 }
 
 func pollUntil(ctx context.Context, holds func() bool) {

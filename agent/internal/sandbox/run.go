@@ -54,6 +54,8 @@ type Run struct {
 	scope                 *scope
 	ctx                   context.Context
 	cancel                context.CancelFunc
+	ended                 context.Context
+	end                   context.CancelFunc
 	links                 identity.Links
 	replaceable           *lru.Cache[string, bool]
 	unjudged, connections atomic.Int32
@@ -91,6 +93,7 @@ func (s *Sandbox) Resume(record Record) (_ *Run, err error) {
 	}
 	run.Roots = sync.OnceValues(func() (*x509.CertPool, error) { return trust.Roots(record.RootsFile) })
 	run.ctx, run.cancel = context.WithCancel(context.Background())
+	run.ended, run.end = context.WithCancel(run.ctx)
 	run.replaceable, _ = lru.New[string, bool](programsRemembered) // fails only for a size below one
 	run.ledger.restore(record.Ledger)
 	run.links.Viewer = record.Viewer

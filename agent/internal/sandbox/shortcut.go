@@ -57,6 +57,9 @@ func (p *Passage) MayGoDirect() bool {
 		s.registry.Hooks.NoDirect != nil || v.revision.mayBeTimed(p.Host, p.Port) {
 		return false
 	}
+	if len(v.ips) != 1 { // only the relay can try another address when one is silent
+		return false
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	_, isUnfit := s.direct.unfit[habitOf(p.caller.attempt)]
@@ -73,13 +76,12 @@ func (r *Revision) mayBeTimed(name string, port uint16) bool {
 }
 
 // KeepRelaying notes that the kernel cannot police this client.
-func (p *Passage) KeepRelaying() { p.caller.Run.Sandbox.keepRelaying(p.caller.attempt) }
-
-func (s *Sandbox) keepRelaying(like bpf.Attempt) {
+func (p *Passage) KeepRelaying() {
+	s := p.caller.Run.Sandbox
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.direct.unfit) < maxUnfit {
-		s.direct.unfit[habitOf(like)] = struct{}{}
+		s.direct.unfit[habitOf(p.caller.attempt)] = struct{}{}
 	}
 }
 
@@ -106,6 +108,7 @@ func (p *Passage) GoDirect(server netip.Addr) {
 		}
 		g = &grant{id: id, passage: p}
 		s.direct.grants[key] = g
+		s.registry.setGranted(id, p)
 	}
 	if g.passage.Host == p.Host && s.registry.Hooks.AddShortcut(attempt, g.id, time.Until(p.verdict.answerEnds)) == nil {
 		g.shortcutEnds, g.resolver = p.verdict.answerEnds, p.verdict.resolver
@@ -152,6 +155,7 @@ func (s *Sandbox) cut(grants map[grantKey]*grant) {
 			continue
 		}
 		delete(s.direct.grants, key)
+		s.registry.setGranted(g.id, nil)
 		if s.count(g) > 0 {
 			g.passage.caller.Run.log("cut", g.passage.key(), advisor.Socket, "reason", "its grant has ended")
 		}
@@ -211,9 +215,22 @@ func (run *Run) dropGrants() {
 	maps.DeleteFunc(s.direct.unfit, func(h habit, _ struct{}) bool { return h.run == run.Cgroup })
 }
 
-func (run *Run) breached(by bpf.Attempt) {
-	s := run.Sandbox
-	s.keepRelaying(by)
-	p := &Passage{Host: s.hostBehind(by.To.Addr().String()), Port: by.To.Port(), caller: &Caller{Run: run, attempt: by}}
-	p.Refuse("its first bytes on the direct path named another host, or could not be read there; its next connections take the relay")
+// Granted returns the passage for which the kernel was given a grant, or nil once that has ended.
+func (r *Registry) Granted(id bpf.GrantID) *Passage {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.granted[id]
+}
+
+// setGranted removes a grant if it is given nil.
+func (r *Registry) setGranted(id bpf.GrantID, p *Passage) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.granted == nil {
+		r.granted = map[bpf.GrantID]*Passage{}
+	}
+	r.granted[id] = p
+	if p == nil {
+		delete(r.granted, id)
+	}
 }

@@ -16,7 +16,7 @@ const (
 	verdictLife = time.Second
 )
 
-// A question is a connection, or with a digest one class of requests on it.
+// A question is a connection, or with a digest one request on it.
 type question struct {
 	chain   uint64
 	host    string

@@ -1,0 +1,259 @@
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"iter"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"net/http/httputil"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/openshell/openshell/agent/internal/host"
+	"github.com/openshell/openshell/agent/internal/http1"
+	"github.com/openshell/openshell/agent/internal/sandbox"
+	"github.com/openshell/openshell/internal/text"
+)
+
+// How long part of an answer of known length may wait for more. Others are flushed at once.
+const flushInterval = 5 * time.Millisecond
+
+// A handledConn is a connection whose requests net/http reads: any with HTTP/2, and any to a local site.
+type handledConn struct {
+	stream
+	inspection *inspection
+	read       func([]byte) (int, error)
+	readEnded  atomic.Bool
+	transport  *http.Transport
+	// lastDialled is the transport's latest connection, or nil.
+	lastDialled atomic.Pointer[socket]
+	// closed is closed by Close. handling is held for reading by each request.
+	closed   chan struct{}
+	close    func()
+	handling sync.RWMutex
+}
+
+func (h *handledConn) Read(p []byte) (int, error) {
+	n, err := h.read(p)
+	if err != nil {
+		h.readEnded.Store(true)
+	}
+	return n, err
+}
+
+// Close is called by net/http.
+func (h *handledConn) Close() error {
+	defer h.close()
+	return h.stream.Close()
+}
+
+// serveByHandler returns when the connection and its requests have ended.
+func (s *Server) serveByHandler(i *inspection, isHTTP2 bool) {
+	h := &handledConn{stream: i.near, inspection: i, read: i.from.Read, closed: make(chan struct{})}
+	h.close = sync.OnceFunc(func() { close(h.closed) })
+	if isHTTP2 {
+		h.read = newPathEscaper(i.from).Read
+	}
+	h.transport = h.newTransport()
+	s.handled.add(h)
+	select {
+	case <-h.closed:
+	case <-i.client.ctx.Done():
+	}
+	h.handling.Lock()
+	defer h.handling.Unlock()
+	h.transport.CloseIdleConnections()
+	_, upstreams := i.client.sockets()
+	for _, upstream := range upstreams {
+		upstream.Close()
+	}
+}
+
+// dial gives the transport the connection that was made for the client, and after that new ones.
+func (h *handledConn) dial(context.Context, string, string) (_ net.Conn, err error) {
+	up := h.inspection.upstream
+	far := up.take()
+	if far.socket != nil && !far.socket.isEstablished() {
+		far.Close()
+		far = stream{}
+	}
+	if far.socket == nil {
+		far, err = up.dialAgain(up.client.ctx)
+	}
+	h.lastDialled.Store(far.socket)
+	return far.Conn, err
+}
+
+func (h *handledConn) newTransport() *http.Transport {
+	up := h.inspection.upstream
+	t := &http.Transport{
+		DialContext: h.dial, DialTLSContext: h.dial, DisableCompression: true, MaxIdleConnsPerHost: 8,
+		ExpectContinueTimeout: time.Second, IdleConnTimeout: idleTimeout, MaxResponseHeaderBytes: 1 << 20,
+		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: 1 << 20, MaxReceiveBufferPerConnection: 16 << 20},
+	}
+	if proxy := up.passage.PlainProxy(); proxy != nil && up.tls == nil {
+		t.Proxy = http.ProxyURL(proxy.URL)
+		return t
+	}
+	t.Protocols = new(http.Protocols)
+	t.Protocols.SetHTTP1(up.tls != nil)
+	t.Protocols.SetHTTP2(true)
+	t.Protocols.SetUnencryptedHTTP2(up.tls == nil)
+	return t
+}
+
+// handle judges one request, and streams it and its answer.
+func (s *Server) handle(response http.ResponseWriter, request *http.Request, h *handledConn) {
+	if !h.handling.TryRLock() {
+		panic(http.ErrAbortHandler)
+	}
+	defer h.handling.RUnlock()
+	c, passage := h.inspection.client, h.inspection.upstream.passage
+	for _, named := range append([]string{request.Host}, request.Header["Host"]...) {
+		if p := checkAuthority(passage, named, true); p != nil {
+			writeProblem(response, request, *p)
+			return
+		}
+	}
+	_, _, target := http1.SplitTarget(request.RequestURI)
+	if request.ProtoMajor == 2 {
+		target = unescapePath(request.RequestURI)
+	}
+	ctx, cancel := context.WithCancel(context.WithoutCancel(request.Context()))
+	defer cancel()
+	defer context.AfterFunc(c.ctx, cancel)()
+	wanted, cut := request.Context(), cancel
+	if request.ProtoMajor == 1 { // its context ends with a half-close, and the connection is all that it has
+		wanted, cut = ctx, c.abort
+	}
+	exchange, err := passage.Ask(wanted, request.Method, target, eachHeader(request.Header), cut)
+	if err != nil {
+		h.fail(response, request, target, err)
+		return
+	}
+	defer exchange.Close()
+	if passage.IsLocal() {
+		local, stop := c.whileConnected(ctx)
+		defer stop()
+		defer context.AfterFunc(wanted, stop)()
+		s.local.serve(response, request.WithContext(local), passage, c.caller.Run)
+		return
+	}
+	// A request that was sent in full must still arrive if its client has closed the connection after it.
+	sent := make(chan struct{})
+	markSent := sync.OnceFunc(func() { close(sent) })
+	trace := &httptrace.ClientTrace{WroteRequest: func(httptrace.WroteRequestInfo) { markSent() }}
+	defer markSent()
+	defer context.AfterFunc(wanted, func() {
+		if h.readEnded.Load() {
+			<-sent
+		}
+		cancel()
+	})()
+	h.forward(response, request.WithContext(httptrace.WithClientTrace(ctx, trace)), target)
+}
+
+func eachHeader(header http.Header) iter.Seq2[string, string] {
+	return func(yield func(name, value string) bool) {
+		for name, values := range header {
+			for _, value := range values {
+				if !yield(name, value) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// forward passes on an HTTP/2 request.
+func (h *handledConn) forward(response http.ResponseWriter, request *http.Request, target string) {
+	up := h.inspection.upstream
+	proxy := &httputil.ReverseProxy{
+		Transport: h.transport, FlushInterval: flushInterval, BufferPool: bufferPool{}, ErrorLog: silent,
+		Rewrite: func(r *httputil.ProxyRequest) { rewrite(r, up, target) },
+	}
+	proxy.ErrorHandler = func(_ http.ResponseWriter, _ *http.Request, err error) {
+		up.reportMissingCertificate(err)
+		h.fail(response, request, target, err)
+	}
+	isAnswering := false
+	proxy.ModifyResponse = func(answer *http.Response) error {
+		if h.transport.Proxy != nil && answer.StatusCode == http.StatusProxyAuthRequired {
+			up.passage.Unreachable(host.Refused(answer.StatusCode))
+			return errAborted
+		}
+		if answer.ContentLength == 0 { // gRPC's errors are headers that must end the stream
+			proxy.FlushInterval = 0
+		}
+		isAnswering = true
+		return nil
+	}
+	// ReverseProxy panics if the answer breaks off. The client gets what has come of it first.
+	defer func() {
+		if isAnswering && request.Context().Err() == nil {
+			_ = http.NewResponseController(response).Flush()
+			h.dieWithServer()
+		}
+	}()
+	response.Header()["Content-Type"], response.Header()["Date"] = nil, nil // or net/http would add its own
+	proxy.ServeHTTP(response, request)
+	isAnswering = false
+}
+
+// fail answers a request that was denied. One that has failed gets no answer, which a client could take for the server's.
+func (h *handledConn) fail(response http.ResponseWriter, request *http.Request, target string, err error) {
+	if refusal, ok := errors.AsType[*sandbox.Refusal](err); ok {
+		writeProblem(response, request, h.inspection.client.explain(refusal, request.Method, target))
+		return
+	}
+	if request.Context().Err() == nil {
+		h.dieWithServer()
+	}
+	panic(http.ErrAbortHandler)
+}
+
+// dieWithServer ends the client's connection as the server's has ended, if no other to the server is left.
+// Clients retry after that, but not after a reset stream.
+func (h *handledConn) dieWithServer() {
+	c := h.inspection.client
+	if _, upstreams := c.sockets(); slices.ContainsFunc(upstreams, (*socket).isEstablished) {
+		return
+	}
+	if last := h.lastDialled.Load(); last != nil && last.gotFIN.Load() {
+		_ = c.CloseWrite()
+	} else {
+		c.resetAfterDelivery(c.ctx)
+	}
+}
+
+// rewrite undoes what a reverse proxy does for its own site's sake.
+func rewrite(r *httputil.ProxyRequest, up *upstream, target string) {
+	endpoint := text.Endpoint(up.passage.Host, up.passage.Port)
+	path, query, hasQuery := strings.Cut(target, "?")
+	r.Out.Host, r.Out.Trailer = cmp.Or(r.In.Host, endpoint), r.In.Trailer
+	r.Out.URL = &url.URL{Scheme: "http", Host: endpoint, Opaque: path, RawQuery: query, ForceQuery: hasQuery}
+	if up.tls != nil {
+		r.Out.URL.Scheme = "https"
+	}
+	// With two slashes, Opaque starts with a host. That makes the whole URL that a proxy needs, and HTTP/2 takes it off again.
+	if strings.HasPrefix(path, "//") || (up.tls == nil && up.passage.PlainProxy() != nil) {
+		r.Out.URL.Opaque = "//" + r.Out.Host + path
+	}
+	for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
+		if values, ok := r.In.Header[name]; ok {
+			r.Out.Header[name] = values
+		}
+	}
+}
+
+type bufferPool struct{}
+
+func (bufferPool) Get() []byte  { return buffers.Get().(*buffer)[:] }
+func (bufferPool) Put(b []byte) { buffers.Put((*buffer)(b)) }
