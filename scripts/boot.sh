@@ -20,7 +20,8 @@ make_initrd() { # kernel folder, script
 	rm -rf "$root" && mkdir -p "$root"/{bin,modules,host,layer,root}
 	cp /bin/busybox "$root/bin/"
 	printf '%s\n' "cd '$PWD'" "$2" '/bin/busybox poweroff -f' >"$root/script"
-	for module in $(/sbin/modprobe -d "$1" -S "$(basename "$1"/lib/modules/*)" --show-depends -a virtio_pci 9pnet_virtio 9p veth overlay tcp_diag |
+	for module in $(/sbin/modprobe -d "$1" -S "$(basename "$1"/lib/modules/*)" --show-depends -a virtio_pci 9pnet_virtio 9p veth overlay tcp_diag \
+		nf_tables nft_chain_nat nft_nat nft_redir crc32c_generic xfrm_user |
 		awk '$1 == "insmod" && !seen[$2]++ { print $2 }'); do
 		number=$((number + 1))
 		xz -dcf "$module" >"$root/modules/$number.ko"
