@@ -29,7 +29,7 @@ make_initrd() { # kernel folder, script
 	cat >"$root/init" <<-'INIT'
 		#!/bin/busybox sh
 		/bin/busybox --install /bin
-		for module in /modules/*; do insmod $module; done
+		for module in /modules/*; do insmod $module 2>/dev/null; done # one for another processor fails
 		mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000,cache=loose,ro host /host
 		mount -t tmpfs layer /layer && mkdir /layer/upper /layer/work
 		mount -t overlay -o lowerdir=/host,upperdir=/layer/upper,workdir=/layer/work root /root

@@ -85,10 +85,9 @@ static __always_inline bool keep_prefix(struct __sk_buff *skb, struct link *link
 	__u64 kept = link->stream.next - link->stream.start, fresh = skb->len - at;
 
 	barrier_var(kept);
-	barrier_var(fresh);
-	if (kept >= PREFIX_BYTES || !fresh || fresh > PREFIX_BYTES || kept + fresh > PREFIX_BYTES)
+	if (kept >= PREFIX_BYTES || kept + fresh > PREFIX_BYTES)
 		return false;
-	return !bpf_skb_load_bytes(skb, at, &link->prefix[kept], fresh);
+	return load_bytes(skb, at, &link->prefix[kept], fresh, PREFIX_BYTES);
 }
 
 // Reads a packet's new bytes, and moves the stream to its next stage.

@@ -56,8 +56,7 @@ static long copy_chunk(__u32 index, struct referral *r)
 		return 1;
 	if (!is_last)
 		length = CHUNK_BYTES;
-	barrier_var(length);
-	if (length && length <= CHUNK_BYTES && !bpf_skb_load_bytes(r->skb, r->at, event->bytes, length))
+	if (load_bytes(r->skb, r->at, event->bytes, length, CHUNK_BYTES))
 		event->length = length;
 	else if (length)
 		event->flags |= BYTES_UNREADABLE;

@@ -57,6 +57,15 @@ static __always_inline bool has_shared_pages(struct __sk_buff *context)
 	return bpf_core_read(&flags, sizeof(flags), &shared->flags) || flags & zerocopy_or_shared;
 }
 
+// Copies from one to limit bytes of a packet. Older verifiers need the length in this form to see that it is not zero.
+static __always_inline bool load_bytes(struct __sk_buff *skb, __u32 at, void *to, __u64 length, __u64 limit)
+{
+	__u64 last = length - 1;
+
+	barrier_var(last);
+	return last < limit && !bpf_skb_load_bytes(skb, at, to, last + 1);
+}
+
 // Copies the TCP header of an outgoing packet, whatever options the IP header has.
 static __always_inline void copy_tcp_header(struct __sk_buff *context, struct socket_event *event)
 {
@@ -66,9 +75,7 @@ static __always_inline void copy_tcp_header(struct __sk_buff *context, struct so
 
 	if (length > sizeof(event->header))
 		length = sizeof(event->header);
-	barrier_var(length);
-	if (length)
-		bpf_skb_load_bytes(context, at, event->header, length);
+	load_bytes(context, at, event->header, length, sizeof(event->header));
 }
 
 // Sends an event that has no packet.
