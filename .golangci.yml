@@ -27,6 +27,6 @@ linters:
     presets: [std-error-handling]
     rules:
       # A transaction closes the statements that it has prepared.
-      - {path: gateway/internal/store/store.go, linters: [sqlclosecheck], text: Stmt}
+      - {path: gateway/internal/store/tx.go, linters: [sqlclosecheck], text: Stmt}
 formatters:
   enable: [gofmt]

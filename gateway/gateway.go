@@ -16,9 +16,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
@@ -70,8 +70,12 @@ type Gateway struct {
 	hub     *watch.Hub
 	desk    *review.Desk
 	metrics *metrics
+	health  *databaseHealth
 	// How long a call waits for agents to load a revision, and to look up a host.
 	rolloutWait, lookUpWait time.Duration
+
+	// outageLog keeps a fleet that retries from flooding the log.
+	outageLog rate.Sometimes
 
 	// id is new for each process.
 	id       string
@@ -93,10 +97,12 @@ func Open(ctx context.Context, c Config) (*Gateway, error) {
 		config: c, logger: cmp.Or(c.Logger, slog.New(slog.DiscardHandler)), store: records, hub: &watch.Hub{},
 		rolloutWait: 10 * time.Second, lookUpWait: 2 * time.Second, healPause: time.Second,
 		healNow: make(chan struct{}, 1), id: rand.Text(), gate: access.NewGate(records),
+		outageLog: rate.Sometimes{Interval: 10 * time.Second},
 	}
 	g.desk = review.New(records, c.Network, g.hub)
 	g.desk.KeepRevisions = c.KeepRevisions
-	g.metrics = newMetrics(records, g.logger)
+	g.health = &databaseHealth{store: records, gatewayID: g.id}
+	g.metrics = newMetrics(records, g.health, g.logger)
 	if c.Metrics != nil {
 		if err := c.Metrics.Register(g.metrics); err != nil {
 			records.Close()
@@ -184,11 +190,7 @@ func (s *service) serve(ctx context.Context, l net.Listener, options ...grpc.Ser
 		grpc.WaitForHandlers(true))...)
 	openshellv1.RegisterOpenShellServer(server, s)
 	controlv1.RegisterControlServiceServer(server, s)
-	healthServer := health.NewServer()
-	for name := range server.GetServiceInfo() {
-		healthServer.SetServingStatus(name, grpc_health_v1.HealthCheckResponse_SERVING)
-	}
-	grpc_health_v1.RegisterHealthServer(server, healthServer)
+	grpc_health_v1.RegisterHealthServer(server, healthService{service: s})
 	reflection.Register(server)
 
 	failed := make(chan error, 1)
@@ -199,7 +201,6 @@ func (s *service) serve(ctx context.Context, l net.Listener, options ...grpc.Ser
 	case <-ctx.Done():
 		defer l.Close() // in case it has not begun to serve
 	}
-	healthServer.Shutdown()
 	defer time.AfterFunc(stopGrace, server.Stop).Stop()
 	server.GracefulStop()
 	return err

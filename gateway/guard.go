@@ -13,26 +13,25 @@ import (
 
 	"github.com/openshell/openshell/gateway/internal/access"
 	"github.com/openshell/openshell/gateway/internal/store"
+	"github.com/openshell/openshell/internal/client"
 )
-
-// The only workspace.
-const workspace = "default"
 
 func (g *Gateway) guardCall(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (response any, err error) {
 	defer g.finish(ctx, info.FullMethod, &err)
 	if ctx, err = g.gate.Admit(ctx, info.FullMethod); err != nil {
 		return nil, err
 	}
-	if err := g.gate.CheckScope(ctx, info.FullMethod, request.(proto.Message)); err != nil {
+	if err := g.checkRequest(ctx, info.FullMethod, request.(proto.Message)); err != nil {
 		return nil, err
 	}
-	if scoped, ok := request.(interface{ GetWorkspace() string }); ok && scoped.GetWorkspace() != "" && scoped.GetWorkspace() != workspace {
-		return nil, status.Errorf(codes.NotFound, "there is no workspace %.80q; the only one is %q", scoped.GetWorkspace(), workspace)
-	}
-	if scoped, ok := request.(interface{ GetGlobal() bool }); ok && scoped.GetGlobal() {
-		return nil, status.Error(codes.InvalidArgument, "there is no global policy; name a sandbox")
-	}
 	return handle(ctx, request)
+}
+
+func (g *Gateway) checkRequest(ctx context.Context, method string, request proto.Message) error {
+	if err := checkWire(request); err != nil {
+		return err
+	}
+	return g.gate.CheckScope(ctx, method, request)
 }
 
 func (g *Gateway) guardStream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) (err error) {
@@ -43,7 +42,7 @@ func (g *Gateway) guardStream(server any, stream grpc.ServerStream, info *grpc.S
 	}
 	ctx, stop := access.WhileValid(ctx)
 	defer stop()
-	if err = handle(server, guardedStream{stream, ctx, g.gate, info.FullMethod}); ctx.Err() != nil && stream.Context().Err() == nil {
+	if err = handle(server, guardedStream{stream, ctx, g, info.FullMethod}); ctx.Err() != nil && stream.Context().Err() == nil {
 		return status.Error(codes.Unauthenticated, "the credential has been revoked, or has expired")
 	}
 	return err
@@ -51,9 +50,9 @@ func (g *Gateway) guardStream(server any, stream grpc.ServerStream, info *grpc.S
 
 type guardedStream struct {
 	grpc.ServerStream
-	ctx    context.Context
-	gate   *access.Gate
-	method string
+	ctx     context.Context
+	gateway *Gateway
+	method  string
 }
 
 func (s guardedStream) Context() context.Context { return s.ctx }
@@ -62,7 +61,7 @@ func (s guardedStream) RecvMsg(request any) error {
 	if err := s.ServerStream.RecvMsg(request); err != nil {
 		return err
 	}
-	return s.gate.CheckScope(s.ctx, s.method, request.(proto.Message))
+	return s.gateway.checkRequest(s.ctx, s.method, request.(proto.Message))
 }
 
 // finish, when deferred, turns a handler's panic or error into a status.
@@ -75,6 +74,9 @@ func (g *Gateway) finish(ctx context.Context, method string, err *error) {
 	case isStatus:
 	case ctx.Err() != nil:
 		*err = status.FromContextError(ctx.Err()).Err()
+	case store.IsUnavailable(*err):
+		g.outageLog.Do(func() { g.logger.Warn("calls fail", "method", method, "error", *err) })
+		*err = client.DatabaseUnavailable((*err).Error())
 	case errors.Is(*err, store.ErrConflict):
 		g.logger.Warn("call aborted", "method", method, "error", *err)
 		*err = status.Error(codes.Aborted, store.ErrConflict.Error())

@@ -42,8 +42,12 @@ func (s *service) heal(ctx context.Context) {
 				return errors.Join(tx.ForgetWatchers(tidied.Add(-absenceKept).UnixMilli()), tx.ForgetAgents(tidied.Add(-agentsKept).UnixMilli()))
 			})
 		}
-		if cancel(); err != nil && !failing && ctx.Err() == nil {
-			s.logger.Warn("the database does not answer", "error", err)
+		cancel()
+		if err != nil && !failing && ctx.Err() == nil {
+			s.logger.Warn("the database fails", "error", err)
+			s.hub.Wake("", watch.Records) // so that a reviewer's screen finds out too
+		} else if err == nil && failing {
+			s.logger.Info("the database works again")
 		}
 		failing = err != nil
 		time.Sleep(healRest)

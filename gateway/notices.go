@@ -14,8 +14,9 @@ import (
 
 const (
 	// Hits come by the thousand, and only a person's screen waits for them.
-	recordsPause  = 100 * time.Millisecond
-	relistenPause = 500 * time.Millisecond
+	recordsPause   = 100 * time.Millisecond
+	publishTimeout = 2 * time.Second
+	relistenPause  = 500 * time.Millisecond
 )
 
 // An outbox gathers this gateway's changes for the others. A notice is the gateway's id, and then SANDBOX:TOPICS for each.
@@ -67,7 +68,7 @@ func (s *service) publish(ctx context.Context, out *outbox) {
 		case <-ctx.Done():
 			return
 		}
-		sending, cancel := context.WithTimeout(ctx, pingTimeout)
+		sending, cancel := context.WithTimeout(ctx, publishTimeout)
 		_ = s.store.Publish(sending, out.take(s.id)) // the others heal
 		cancel()
 		select {

@@ -44,10 +44,7 @@ func (s *service) GetSandboxConfig(ctx context.Context, request *sandboxv1.GetSa
 
 func (s *service) UpdateConfig(ctx context.Context, request *openshellv1.UpdateConfigRequest) (*openshellv1.UpdateConfigResponse, error) {
 	if request.GetSettingKey() != "" {
-		return nil, status.Error(codes.InvalidArgument, "the gateway keeps no settings; they are flags of the daemon")
-	}
-	if len(request.ProtoReflect().GetUnknown()) > 0 && request.GetPolicy() == nil {
-		return nil, status.Error(codes.InvalidArgument, "merge operations are not supported; send the whole policy")
+		return nil, status.Error(codes.InvalidArgument, noSettings)
 	}
 	actor := actorOf(ctx)
 	result, kept, err := s.desk.SetBase(ctx, review.Named(request.GetName()), actor, request.GetPolicy(), request.GetExpectedResourceVersion())

@@ -62,10 +62,8 @@ func (s *service) OpenSandbox(ctx context.Context, request *controlv1.OpenSandbo
 
 func (s *service) FindSandbox(ctx context.Context, request *controlv1.FindSandboxRequest) (*controlv1.FindSandboxResponse, error) {
 	caller := access.CallerOf(ctx)
-	name, ofPlace, err := s.desk.Find(ctx, placeFor(caller.UID, request.GetPlace()), request.GetOrLastUsed())
-	if err == nil && caller.Permit(name) != nil {
-		return nil, status.Error(codes.NotFound, "none of this agent's sandboxes was found")
-	}
+	place := placeFor(caller.UID, request.GetPlace())
+	name, ofPlace, err := s.desk.Find(ctx, place, request.GetOrLastUsed(), caller.Permit)
 	return &controlv1.FindSandboxResponse{Name: name, OfPlace: ofPlace}, err
 }
 

@@ -64,7 +64,7 @@ func ownersDoNotShareAPlace(t *testing.T, b *bench) {
 	first, second := open(70001), open(70002)
 	equal(t, "one sandbox", first == second, false)
 	for owner, want := range map[uint32]string{70001: first, 70003: second} {
-		name, _, err := b.server.desk.Find(b.ctx, review.Place{Directory: "/unknown", OwnerUID: owner}, true)
+		name, _, err := b.server.desk.Find(b.ctx, review.Place{Directory: "/unknown", OwnerUID: owner}, true, func(string) error { return nil })
 		equal(t, "fallback", must(name, err)(t), want)
 	}
 }

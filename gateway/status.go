@@ -3,7 +3,6 @@ package gateway
 import (
 	"context"
 	"os"
-	"time"
 
 	"github.com/openshell/openshell/gateway/internal/access"
 	"github.com/openshell/openshell/internal/version"
@@ -11,11 +10,9 @@ import (
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
-const pingTimeout = 2 * time.Second
-
-func (s *service) Health(ctx context.Context, _ *openshellv1.HealthRequest) (*openshellv1.HealthResponse, error) {
+func (s *service) Health(_ context.Context, _ *openshellv1.HealthRequest) (*openshellv1.HealthResponse, error) {
 	response := &openshellv1.HealthResponse{Status: openshellv1.ServiceStatus_SERVICE_STATUS_HEALTHY, Version: version.String()}
-	if s.databaseError(ctx) != "" {
+	if s.health.check(0) != nil {
 		response.Status = openshellv1.ServiceStatus_SERVICE_STATUS_UNHEALTHY
 	}
 	return response, nil
@@ -23,15 +20,13 @@ func (s *service) Health(ctx context.Context, _ *openshellv1.HealthRequest) (*op
 
 func (s *service) GetGatewayStatus(ctx context.Context, _ *controlv1.GetGatewayStatusRequest) (*controlv1.GetGatewayStatusResponse, error) {
 	return &controlv1.GetGatewayStatusResponse{
-		Pid: int32(os.Getpid()), Version: version.String(), Settings: s.config.Settings, DatabaseError: s.databaseError(ctx),
+		Pid: int32(os.Getpid()), Version: version.String(), Settings: s.config.Settings, DatabaseError: s.databaseError(),
 		Caller: actorOf(ctx), Role: string(access.CallerOf(ctx).Role),
 	}, nil
 }
 
-func (s *service) databaseError(ctx context.Context) string {
-	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
-	defer cancel()
-	if err := s.store.Ping(ctx); err != nil {
+func (s *service) databaseError() string {
+	if err := s.health.check(0); err != nil {
 		return err.Error()
 	}
 	return ""

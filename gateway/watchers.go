@@ -15,6 +15,8 @@ import (
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
+var errStopping = status.Error(codes.Unavailable, "the gateway is stopping")
+
 func (s *service) WatchPolicy(request *controlv1.WatchPolicyRequest, stream grpc.ServerStreamingServer[controlv1.WatchPolicyResponse]) error {
 	if err := review.CheckAgentID(request.GetAgentId()); err != nil {
 		return err
@@ -64,21 +66,32 @@ func (s *service) WatchChanges(request *controlv1.WatchChangesRequest, stream gr
 		}
 	}
 	return s.follow(ctx, interest, func() (bool, error) {
-		response := &controlv1.WatchChangesResponse{}
-		read := func(tx store.Tx) (err error) {
-			response.UncheckedSandboxIds, err = tx.UncheckedSandboxIDs()
-			return err
-		}
-		if interest.SandboxID == "" {
-			err = s.store.View(ctx, read)
-		} else {
-			err = s.desk.View(ctx, review.WithID(interest.SandboxID), func(tx store.Tx, _ store.Sandbox) error { return read(tx) })
-		}
+		ids, err := s.uncheckedSandboxIDs(ctx, interest.SandboxID)
 		if err != nil {
 			return false, err
 		}
-		return false, stream.Send(response)
+		return false, stream.Send(&controlv1.WatchChangesResponse{UncheckedSandboxIds: ids})
 	})
+}
+
+// uncheckedSandboxIDs returns the sandboxes that have unchecked grants. Given an id, it looks at
+// that one alone, since the caller may have no business with the others.
+func (s *service) uncheckedSandboxIDs(ctx context.Context, only string) (ids []string, err error) {
+	if only == "" {
+		err = s.store.View(ctx, func(tx store.Tx) (err error) {
+			ids, err = tx.UncheckedSandboxIDs()
+			return err
+		})
+		return ids, err
+	}
+	err = s.desk.View(ctx, review.WithID(only), func(tx store.Tx, _ store.Sandbox) error {
+		unchecked, err := tx.UncheckedChunks(only)
+		if len(unchecked) > 0 {
+			ids = []string{only}
+		}
+		return err
+	})
+	return ids, err
 }
 
 func (s *service) idOf(ctx context.Context, ref review.Ref) (id string, err error) {
@@ -103,7 +116,7 @@ func (s *service) follow(ctx context.Context, interest watch.Interest, look func
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-s.stopping:
-			return status.Error(codes.Unavailable, "the gateway is stopping")
+			return errStopping
 		}
 	}
 }

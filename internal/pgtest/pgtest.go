@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 )
@@ -21,18 +22,30 @@ type Server struct {
 	URL string
 	// Programs is the folder of pgbench and its like.
 	Programs string
-	// Crash stops it without a checkpoint, and starts it again.
-	Crash func()
+	// Folder holds the server's Unix socket, its log, and its files under "data".
+	Folder string
+
+	t       testing.TB
+	owner   *syscall.Credential
+	options string
 }
 
-// Start runs a server from the system's Postgres package, and returns its URL. It listens on a Unix
-// socket only. Without Postgres the test is skipped, or fails if CI is set.
+const socketOnly = "-c listen_addresses= -c fsync=off"
+
+// Start is like StartServer, and returns the URL.
 func Start(t testing.TB) string {
 	t.Helper()
-	return start(t, "-c listen_addresses= -c fsync=off").URL
+	return StartServer(t).URL
 }
 
-// StartOnLoopback is like Start, for a test with a network namespace of its own. Its commits are durable.
+// StartServer runs a server from the system's Postgres package. It listens on a Unix
+// socket only. Without Postgres the test is skipped, or fails if CI is set.
+func StartServer(t testing.TB) Server {
+	t.Helper()
+	return start(t, socketOnly)
+}
+
+// StartOnLoopback is like StartServer, for a test with a network namespace of its own. Its commits are durable.
 func StartOnLoopback(t testing.TB) Server {
 	t.Helper()
 	server := start(t, "-c listen_addresses=127.0.0.1")
@@ -40,7 +53,47 @@ func StartOnLoopback(t testing.TB) Server {
 	return server
 }
 
+// StartStandby runs a read-only copy that follows the server, on a Unix socket only.
+func (s Server) StartStandby() Server {
+	s.t.Helper()
+	standby := prepare(s.t, socketOnly)
+	standby.run("pg_basebackup", "--host", s.Folder, "--username=postgres",
+		"--write-recovery-conf", "--checkpoint=fast", "--no-sync")
+	standby.Start()
+	return standby
+}
+
+// URLOf returns a URL that names the Unix sockets of some servers, in their order.
+func URLOf(servers ...Server) string {
+	var folders []string
+	for _, server := range servers {
+		folders = append(folders, server.Folder)
+	}
+	return "postgres://postgres@/postgres?" + url.Values{"host": {strings.Join(folders, ",")}, "port": {"5432"}}.Encode()
+}
+
+// Start starts a server that is stopped.
+func (s Server) Start() { s.control("start") }
+
+// Stop stops it without a checkpoint.
+func (s Server) Stop() { s.control("stop") }
+
+// Crash stops it without a checkpoint, and starts it again.
+func (s Server) Crash() { s.control("restart") }
+
+// Promote makes a standby take writes.
+func (s Server) Promote() { s.control("promote") }
+
 func start(t testing.TB, options string) Server {
+	t.Helper()
+	s := prepare(t, options)
+	s.run("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-sync")
+	s.Start()
+	return s
+}
+
+// prepare returns a server that has no files yet.
+func prepare(t testing.TB, options string) Server {
 	t.Helper()
 	programs := findPrograms()
 	if programs == "" && os.Getenv("CI") != "" {
@@ -54,25 +107,33 @@ func start(t testing.TB, options string) Server {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = os.RemoveAll(folder) })
-	owner := handOver(t, folder)
-	data, log := filepath.Join(folder, "data"), filepath.Join(folder, "log")
-	run := func(program string, args ...string) {
-		t.Helper()
-		command := exec.Command(filepath.Join(programs, program), append([]string{"--pgdata", data}, args...)...)
-		command.Dir, command.Env = folder, []string{"LC_ALL=C", "PATH=" + os.Getenv("PATH")}
-		command.SysProcAttr = &syscall.SysProcAttr{Credential: owner}
-		if output, err := command.CombinedOutput(); err != nil {
-			logged, _ := os.ReadFile(log)
-			t.Fatalf("%s: %v\n%s%s", program, err, output, logged)
+	s := Server{Programs: programs, Folder: folder, t: t, owner: handOver(t, folder), options: options}
+	s.URL = URLOf(s)
+	t.Cleanup(func() {
+		if _, err := os.Stat(filepath.Join(folder, "data", "postmaster.pid")); err == nil {
+			s.Stop()
 		}
+	})
+	return s
+}
+
+func (s Server) control(action string) {
+	s.t.Helper()
+	s.run("pg_ctl", "--wait", "--log", s.log(), "--mode=immediate", "--options", s.options+" -k "+s.Folder, action)
+}
+
+func (s Server) log() string { return filepath.Join(s.Folder, "log") }
+
+func (s Server) run(program string, args ...string) {
+	s.t.Helper()
+	args = append([]string{"--pgdata", filepath.Join(s.Folder, "data")}, args...)
+	command := exec.Command(filepath.Join(s.Programs, program), args...)
+	command.Dir, command.Env = s.Folder, []string{"LC_ALL=C", "PATH=" + os.Getenv("PATH")}
+	command.SysProcAttr = &syscall.SysProcAttr{Credential: s.owner}
+	if output, err := command.CombinedOutput(); err != nil {
+		logged, _ := os.ReadFile(s.log())
+		s.t.Fatalf("%s: %v\n%s%s", program, err, output, logged)
 	}
-	run("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-sync")
-	control := func(action string) {
-		run("pg_ctl", "--wait", "--log", log, "--mode=immediate", "--options", options+" -k "+folder, action)
-	}
-	control("start")
-	t.Cleanup(func() { run("pg_ctl", "--wait", "--mode=immediate", "stop") })
-	return Server{"postgres://postgres@/postgres?" + url.Values{"host": {folder}, "port": {"5432"}}.Encode(), programs, func() { control("restart") }}
 }
 
 // findPrograms returns the folder of the server's programs, which Debian keeps off PATH, or "".

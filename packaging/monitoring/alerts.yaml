@@ -13,7 +13,7 @@ groups:
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: "The gateway {{ $labels.instance }} cannot reach its database, so nothing can be approved or revoked."
+          summary: "The gateway {{ $labels.instance }} cannot write to its database, so nothing can be approved or revoked."
       - alert: OpenshellAgentCutOff
         expr: openshell_gateway_link_up == 0
         for: 5m

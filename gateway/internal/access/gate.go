@@ -22,6 +22,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/openshell/openshell/gateway/internal/store"
+	"github.com/openshell/openshell/internal/client"
 	"github.com/openshell/openshell/internal/door"
 	"github.com/openshell/openshell/internal/pki"
 )
@@ -124,7 +125,9 @@ func (g *Gate) byToken(ctx context.Context, hash string) (Caller, error) {
 	})
 	if errors.Is(err, store.ErrNotFound) {
 		return Caller{}, status.Error(codes.Unauthenticated, "the token is unknown, or has been revoked")
-	} else if err != nil { // a stranger is not told why
+	} else if failure, ok := errors.AsType[*store.UnavailableError](err); ok { // a stranger is told no details
+		return Caller{}, client.DatabaseUnavailable(failure.Cause + ", so no token can be checked")
+	} else if err != nil {
 		return Caller{}, status.Error(codes.Unavailable, "the gateway cannot check tokens just now")
 	}
 	g.mu.Lock()

@@ -2,6 +2,7 @@ package review
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -29,48 +30,72 @@ type queue struct {
 
 type ticket struct {
 	*delivery
-	// stored gets false if the group has failed.
-	stored chan bool
+	// result gets the error of the ticket's group, or nil.
+	result chan error
 }
+
+var errGroupPanicked = errors.New("a group of batches has panicked")
 
 func (d *Desk) deliver(ctx context.Context, sent *delivery) error {
 	if len(sent.proposals) < groupProposals {
-		q, t := &d.queue, ticket{sent, make(chan bool, 1)}
-		q.mu.Lock()
-		if q.waiting = append(q.waiting, t); !q.busy {
-			q.busy = true
-			go d.drain(q)
+		err := d.deliverInGroup(sent)
+		if err == nil || store.IsUnavailable(err) {
+			return err
 		}
-		q.mu.Unlock()
 		// Only a numbered batch may be tried again: a commit can go through although its answer is lost.
-		if <-t.stored {
-			return nil
-		} else if sent.mayBeStored && (sent.GetSenderId() == "" || sent.GetBatchNumber() == 0) {
+		if sent.mayBeStored && (sent.GetSenderId() == "" || sent.GetBatchNumber() == 0) {
 			return status.Error(codes.Unavailable, "the database did not say whether it has stored the batch")
 		}
 	}
 	return d.takeAll(ctx, []*delivery{sent}, d.store.Update)
 }
 
+func (d *Desk) deliverInGroup(sent *delivery) error {
+	q, t := &d.queue, ticket{sent, make(chan error, 1)}
+	q.mu.Lock()
+	q.waiting = append(q.waiting, t)
+	if !q.busy {
+		q.busy = true
+		go d.drain(q)
+	}
+	q.mu.Unlock()
+	return <-t.result
+}
+
 func (d *Desk) drain(q *queue) {
 	for tickets := q.next(); len(tickets) > 0; tickets = q.next() {
-		stored := d.takeGroup(tickets)
+		err := d.takeGroup(tickets)
+		if store.IsUnavailable(err) { // or each later group would wait for the database in turn
+			tickets = append(tickets, q.takeWaiting()...)
+		}
 		for _, t := range tickets {
-			t.stored <- stored
+			t.result <- err
 		}
 	}
 }
 
-// takeGroup leaves an error or a panic to be met again by the call that it belongs to.
-func (d *Desk) takeGroup(tickets []ticket) (stored bool) {
-	defer func() { _ = recover() }()
+// takeGroup leaves a panic to be met again by the call that it belongs to.
+func (d *Desk) takeGroup(tickets []ticket) (err error) {
+	defer func() {
+		if recover() != nil {
+			err = errGroupPanicked
+		}
+	}()
 	ctx, cancel := context.WithTimeout(context.Background(), groupTimeout)
 	defer cancel()
 	group := make([]*delivery, len(tickets))
 	for i, t := range tickets {
 		group[i] = t.delivery
 	}
-	return d.takeAll(ctx, group, d.store.UpdateSoon) == nil
+	return d.takeAll(ctx, group, d.store.UpdateSoon)
+}
+
+func (q *queue) takeWaiting() []ticket {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	tickets := q.waiting
+	q.waiting = nil
+	return tickets
 }
 
 func (q *queue) next() []ticket {

@@ -115,6 +115,10 @@ func create(tx store.Tx, o Opening) (store.Sandbox, error) {
 	sandbox := store.Sandbox{ID: uuid.NewString(), Name: o.Name, OwnerUID: o.Place.OwnerUID, RefusalsVersion: 1, CreatedAtMs: time.Now().UnixMilli()}
 	switch {
 	case o.Name == "":
+		// Or a caller who may use only the name with a suffix would learn whether the plain one is taken.
+		if err := o.Permit(o.Place.names()[0]); err != nil {
+			return sandbox, err
+		}
 		sandbox.Home = o.Place.key()
 		for _, name := range o.Place.names() {
 			sandbox.Name = name
@@ -150,9 +154,11 @@ func (c *change) markUsed(place Place) error {
 	return c.tx.RecordUse(c.sandbox, place.key())
 }
 
-// Find returns the name of a place's sandbox. Failing that, with orLastUsed, it
-// returns the sandbox that was used last, and ofPlace is false.
-func (d *Desk) Find(ctx context.Context, place Place, orLastUsed bool) (name string, ofPlace bool, err error) {
+// Find returns the name of a place's sandbox. Failing that, with orLastUsed, it returns the sandbox
+// that was used last, and ofPlace is false. It answers as if those that permit refuses did not exist.
+func (d *Desk) Find(
+	ctx context.Context, place Place, orLastUsed bool, permit func(name string) error,
+) (name string, ofPlace bool, err error) {
 	if place.Directory == "" && !orLastUsed {
 		return "", false, invalid("a directory is required")
 	}
@@ -160,13 +166,20 @@ func (d *Desk) Find(ctx context.Context, place Place, orLastUsed bool) (name str
 		return "", false, err
 	}
 	err = d.store.View(ctx, func(tx store.Tx) error {
-		home, err := tx.Sandbox(store.ByHome(place.key()))
-		if name = home.Name; errors.Is(err, store.ErrNotFound) && place.Directory != "" {
-			name, err = tx.NameLastUsedFrom(place.key())
+		names, err := namesOfPlace(tx, place)
+		if err != nil {
+			return err
 		}
-		if ofPlace = err == nil; errors.Is(err, store.ErrNotFound) && orLastUsed {
-			name, err = tx.NameLastUsed(place.OwnerUID)
+		name, err = firstPermitted(names, permit)
+		ofPlace = err == nil
+		if ofPlace || !orLastUsed {
+			return err
 		}
+		names, err = tx.NamesLastUsed(place.OwnerUID)
+		if err != nil {
+			return err
+		}
+		name, err = firstPermitted(names, permit)
 		return err
 	})
 	switch {
@@ -176,6 +189,31 @@ func (d *Desk) Find(ctx context.Context, place Place, orLastUsed bool) (name str
 		return "", false, status.Error(codes.NotFound, "there are no sandboxes yet")
 	}
 	return "", false, status.Errorf(codes.NotFound, "no sandbox has been run from %s", quote(place.Directory))
+}
+
+// namesOfPlace returns the sandbox that was made for a place, and then those that were run from it.
+func namesOfPlace(tx store.Tx, place Place) ([]string, error) {
+	if place.Directory == "" {
+		return nil, nil
+	}
+	names, err := tx.NamesLastUsedFrom(place.key())
+	if err != nil {
+		return nil, err
+	}
+	home, err := tx.Sandbox(store.ByHome(place.key()))
+	if errors.Is(err, store.ErrNotFound) {
+		return names, nil
+	}
+	return slices.Insert(names, 0, home.Name), err
+}
+
+func firstPermitted(names []string, permit func(name string) error) (string, error) {
+	for _, name := range names {
+		if permit(name) == nil {
+			return name, nil
+		}
+	}
+	return "", store.ErrNotFound
 }
 
 // Delete deletes a sandbox with its chunks, revisions and history.

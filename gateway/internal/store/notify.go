@@ -14,33 +14,58 @@ const MaxNoticeBytes = 7999
 // Publish sends notices to every gateway that listens. It is for a shared store, and
 // for after a commit: within a transaction, NOTIFY would make all commits take turns.
 func (s *Store) Publish(ctx context.Context, notices []string) error {
-	_, err := s.readers.ExecContext(ctx, `SELECT set_config('synchronous_commit', 'off', true), pg_notify('openshell', unnest($1::text[]))`, notices)
-	return err
+	const notify = `SELECT set_config('synchronous_commit', 'off', true), pg_notify('openshell', unnest($1::text[]))`
+	ctx, release := s.bind(ctx)
+	defer release()
+	return s.readers.withSlot(ctx, func() error {
+		_, err := s.readers.ExecContext(ctx, notify, notices)
+		return explain(ctx, err)
+	})
 }
 
-// Listen calls began, and then heard with each notice, until its connection is lost.
+// Listen calls began, and then heard with each notice, until its connection or the primary is lost.
 func (s *Store) Listen(ctx context.Context, began func(), heard func(notice string)) error {
-	const silence = 10 * time.Second
-	conn, err := pgx.ConnectConfig(ctx, s.postgres)
+	server := s.postgres.current.Load()
+	ctx, release := server.bind(ctx)
+	defer release()
+	conn, err := pgx.ConnectConfig(ctx, server.config)
 	if err != nil {
-		return err
+		return explain(ctx, err)
 	}
 	defer conn.Close(ctx)
-	if _, err = conn.Exec(ctx, `LISTEN openshell`); err == nil {
-		began()
+	if _, err := conn.Exec(ctx, `LISTEN openshell`); err != nil {
+		return explain(ctx, err)
 	}
-	for err == nil {
+	began()
+	for {
+		notice, err := nextNotice(ctx, conn)
+		if err != nil {
+			return explain(ctx, err)
+		}
+		heard(notice)
+	}
+}
+
+// nextNotice pings a connection that is quiet, so that no proxy takes it for idle and drops it.
+func nextNotice(ctx context.Context, conn *pgx.Conn) (string, error) {
+	const silence = 10 * time.Second
+	for {
 		waiting, cancel := context.WithTimeout(ctx, silence)
-		notice, waitErr := conn.WaitForNotification(waiting)
-		if cancel(); waitErr == nil {
-			heard(notice.Payload)
-		} else if err = waitErr; errors.Is(waiting.Err(), context.DeadlineExceeded) {
-			pinging, cancel := context.WithTimeout(ctx, silence)
-			err = conn.Ping(pinging)
-			cancel()
+		notice, err := conn.WaitForNotification(waiting)
+		cancel()
+		if err == nil {
+			return notice.Payload, nil
+		}
+		if !errors.Is(waiting.Err(), context.DeadlineExceeded) {
+			return "", err
+		}
+		pinging, cancel := context.WithTimeout(ctx, pingTimeout)
+		err = conn.Ping(pinging)
+		cancel()
+		if err != nil {
+			return "", err
 		}
 	}
-	return err
 }
 
 // Stamps returns, for those of some sandboxes that exist, a number that grows with each change that an agent must hear of.

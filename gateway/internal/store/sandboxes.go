@@ -52,8 +52,13 @@ func (t Tx) Sandbox(which Selector) (Sandbox, error) {
 
 // LockSandbox is like Sandbox, and holds off others who lock it until the transaction ends.
 func (t Tx) LockSandbox(which Selector) (Sandbox, error) {
-	return one(t, (*Sandbox).columns,
+	sandbox, err := one(t, (*Sandbox).columns,
 		`UPDATE sandboxes SET draft_version = draft_version WHERE `+which.column+` = $1 RETURNING `+sandboxColumns, which.value)
+	if err != nil {
+		return sandbox, t.rowLocks.mark(which, err)
+	}
+	t.rowLocks.add(t.tx, sandbox)
+	return sandbox, nil
 }
 
 // InsertSandbox adds a sandbox that has no revision yet.
@@ -120,12 +125,12 @@ func (t Tx) RecordUse(s Sandbox, place string) error {
 
 const selectUsedName = `SELECT s.name FROM sandbox_uses u JOIN sandboxes s ON s.id = u.sandbox_id `
 
-// NameLastUsedFrom returns the sandbox last run from a place, or ErrNotFound.
-func (t Tx) NameLastUsedFrom(place string) (string, error) {
-	return one(t, onlyColumn[string], selectUsedName+`WHERE u.place = $1 ORDER BY u.last_used_ms DESC LIMIT 1`, place)
+// NamesLastUsedFrom returns the sandboxes that were run from a place, the latest first.
+func (t Tx) NamesLastUsedFrom(place string) ([]string, error) {
+	return all(t, onlyColumn[string], selectUsedName+`WHERE u.place = $1 ORDER BY u.last_used_ms DESC`, place)
 }
 
-// NameLastUsed returns the sandbox that an owner used last, or else that anyone did, or ErrNotFound.
-func (t Tx) NameLastUsed(ownerUID uint32) (string, error) {
-	return one(t, onlyColumn[string], selectUsedName+`ORDER BY u.owner_uid = $1 DESC, u.last_used_ms DESC LIMIT 1`, ownerUID)
+// NamesLastUsed returns the sandboxes that an owner has used, and then those that anyone has, the latest first.
+func (t Tx) NamesLastUsed(ownerUID uint32) ([]string, error) {
+	return all(t, onlyColumn[string], selectUsedName+`ORDER BY u.owner_uid = $1 DESC, u.last_used_ms DESC`, ownerUID)
 }

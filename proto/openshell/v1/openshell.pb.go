@@ -5,7 +5,8 @@
 // source: openshell/v1/openshell.proto
 
 // The part of NVIDIA OpenShell's gateway API that this gateway offers, with the
-// same names and field numbers. Fields from 100 are additions.
+// names and field numbers of its version 0.0.x. Fields from 100 are additions.
+// A request in the format of 0.1 is refused with UNIMPLEMENTED.
 
 package openshellv1
 

@@ -121,7 +121,7 @@ type GetGatewayStatusResponse struct {
 	Version string                 `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
 	// The settings in force, by flag name. Passwords are left out.
 	Settings map[string]string `protobuf:"bytes,3,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// Empty while the database answers.
+	// Empty while the database takes changes.
 	DatabaseError string `protobuf:"bytes,4,opt,name=database_error,json=databaseError,proto3" json:"database_error,omitempty"`
 	// Who the gateway takes the caller for.
 	Caller        string `protobuf:"bytes,5,opt,name=caller,proto3" json:"caller,omitempty"`
@@ -202,6 +202,44 @@ func (x *GetGatewayStatusResponse) GetRole() string {
 	return ""
 }
 
+// A detail of an UNAVAILABLE status: the gateway has answered, but its database is locked, full,
+// read-only or out of reach. The call may be tried again.
+type DatabaseUnavailable struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DatabaseUnavailable) Reset() {
+	*x = DatabaseUnavailable{}
+	mi := &file_openshell_control_v1_control_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DatabaseUnavailable) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DatabaseUnavailable) ProtoMessage() {}
+
+func (x *DatabaseUnavailable) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_control_v1_control_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DatabaseUnavailable.ProtoReflect.Descriptor instead.
+func (*DatabaseUnavailable) Descriptor() ([]byte, []int) {
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{2}
+}
+
 // Where, and by whom, a sandbox is used.
 type Place struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -213,7 +251,7 @@ type Place struct {
 
 func (x *Place) Reset() {
 	*x = Place{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[2]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -225,7 +263,7 @@ func (x *Place) String() string {
 func (*Place) ProtoMessage() {}
 
 func (x *Place) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[2]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -238,7 +276,7 @@ func (x *Place) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Place.ProtoReflect.Descriptor instead.
 func (*Place) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{2}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Place) GetDirectory() string {
@@ -274,7 +312,7 @@ type OpenSandboxRequest struct {
 
 func (x *OpenSandboxRequest) Reset() {
 	*x = OpenSandboxRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[3]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -286,7 +324,7 @@ func (x *OpenSandboxRequest) String() string {
 func (*OpenSandboxRequest) ProtoMessage() {}
 
 func (x *OpenSandboxRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[3]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -299,7 +337,7 @@ func (x *OpenSandboxRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenSandboxRequest.ProtoReflect.Descriptor instead.
 func (*OpenSandboxRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{3}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *OpenSandboxRequest) GetName() string {
@@ -357,7 +395,7 @@ type OpenSandboxResponse struct {
 
 func (x *OpenSandboxResponse) Reset() {
 	*x = OpenSandboxResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[4]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -369,7 +407,7 @@ func (x *OpenSandboxResponse) String() string {
 func (*OpenSandboxResponse) ProtoMessage() {}
 
 func (x *OpenSandboxResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[4]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -382,7 +420,7 @@ func (x *OpenSandboxResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenSandboxResponse.ProtoReflect.Descriptor instead.
 func (*OpenSandboxResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{4}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *OpenSandboxResponse) GetSandbox() *v11.Sandbox {
@@ -424,7 +462,7 @@ type FindSandboxRequest struct {
 
 func (x *FindSandboxRequest) Reset() {
 	*x = FindSandboxRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[5]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -436,7 +474,7 @@ func (x *FindSandboxRequest) String() string {
 func (*FindSandboxRequest) ProtoMessage() {}
 
 func (x *FindSandboxRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[5]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -449,7 +487,7 @@ func (x *FindSandboxRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindSandboxRequest.ProtoReflect.Descriptor instead.
 func (*FindSandboxRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{5}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *FindSandboxRequest) GetPlace() *Place {
@@ -477,7 +515,7 @@ type FindSandboxResponse struct {
 
 func (x *FindSandboxResponse) Reset() {
 	*x = FindSandboxResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[6]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -489,7 +527,7 @@ func (x *FindSandboxResponse) String() string {
 func (*FindSandboxResponse) ProtoMessage() {}
 
 func (x *FindSandboxResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[6]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -502,7 +540,7 @@ func (x *FindSandboxResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindSandboxResponse.ProtoReflect.Descriptor instead.
 func (*FindSandboxResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{6}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *FindSandboxResponse) GetName() string {
@@ -528,7 +566,7 @@ type DeleteSandboxRequest struct {
 
 func (x *DeleteSandboxRequest) Reset() {
 	*x = DeleteSandboxRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[7]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -540,7 +578,7 @@ func (x *DeleteSandboxRequest) String() string {
 func (*DeleteSandboxRequest) ProtoMessage() {}
 
 func (x *DeleteSandboxRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[7]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -553,7 +591,7 @@ func (x *DeleteSandboxRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSandboxRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSandboxRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{7}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *DeleteSandboxRequest) GetName() string {
@@ -571,7 +609,7 @@ type DeleteSandboxResponse struct {
 
 func (x *DeleteSandboxResponse) Reset() {
 	*x = DeleteSandboxResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[8]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -583,7 +621,7 @@ func (x *DeleteSandboxResponse) String() string {
 func (*DeleteSandboxResponse) ProtoMessage() {}
 
 func (x *DeleteSandboxResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[8]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -596,7 +634,7 @@ func (x *DeleteSandboxResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSandboxResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSandboxResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{8}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{9}
 }
 
 type GetChunkRequest struct {
@@ -612,7 +650,7 @@ type GetChunkRequest struct {
 
 func (x *GetChunkRequest) Reset() {
 	*x = GetChunkRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[9]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -624,7 +662,7 @@ func (x *GetChunkRequest) String() string {
 func (*GetChunkRequest) ProtoMessage() {}
 
 func (x *GetChunkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[9]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -637,7 +675,7 @@ func (x *GetChunkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetChunkRequest.ProtoReflect.Descriptor instead.
 func (*GetChunkRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{9}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *GetChunkRequest) GetName() string {
@@ -677,7 +715,7 @@ type GetChunkResponse struct {
 
 func (x *GetChunkResponse) Reset() {
 	*x = GetChunkResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[10]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -689,7 +727,7 @@ func (x *GetChunkResponse) String() string {
 func (*GetChunkResponse) ProtoMessage() {}
 
 func (x *GetChunkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[10]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -702,7 +740,7 @@ func (x *GetChunkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetChunkResponse.ProtoReflect.Descriptor instead.
 func (*GetChunkResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{10}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GetChunkResponse) GetChunk() *v11.PolicyChunk {
@@ -760,7 +798,7 @@ type DecideChunksRequest struct {
 
 func (x *DecideChunksRequest) Reset() {
 	*x = DecideChunksRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[11]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -772,7 +810,7 @@ func (x *DecideChunksRequest) String() string {
 func (*DecideChunksRequest) ProtoMessage() {}
 
 func (x *DecideChunksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[11]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -785,7 +823,7 @@ func (x *DecideChunksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideChunksRequest.ProtoReflect.Descriptor instead.
 func (*DecideChunksRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{11}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DecideChunksRequest) GetName() string {
@@ -850,7 +888,7 @@ type NoteShownRequest struct {
 
 func (x *NoteShownRequest) Reset() {
 	*x = NoteShownRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[12]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -862,7 +900,7 @@ func (x *NoteShownRequest) String() string {
 func (*NoteShownRequest) ProtoMessage() {}
 
 func (x *NoteShownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[12]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -875,7 +913,7 @@ func (x *NoteShownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NoteShownRequest.ProtoReflect.Descriptor instead.
 func (*NoteShownRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{12}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *NoteShownRequest) GetName() string {
@@ -907,7 +945,7 @@ type NoteShownResponse struct {
 
 func (x *NoteShownResponse) Reset() {
 	*x = NoteShownResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[13]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -919,7 +957,7 @@ func (x *NoteShownResponse) String() string {
 func (*NoteShownResponse) ProtoMessage() {}
 
 func (x *NoteShownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[13]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -932,7 +970,7 @@ func (x *NoteShownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NoteShownResponse.ProtoReflect.Descriptor instead.
 func (*NoteShownResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{13}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{14}
 }
 
 type RollbackPolicyRequest struct {
@@ -945,7 +983,7 @@ type RollbackPolicyRequest struct {
 
 func (x *RollbackPolicyRequest) Reset() {
 	*x = RollbackPolicyRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[14]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -957,7 +995,7 @@ func (x *RollbackPolicyRequest) String() string {
 func (*RollbackPolicyRequest) ProtoMessage() {}
 
 func (x *RollbackPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[14]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -970,7 +1008,7 @@ func (x *RollbackPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollbackPolicyRequest.ProtoReflect.Descriptor instead.
 func (*RollbackPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{14}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RollbackPolicyRequest) GetName() string {
@@ -1000,7 +1038,7 @@ type RollbackPolicyResponse struct {
 
 func (x *RollbackPolicyResponse) Reset() {
 	*x = RollbackPolicyResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[15]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1012,7 +1050,7 @@ func (x *RollbackPolicyResponse) String() string {
 func (*RollbackPolicyResponse) ProtoMessage() {}
 
 func (x *RollbackPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[15]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1025,7 +1063,7 @@ func (x *RollbackPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollbackPolicyResponse.ProtoReflect.Descriptor instead.
 func (*RollbackPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{15}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RollbackPolicyResponse) GetDecided() []*Decided {
@@ -1060,7 +1098,7 @@ type DecideChunksResponse struct {
 
 func (x *DecideChunksResponse) Reset() {
 	*x = DecideChunksResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[16]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1072,7 +1110,7 @@ func (x *DecideChunksResponse) String() string {
 func (*DecideChunksResponse) ProtoMessage() {}
 
 func (x *DecideChunksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[16]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1085,7 +1123,7 @@ func (x *DecideChunksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideChunksResponse.ProtoReflect.Descriptor instead.
 func (*DecideChunksResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{16}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DecideChunksResponse) GetDecided() []*Decided {
@@ -1116,7 +1154,7 @@ type Decided struct {
 
 func (x *Decided) Reset() {
 	*x = Decided{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[17]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1128,7 +1166,7 @@ func (x *Decided) String() string {
 func (*Decided) ProtoMessage() {}
 
 func (x *Decided) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[17]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1141,7 +1179,7 @@ func (x *Decided) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decided.ProtoReflect.Descriptor instead.
 func (*Decided) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{17}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Decided) GetChunk() *v11.PolicyChunk {
@@ -1182,7 +1220,7 @@ type AwaitFollowUpsRequest struct {
 
 func (x *AwaitFollowUpsRequest) Reset() {
 	*x = AwaitFollowUpsRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[18]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1194,7 +1232,7 @@ func (x *AwaitFollowUpsRequest) String() string {
 func (*AwaitFollowUpsRequest) ProtoMessage() {}
 
 func (x *AwaitFollowUpsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[18]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1207,7 +1245,7 @@ func (x *AwaitFollowUpsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitFollowUpsRequest.ProtoReflect.Descriptor instead.
 func (*AwaitFollowUpsRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{18}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *AwaitFollowUpsRequest) GetName() string {
@@ -1233,7 +1271,7 @@ type AwaitFollowUpsResponse struct {
 
 func (x *AwaitFollowUpsResponse) Reset() {
 	*x = AwaitFollowUpsResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[19]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1245,7 +1283,7 @@ func (x *AwaitFollowUpsResponse) String() string {
 func (*AwaitFollowUpsResponse) ProtoMessage() {}
 
 func (x *AwaitFollowUpsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[19]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1258,7 +1296,7 @@ func (x *AwaitFollowUpsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitFollowUpsResponse.ProtoReflect.Descriptor instead.
 func (*AwaitFollowUpsResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{19}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *AwaitFollowUpsResponse) GetFollowUps() []*v11.PolicyChunk {
@@ -1280,7 +1318,7 @@ type WatchChangesRequest struct {
 
 func (x *WatchChangesRequest) Reset() {
 	*x = WatchChangesRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[20]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1292,7 +1330,7 @@ func (x *WatchChangesRequest) String() string {
 func (*WatchChangesRequest) ProtoMessage() {}
 
 func (x *WatchChangesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[20]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1305,7 +1343,7 @@ func (x *WatchChangesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchChangesRequest.ProtoReflect.Descriptor instead.
 func (*WatchChangesRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{20}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *WatchChangesRequest) GetName() string {
@@ -1325,7 +1363,7 @@ func (x *WatchChangesRequest) GetAgentId() string {
 // Says that something changed: changes that come close together are one message.
 type WatchChangesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The sandboxes that have unchecked grants now.
+	// Those of the watched sandboxes that have unchecked grants now.
 	UncheckedSandboxIds []string `protobuf:"bytes,1,rep,name=unchecked_sandbox_ids,json=uncheckedSandboxIds,proto3" json:"unchecked_sandbox_ids,omitempty"`
 	unknownFields       protoimpl.UnknownFields
 	sizeCache           protoimpl.SizeCache
@@ -1333,7 +1371,7 @@ type WatchChangesResponse struct {
 
 func (x *WatchChangesResponse) Reset() {
 	*x = WatchChangesResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[21]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1345,7 +1383,7 @@ func (x *WatchChangesResponse) String() string {
 func (*WatchChangesResponse) ProtoMessage() {}
 
 func (x *WatchChangesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[21]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1358,7 +1396,7 @@ func (x *WatchChangesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchChangesResponse.ProtoReflect.Descriptor instead.
 func (*WatchChangesResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{21}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *WatchChangesResponse) GetUncheckedSandboxIds() []string {
@@ -1378,7 +1416,7 @@ type WatchPolicyRequest struct {
 
 func (x *WatchPolicyRequest) Reset() {
 	*x = WatchPolicyRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[22]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1390,7 +1428,7 @@ func (x *WatchPolicyRequest) String() string {
 func (*WatchPolicyRequest) ProtoMessage() {}
 
 func (x *WatchPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[22]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1403,7 +1441,7 @@ func (x *WatchPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchPolicyRequest.ProtoReflect.Descriptor instead.
 func (*WatchPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{22}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *WatchPolicyRequest) GetSandboxId() string {
@@ -1430,7 +1468,7 @@ type WatchPolicyResponse struct {
 
 func (x *WatchPolicyResponse) Reset() {
 	*x = WatchPolicyResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[23]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1442,7 +1480,7 @@ func (x *WatchPolicyResponse) String() string {
 func (*WatchPolicyResponse) ProtoMessage() {}
 
 func (x *WatchPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[23]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1455,7 +1493,7 @@ func (x *WatchPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchPolicyResponse.ProtoReflect.Descriptor instead.
 func (*WatchPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{23}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *WatchPolicyResponse) GetConfig() *v1.GetSandboxConfigResponse {
@@ -1478,7 +1516,7 @@ type ReportChecksRequest struct {
 
 func (x *ReportChecksRequest) Reset() {
 	*x = ReportChecksRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[24]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1490,7 +1528,7 @@ func (x *ReportChecksRequest) String() string {
 func (*ReportChecksRequest) ProtoMessage() {}
 
 func (x *ReportChecksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[24]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1503,7 +1541,7 @@ func (x *ReportChecksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportChecksRequest.ProtoReflect.Descriptor instead.
 func (*ReportChecksRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{24}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ReportChecksRequest) GetSandboxId() string {
@@ -1535,7 +1573,7 @@ type ReportChecksResponse struct {
 
 func (x *ReportChecksResponse) Reset() {
 	*x = ReportChecksResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[25]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1547,7 +1585,7 @@ func (x *ReportChecksResponse) String() string {
 func (*ReportChecksResponse) ProtoMessage() {}
 
 func (x *ReportChecksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[25]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1560,7 +1598,7 @@ func (x *ReportChecksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportChecksResponse.ProtoReflect.Descriptor instead.
 func (*ReportChecksResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{25}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{26}
 }
 
 type ReportHoldsRequest struct {
@@ -1574,7 +1612,7 @@ type ReportHoldsRequest struct {
 
 func (x *ReportHoldsRequest) Reset() {
 	*x = ReportHoldsRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[26]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1586,7 +1624,7 @@ func (x *ReportHoldsRequest) String() string {
 func (*ReportHoldsRequest) ProtoMessage() {}
 
 func (x *ReportHoldsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[26]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1599,7 +1637,7 @@ func (x *ReportHoldsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportHoldsRequest.ProtoReflect.Descriptor instead.
 func (*ReportHoldsRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{26}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ReportHoldsRequest) GetSandboxId() string {
@@ -1636,7 +1674,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[27]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1648,7 +1686,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[27]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1661,7 +1699,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{27}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Hold) GetChunkId() string {
@@ -1693,7 +1731,7 @@ type ReportHoldsResponse struct {
 
 func (x *ReportHoldsResponse) Reset() {
 	*x = ReportHoldsResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[28]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1705,7 +1743,7 @@ func (x *ReportHoldsResponse) String() string {
 func (*ReportHoldsResponse) ProtoMessage() {}
 
 func (x *ReportHoldsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[28]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1718,7 +1756,7 @@ func (x *ReportHoldsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportHoldsResponse.ProtoReflect.Descriptor instead.
 func (*ReportHoldsResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{28}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{29}
 }
 
 type AnnotateChunksRequest struct {
@@ -1731,7 +1769,7 @@ type AnnotateChunksRequest struct {
 
 func (x *AnnotateChunksRequest) Reset() {
 	*x = AnnotateChunksRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[29]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1743,7 +1781,7 @@ func (x *AnnotateChunksRequest) String() string {
 func (*AnnotateChunksRequest) ProtoMessage() {}
 
 func (x *AnnotateChunksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[29]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1756,7 +1794,7 @@ func (x *AnnotateChunksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnnotateChunksRequest.ProtoReflect.Descriptor instead.
 func (*AnnotateChunksRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{29}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *AnnotateChunksRequest) GetSandboxId() string {
@@ -1784,7 +1822,7 @@ type Annotation struct {
 
 func (x *Annotation) Reset() {
 	*x = Annotation{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[30]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1796,7 +1834,7 @@ func (x *Annotation) String() string {
 func (*Annotation) ProtoMessage() {}
 
 func (x *Annotation) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[30]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1809,7 +1847,7 @@ func (x *Annotation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Annotation.ProtoReflect.Descriptor instead.
 func (*Annotation) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{30}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Annotation) GetChunkId() string {
@@ -1841,7 +1879,7 @@ type AnnotateChunksResponse struct {
 
 func (x *AnnotateChunksResponse) Reset() {
 	*x = AnnotateChunksResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[31]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1853,7 +1891,7 @@ func (x *AnnotateChunksResponse) String() string {
 func (*AnnotateChunksResponse) ProtoMessage() {}
 
 func (x *AnnotateChunksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[31]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1866,7 +1904,7 @@ func (x *AnnotateChunksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnnotateChunksResponse.ProtoReflect.Descriptor instead.
 func (*AnnotateChunksResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{31}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{32}
 }
 
 type LeaveSandboxRequest struct {
@@ -1879,7 +1917,7 @@ type LeaveSandboxRequest struct {
 
 func (x *LeaveSandboxRequest) Reset() {
 	*x = LeaveSandboxRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[32]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1891,7 +1929,7 @@ func (x *LeaveSandboxRequest) String() string {
 func (*LeaveSandboxRequest) ProtoMessage() {}
 
 func (x *LeaveSandboxRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[32]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1904,7 +1942,7 @@ func (x *LeaveSandboxRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaveSandboxRequest.ProtoReflect.Descriptor instead.
 func (*LeaveSandboxRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{32}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *LeaveSandboxRequest) GetSandboxId() string {
@@ -1929,7 +1967,7 @@ type LeaveSandboxResponse struct {
 
 func (x *LeaveSandboxResponse) Reset() {
 	*x = LeaveSandboxResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[33]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1941,7 +1979,7 @@ func (x *LeaveSandboxResponse) String() string {
 func (*LeaveSandboxResponse) ProtoMessage() {}
 
 func (x *LeaveSandboxResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[33]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1954,7 +1992,7 @@ func (x *LeaveSandboxResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaveSandboxResponse.ProtoReflect.Descriptor instead.
 func (*LeaveSandboxResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{33}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{34}
 }
 
 type Token struct {
@@ -1975,7 +2013,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[34]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1987,7 +2025,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[34]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2000,7 +2038,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{34}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Token) GetName() string {
@@ -2065,7 +2103,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[35]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2077,7 +2115,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[35]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2090,7 +2128,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{35}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *CreateTokenRequest) GetTokenName() string {
@@ -2131,7 +2169,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[36]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2143,7 +2181,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[36]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2156,7 +2194,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{36}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *CreateTokenResponse) GetToken() *Token {
@@ -2181,7 +2219,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[37]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2193,7 +2231,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[37]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2206,7 +2244,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{37}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{38}
 }
 
 type ListTokensResponse struct {
@@ -2218,7 +2256,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[38]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2230,7 +2268,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[38]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2243,7 +2281,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{38}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -2262,7 +2300,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[39]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2274,7 +2312,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[39]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2287,7 +2325,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{39}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *RevokeTokenRequest) GetTokenName() string {
@@ -2305,7 +2343,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[40]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2317,7 +2355,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[40]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2330,7 +2368,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{40}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{41}
 }
 
 var File_openshell_control_v1_control_proto protoreflect.FileDescriptor
@@ -2348,7 +2386,8 @@ const file_openshell_control_v1_control_proto_rawDesc = "" +
 	"\x04role\x18\x06 \x01(\tR\x04role\x1a;\n" +
 	"\rSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"B\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x15\n" +
+	"\x13DatabaseUnavailable\"B\n" +
 	"\x05Place\x12\x1c\n" +
 	"\tdirectory\x18\x01 \x01(\tR\tdirectory\x12\x1b\n" +
 	"\towner_uid\x18\x02 \x01(\rR\bownerUid\"\xc0\x02\n" +
@@ -2536,125 +2575,126 @@ func file_openshell_control_v1_control_proto_rawDescGZIP() []byte {
 }
 
 var file_openshell_control_v1_control_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_openshell_control_v1_control_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
+var file_openshell_control_v1_control_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
 var file_openshell_control_v1_control_proto_goTypes = []any{
 	(Verdict)(0),                        // 0: openshell.control.v1.Verdict
 	(*GetGatewayStatusRequest)(nil),     // 1: openshell.control.v1.GetGatewayStatusRequest
 	(*GetGatewayStatusResponse)(nil),    // 2: openshell.control.v1.GetGatewayStatusResponse
-	(*Place)(nil),                       // 3: openshell.control.v1.Place
-	(*OpenSandboxRequest)(nil),          // 4: openshell.control.v1.OpenSandboxRequest
-	(*OpenSandboxResponse)(nil),         // 5: openshell.control.v1.OpenSandboxResponse
-	(*FindSandboxRequest)(nil),          // 6: openshell.control.v1.FindSandboxRequest
-	(*FindSandboxResponse)(nil),         // 7: openshell.control.v1.FindSandboxResponse
-	(*DeleteSandboxRequest)(nil),        // 8: openshell.control.v1.DeleteSandboxRequest
-	(*DeleteSandboxResponse)(nil),       // 9: openshell.control.v1.DeleteSandboxResponse
-	(*GetChunkRequest)(nil),             // 10: openshell.control.v1.GetChunkRequest
-	(*GetChunkResponse)(nil),            // 11: openshell.control.v1.GetChunkResponse
-	(*DecideChunksRequest)(nil),         // 12: openshell.control.v1.DecideChunksRequest
-	(*NoteShownRequest)(nil),            // 13: openshell.control.v1.NoteShownRequest
-	(*NoteShownResponse)(nil),           // 14: openshell.control.v1.NoteShownResponse
-	(*RollbackPolicyRequest)(nil),       // 15: openshell.control.v1.RollbackPolicyRequest
-	(*RollbackPolicyResponse)(nil),      // 16: openshell.control.v1.RollbackPolicyResponse
-	(*DecideChunksResponse)(nil),        // 17: openshell.control.v1.DecideChunksResponse
-	(*Decided)(nil),                     // 18: openshell.control.v1.Decided
-	(*AwaitFollowUpsRequest)(nil),       // 19: openshell.control.v1.AwaitFollowUpsRequest
-	(*AwaitFollowUpsResponse)(nil),      // 20: openshell.control.v1.AwaitFollowUpsResponse
-	(*WatchChangesRequest)(nil),         // 21: openshell.control.v1.WatchChangesRequest
-	(*WatchChangesResponse)(nil),        // 22: openshell.control.v1.WatchChangesResponse
-	(*WatchPolicyRequest)(nil),          // 23: openshell.control.v1.WatchPolicyRequest
-	(*WatchPolicyResponse)(nil),         // 24: openshell.control.v1.WatchPolicyResponse
-	(*ReportChecksRequest)(nil),         // 25: openshell.control.v1.ReportChecksRequest
-	(*ReportChecksResponse)(nil),        // 26: openshell.control.v1.ReportChecksResponse
-	(*ReportHoldsRequest)(nil),          // 27: openshell.control.v1.ReportHoldsRequest
-	(*Hold)(nil),                        // 28: openshell.control.v1.Hold
-	(*ReportHoldsResponse)(nil),         // 29: openshell.control.v1.ReportHoldsResponse
-	(*AnnotateChunksRequest)(nil),       // 30: openshell.control.v1.AnnotateChunksRequest
-	(*Annotation)(nil),                  // 31: openshell.control.v1.Annotation
-	(*AnnotateChunksResponse)(nil),      // 32: openshell.control.v1.AnnotateChunksResponse
-	(*LeaveSandboxRequest)(nil),         // 33: openshell.control.v1.LeaveSandboxRequest
-	(*LeaveSandboxResponse)(nil),        // 34: openshell.control.v1.LeaveSandboxResponse
-	(*Token)(nil),                       // 35: openshell.control.v1.Token
-	(*CreateTokenRequest)(nil),          // 36: openshell.control.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),         // 37: openshell.control.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),           // 38: openshell.control.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),          // 39: openshell.control.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),          // 40: openshell.control.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),         // 41: openshell.control.v1.RevokeTokenResponse
-	nil,                                 // 42: openshell.control.v1.GetGatewayStatusResponse.SettingsEntry
-	nil,                                 // 43: openshell.control.v1.GetChunkResponse.RulesWithoutEntry
-	nil,                                 // 44: openshell.control.v1.GetChunkResponse.RulesWithEntry
-	(*v1.SandboxPolicy)(nil),            // 45: openshell.sandbox.v1.SandboxPolicy
-	(*v11.HostSockets)(nil),             // 46: openshell.v1.HostSockets
-	(*v11.Sandbox)(nil),                 // 47: openshell.v1.Sandbox
-	(*v11.Rollout)(nil),                 // 48: openshell.v1.Rollout
-	(*v11.PolicyChunk)(nil),             // 49: openshell.v1.PolicyChunk
-	(*v11.DraftChunkApproval)(nil),      // 50: openshell.v1.DraftChunkApproval
-	(*v1.GetSandboxConfigResponse)(nil), // 51: openshell.sandbox.v1.GetSandboxConfigResponse
-	(*v1.NetworkPolicyRule)(nil),        // 52: openshell.sandbox.v1.NetworkPolicyRule
+	(*DatabaseUnavailable)(nil),         // 3: openshell.control.v1.DatabaseUnavailable
+	(*Place)(nil),                       // 4: openshell.control.v1.Place
+	(*OpenSandboxRequest)(nil),          // 5: openshell.control.v1.OpenSandboxRequest
+	(*OpenSandboxResponse)(nil),         // 6: openshell.control.v1.OpenSandboxResponse
+	(*FindSandboxRequest)(nil),          // 7: openshell.control.v1.FindSandboxRequest
+	(*FindSandboxResponse)(nil),         // 8: openshell.control.v1.FindSandboxResponse
+	(*DeleteSandboxRequest)(nil),        // 9: openshell.control.v1.DeleteSandboxRequest
+	(*DeleteSandboxResponse)(nil),       // 10: openshell.control.v1.DeleteSandboxResponse
+	(*GetChunkRequest)(nil),             // 11: openshell.control.v1.GetChunkRequest
+	(*GetChunkResponse)(nil),            // 12: openshell.control.v1.GetChunkResponse
+	(*DecideChunksRequest)(nil),         // 13: openshell.control.v1.DecideChunksRequest
+	(*NoteShownRequest)(nil),            // 14: openshell.control.v1.NoteShownRequest
+	(*NoteShownResponse)(nil),           // 15: openshell.control.v1.NoteShownResponse
+	(*RollbackPolicyRequest)(nil),       // 16: openshell.control.v1.RollbackPolicyRequest
+	(*RollbackPolicyResponse)(nil),      // 17: openshell.control.v1.RollbackPolicyResponse
+	(*DecideChunksResponse)(nil),        // 18: openshell.control.v1.DecideChunksResponse
+	(*Decided)(nil),                     // 19: openshell.control.v1.Decided
+	(*AwaitFollowUpsRequest)(nil),       // 20: openshell.control.v1.AwaitFollowUpsRequest
+	(*AwaitFollowUpsResponse)(nil),      // 21: openshell.control.v1.AwaitFollowUpsResponse
+	(*WatchChangesRequest)(nil),         // 22: openshell.control.v1.WatchChangesRequest
+	(*WatchChangesResponse)(nil),        // 23: openshell.control.v1.WatchChangesResponse
+	(*WatchPolicyRequest)(nil),          // 24: openshell.control.v1.WatchPolicyRequest
+	(*WatchPolicyResponse)(nil),         // 25: openshell.control.v1.WatchPolicyResponse
+	(*ReportChecksRequest)(nil),         // 26: openshell.control.v1.ReportChecksRequest
+	(*ReportChecksResponse)(nil),        // 27: openshell.control.v1.ReportChecksResponse
+	(*ReportHoldsRequest)(nil),          // 28: openshell.control.v1.ReportHoldsRequest
+	(*Hold)(nil),                        // 29: openshell.control.v1.Hold
+	(*ReportHoldsResponse)(nil),         // 30: openshell.control.v1.ReportHoldsResponse
+	(*AnnotateChunksRequest)(nil),       // 31: openshell.control.v1.AnnotateChunksRequest
+	(*Annotation)(nil),                  // 32: openshell.control.v1.Annotation
+	(*AnnotateChunksResponse)(nil),      // 33: openshell.control.v1.AnnotateChunksResponse
+	(*LeaveSandboxRequest)(nil),         // 34: openshell.control.v1.LeaveSandboxRequest
+	(*LeaveSandboxResponse)(nil),        // 35: openshell.control.v1.LeaveSandboxResponse
+	(*Token)(nil),                       // 36: openshell.control.v1.Token
+	(*CreateTokenRequest)(nil),          // 37: openshell.control.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),         // 38: openshell.control.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),           // 39: openshell.control.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),          // 40: openshell.control.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),          // 41: openshell.control.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),         // 42: openshell.control.v1.RevokeTokenResponse
+	nil,                                 // 43: openshell.control.v1.GetGatewayStatusResponse.SettingsEntry
+	nil,                                 // 44: openshell.control.v1.GetChunkResponse.RulesWithoutEntry
+	nil,                                 // 45: openshell.control.v1.GetChunkResponse.RulesWithEntry
+	(*v1.SandboxPolicy)(nil),            // 46: openshell.sandbox.v1.SandboxPolicy
+	(*v11.HostSockets)(nil),             // 47: openshell.v1.HostSockets
+	(*v11.Sandbox)(nil),                 // 48: openshell.v1.Sandbox
+	(*v11.Rollout)(nil),                 // 49: openshell.v1.Rollout
+	(*v11.PolicyChunk)(nil),             // 50: openshell.v1.PolicyChunk
+	(*v11.DraftChunkApproval)(nil),      // 51: openshell.v1.DraftChunkApproval
+	(*v1.GetSandboxConfigResponse)(nil), // 52: openshell.sandbox.v1.GetSandboxConfigResponse
+	(*v1.NetworkPolicyRule)(nil),        // 53: openshell.sandbox.v1.NetworkPolicyRule
 }
 var file_openshell_control_v1_control_proto_depIdxs = []int32{
-	42, // 0: openshell.control.v1.GetGatewayStatusResponse.settings:type_name -> openshell.control.v1.GetGatewayStatusResponse.SettingsEntry
-	3,  // 1: openshell.control.v1.OpenSandboxRequest.place:type_name -> openshell.control.v1.Place
-	45, // 2: openshell.control.v1.OpenSandboxRequest.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	45, // 3: openshell.control.v1.OpenSandboxRequest.default_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	46, // 4: openshell.control.v1.OpenSandboxRequest.sockets:type_name -> openshell.v1.HostSockets
-	47, // 5: openshell.control.v1.OpenSandboxResponse.sandbox:type_name -> openshell.v1.Sandbox
-	48, // 6: openshell.control.v1.OpenSandboxResponse.rollout:type_name -> openshell.v1.Rollout
-	3,  // 7: openshell.control.v1.FindSandboxRequest.place:type_name -> openshell.control.v1.Place
-	49, // 8: openshell.control.v1.GetChunkResponse.chunk:type_name -> openshell.v1.PolicyChunk
-	43, // 9: openshell.control.v1.GetChunkResponse.rules_without:type_name -> openshell.control.v1.GetChunkResponse.RulesWithoutEntry
-	44, // 10: openshell.control.v1.GetChunkResponse.rules_with:type_name -> openshell.control.v1.GetChunkResponse.RulesWithEntry
+	43, // 0: openshell.control.v1.GetGatewayStatusResponse.settings:type_name -> openshell.control.v1.GetGatewayStatusResponse.SettingsEntry
+	4,  // 1: openshell.control.v1.OpenSandboxRequest.place:type_name -> openshell.control.v1.Place
+	46, // 2: openshell.control.v1.OpenSandboxRequest.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	46, // 3: openshell.control.v1.OpenSandboxRequest.default_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	47, // 4: openshell.control.v1.OpenSandboxRequest.sockets:type_name -> openshell.v1.HostSockets
+	48, // 5: openshell.control.v1.OpenSandboxResponse.sandbox:type_name -> openshell.v1.Sandbox
+	49, // 6: openshell.control.v1.OpenSandboxResponse.rollout:type_name -> openshell.v1.Rollout
+	4,  // 7: openshell.control.v1.FindSandboxRequest.place:type_name -> openshell.control.v1.Place
+	50, // 8: openshell.control.v1.GetChunkResponse.chunk:type_name -> openshell.v1.PolicyChunk
+	44, // 9: openshell.control.v1.GetChunkResponse.rules_without:type_name -> openshell.control.v1.GetChunkResponse.RulesWithoutEntry
+	45, // 10: openshell.control.v1.GetChunkResponse.rules_with:type_name -> openshell.control.v1.GetChunkResponse.RulesWithEntry
 	0,  // 11: openshell.control.v1.DecideChunksRequest.verdict:type_name -> openshell.control.v1.Verdict
-	50, // 12: openshell.control.v1.DecideChunksRequest.chunks:type_name -> openshell.v1.DraftChunkApproval
-	18, // 13: openshell.control.v1.RollbackPolicyResponse.decided:type_name -> openshell.control.v1.Decided
-	48, // 14: openshell.control.v1.RollbackPolicyResponse.rollout:type_name -> openshell.v1.Rollout
-	18, // 15: openshell.control.v1.DecideChunksResponse.decided:type_name -> openshell.control.v1.Decided
-	48, // 16: openshell.control.v1.DecideChunksResponse.rollout:type_name -> openshell.v1.Rollout
-	49, // 17: openshell.control.v1.Decided.chunk:type_name -> openshell.v1.PolicyChunk
-	49, // 18: openshell.control.v1.AwaitFollowUpsResponse.follow_ups:type_name -> openshell.v1.PolicyChunk
-	51, // 19: openshell.control.v1.WatchPolicyResponse.config:type_name -> openshell.sandbox.v1.GetSandboxConfigResponse
-	28, // 20: openshell.control.v1.ReportHoldsRequest.holds:type_name -> openshell.control.v1.Hold
-	31, // 21: openshell.control.v1.AnnotateChunksRequest.annotations:type_name -> openshell.control.v1.Annotation
-	35, // 22: openshell.control.v1.CreateTokenResponse.token:type_name -> openshell.control.v1.Token
-	35, // 23: openshell.control.v1.ListTokensResponse.tokens:type_name -> openshell.control.v1.Token
-	52, // 24: openshell.control.v1.GetChunkResponse.RulesWithoutEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	52, // 25: openshell.control.v1.GetChunkResponse.RulesWithEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	51, // 12: openshell.control.v1.DecideChunksRequest.chunks:type_name -> openshell.v1.DraftChunkApproval
+	19, // 13: openshell.control.v1.RollbackPolicyResponse.decided:type_name -> openshell.control.v1.Decided
+	49, // 14: openshell.control.v1.RollbackPolicyResponse.rollout:type_name -> openshell.v1.Rollout
+	19, // 15: openshell.control.v1.DecideChunksResponse.decided:type_name -> openshell.control.v1.Decided
+	49, // 16: openshell.control.v1.DecideChunksResponse.rollout:type_name -> openshell.v1.Rollout
+	50, // 17: openshell.control.v1.Decided.chunk:type_name -> openshell.v1.PolicyChunk
+	50, // 18: openshell.control.v1.AwaitFollowUpsResponse.follow_ups:type_name -> openshell.v1.PolicyChunk
+	52, // 19: openshell.control.v1.WatchPolicyResponse.config:type_name -> openshell.sandbox.v1.GetSandboxConfigResponse
+	29, // 20: openshell.control.v1.ReportHoldsRequest.holds:type_name -> openshell.control.v1.Hold
+	32, // 21: openshell.control.v1.AnnotateChunksRequest.annotations:type_name -> openshell.control.v1.Annotation
+	36, // 22: openshell.control.v1.CreateTokenResponse.token:type_name -> openshell.control.v1.Token
+	36, // 23: openshell.control.v1.ListTokensResponse.tokens:type_name -> openshell.control.v1.Token
+	53, // 24: openshell.control.v1.GetChunkResponse.RulesWithoutEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	53, // 25: openshell.control.v1.GetChunkResponse.RulesWithEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
 	1,  // 26: openshell.control.v1.ControlService.GetGatewayStatus:input_type -> openshell.control.v1.GetGatewayStatusRequest
-	4,  // 27: openshell.control.v1.ControlService.OpenSandbox:input_type -> openshell.control.v1.OpenSandboxRequest
-	6,  // 28: openshell.control.v1.ControlService.FindSandbox:input_type -> openshell.control.v1.FindSandboxRequest
-	8,  // 29: openshell.control.v1.ControlService.DeleteSandbox:input_type -> openshell.control.v1.DeleteSandboxRequest
-	10, // 30: openshell.control.v1.ControlService.GetChunk:input_type -> openshell.control.v1.GetChunkRequest
-	12, // 31: openshell.control.v1.ControlService.DecideChunks:input_type -> openshell.control.v1.DecideChunksRequest
-	13, // 32: openshell.control.v1.ControlService.NoteShown:input_type -> openshell.control.v1.NoteShownRequest
-	15, // 33: openshell.control.v1.ControlService.RollbackPolicy:input_type -> openshell.control.v1.RollbackPolicyRequest
-	19, // 34: openshell.control.v1.ControlService.AwaitFollowUps:input_type -> openshell.control.v1.AwaitFollowUpsRequest
-	21, // 35: openshell.control.v1.ControlService.WatchChanges:input_type -> openshell.control.v1.WatchChangesRequest
-	23, // 36: openshell.control.v1.ControlService.WatchPolicy:input_type -> openshell.control.v1.WatchPolicyRequest
-	25, // 37: openshell.control.v1.ControlService.ReportChecks:input_type -> openshell.control.v1.ReportChecksRequest
-	27, // 38: openshell.control.v1.ControlService.ReportHolds:input_type -> openshell.control.v1.ReportHoldsRequest
-	30, // 39: openshell.control.v1.ControlService.AnnotateChunks:input_type -> openshell.control.v1.AnnotateChunksRequest
-	33, // 40: openshell.control.v1.ControlService.LeaveSandbox:input_type -> openshell.control.v1.LeaveSandboxRequest
-	36, // 41: openshell.control.v1.ControlService.CreateToken:input_type -> openshell.control.v1.CreateTokenRequest
-	38, // 42: openshell.control.v1.ControlService.ListTokens:input_type -> openshell.control.v1.ListTokensRequest
-	40, // 43: openshell.control.v1.ControlService.RevokeToken:input_type -> openshell.control.v1.RevokeTokenRequest
+	5,  // 27: openshell.control.v1.ControlService.OpenSandbox:input_type -> openshell.control.v1.OpenSandboxRequest
+	7,  // 28: openshell.control.v1.ControlService.FindSandbox:input_type -> openshell.control.v1.FindSandboxRequest
+	9,  // 29: openshell.control.v1.ControlService.DeleteSandbox:input_type -> openshell.control.v1.DeleteSandboxRequest
+	11, // 30: openshell.control.v1.ControlService.GetChunk:input_type -> openshell.control.v1.GetChunkRequest
+	13, // 31: openshell.control.v1.ControlService.DecideChunks:input_type -> openshell.control.v1.DecideChunksRequest
+	14, // 32: openshell.control.v1.ControlService.NoteShown:input_type -> openshell.control.v1.NoteShownRequest
+	16, // 33: openshell.control.v1.ControlService.RollbackPolicy:input_type -> openshell.control.v1.RollbackPolicyRequest
+	20, // 34: openshell.control.v1.ControlService.AwaitFollowUps:input_type -> openshell.control.v1.AwaitFollowUpsRequest
+	22, // 35: openshell.control.v1.ControlService.WatchChanges:input_type -> openshell.control.v1.WatchChangesRequest
+	24, // 36: openshell.control.v1.ControlService.WatchPolicy:input_type -> openshell.control.v1.WatchPolicyRequest
+	26, // 37: openshell.control.v1.ControlService.ReportChecks:input_type -> openshell.control.v1.ReportChecksRequest
+	28, // 38: openshell.control.v1.ControlService.ReportHolds:input_type -> openshell.control.v1.ReportHoldsRequest
+	31, // 39: openshell.control.v1.ControlService.AnnotateChunks:input_type -> openshell.control.v1.AnnotateChunksRequest
+	34, // 40: openshell.control.v1.ControlService.LeaveSandbox:input_type -> openshell.control.v1.LeaveSandboxRequest
+	37, // 41: openshell.control.v1.ControlService.CreateToken:input_type -> openshell.control.v1.CreateTokenRequest
+	39, // 42: openshell.control.v1.ControlService.ListTokens:input_type -> openshell.control.v1.ListTokensRequest
+	41, // 43: openshell.control.v1.ControlService.RevokeToken:input_type -> openshell.control.v1.RevokeTokenRequest
 	2,  // 44: openshell.control.v1.ControlService.GetGatewayStatus:output_type -> openshell.control.v1.GetGatewayStatusResponse
-	5,  // 45: openshell.control.v1.ControlService.OpenSandbox:output_type -> openshell.control.v1.OpenSandboxResponse
-	7,  // 46: openshell.control.v1.ControlService.FindSandbox:output_type -> openshell.control.v1.FindSandboxResponse
-	9,  // 47: openshell.control.v1.ControlService.DeleteSandbox:output_type -> openshell.control.v1.DeleteSandboxResponse
-	11, // 48: openshell.control.v1.ControlService.GetChunk:output_type -> openshell.control.v1.GetChunkResponse
-	17, // 49: openshell.control.v1.ControlService.DecideChunks:output_type -> openshell.control.v1.DecideChunksResponse
-	14, // 50: openshell.control.v1.ControlService.NoteShown:output_type -> openshell.control.v1.NoteShownResponse
-	16, // 51: openshell.control.v1.ControlService.RollbackPolicy:output_type -> openshell.control.v1.RollbackPolicyResponse
-	20, // 52: openshell.control.v1.ControlService.AwaitFollowUps:output_type -> openshell.control.v1.AwaitFollowUpsResponse
-	22, // 53: openshell.control.v1.ControlService.WatchChanges:output_type -> openshell.control.v1.WatchChangesResponse
-	24, // 54: openshell.control.v1.ControlService.WatchPolicy:output_type -> openshell.control.v1.WatchPolicyResponse
-	26, // 55: openshell.control.v1.ControlService.ReportChecks:output_type -> openshell.control.v1.ReportChecksResponse
-	29, // 56: openshell.control.v1.ControlService.ReportHolds:output_type -> openshell.control.v1.ReportHoldsResponse
-	32, // 57: openshell.control.v1.ControlService.AnnotateChunks:output_type -> openshell.control.v1.AnnotateChunksResponse
-	34, // 58: openshell.control.v1.ControlService.LeaveSandbox:output_type -> openshell.control.v1.LeaveSandboxResponse
-	37, // 59: openshell.control.v1.ControlService.CreateToken:output_type -> openshell.control.v1.CreateTokenResponse
-	39, // 60: openshell.control.v1.ControlService.ListTokens:output_type -> openshell.control.v1.ListTokensResponse
-	41, // 61: openshell.control.v1.ControlService.RevokeToken:output_type -> openshell.control.v1.RevokeTokenResponse
+	6,  // 45: openshell.control.v1.ControlService.OpenSandbox:output_type -> openshell.control.v1.OpenSandboxResponse
+	8,  // 46: openshell.control.v1.ControlService.FindSandbox:output_type -> openshell.control.v1.FindSandboxResponse
+	10, // 47: openshell.control.v1.ControlService.DeleteSandbox:output_type -> openshell.control.v1.DeleteSandboxResponse
+	12, // 48: openshell.control.v1.ControlService.GetChunk:output_type -> openshell.control.v1.GetChunkResponse
+	18, // 49: openshell.control.v1.ControlService.DecideChunks:output_type -> openshell.control.v1.DecideChunksResponse
+	15, // 50: openshell.control.v1.ControlService.NoteShown:output_type -> openshell.control.v1.NoteShownResponse
+	17, // 51: openshell.control.v1.ControlService.RollbackPolicy:output_type -> openshell.control.v1.RollbackPolicyResponse
+	21, // 52: openshell.control.v1.ControlService.AwaitFollowUps:output_type -> openshell.control.v1.AwaitFollowUpsResponse
+	23, // 53: openshell.control.v1.ControlService.WatchChanges:output_type -> openshell.control.v1.WatchChangesResponse
+	25, // 54: openshell.control.v1.ControlService.WatchPolicy:output_type -> openshell.control.v1.WatchPolicyResponse
+	27, // 55: openshell.control.v1.ControlService.ReportChecks:output_type -> openshell.control.v1.ReportChecksResponse
+	30, // 56: openshell.control.v1.ControlService.ReportHolds:output_type -> openshell.control.v1.ReportHoldsResponse
+	33, // 57: openshell.control.v1.ControlService.AnnotateChunks:output_type -> openshell.control.v1.AnnotateChunksResponse
+	35, // 58: openshell.control.v1.ControlService.LeaveSandbox:output_type -> openshell.control.v1.LeaveSandboxResponse
+	38, // 59: openshell.control.v1.ControlService.CreateToken:output_type -> openshell.control.v1.CreateTokenResponse
+	40, // 60: openshell.control.v1.ControlService.ListTokens:output_type -> openshell.control.v1.ListTokensResponse
+	42, // 61: openshell.control.v1.ControlService.RevokeToken:output_type -> openshell.control.v1.RevokeTokenResponse
 	44, // [44:62] is the sub-list for method output_type
 	26, // [26:44] is the sub-list for method input_type
 	26, // [26:26] is the sub-list for extension type_name
@@ -2673,7 +2713,7 @@ func file_openshell_control_v1_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_control_v1_control_proto_rawDesc), len(file_openshell_control_v1_control_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   44,
+			NumMessages:   45,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
