@@ -5,13 +5,13 @@ import (
 	"errors"
 	"io"
 	"net"
-	"strings"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/openshell/openshell/internal/client"
 	"github.com/openshell/openshell/policy"
 )
 
@@ -46,8 +46,10 @@ func (a *Agent) forward(_ any, from grpc.ServerStream) error {
 	switch failure := status.Convert(err); {
 	case errors.Is(err, io.EOF):
 		return nil
+	case client.IsDatabaseUnavailable(err):
+		return err
 	case failure.Code() == codes.Unavailable: // reworded, or the caller would take it for its own failure to dial
-		return status.Error(codes.Unavailable, "the agent cannot reach its gateway: "+strings.ReplaceAll(failure.Message(), "Error while dialing: ", ""))
+		return status.Error(codes.Unavailable, "the agent cannot reach its gateway: "+client.CauseOf(failure))
 	case failure.Code() == codes.PermissionDenied:
 		return status.Error(codes.PermissionDenied, failure.Message()+"; this host calls as its agent, so to act as yourself, see: openshell gateway add --help")
 	}

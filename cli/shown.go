@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/openshell/openshell/cli/internal/present"
@@ -13,11 +15,20 @@ import (
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
+// The note is a write, and a command that only reads must not wait long for one.
+const noteTimeout = 2 * time.Second
+
 // noteShown binds this user's next approval of a chunk, or with an empty id of any, to the rule as it was at a draft version.
 func (a *app) noteShown(ctx context.Context, sandbox target, chunkID string, draftVersion uint64) {
-	_, err := sandbox.NoteShown(ctx, &controlv1.NoteShownRequest{Name: sandbox.name, ChunkId: chunkID, DraftVersion: draftVersion})
-	if err != nil {
-		a.notice("warning: an approval will not be bound to what is shown here: %s", a.explain(err))
+	const warning = "warning: an approval will not be bound to what is shown here: %s"
+	ctx, cancel := context.WithTimeout(ctx, noteTimeout)
+	defer cancel()
+	note := &controlv1.NoteShownRequest{Name: sandbox.name, ChunkId: chunkID, DraftVersion: draftVersion}
+	_, err := sandbox.NoteShown(ctx, note)
+	if status.Code(err) == codes.DeadlineExceeded {
+		a.notice(warning, "the database is locked or busy")
+	} else if err != nil {
+		a.notice(warning, a.explain(err))
 	}
 }
 
@@ -27,7 +38,10 @@ func (a *app) showIfChanged(ctx context.Context, sandbox target, failure error) 
 	if len(details) == 0 {
 		return failure
 	}
-	stale, _ := details[0].(*openshellv1.DraftChunkApproval)
+	stale, ok := details[0].(*openshellv1.DraftChunkApproval)
+	if !ok {
+		return failure
+	}
 	detail, err := sandbox.GetChunk(ctx, &controlv1.GetChunkRequest{Name: sandbox.name, ChunkId: stale.GetChunkId()})
 	if err != nil {
 		return failure

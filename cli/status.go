@@ -6,17 +6,19 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/openshell/openshell/internal/client"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 )
 
-const statusTimeout = 30 * time.Second
+const statusTimeout = 14 * time.Second
 
 type processJSON struct {
 	Running bool   `json:"running"`
@@ -36,6 +38,8 @@ type statusJSON struct {
 	PID     int32 `json:"pid"`
 	Gateway struct {
 		processJSON
+		// Error says why a gateway that may be running has given no status.
+		Error         string `json:"error"`
 		DatabaseError string `json:"database_error"`
 		Caller        string `json:"caller"`
 		Role          string `json:"role"`
@@ -54,7 +58,7 @@ func (a *app) statusCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "status",
 		Short: "Show the daemon's health and settings",
-		Long:  "Show the health of the gateway, the agent and the running sandboxes, and the settings\nin force. The exit status is 1 when nothing is running.",
+		Long:  "Show the health of the gateway, the agent and the running sandboxes, and the settings\nin force. The exit status is 1 when nothing is running, or when the gateway's database\nis locked, full, read-only or out of reach.",
 		Example: `  openshell status
   openshell status -o json`,
 		Args: cobra.NoArgs,
@@ -64,30 +68,49 @@ func (a *app) statusCommand() *cobra.Command {
 			case err != nil:
 				return err
 			case a.wantsJSON():
-				return cmp.Or(a.printJSON(s), absent)
+				return cmp.Or(a.printJSON(s), absent, s.failure())
 			case absent == nil:
 				a.write(s.table())
 			}
-			return absent
+			return cmp.Or(absent, s.failure())
 		},
 	}
 }
 
+// failure gives the exit status of a daemon that runs but can store nothing. The result says why.
+func (s statusJSON) failure() error {
+	if s.Gateway.DatabaseError != "" {
+		return exitError{code: exitFailure}
+	}
+	return nil
+}
+
 // gatherStatus sets absent if neither half runs.
 func (a *app) gatherStatus(ctx context.Context) (s statusJSON, absent, err error) {
-	client, err := a.gateway()
+	connection, err := a.gateway()
 	if err != nil {
 		return s, nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
-	gateway, gatewayErr := client.GetGatewayStatus(ctx, &controlv1.GetGatewayStatusRequest{})
+	// Side by side, so that a daemon that does not answer is waited for once.
+	var gateway *controlv1.GetGatewayStatusResponse
+	var gatewayErr error
+	var asking sync.WaitGroup
+	asking.Go(func() { gateway, gatewayErr = connection.GetGatewayStatus(ctx, &controlv1.GetGatewayStatusRequest{}) })
 	agent, agentErr := a.agentStatus(ctx)
+	asking.Wait()
+	if client.IsDatabaseUnavailable(gatewayErr) { // it could not even check the token
+		gateway, gatewayErr = &controlv1.GetGatewayStatusResponse{DatabaseError: status.Convert(gatewayErr).Message()}, nil
+	}
 	for _, err := range []error{gatewayErr, agentErr} {
 		// An agent that is cut off or refused still has something to say.
 		if err != nil && !isAbsent(err) && (agentErr != nil || agent.GetGatewayConnected() && status.Code(err) != codes.Unavailable) {
 			return s, nil, err
 		}
+	}
+	if gatewayErr != nil && !isAbsent(gatewayErr) {
+		s.Gateway.Error = client.CauseOf(status.Convert(gatewayErr))
 	}
 	s.PID = cmp.Or(agent.GetPid(), gateway.GetPid())
 	s.Gateway.processJSON, s.Gateway.DatabaseError = processJSON{gatewayErr == nil, gateway.GetPid(), gateway.GetVersion()}, gateway.GetDatabaseError()
@@ -107,24 +130,21 @@ func (a *app) gatherStatus(ctx context.Context) (s statusJSON, absent, err error
 }
 
 func (p processJSON) describe(trouble string) string {
-	if !p.Running {
-		return "not running"
+	if p.PID == 0 {
+		return cmp.Or(trouble, "not running")
 	}
 	return fmt.Sprintf("%s; pid %d, version %s", cmp.Or(trouble, "running"), p.PID, p.Version)
 }
 
 func (s statusJSON) table() string {
-	var gatewayTrouble, agentTrouble string
-	if s.Gateway.DatabaseError != "" {
-		gatewayTrouble = "its database fails: " + s.Gateway.DatabaseError
-	}
-	if !s.Agent.GatewayConnected {
+	gatewayTrouble, agentTrouble := cmp.Or(s.Gateway.Error, s.Gateway.DatabaseError), ""
+	if s.Agent.Running && !s.Agent.GatewayConnected {
 		agentTrouble = "cut off from the gateway, and enforcing the last policies"
 	}
 	halves, settings := &table{}, newTable("SETTING", "VALUE")
 	halves.field("Gateway", s.Gateway.describe(gatewayTrouble))
 	halves.field("Agent", s.Agent.describe(agentTrouble))
-	if s.Gateway.Running {
+	if s.Gateway.Caller != "" {
 		halves.field("You", s.Gateway.Caller+", with the role "+s.Gateway.Role)
 	}
 	for _, attached := range s.Attachments {

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
 
 	"github.com/openshell/openshell/internal/peer"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
@@ -20,6 +21,12 @@ import (
 
 // A full list of chunks, or a long history, is far past gRPC's default.
 const maxResponseBytes = 512 << 20
+
+const connectTimeout = 10 * time.Second
+
+// pings end the calls to a daemon that has been silent for 14 seconds. Calls have no deadline of their own,
+// so one that is at work may take as long as it needs. gRPC pings at most every 10 seconds.
+var pings = keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 4 * time.Second}
 
 // Gateway has the calls of both of the gateway's services.
 type Gateway struct {
@@ -60,7 +67,8 @@ func newConn(socket string) (*grpc.ClientConn, error) {
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return peer.Dial(ctx, socket) }),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
-			MinConnectTimeout: 10 * time.Second,
+			MinConnectTimeout: connectTimeout,
 		}),
+		grpc.WithKeepaliveParams(pings),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxResponseBytes)))
 }

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"net"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
 	grpcpeer "google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
@@ -17,10 +19,12 @@ import (
 )
 
 // ServerOptions makes a gRPC server on a Unix socket refuse, with
-// PERMISSION_DENIED, every call of a peer that the door does not admit.
+// PERMISSION_DENIED, every call of a peer that the door does not admit. It lets
+// clients ping, which is how they notice a daemon that has stopped answering.
 func (d Door) ServerOptions() []grpc.ServerOption {
 	return []grpc.ServerOption{
 		grpc.Creds(handshake{insecure.NewCredentials(), d}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
 		grpc.InTapHandle(func(ctx context.Context, _ *tap.Info) (context.Context, error) {
 			_, err := Caller(ctx)
 			return ctx, err
