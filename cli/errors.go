@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/openshell/openshell/internal/client"
 	"github.com/openshell/openshell/internal/text"
 )
 
@@ -94,16 +95,18 @@ func (a *app) explain(err error) string {
 
 func (a *app) explainStatus(s *status.Status) string {
 	switch code, dialing := s.Code(), isDialError(s.Err()); {
+	case client.IsDatabaseUnavailable(s.Err()):
+		return s.Message() + "; try again, or check it with: " + a.commandLine("status")
 	case dialing && insideSandbox():
 		return "the daemon cannot be reached from inside a sandbox; run this command outside"
 	case code == codes.Unavailable && a.choice.isRemote() && !strings.Contains(s.Message(), "dial unix"):
-		return "the gateway " + a.choice.String() + " is out of reach (" + s.Message() + "); for this machine's own, add --gateway local"
+		return "the gateway " + a.choice.String() + " is out of reach (" + client.CauseOf(s) + "); for this machine's own, add --gateway local"
 	case dialing && strings.Contains(s.Message(), "permission denied"):
 		return "the daemon's folder is closed to this user; use sudo"
 	case dialing:
 		return "no daemon is running; start one with: sudo " + a.commandLine("up", "--detach")
 	case code == codes.Unavailable:
-		return "the daemon is unavailable (" + s.Message() + "); check it with: " + a.commandLine("status")
+		return "the daemon is unavailable (" + client.CauseOf(s) + "); check it with: " + a.commandLine("status")
 	case code == codes.DeadlineExceeded:
 		return "the daemon did not answer in time; check it with: " + a.commandLine("status")
 	case code == codes.Unimplemented:
