@@ -35,7 +35,7 @@ type Feed struct {
 	unchecked                     chan struct{}
 	flushes                       chan chan struct{}
 	policyChanged, unacknowledged atomic.Bool
-	submitErr                     atomic.Pointer[error]
+	submitErr, watchErr           atomic.Pointer[error]
 	holds                         heldReports
 	advice                        advice
 
@@ -65,7 +65,9 @@ func (f *Feed) Run(ctx context.Context) {
 		case <-polls:
 			_ = f.poll(ctx) // the link's state says that the gateway is away
 		case <-f.unchecked:
-			f.link.check(ctx, f.sandbox.ID)
+			if tryAgain := f.link.check(ctx, f.sandbox.ID); tryAgain {
+				time.AfterFunc(recheckPause, f.checkSoon)
+			}
 		case <-ctx.Done():
 		}
 	}
@@ -89,6 +91,9 @@ func (f *Feed) Sync(ctx context.Context, latest *sandboxv1.GetSandboxConfigRespo
 	select {
 	case <-f.watching:
 	case <-ctx.Done():
+		if last := f.watchErr.Load(); last != nil {
+			return *last
+		}
 		return ctx.Err()
 	}
 	if f.sandbox.Revision().Version == 0 {
@@ -123,17 +128,23 @@ func (f *Feed) watch(ctx context.Context) {
 				f.unacknowledged.Store(f.acknowledge(ctx) != nil)
 			}
 			watching()
-			if retry.Reset(); f.link.Remote && len(config.GetUncheckedGrants()) > 0 {
-				select {
-				case f.unchecked <- struct{}{}:
-				default:
-				}
+			retry.Reset()
+			if f.link.Remote && len(config.GetUncheckedGrants()) > 0 {
+				f.checkSoon()
 			}
 		}
+		f.watchErr.Store(&err)
 		if status.Code(err) == codes.NotFound {
 			f.events.Deleted()
 			return
 		}
+	}
+}
+
+func (f *Feed) checkSoon() {
+	select {
+	case f.unchecked <- struct{}{}:
+	default:
 	}
 }
 

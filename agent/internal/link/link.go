@@ -23,6 +23,7 @@ import (
 const (
 	callTimeout    = 30 * time.Second
 	recheckTimeout = 5 * time.Second
+	recheckPause   = time.Second
 	leaveTimeout   = 2 * time.Second
 )
 
@@ -81,15 +82,27 @@ func (l *Link) Run(ctx context.Context) {
 	for retry := l.backoff(); ctx.Err() == nil; retry.Wait(ctx) {
 		if l.Remote {
 			l.watchHealth(ctx, retry)
-			continue
+		} else {
+			l.watchUnchecked(ctx)
 		}
-		stream, err := l.Gateway.WatchChanges(ctx, &controlv1.WatchChangesRequest{AgentId: l.AgentID}, grpc.WaitForReady(true))
-		for err == nil {
-			var change *controlv1.WatchChangesResponse
-			change, err = stream.Recv()
-			l.setConnected(err)
-			for _, id := range change.GetUncheckedSandboxIds() {
-				l.check(ctx, id)
+	}
+}
+
+// watchUnchecked checks approvals until the stream fails, or the gateway cannot store a check.
+// The next stream begins with all that is still unchecked.
+func (l *Link) watchUnchecked(ctx context.Context) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	request := &controlv1.WatchChangesRequest{AgentId: l.AgentID}
+	stream, err := l.Gateway.WatchChanges(ctx, request, grpc.WaitForReady(true))
+	for err == nil {
+		var change *controlv1.WatchChangesResponse
+		change, err = stream.Recv()
+		l.setConnected(err)
+		for _, id := range change.GetUncheckedSandboxIds() {
+			if tryAgain := l.check(ctx, id); tryAgain {
+				pause(ctx, recheckPause)
+				return
 			}
 		}
 	}
@@ -106,10 +119,16 @@ func (l *Link) watchHealth(ctx context.Context, retry *client.Backoff) {
 	l.setConnected(err)
 }
 
-func (l *Link) check(ctx context.Context, sandboxID string) {
-	if err := l.checkGrants(ctx, sandboxID); err != nil && ctx.Err() == nil {
+// check looks up a sandbox's approved hosts. It reports whether that failed only because the gateway is unavailable.
+func (l *Link) check(ctx context.Context, sandboxID string) (tryAgain bool) {
+	err := l.checkGrants(ctx, sandboxID)
+	if status.Code(err) == codes.Unavailable {
+		return true
+	}
+	if err != nil && ctx.Err() == nil {
 		l.log().Warn("approved hosts were not looked up", "sandbox_id", sandboxID, "error", err)
 	}
+	return false
 }
 
 func pause(ctx context.Context, length time.Duration) {

@@ -105,7 +105,11 @@ func (f *Feed) flush(ctx context.Context) {
 		err = errors.Join(err, settle())
 	}
 	if f.policyChanged.Swap(false) {
-		err = errors.Join(err, f.reportCovered(ctx))
+		coveredErr := f.reportCovered(ctx)
+		if status.Code(coveredErr) == codes.Unavailable {
+			f.policyChanged.Store(true) // for the next flush
+		}
+		err = errors.Join(err, coveredErr)
 	}
 	if err != nil && ctx.Err() == nil {
 		f.link.log().Warn("flush incomplete", "sandbox", f.sandbox.Name, "error", err)
