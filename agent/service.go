@@ -17,10 +17,11 @@ import (
 )
 
 // GetAgentStatus implements the service.
-func (a *Agent) GetAgentStatus(context.Context, *agentv1.GetAgentStatusRequest) (*agentv1.GetAgentStatusResponse, error) {
+func (a *Agent) GetAgentStatus(_ context.Context, request *agentv1.GetAgentStatusRequest) (*agentv1.GetAgentStatusResponse, error) {
 	response := &agentv1.GetAgentStatusResponse{
 		Pid: int32(os.Getpid()), Version: version.String(), Settings: a.config.Settings, GatewayConnected: a.link.Connected(),
 		ProxyAddress: fmt.Sprintf("127.0.0.1:%d", a.proxy.Port), Protections: a.boundary.protections(), Attachments: a.attachments(),
+		AgentId: a.link.AgentID,
 	}
 	for _, s := range a.activeSandboxes() {
 		health := &agentv1.SandboxHealth{Name: s.Name, Runs: uint32(len(s.Runs())), PolicyVersion: s.Revision().Version}
@@ -28,6 +29,9 @@ func (a *Agent) GetAgentStatus(context.Context, *agentv1.GetAgentStatusRequest) 
 			health.LoadError = err.Error()
 		}
 		response.Sandboxes = append(response.Sandboxes, health)
+		if s.ID == request.GetCommandsOf() {
+			response.Commands = a.commandsOf(s)
+		}
 	}
 	slices.SortFunc(response.Sandboxes, func(x, y *agentv1.SandboxHealth) int { return cmp.Compare(x.GetName(), y.GetName()) })
 	return response, nil

@@ -101,6 +101,9 @@ func (r *runner) open(ctx context.Context, o opening) (*controlv1.OpenSandboxRes
 	if o.Policy != nil && approved > 0 {
 		r.inform("sandbox %q keeps %s on top of the base policy", name, text.Count(approved, "approval"))
 	}
+	if o.Policy != nil && !opened.GetCreated() && opened.GetRollout().GetChanged() {
+		r.warnOfChange(ctx, target{gateway, name}, opened)
+	}
 	return opened, r.checkRollout(opened.GetRollout())
 }
 

@@ -25,7 +25,9 @@ const (
 )
 
 type GetAgentStatusRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The id of a sandbox whose running commands are wanted.
+	CommandsOf    string `protobuf:"bytes,1,opt,name=commands_of,json=commandsOf,proto3" json:"commands_of,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -60,6 +62,13 @@ func (*GetAgentStatusRequest) Descriptor() ([]byte, []int) {
 	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{0}
 }
 
+func (x *GetAgentStatusRequest) GetCommandsOf() string {
+	if x != nil {
+		return x.CommandsOf
+	}
+	return ""
+}
+
 type GetAgentStatusResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Pid     int32                  `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
@@ -71,8 +80,12 @@ type GetAgentStatusResponse struct {
 	Sandboxes        []*SandboxHealth  `protobuf:"bytes,6,rep,name=sandboxes,proto3" json:"sandboxes,omitempty"`
 	Protections      []*Protection     `protobuf:"bytes,7,rep,name=protections,proto3" json:"protections,omitempty"`
 	Attachments      []*Attachment     `protobuf:"bytes,8,rep,name=attachments,proto3" json:"attachments,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// As a rollout names this agent.
+	AgentId string `protobuf:"bytes,9,opt,name=agent_id,json=agentId,proto3" json:"agent_id,omitempty"`
+	// Those that go by the policy of the sandbox that was asked for. A locked run does not.
+	Commands      []*RunningCommand `protobuf:"bytes,10,rep,name=commands,proto3" json:"commands,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetAgentStatusResponse) Reset() {
@@ -161,6 +174,74 @@ func (x *GetAgentStatusResponse) GetAttachments() []*Attachment {
 	return nil
 }
 
+func (x *GetAgentStatusResponse) GetAgentId() string {
+	if x != nil {
+		return x.AgentId
+	}
+	return ""
+}
+
+func (x *GetAgentStatusResponse) GetCommands() []*RunningCommand {
+	if x != nil {
+		return x.Commands
+	}
+	return nil
+}
+
+// The first process of a run that is still there.
+type RunningCommand struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Pid   int32                  `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
+	// The process's name, which it can choose.
+	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RunningCommand) Reset() {
+	*x = RunningCommand{}
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RunningCommand) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RunningCommand) ProtoMessage() {}
+
+func (x *RunningCommand) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RunningCommand.ProtoReflect.Descriptor instead.
+func (*RunningCommand) Descriptor() ([]byte, []int) {
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *RunningCommand) GetPid() int32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
+func (x *RunningCommand) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
 // One part of the sandbox's boundary, and whether this host has it.
 type Protection struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -176,7 +257,7 @@ type Protection struct {
 
 func (x *Protection) Reset() {
 	*x = Protection{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[2]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -188,7 +269,7 @@ func (x *Protection) String() string {
 func (*Protection) ProtoMessage() {}
 
 func (x *Protection) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[2]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -201,7 +282,7 @@ func (x *Protection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Protection.ProtoReflect.Descriptor instead.
 func (*Protection) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{2}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Protection) GetName() string {
@@ -245,7 +326,7 @@ type SandboxHealth struct {
 
 func (x *SandboxHealth) Reset() {
 	*x = SandboxHealth{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[3]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -257,7 +338,7 @@ func (x *SandboxHealth) String() string {
 func (*SandboxHealth) ProtoMessage() {}
 
 func (x *SandboxHealth) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[3]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -270,7 +351,7 @@ func (x *SandboxHealth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxHealth.ProtoReflect.Descriptor instead.
 func (*SandboxHealth) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{3}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *SandboxHealth) GetName() string {
@@ -323,7 +404,7 @@ type StartRunRequest struct {
 
 func (x *StartRunRequest) Reset() {
 	*x = StartRunRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[4]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -335,7 +416,7 @@ func (x *StartRunRequest) String() string {
 func (*StartRunRequest) ProtoMessage() {}
 
 func (x *StartRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[4]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -348,7 +429,7 @@ func (x *StartRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartRunRequest.ProtoReflect.Descriptor instead.
 func (*StartRunRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{4}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *StartRunRequest) GetSandboxId() string {
@@ -428,7 +509,7 @@ type RunMode struct {
 
 func (x *RunMode) Reset() {
 	*x = RunMode{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[5]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -440,7 +521,7 @@ func (x *RunMode) String() string {
 func (*RunMode) ProtoMessage() {}
 
 func (x *RunMode) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[5]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -453,7 +534,7 @@ func (x *RunMode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunMode.ProtoReflect.Descriptor instead.
 func (*RunMode) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{5}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RunMode) GetAskMs() int64 {
@@ -520,7 +601,7 @@ type StartRunResponse struct {
 
 func (x *StartRunResponse) Reset() {
 	*x = StartRunResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[6]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -532,7 +613,7 @@ func (x *StartRunResponse) String() string {
 func (*StartRunResponse) ProtoMessage() {}
 
 func (x *StartRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[6]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -545,7 +626,7 @@ func (x *StartRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartRunResponse.ProtoReflect.Descriptor instead.
 func (*StartRunResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{6}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *StartRunResponse) GetRunId() string {
@@ -621,7 +702,7 @@ type Account struct {
 
 func (x *Account) Reset() {
 	*x = Account{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[7]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -633,7 +714,7 @@ func (x *Account) String() string {
 func (*Account) ProtoMessage() {}
 
 func (x *Account) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[7]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -646,7 +727,7 @@ func (x *Account) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Account.ProtoReflect.Descriptor instead.
 func (*Account) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{7}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Account) GetName() string {
@@ -672,7 +753,7 @@ type WatchRunRequest struct {
 
 func (x *WatchRunRequest) Reset() {
 	*x = WatchRunRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -684,7 +765,7 @@ func (x *WatchRunRequest) String() string {
 func (*WatchRunRequest) ProtoMessage() {}
 
 func (x *WatchRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -697,7 +778,7 @@ func (x *WatchRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRunRequest.ProtoReflect.Descriptor instead.
 func (*WatchRunRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{8}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *WatchRunRequest) GetRunId() string {
@@ -720,7 +801,7 @@ type WatchRunResponse struct {
 
 func (x *WatchRunResponse) Reset() {
 	*x = WatchRunResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -732,7 +813,7 @@ func (x *WatchRunResponse) String() string {
 func (*WatchRunResponse) ProtoMessage() {}
 
 func (x *WatchRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -745,7 +826,7 @@ func (x *WatchRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRunResponse.ProtoReflect.Descriptor instead.
 func (*WatchRunResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{9}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *WatchRunResponse) GetEvent() isWatchRunResponse_Event {
@@ -817,7 +898,7 @@ type Denial struct {
 
 func (x *Denial) Reset() {
 	*x = Denial{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -829,7 +910,7 @@ func (x *Denial) String() string {
 func (*Denial) ProtoMessage() {}
 
 func (x *Denial) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -842,7 +923,7 @@ func (x *Denial) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Denial.ProtoReflect.Descriptor instead.
 func (*Denial) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{10}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Denial) GetHost() string {
@@ -947,7 +1028,7 @@ type WatchDenialsRequest struct {
 
 func (x *WatchDenialsRequest) Reset() {
 	*x = WatchDenialsRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -959,7 +1040,7 @@ func (x *WatchDenialsRequest) String() string {
 func (*WatchDenialsRequest) ProtoMessage() {}
 
 func (x *WatchDenialsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -972,7 +1053,7 @@ func (x *WatchDenialsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDenialsRequest.ProtoReflect.Descriptor instead.
 func (*WatchDenialsRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *WatchDenialsRequest) GetSandboxId() string {
@@ -1000,7 +1081,7 @@ type WatchDenialsResponse struct {
 
 func (x *WatchDenialsResponse) Reset() {
 	*x = WatchDenialsResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1012,7 +1093,7 @@ func (x *WatchDenialsResponse) String() string {
 func (*WatchDenialsResponse) ProtoMessage() {}
 
 func (x *WatchDenialsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1025,7 +1106,7 @@ func (x *WatchDenialsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDenialsResponse.ProtoReflect.Descriptor instead.
 func (*WatchDenialsResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *WatchDenialsResponse) GetDenials() []*Denial {
@@ -1065,7 +1146,7 @@ type RunSummary struct {
 
 func (x *RunSummary) Reset() {
 	*x = RunSummary{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1077,7 +1158,7 @@ func (x *RunSummary) String() string {
 func (*RunSummary) ProtoMessage() {}
 
 func (x *RunSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1090,7 +1171,7 @@ func (x *RunSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunSummary.ProtoReflect.Descriptor instead.
 func (*RunSummary) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RunSummary) GetDenials() uint64 {
@@ -1157,7 +1238,7 @@ type ShutdownRequest struct {
 
 func (x *ShutdownRequest) Reset() {
 	*x = ShutdownRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1169,7 +1250,7 @@ func (x *ShutdownRequest) String() string {
 func (*ShutdownRequest) ProtoMessage() {}
 
 func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1182,7 +1263,7 @@ func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownRequest.ProtoReflect.Descriptor instead.
 func (*ShutdownRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 type ShutdownResponse struct {
@@ -1196,7 +1277,7 @@ type ShutdownResponse struct {
 
 func (x *ShutdownResponse) Reset() {
 	*x = ShutdownResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1208,7 +1289,7 @@ func (x *ShutdownResponse) String() string {
 func (*ShutdownResponse) ProtoMessage() {}
 
 func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1221,7 +1302,7 @@ func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownResponse.ProtoReflect.Descriptor instead.
 func (*ShutdownResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ShutdownResponse) GetPid() int32 {
@@ -1258,7 +1339,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1270,7 +1351,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1283,7 +1364,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Attachment) GetSandbox() string {
@@ -1327,7 +1408,7 @@ type AttachCgroupRequest struct {
 
 func (x *AttachCgroupRequest) Reset() {
 	*x = AttachCgroupRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1339,7 +1420,7 @@ func (x *AttachCgroupRequest) String() string {
 func (*AttachCgroupRequest) ProtoMessage() {}
 
 func (x *AttachCgroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1352,7 +1433,7 @@ func (x *AttachCgroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachCgroupRequest.ProtoReflect.Descriptor instead.
 func (*AttachCgroupRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *AttachCgroupRequest) GetSandboxId() string {
@@ -1390,7 +1471,7 @@ type AttachCgroupResponse struct {
 
 func (x *AttachCgroupResponse) Reset() {
 	*x = AttachCgroupResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1402,7 +1483,7 @@ func (x *AttachCgroupResponse) String() string {
 func (*AttachCgroupResponse) ProtoMessage() {}
 
 func (x *AttachCgroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1415,7 +1496,7 @@ func (x *AttachCgroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachCgroupResponse.ProtoReflect.Descriptor instead.
 func (*AttachCgroupResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *AttachCgroupResponse) GetAttachment() *Attachment {
@@ -1457,7 +1538,7 @@ type DetachCgroupsRequest struct {
 
 func (x *DetachCgroupsRequest) Reset() {
 	*x = DetachCgroupsRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1469,7 +1550,7 @@ func (x *DetachCgroupsRequest) String() string {
 func (*DetachCgroupsRequest) ProtoMessage() {}
 
 func (x *DetachCgroupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1482,7 +1563,7 @@ func (x *DetachCgroupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DetachCgroupsRequest.ProtoReflect.Descriptor instead.
 func (*DetachCgroupsRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DetachCgroupsRequest) GetSandbox() string {
@@ -1508,7 +1589,7 @@ type DetachCgroupsResponse struct {
 
 func (x *DetachCgroupsResponse) Reset() {
 	*x = DetachCgroupsResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1520,7 +1601,7 @@ func (x *DetachCgroupsResponse) String() string {
 func (*DetachCgroupsResponse) ProtoMessage() {}
 
 func (x *DetachCgroupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1533,7 +1614,7 @@ func (x *DetachCgroupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DetachCgroupsResponse.ProtoReflect.Descriptor instead.
 func (*DetachCgroupsResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DetachCgroupsResponse) GetDetached() []*Attachment {
@@ -1547,8 +1628,10 @@ var File_openshell_agent_v1_agent_proto protoreflect.FileDescriptor
 
 const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x1eopenshell/agent/v1/agent.proto\x12\x12openshell.agent.v1\x1a\"openshell/sandbox/v1/sandbox.proto\"\x17\n" +
-	"\x15GetAgentStatusRequest\"\xee\x03\n" +
+	"\x1eopenshell/agent/v1/agent.proto\x12\x12openshell.agent.v1\x1a\"openshell/sandbox/v1/sandbox.proto\"8\n" +
+	"\x15GetAgentStatusRequest\x12\x1f\n" +
+	"\vcommands_of\x18\x01 \x01(\tR\n" +
+	"commandsOf\"\xc9\x04\n" +
 	"\x16GetAgentStatusResponse\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12T\n" +
@@ -1557,10 +1640,16 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\rproxy_address\x18\x05 \x01(\tR\fproxyAddress\x12?\n" +
 	"\tsandboxes\x18\x06 \x03(\v2!.openshell.agent.v1.SandboxHealthR\tsandboxes\x12@\n" +
 	"\vprotections\x18\a \x03(\v2\x1e.openshell.agent.v1.ProtectionR\vprotections\x12@\n" +
-	"\vattachments\x18\b \x03(\v2\x1e.openshell.agent.v1.AttachmentR\vattachments\x1a;\n" +
+	"\vattachments\x18\b \x03(\v2\x1e.openshell.agent.v1.AttachmentR\vattachments\x12\x19\n" +
+	"\bagent_id\x18\t \x01(\tR\aagentId\x12>\n" +
+	"\bcommands\x18\n" +
+	" \x03(\v2\".openshell.agent.v1.RunningCommandR\bcommands\x1a;\n" +
 	"\rSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"h\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"6\n" +
+	"\x0eRunningCommand\x12\x10\n" +
+	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"h\n" +
 	"\n" +
 	"Protection\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
@@ -1698,69 +1787,71 @@ func file_openshell_agent_v1_agent_proto_rawDescGZIP() []byte {
 	return file_openshell_agent_v1_agent_proto_rawDescData
 }
 
-var file_openshell_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_openshell_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_openshell_agent_v1_agent_proto_goTypes = []any{
 	(*GetAgentStatusRequest)(nil),  // 0: openshell.agent.v1.GetAgentStatusRequest
 	(*GetAgentStatusResponse)(nil), // 1: openshell.agent.v1.GetAgentStatusResponse
-	(*Protection)(nil),             // 2: openshell.agent.v1.Protection
-	(*SandboxHealth)(nil),          // 3: openshell.agent.v1.SandboxHealth
-	(*StartRunRequest)(nil),        // 4: openshell.agent.v1.StartRunRequest
-	(*RunMode)(nil),                // 5: openshell.agent.v1.RunMode
-	(*StartRunResponse)(nil),       // 6: openshell.agent.v1.StartRunResponse
-	(*Account)(nil),                // 7: openshell.agent.v1.Account
-	(*WatchRunRequest)(nil),        // 8: openshell.agent.v1.WatchRunRequest
-	(*WatchRunResponse)(nil),       // 9: openshell.agent.v1.WatchRunResponse
-	(*Denial)(nil),                 // 10: openshell.agent.v1.Denial
-	(*WatchDenialsRequest)(nil),    // 11: openshell.agent.v1.WatchDenialsRequest
-	(*WatchDenialsResponse)(nil),   // 12: openshell.agent.v1.WatchDenialsResponse
-	(*RunSummary)(nil),             // 13: openshell.agent.v1.RunSummary
-	(*ShutdownRequest)(nil),        // 14: openshell.agent.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),       // 15: openshell.agent.v1.ShutdownResponse
-	(*Attachment)(nil),             // 16: openshell.agent.v1.Attachment
-	(*AttachCgroupRequest)(nil),    // 17: openshell.agent.v1.AttachCgroupRequest
-	(*AttachCgroupResponse)(nil),   // 18: openshell.agent.v1.AttachCgroupResponse
-	(*DetachCgroupsRequest)(nil),   // 19: openshell.agent.v1.DetachCgroupsRequest
-	(*DetachCgroupsResponse)(nil),  // 20: openshell.agent.v1.DetachCgroupsResponse
-	nil,                            // 21: openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
-	nil,                            // 22: openshell.agent.v1.StartRunResponse.SettingsEntry
-	(*v1.SandboxPolicy)(nil),       // 23: openshell.sandbox.v1.SandboxPolicy
+	(*RunningCommand)(nil),         // 2: openshell.agent.v1.RunningCommand
+	(*Protection)(nil),             // 3: openshell.agent.v1.Protection
+	(*SandboxHealth)(nil),          // 4: openshell.agent.v1.SandboxHealth
+	(*StartRunRequest)(nil),        // 5: openshell.agent.v1.StartRunRequest
+	(*RunMode)(nil),                // 6: openshell.agent.v1.RunMode
+	(*StartRunResponse)(nil),       // 7: openshell.agent.v1.StartRunResponse
+	(*Account)(nil),                // 8: openshell.agent.v1.Account
+	(*WatchRunRequest)(nil),        // 9: openshell.agent.v1.WatchRunRequest
+	(*WatchRunResponse)(nil),       // 10: openshell.agent.v1.WatchRunResponse
+	(*Denial)(nil),                 // 11: openshell.agent.v1.Denial
+	(*WatchDenialsRequest)(nil),    // 12: openshell.agent.v1.WatchDenialsRequest
+	(*WatchDenialsResponse)(nil),   // 13: openshell.agent.v1.WatchDenialsResponse
+	(*RunSummary)(nil),             // 14: openshell.agent.v1.RunSummary
+	(*ShutdownRequest)(nil),        // 15: openshell.agent.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),       // 16: openshell.agent.v1.ShutdownResponse
+	(*Attachment)(nil),             // 17: openshell.agent.v1.Attachment
+	(*AttachCgroupRequest)(nil),    // 18: openshell.agent.v1.AttachCgroupRequest
+	(*AttachCgroupResponse)(nil),   // 19: openshell.agent.v1.AttachCgroupResponse
+	(*DetachCgroupsRequest)(nil),   // 20: openshell.agent.v1.DetachCgroupsRequest
+	(*DetachCgroupsResponse)(nil),  // 21: openshell.agent.v1.DetachCgroupsResponse
+	nil,                            // 22: openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
+	nil,                            // 23: openshell.agent.v1.StartRunResponse.SettingsEntry
+	(*v1.SandboxPolicy)(nil),       // 24: openshell.sandbox.v1.SandboxPolicy
 }
 var file_openshell_agent_v1_agent_proto_depIdxs = []int32{
-	21, // 0: openshell.agent.v1.GetAgentStatusResponse.settings:type_name -> openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
-	3,  // 1: openshell.agent.v1.GetAgentStatusResponse.sandboxes:type_name -> openshell.agent.v1.SandboxHealth
-	2,  // 2: openshell.agent.v1.GetAgentStatusResponse.protections:type_name -> openshell.agent.v1.Protection
-	16, // 3: openshell.agent.v1.GetAgentStatusResponse.attachments:type_name -> openshell.agent.v1.Attachment
-	5,  // 4: openshell.agent.v1.StartRunRequest.mode:type_name -> openshell.agent.v1.RunMode
-	23, // 5: openshell.agent.v1.RunMode.locked_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	7,  // 6: openshell.agent.v1.StartRunResponse.account:type_name -> openshell.agent.v1.Account
-	22, // 7: openshell.agent.v1.StartRunResponse.settings:type_name -> openshell.agent.v1.StartRunResponse.SettingsEntry
-	10, // 8: openshell.agent.v1.WatchRunResponse.denial:type_name -> openshell.agent.v1.Denial
-	13, // 9: openshell.agent.v1.WatchRunResponse.summary:type_name -> openshell.agent.v1.RunSummary
-	10, // 10: openshell.agent.v1.WatchDenialsResponse.denials:type_name -> openshell.agent.v1.Denial
-	10, // 11: openshell.agent.v1.RunSummary.attempts:type_name -> openshell.agent.v1.Denial
-	16, // 12: openshell.agent.v1.ShutdownResponse.detached:type_name -> openshell.agent.v1.Attachment
-	5,  // 13: openshell.agent.v1.AttachCgroupRequest.mode:type_name -> openshell.agent.v1.RunMode
-	16, // 14: openshell.agent.v1.AttachCgroupResponse.attachment:type_name -> openshell.agent.v1.Attachment
-	16, // 15: openshell.agent.v1.DetachCgroupsResponse.detached:type_name -> openshell.agent.v1.Attachment
-	0,  // 16: openshell.agent.v1.AgentService.GetAgentStatus:input_type -> openshell.agent.v1.GetAgentStatusRequest
-	4,  // 17: openshell.agent.v1.AgentService.StartRun:input_type -> openshell.agent.v1.StartRunRequest
-	8,  // 18: openshell.agent.v1.AgentService.WatchRun:input_type -> openshell.agent.v1.WatchRunRequest
-	11, // 19: openshell.agent.v1.AgentService.WatchDenials:input_type -> openshell.agent.v1.WatchDenialsRequest
-	17, // 20: openshell.agent.v1.AgentService.AttachCgroup:input_type -> openshell.agent.v1.AttachCgroupRequest
-	19, // 21: openshell.agent.v1.AgentService.DetachCgroups:input_type -> openshell.agent.v1.DetachCgroupsRequest
-	14, // 22: openshell.agent.v1.AgentService.Shutdown:input_type -> openshell.agent.v1.ShutdownRequest
-	1,  // 23: openshell.agent.v1.AgentService.GetAgentStatus:output_type -> openshell.agent.v1.GetAgentStatusResponse
-	6,  // 24: openshell.agent.v1.AgentService.StartRun:output_type -> openshell.agent.v1.StartRunResponse
-	9,  // 25: openshell.agent.v1.AgentService.WatchRun:output_type -> openshell.agent.v1.WatchRunResponse
-	12, // 26: openshell.agent.v1.AgentService.WatchDenials:output_type -> openshell.agent.v1.WatchDenialsResponse
-	18, // 27: openshell.agent.v1.AgentService.AttachCgroup:output_type -> openshell.agent.v1.AttachCgroupResponse
-	20, // 28: openshell.agent.v1.AgentService.DetachCgroups:output_type -> openshell.agent.v1.DetachCgroupsResponse
-	15, // 29: openshell.agent.v1.AgentService.Shutdown:output_type -> openshell.agent.v1.ShutdownResponse
-	23, // [23:30] is the sub-list for method output_type
-	16, // [16:23] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	22, // 0: openshell.agent.v1.GetAgentStatusResponse.settings:type_name -> openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
+	4,  // 1: openshell.agent.v1.GetAgentStatusResponse.sandboxes:type_name -> openshell.agent.v1.SandboxHealth
+	3,  // 2: openshell.agent.v1.GetAgentStatusResponse.protections:type_name -> openshell.agent.v1.Protection
+	17, // 3: openshell.agent.v1.GetAgentStatusResponse.attachments:type_name -> openshell.agent.v1.Attachment
+	2,  // 4: openshell.agent.v1.GetAgentStatusResponse.commands:type_name -> openshell.agent.v1.RunningCommand
+	6,  // 5: openshell.agent.v1.StartRunRequest.mode:type_name -> openshell.agent.v1.RunMode
+	24, // 6: openshell.agent.v1.RunMode.locked_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	8,  // 7: openshell.agent.v1.StartRunResponse.account:type_name -> openshell.agent.v1.Account
+	23, // 8: openshell.agent.v1.StartRunResponse.settings:type_name -> openshell.agent.v1.StartRunResponse.SettingsEntry
+	11, // 9: openshell.agent.v1.WatchRunResponse.denial:type_name -> openshell.agent.v1.Denial
+	14, // 10: openshell.agent.v1.WatchRunResponse.summary:type_name -> openshell.agent.v1.RunSummary
+	11, // 11: openshell.agent.v1.WatchDenialsResponse.denials:type_name -> openshell.agent.v1.Denial
+	11, // 12: openshell.agent.v1.RunSummary.attempts:type_name -> openshell.agent.v1.Denial
+	17, // 13: openshell.agent.v1.ShutdownResponse.detached:type_name -> openshell.agent.v1.Attachment
+	6,  // 14: openshell.agent.v1.AttachCgroupRequest.mode:type_name -> openshell.agent.v1.RunMode
+	17, // 15: openshell.agent.v1.AttachCgroupResponse.attachment:type_name -> openshell.agent.v1.Attachment
+	17, // 16: openshell.agent.v1.DetachCgroupsResponse.detached:type_name -> openshell.agent.v1.Attachment
+	0,  // 17: openshell.agent.v1.AgentService.GetAgentStatus:input_type -> openshell.agent.v1.GetAgentStatusRequest
+	5,  // 18: openshell.agent.v1.AgentService.StartRun:input_type -> openshell.agent.v1.StartRunRequest
+	9,  // 19: openshell.agent.v1.AgentService.WatchRun:input_type -> openshell.agent.v1.WatchRunRequest
+	12, // 20: openshell.agent.v1.AgentService.WatchDenials:input_type -> openshell.agent.v1.WatchDenialsRequest
+	18, // 21: openshell.agent.v1.AgentService.AttachCgroup:input_type -> openshell.agent.v1.AttachCgroupRequest
+	20, // 22: openshell.agent.v1.AgentService.DetachCgroups:input_type -> openshell.agent.v1.DetachCgroupsRequest
+	15, // 23: openshell.agent.v1.AgentService.Shutdown:input_type -> openshell.agent.v1.ShutdownRequest
+	1,  // 24: openshell.agent.v1.AgentService.GetAgentStatus:output_type -> openshell.agent.v1.GetAgentStatusResponse
+	7,  // 25: openshell.agent.v1.AgentService.StartRun:output_type -> openshell.agent.v1.StartRunResponse
+	10, // 26: openshell.agent.v1.AgentService.WatchRun:output_type -> openshell.agent.v1.WatchRunResponse
+	13, // 27: openshell.agent.v1.AgentService.WatchDenials:output_type -> openshell.agent.v1.WatchDenialsResponse
+	19, // 28: openshell.agent.v1.AgentService.AttachCgroup:output_type -> openshell.agent.v1.AttachCgroupResponse
+	21, // 29: openshell.agent.v1.AgentService.DetachCgroups:output_type -> openshell.agent.v1.DetachCgroupsResponse
+	16, // 30: openshell.agent.v1.AgentService.Shutdown:output_type -> openshell.agent.v1.ShutdownResponse
+	24, // [24:31] is the sub-list for method output_type
+	17, // [17:24] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_openshell_agent_v1_agent_proto_init() }
@@ -1768,7 +1859,7 @@ func file_openshell_agent_v1_agent_proto_init() {
 	if File_openshell_agent_v1_agent_proto != nil {
 		return
 	}
-	file_openshell_agent_v1_agent_proto_msgTypes[9].OneofWrappers = []any{
+	file_openshell_agent_v1_agent_proto_msgTypes[10].OneofWrappers = []any{
 		(*WatchRunResponse_Denial)(nil),
 		(*WatchRunResponse_Summary)(nil),
 	}
@@ -1778,7 +1869,7 @@ func file_openshell_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_agent_v1_agent_proto_rawDesc), len(file_openshell_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   23,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

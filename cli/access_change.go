@@ -1,0 +1,105 @@
+package cli
+
+import (
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/openshell/openshell/internal/text"
+	"github.com/openshell/openshell/policy"
+	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
+)
+
+// A rule has as many pairs as its ports times its programs. Past this many, the rules are only named.
+const maxComparedPairs = 200_000
+
+// describeAccessChange returns at most three lines: the pairs of an endpoint and a program that a new policy
+// has lost, those that it has gained, and those whose limits differ. The names of rules play no part.
+func describeAccessChange(before, after *sandboxv1.SandboxPolicy) (lines []string) {
+	if countPairs(before)+countPairs(after) > maxComparedPairs {
+		var keys []string
+		for _, rule := range compare("", before, "", after).Rules {
+			keys = append(keys, rule.Key)
+		}
+		return appendList(nil, "changed rules: ", keys)
+	}
+	was, is := limitsByPair(before), limitsByPair(after)
+	var lost, gained, limited []string
+	for _, pair := range slices.Sorted(maps.Keys(was)) {
+		if is[pair] == nil {
+			lost = append(lost, pair)
+		} else if !maps.Equal(was[pair], is[pair]) {
+			limited = append(limited, pair)
+		}
+	}
+	for _, pair := range slices.Sorted(maps.Keys(is)) {
+		if was[pair] == nil {
+			gained = append(gained, pair)
+		}
+	}
+	lines = appendList(lines, "lost: ", lost)
+	lines = appendList(lines, "gained: ", gained)
+	return appendList(lines, "with other request rules or addresses: ", limited)
+}
+
+func appendList(lines []string, label string, items []string) []string {
+	if len(items) == 0 {
+		return lines
+	}
+	return append(lines, label+text.Abridged(items))
+}
+
+func countPairs(p *sandboxv1.SandboxPolicy) (count int) {
+	for _, rule := range p.GetNetworkPolicies() {
+		for _, endpoint := range rule.GetEndpoints() {
+			count += len(portsOf(endpoint)) * len(rule.GetBinaries())
+		}
+	}
+	return count
+}
+
+// limitsByPair maps "HOST:PORT for PROGRAM" to the hashes of all else that its endpoints say.
+func limitsByPair(p *sandboxv1.SandboxPolicy) map[string]map[string]bool {
+	pairs := map[string]map[string]bool{}
+	for _, rule := range p.GetNetworkPolicies() {
+		for _, endpoint := range rule.GetEndpoints() {
+			limits := hashOfLimits(endpoint)
+			for _, destination := range destinationsOf(endpoint) {
+				for _, program := range rule.GetBinaries() {
+					pair := destination + " for " + program.GetPath()
+					if pairs[pair] == nil {
+						pairs[pair] = map[string]bool{}
+					}
+					pairs[pair][limits] = true
+				}
+			}
+		}
+	}
+	return pairs
+}
+
+func hashOfLimits(endpoint *sandboxv1.NetworkEndpoint) string {
+	limits := proto.CloneOf(endpoint)
+	limits.Host, limits.Port, limits.Ports = "", 0, nil
+	return policy.Hash(limits)
+}
+
+// destinationsOf writes an endpoint that has no host by its addresses.
+func destinationsOf(endpoint *sandboxv1.NetworkEndpoint) (destinations []string) {
+	host := endpoint.GetHost()
+	if host == "" {
+		host = text.Abridged(endpoint.GetAllowedIps())
+	}
+	for _, port := range portsOf(endpoint) {
+		destinations = append(destinations, text.Endpoint(host, port))
+	}
+	return destinations
+}
+
+func portsOf(endpoint *sandboxv1.NetworkEndpoint) []uint32 {
+	if len(endpoint.GetPorts()) > 0 {
+		return endpoint.GetPorts()
+	}
+	return []uint32{endpoint.GetPort()}
+}
