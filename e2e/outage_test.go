@@ -63,7 +63,8 @@ func (l *lab) showsDatabaseFault(cause string) {
 		l.call("status").exits(1).prints(cause)
 		l.call("status", "-o", "json").exits(1).prints(`"database_error": "` + cause)
 	}
-	response := must(http.Get("http://" + outageMetrics + "/metrics"))
+	response, err := http.Get("http://" + outageMetrics + "/metrics")
+	check(err)
 	defer response.Body.Close()
 	l.expect(bytes.Contains(must(io.ReadAll(response.Body)), []byte(wanted)), "the metrics lack %q", wanted)
 }
