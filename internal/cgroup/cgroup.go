@@ -59,6 +59,14 @@ func (g Group) Children() []string {
 	return names
 }
 
+// CheckKill fails on a kernel where Destroy cannot work.
+func (g Group) CheckKill() error {
+	if _, err := os.Stat(string(g.Child("cgroup.kill"))); err != nil {
+		return fmt.Errorf("this kernel cannot kill a cgroup: %w", err)
+	}
+	return nil
+}
+
 // Destroy kills every process in and below the cgroup, and removes it once they are gone.
 func (g Group) Destroy() error {
 	err := os.WriteFile(filepath.Join(string(g), "cgroup.kill"), []byte("1"), 0)

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"os/user"
 	"strconv"
 	"strings"
@@ -19,7 +18,7 @@ import (
 
 // Peer is the process that connected to a Unix socket, as it was then.
 type Peer struct {
-	PID      int
+	Process
 	UID, GID uint32
 	Groups   []uint32
 	// OnHost is true only if the process is known to be outside every sandbox.
@@ -46,9 +45,24 @@ func ofSocket(fd int) (Peer, error) {
 		return Peer{}, err
 	}
 	groups, err := groupsOf(fd)
-	cgroups, cgroupErr := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", creds.Pid))
-	onHost := cgroupErr == nil && !strings.Contains(string(cgroups), "/"+instance.CgroupPrefix) && !isAttached(cgroups) && stillRuns(fd)
-	return Peer{PID: int(creds.Pid), UID: creds.Uid, GID: creds.Gid, Groups: groups, OnHost: onHost}, err
+	if err != nil {
+		return Peer{}, err
+	}
+	p := Peer{Process: Process{PID: int(creds.Pid)}, UID: creds.Uid, GID: creds.Gid, Groups: groups}
+	if dir, startTime, err := openProcess(p.PID); err == nil {
+		defer dir.Close()
+		p.StartTime = startTime
+		p.OnHost = isOutsideSandboxes(dir) && stillRuns(fd)
+	}
+	return p, nil
+}
+
+func isOutsideSandboxes(process ProcDir) bool {
+	cgroups, err := process.ReadFile("cgroup")
+	if err != nil || strings.Contains(cgroups, "/"+instance.CgroupPrefix) {
+		return false
+	}
+	return !isAttached([]byte(cgroups))
 }
 
 var cgroupRoot = sync.OnceValues(cgroup.Root)
