@@ -10,13 +10,13 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/openshell/openshell/internal/peer"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
-// chooseUser lets only root have the command run as someone else.
-func (l *launch) chooseUser(caller peer.Peer, process *sandboxv1.ProcessPolicy) error {
+// chooseUser lets only root have the command run as someone else, and only if it could become them itself.
+func (l *launch) chooseUser(process *sandboxv1.ProcessPolicy) error {
+	caller := l.caller
 	l.spec.User = syscall.Credential{Uid: caller.UID, Gid: caller.GID, Groups: caller.Groups}
 	name, group, _ := strings.Cut(l.request.GetUser(), ":")
 	if caller.UID != 0 {
@@ -52,6 +52,10 @@ func (l *launch) chooseUser(caller peer.Peer, process *sandboxv1.ProcessPolicy) 
 		return status.Errorf(codes.InvalidArgument, "this host has no group %q%s", group, hint)
 	} else if group != "" {
 		l.spec.User.Gid = toID(group)
+	}
+	if !caller.MayBecome(l.spec.User) {
+		return status.Errorf(codes.PermissionDenied,
+			"the command is to run as %d:%d, but this caller lacks CAP_SETUID or CAP_SETGID", l.spec.User.Uid, l.spec.User.Gid)
 	}
 	return nil
 }

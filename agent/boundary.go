@@ -54,7 +54,7 @@ func (b boundary) protections() []*agentv1.Protection {
 		protection("Unix sockets with a path", !b.coversSockets(), sockets,
 			"only the host's Unix sockets that exist when a run starts are hidden", useLSM+"7.1 with Landlock"),
 		protection("abstract Unix sockets", b.lsm || b.landlock >= supervisor.LandlockAbstractSockets, sockets,
-			"the host's abstract Unix sockets are within reach", useLSM+"6.12 with Landlock"),
+			"the host's abstract Unix sockets are within reach", useLSM+"6.15, or an up-to-date 6.12, with Landlock"),
 		protection(filesProtection, b.confinesFiles(), "Landlock",
 			"filesystem_policy is not enforced", "add landlock to the kernel's lsm= parameter"),
 		protection(truncateProtection, b.landlock >= supervisor.LandlockTruncate, "Landlock",
@@ -69,9 +69,13 @@ func (b boundary) protections() []*agentv1.Protection {
 // gaps returns the missing protections that matter to a run.
 func (b boundary) gaps(confinesFiles bool) []*agentv1.Protection {
 	return slices.DeleteFunc(b.protections(), func(p *agentv1.Protection) bool {
-		aboutFiles := p.GetName() == filesProtection || p.GetName() == truncateProtection
-		return p.GetActive() || p.GetName() == directPath || (aboutFiles && !confinesFiles)
+		return p.GetActive() || p.GetName() == directPath || (isAboutFiles(p) && !confinesFiles)
 	})
+}
+
+// isAboutFiles reports whether a protection is one that hard_requirement asks for.
+func isAboutFiles(p *agentv1.Protection) bool {
+	return p.GetName() == filesProtection || p.GetName() == truncateProtection
 }
 
 // Probe attaches the hooks to a cgroup of its own, to find out which protections

@@ -17,12 +17,12 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/openshell/openshell/agent/internal/caller"
 	"github.com/openshell/openshell/agent/internal/identity"
 	"github.com/openshell/openshell/agent/internal/sandbox"
 	"github.com/openshell/openshell/bpf"
 	"github.com/openshell/openshell/internal/door"
 	"github.com/openshell/openshell/internal/instance"
-	"github.com/openshell/openshell/internal/peer"
 	"github.com/openshell/openshell/internal/runmode"
 	"github.com/openshell/openshell/internal/supervisor"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
@@ -39,7 +39,7 @@ const (
 
 // StartRun implements the service.
 func (a *Agent) StartRun(ctx context.Context, request *agentv1.StartRunRequest) (*agentv1.StartRunResponse, error) {
-	caller, err := door.Caller(ctx)
+	from, err := door.Caller(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -49,6 +49,11 @@ func (a *Agent) StartRun(ctx context.Context, request *agentv1.StartRunRequest) 
 	if _, err := runmode.Parse(request.GetMode(), a.config.Network); err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
+	inherited, err := caller.Inspect(from, a.layout.hierarchy)
+	if err != nil {
+		return nil, status.Error(codes.FailedPrecondition, err.Error())
+	}
+	defer inherited.Close()
 	a.starting.RLock()
 	defer a.starting.RUnlock()
 	if a.closing {
@@ -58,14 +63,15 @@ func (a *Agent) StartRun(ctx context.Context, request *agentv1.StartRunRequest) 
 	if err != nil {
 		return nil, err
 	}
-	l := &launch{Agent: a, request: request, response: &agentv1.StartRunResponse{Settings: a.config.Settings}}
-	run, err := l.start(caller, owner)
+	response := &agentv1.StartRunResponse{Settings: a.config.Settings}
+	l := &launch{Agent: a, caller: inherited, request: request, response: response}
+	run, err := l.start(owner)
 	if err != nil {
 		a.letGo(owner)
 		return nil, err
 	}
 	a.attend(run, owner)
-	a.config.Logger.Info("run started", "sandbox", owner.Name, "run", run.ID, "caller", caller.Name(), "uid", l.spec.User.Uid)
+	a.config.Logger.Info("run started", "sandbox", owner.Name, "run", run.ID, "caller", from.Name(), "uid", l.spec.User.Uid)
 	return l.response, nil
 }
 
@@ -90,6 +96,7 @@ func (a *Agent) prepareSandbox(ctx context.Context, id string) (*activeSandbox, 
 // A launch decides a run's confines, and starts it.
 type launch struct {
 	*Agent
+	caller   *caller.Caller
 	request  *agentv1.StartRunRequest
 	response *agentv1.StartRunResponse
 	spec     supervisor.Spec
@@ -100,15 +107,15 @@ func (l *launch) warnCaller(format string, args ...any) {
 	l.response.Warnings = append(l.response.Warnings, fmt.Sprintf(format, args...))
 }
 
-func (l *launch) start(caller peer.Peer, owner *activeSandbox) (*sandbox.Run, error) {
+func (l *launch) start(owner *activeSandbox) (*sandbox.Run, error) {
 	if err := owner.feed.LoadError(); err != nil {
 		l.warnCaller("%v; version %d stays in force", err, owner.Revision().Version)
 	}
-	if err := l.confine(caller, cmp.Or(l.request.GetMode().GetLockedPolicy(), owner.Revision().Policy)); err != nil {
+	if err := l.confine(cmp.Or(l.request.GetMode().GetLockedPolicy(), owner.Revision().Policy)); err != nil {
 		return nil, err
 	}
 	id := strings.ToLower(rand.Text()[:12])
-	run, err := l.create(id, caller, owner)
+	run, err := l.create(id, owner)
 	if err != nil {
 		if err := l.layout.endRun(id); err == nil && run != nil {
 			l.warn("run not removed", run.Remove())
@@ -122,27 +129,28 @@ func (l *launch) start(caller peer.Peer, owner *activeSandbox) (*sandbox.Run, er
 	return run, nil
 }
 
-func (l *launch) confine(caller peer.Peer, p *sandboxv1.SandboxPolicy) error {
+func (l *launch) confine(p *sandboxv1.SandboxPolicy) error {
 	l.spec = supervisor.Spec{
-		Caller: caller.UID, Limits: limitsOf(caller.PID), CoverSockets: l.boundary.coversSockets(),
+		Caller: l.caller.UID, Inherited: l.caller.Inherited, CoverSockets: l.boundary.coversSockets(),
 		Strict: p.GetLandlock().GetCompatibility() == "hard_requirement",
 	}
 	own, machine := l.config.Instance, instance.Default()
-	if l.spec.Hidden = []string{own.Runtime, own.Data}; own != machine {
+	l.spec.RuntimeFolder = own.Runtime
+	l.spec.Hidden = []string{own.Data, settingsFolder}
+	if own != machine {
 		l.spec.Hidden = append(l.spec.Hidden, machine.Runtime, machine.Data)
 	}
-	l.spec.Hidden = append(l.spec.Hidden, settingsFolder)
 	if folder := l.request.GetCredentialsFolder(); filepath.IsAbs(folder) {
 		l.spec.Hidden = append(l.spec.Hidden, folder)
 	}
-	// Apart from the instance's folders, which the command's user may have no way into.
-	if l.spec.TrustFolder = trustFolder; makeFolder(trustFolder, 0o755) != nil {
-		l.spec.TrustFolder = filepath.Join(own.Runtime, supervisor.SpareFolder)
-	}
-	if err := l.chooseUser(caller, p.GetProcess()); err != nil {
+	if err := l.chooseUser(p.GetProcess()); err != nil {
 		return err
 	}
 	l.viewer.User = l.spec.User
+	if l.caller.HasOwnRoot {
+		l.viewer.RootOf = &l.caller.Process
+	}
+	l.spec.TrustFolder = l.chooseTrustFolder()
 	if files := p.GetFilesystem(); files.GetIncludeWorkdir() || len(files.GetReadOnly())+len(files.GetReadWrite()) > 0 {
 		l.spec.Filesystem = &supervisor.Filesystem{ReadOnly: files.GetReadOnly(), ReadWrite: slices.Clone(files.GetReadWrite())}
 		if files.GetIncludeWorkdir() {
@@ -151,7 +159,7 @@ func (l *launch) confine(caller peer.Peer, p *sandboxv1.SandboxPolicy) error {
 		l.viewer.Confined, l.viewer.Writable = l.boundary.confinesFiles(), l.spec.Filesystem.ReadWrite
 	}
 	for _, gap := range l.boundary.gaps(l.spec.Filesystem != nil) {
-		if l.spec.Strict {
+		if l.spec.Strict && isAboutFiles(gap) {
 			return status.Errorf(codes.FailedPrecondition, "landlock.compatibility is hard_requirement, but on this kernel %s; %s", gap.GetDetail(), gap.GetRemedy())
 		}
 		l.warnCaller("on this kernel %s; see: openshell doctor", gap.GetDetail())
@@ -159,18 +167,33 @@ func (l *launch) confine(caller peer.Peer, p *sandboxv1.SandboxPolicy) error {
 	return nil
 }
 
+// chooseTrustFolder prefers one apart from the instance's folders, which the command's user may have no way into.
+func (l *launch) chooseTrustFolder() string {
+	usable := false
+	if makeFolder(trustFolder, 0o755) == nil {
+		_ = l.viewer.As(func() { usable = unix.Faccessat(unix.AT_FDCWD, trustFolder, unix.X_OK, unix.AT_EACCESS) == nil })
+	}
+	if usable {
+		return trustFolder
+	}
+	return filepath.Join(l.spec.RuntimeFolder, supervisor.SpareFolder)
+}
+
 // create returns the run even on failure, if the kernel knows it.
-func (l *launch) create(id string, caller peer.Peer, owner *activeSandbox) (*sandbox.Run, error) {
+func (l *launch) create(id string, owner *activeSandbox) (*sandbox.Run, error) {
 	folder, command, home := l.layout.runFolder(id), l.layout.commands().Child(id), l.layout.supervisors().Child(id)
 	createErr := errors.Join(makeFolder(folder, 0o711), command.Create(), home.Create())
 	cgroupID, err := command.ID()
 	mode, modeErr := proto.Marshal(l.request.GetMode())
-	setup := sandbox.Setup{ID: id, SandboxID: owner.ID, Cgroup: bpf.RunID(cgroupID), Caller: caller.UID, Viewer: l.viewer, Mode: mode}
+	setup := sandbox.Setup{ID: id, SandboxID: owner.ID, Cgroup: bpf.RunID(cgroupID), Caller: l.caller.UID, Viewer: l.viewer, Mode: mode}
 	if roots := l.request.GetExtraRoots(); len(roots) > 0 {
 		setup.RootsFile = filepath.Join(folder, "roots.pem")
 		err = errors.Join(err, os.WriteFile(setup.RootsFile, roots, 0o600))
 	}
 	if err = errors.Join(createErr, err, modeErr); err != nil {
+		return nil, err
+	}
+	if err := l.caller.Limit(l.layout.hierarchy, command); err != nil {
 		return nil, err
 	}
 	run, err := owner.Start(setup, l.proxy.Port)
@@ -185,7 +208,7 @@ func (l *launch) create(id string, caller peer.Peer, owner *activeSandbox) (*san
 	if err := save(l.layout.runFile(id), run.Record()); err != nil {
 		return run, err
 	}
-	return run, supervisor.Start(l.spec, folder, home, command)
+	return run, supervisor.Start(l.spec, l.caller.View, folder, home, command)
 }
 
 func (l *launch) allowSocket(run bpf.RunID, path string) (err error) {
@@ -203,7 +226,7 @@ func (l *launch) allowSocket(run bpf.RunID, path string) (err error) {
 	if l.spec.Sockets = append(l.spec.Sockets, path); !l.boundary.lsm {
 		return nil
 	}
-	file, err := bpf.SocketFileAt(fmt.Sprint("/proc/self/fd/", fd))
+	file, err := bpf.SocketFileAt(fmt.Sprint("/proc/self/fd/", fd), l.caller.PID)
 	if err != nil {
 		return err
 	}

@@ -19,12 +19,13 @@ import (
 // All of it outlives the agent, and none of it a reboot.
 type layout struct {
 	instance instance.Instance
-	root     cgroup.Group
+	// hierarchy is the cgroup2 mount, and root the instance's cgroup in it.
+	hierarchy, root cgroup.Group
 }
 
 func newLayout(inst instance.Instance) (layout, error) {
-	root, err := cgroup.Root()
-	return layout{inst, root.Child(inst.Cgroup())}, err
+	hierarchy, err := cgroup.Root()
+	return layout{inst, hierarchy, hierarchy.Child(inst.Cgroup())}, err
 }
 
 // The hooks are on commands. Supervisors are beside it, so that they are in no program's ancestry.
@@ -71,6 +72,9 @@ func (l layout) liveRuns() int {
 }
 
 func (l layout) attach(onDenial func(bpf.Denial)) (*bpf.Hooks, error) {
+	if err := supervisor.CheckKernel(); err != nil {
+		return nil, err
+	}
 	// Pins without their cgroup hold links that lead nowhere.
 	if len(l.commands().Children())+len(l.attachments()) == 0 {
 		if err := l.remove(); err != nil {
@@ -78,6 +82,9 @@ func (l layout) attach(onDenial func(bpf.Denial)) (*bpf.Hooks, error) {
 		}
 	}
 	if err := errors.Join(l.commands().Create(), makeFolder(l.instance.Runs(), 0o711), makeFolder(l.policies(), 0o700), makeFolder(l.attached(), 0o700)); err != nil {
+		return nil, err
+	}
+	if err := l.commands().CheckKill(); err != nil {
 		return nil, err
 	}
 	hooks, err := bpf.Attach(string(l.commands()), l.instance.Pins(), onDenial)

@@ -33,14 +33,16 @@ func (h *Hooks) GuardUnixSockets() error {
 // SocketFile is the file of a Unix socket, as the kernel numbers it.
 type SocketFile struct{ device, inode uint64 }
 
-// SocketFileAt identifies the file at a path.
-func SocketFileAt(path string) (SocketFile, error) {
+// SocketFileAt identifies the file at a path. It is on a mount of this process, or of the process pid.
+func SocketFileAt(path string, pid int) (SocketFile, error) {
 	var stat unix.Statx_t
 	if err := unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_INO|unix.STATX_MNT_ID, &stat); err != nil {
 		return SocketFile{}, fmt.Errorf("%s: %w", path, err)
 	}
 	// On btrfs and overlayfs, stat gives another device than the file system has.
-	mounts, err := procfs.GetMounts()
+	own, ownErr := procfs.GetMounts()
+	others, othersErr := procfs.GetProcMounts(pid)
+	mounts, err := slices.Concat(own, others), errors.Join(ownErr, othersErr)
 	at := slices.IndexFunc(mounts, func(m *procfs.MountInfo) bool { return uint64(m.MountID) == stat.Mnt_id })
 	if at < 0 {
 		return SocketFile{}, errors.Join(err, fmt.Errorf("%s is on no known mount", path))

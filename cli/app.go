@@ -8,6 +8,7 @@ import (
 
 	"github.com/openshell/openshell/internal/client"
 	"github.com/openshell/openshell/internal/instance"
+	"github.com/openshell/openshell/internal/supervisor"
 	"github.com/openshell/openshell/policy"
 )
 
@@ -26,6 +27,7 @@ type app struct {
 	answers       *bufio.Reader
 	connection    *client.Gateway
 	agentLink     *client.Agent
+	lastRun       supervisor.Result // how the command of `run` ended
 }
 
 func (a *app) instance() (instance.Instance, error) {

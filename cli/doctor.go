@@ -12,6 +12,7 @@ import (
 
 	"github.com/openshell/openshell/agent"
 	"github.com/openshell/openshell/internal/cgroup"
+	"github.com/openshell/openshell/internal/supervisor"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
 
@@ -77,15 +78,12 @@ func finding(name, detail string, err error, remedy string) findingJSON {
 	return findingJSON{name, true, detail, ""}
 }
 
+// checkKernel shows the release, but judges by features. What the eBPF programs need is tried by loading them.
 func checkKernel() findingJSON {
 	var system unix.Utsname
-	err := unix.Uname(&system)
+	_ = unix.Uname(&system) // it cannot fail
 	release := unix.ByteSliceToString(system.Release[:])
-	version := make([]int, 2)
-	if _, scanErr := fmt.Sscanf(release, "%d.%d", &version[0], &version[1]); scanErr != nil || slices.Compare(version, []int{6, 1}) < 0 {
-		err = errors.Join(err, fmt.Errorf("the kernel is %s", release))
-	}
-	return finding("kernel", "Linux "+release, err, "use Linux 6.1 or later")
+	return finding("kernel", "Linux "+release, supervisor.CheckKernel(), "use Linux 6.1 or later")
 }
 
 func checkBTF() findingJSON {
@@ -111,5 +109,6 @@ func (a *app) findProtections(ctx context.Context) ([]*agentv1.Protection, findi
 		return nil, finding(name, "", errors.New("no daemon is running, and only root can start one"), "sudo "+a.commandLine("doctor"))
 	}
 	protections, err := agent.Probe()
-	return protections, finding(name, "root can attach the eBPF programs", err, "run it on the host, or in a container with --privileged")
+	const remedy = "use Linux 6.1 or later, on the host or in a container with --privileged"
+	return protections, finding(name, "root can attach the eBPF programs", err, remedy)
 }

@@ -17,6 +17,8 @@ import (
 type reportFile struct {
 	path   string
 	folder *os.Root // nil for a device, such as /dev/stdout
+	// inherited is set for a path in /dev/fd. It is a copy, because the original goes to the command.
+	inherited *os.File
 }
 
 func openReports(paths []string) (files []reportFile, err error) {
@@ -31,7 +33,11 @@ func openReports(paths []string) (files []reportFile, err error) {
 }
 
 func (f *reportFile) open() (err error) {
-	if slices.Contains([]string{"/dev/stdout", "/dev/stderr", "/dev/null", "/dev/tty"}, f.path) || filepath.Dir(f.path) == "/dev/fd" {
+	if filepath.Dir(f.path) == "/dev/fd" {
+		f.inherited, err = os.OpenFile(f.path, os.O_WRONLY|os.O_APPEND, 0)
+		return err
+	}
+	if isStream(f.path) {
 		return nil
 	}
 	if info, err := os.Lstat(f.path); f.path == "" || strings.HasSuffix(f.path, "/") || (err == nil && !info.Mode().IsRegular() && info.Mode().Type() != fs.ModeSymlink) {
@@ -44,10 +50,32 @@ func (f *reportFile) open() (err error) {
 	return err
 }
 
+// isStream reports whether a report at a path is appended to something that is open, and replaces no file.
+func isStream(path string) bool {
+	devices := []string{"/dev/stdout", "/dev/stderr", "/dev/null", "/dev/tty"}
+	return slices.Contains(devices, path) || filepath.Dir(path) == "/dev/fd"
+}
+
+// discardReports removes whatever has the reports' names.
+func discardReports(files []reportFile) (failures error) {
+	for _, file := range files {
+		if file.folder == nil {
+			continue
+		}
+		if err := file.remove(); err != nil {
+			failures = errors.Join(failures, fmt.Errorf("remove %s: %w", file.path, err))
+		}
+	}
+	return failures
+}
+
 func closeReports(files []reportFile) {
 	for _, file := range files {
 		if file.folder != nil {
 			file.folder.Close()
+		}
+		if file.inherited != nil {
+			file.inherited.Close()
 		}
 	}
 }
@@ -81,6 +109,9 @@ func (f reportFile) write(content string) error {
 }
 
 func (f reportFile) create() (*os.File, error) {
+	if f.inherited != nil {
+		return f.inherited, nil
+	}
 	if f.folder == nil {
 		return os.OpenFile(f.path, os.O_WRONLY|os.O_APPEND, 0)
 	}
@@ -88,9 +119,15 @@ func (f reportFile) create() (*os.File, error) {
 	if now, err := os.Stat(filepath.Dir(f.path)); heldErr != nil || err != nil || !os.SameFile(held, now) {
 		return nil, errors.New("its folder was moved or replaced during the run; name one that the command leaves alone")
 	}
-	name := filepath.Base(f.path)
-	if err := f.folder.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := f.remove(); err != nil {
 		return nil, err
 	}
-	return f.folder.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	return f.folder.OpenFile(filepath.Base(f.path), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+}
+
+func (f reportFile) remove() error {
+	if err := f.folder.Remove(filepath.Base(f.path)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }

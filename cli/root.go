@@ -4,6 +4,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -14,10 +15,13 @@ import (
 	"github.com/openshell/openshell/policy"
 )
 
-// Main runs the command line of this process, and returns its exit status.
+// Main runs the command line of this process, and returns its exit status. If a signal
+// killed the command of a run, this process dies of it instead.
 func Main() int {
 	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
-	return a.execute(context.Background(), os.Args[1:])
+	code := a.execute(context.Background(), os.Args[1:])
+	a.lastRun.Raise()
+	return code
 }
 
 // Commands returns the tree of commands, for writing manuals.
@@ -30,6 +34,9 @@ func (a *app) execute(ctx context.Context, args []string) int {
 	root := a.rootCommand()
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
+	if err != nil && !a.usageAccepted {
+		err = errors.Join(err, removeOldReports(reportsNamedIn(root, args)))
+	}
 	return a.finish(cmd, cmp.Or(err, a.writeErr))
 }
 

@@ -5,12 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
-	"golang.org/x/term"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/openshell/openshell/cli/internal/bundles"
@@ -28,6 +26,8 @@ type runner struct {
 	sshAgent, forgetSockets bool
 	transparent, quiet      bool
 	modeFlags
+	// inherited are the descriptors past stderr that are for the command.
+	inherited []int
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -37,9 +37,10 @@ func (a *app) runCommand() *cobra.Command {
 		Long: `Run a command in a sandbox. Each connection that no rule allows is refused, and becomes
 a proposal. With no daemon running, this starts one, which needs sudo.
 
-The exit status is the command's. It is 125 if openshell failed, 126 if the command
-could not be started, and 127 if it was not found. With --fail-on-denial it is 3 if
-the command succeeded but something was denied.`,
+The exit status is the command's, and if a signal kills the command, run dies of it too.
+The status is 125 if openshell failed, 126 if the command could not be started, and 127
+if it was not found. With --fail-on-denial it is 3 if the command succeeded but something
+was denied.`,
 		Example: `  sudo openshell run -- curl https://example.com
   openshell run --ask -- make             # denied connections wait for your decision
   openshell run --learn -- make           # one run proposes all that it needs
@@ -103,6 +104,14 @@ func (r *runner) inform(format string, args ...any) {
 
 func (r *runner) run(cmd *cobra.Command, args []string) error {
 	ctx, wanted := cmd.Context(), newSettings(bothHalves)
+	if err := removeOldReports(r.reports); err != nil {
+		return err
+	}
+	if len(args) > 0 {
+		if err := r.takeSurroundings(); err != nil {
+			return err
+		}
+	}
 	opening, err := r.prepareOpening()
 	if err = errors.Join(err, r.checkEnv(), applyEnv(wanted.flags)); err != nil {
 		return err
@@ -134,10 +143,11 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 	} else if opened.GetAsAgent() { // they were not stored
 		proto.Merge(sandbox.Spec, &openshellv1.SandboxSpec{Sockets: opening.GetSockets()})
 	}
-	status, summary, err := r.execute(ctx, sandbox, args, mode, opened.GetCreated())
+	result, summary, err := r.execute(ctx, sandbox, args, mode, opened.GetCreated())
 	if err != nil {
-		return err
+		return errors.Join(err, discardReports(reports)) // the command may have forged one
 	}
+	status := result.Status
 	if failed := status.Exited() && status.ExitStatus() != 0 && status.ExitStatus() < supervisor.ExitFailed; failed && summary != nil && summary.GetDenials() == 0 && !opened.GetCreated() {
 		r.tellOfHiddenSockets(sandbox.GetSpec().GetSockets(), false)
 	}
@@ -151,7 +161,19 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 	if r.failOnDenial && report.ExitCode == 0 {
 		return failIfDenied(summary)
 	}
-	return exitLike(status)
+	r.lastRun = result
+	return exitError{code: exitCode(status)}
+}
+
+// takeSurroundings notes what only this process can see of what confines it, and of what it has inherited.
+func (r *runner) takeSurroundings() (err error) {
+	if !insideSandbox() && supervisor.UnderLandlock() {
+		return errors.New("the caller has a Landlock ruleset, which a run cannot keep; use a filesystem_policy instead")
+	}
+	if r.inherited, err = supervisor.InheritedDescriptors(); err != nil {
+		return fmt.Errorf("list the inherited descriptors: %w", err)
+	}
+	return nil
 }
 
 func failIfDenied(summary *agentv1.RunSummary) error {
@@ -165,31 +187,33 @@ func failIfDenied(summary *agentv1.RunSummary) error {
 }
 
 // execute returns no summary if the agent gave none.
-func (r *runner) execute(ctx context.Context, sandbox *openshellv1.Sandbox, args []string, mode *agentv1.RunMode, isNew bool) (unix.WaitStatus, *agentv1.RunSummary, error) {
+func (r *runner) execute(
+	ctx context.Context, sandbox *openshellv1.Sandbox, args []string, mode *agentv1.RunMode, isNew bool,
+) (result supervisor.Result, _ *agentv1.RunSummary, _ error) {
 	directory, err := os.Getwd()
 	if err != nil {
-		return 0, nil, fmt.Errorf("find the working directory: %w", err)
+		return result, nil, fmt.Errorf("find the working directory: %w", err)
 	}
 	daemon, err := r.agent()
 	if err != nil {
-		return 0, nil, err
+		return result, nil, err
 	}
 	trust := bundles.Read(r.environment(nil))
 	roots, err := trust.Extra()
 	if err != nil {
-		return 0, nil, err
+		return result, nil, err
 	}
 	run, err := daemon.StartRun(ctx, &agentv1.StartRunRequest{
 		SandboxId: sandbox.GetMetadata().GetId(), User: r.user, SudoUser: sudoUser(), Directory: []byte(directory),
 		AllowedSockets: r.socketPaths(sandbox.GetSpec().GetSockets()), Mode: mode, ExtraRoots: roots, CredentialsFolder: credentialsFolder(),
 	})
 	if err != nil {
-		return 0, nil, err
+		return result, nil, err
 	}
 	env := r.environment(run)
 	trustFiles, err := trust.Add(env, run.GetAuthority(), run.GetTrustFolder(), run.GetInspects())
 	if err != nil {
-		return 0, nil, fmt.Errorf("have the command trust the sandbox's certificate authority: %w", err)
+		return result, nil, fmt.Errorf("have the command trust the sandbox's certificate authority: %w", err)
 	}
 	if run.GetInspects() {
 		run.Warnings = append(run.Warnings, trust.Warnings...)
@@ -206,12 +230,26 @@ func (r *runner) execute(ctx context.Context, sandbox *openshellv1.Sandbox, args
 	r.tellOfMode()
 	watch := r.watch(ctx, daemon, sandbox.GetMetadata().GetName(), run.GetRunId())
 	defer watch.stop()
-	caller := supervisor.Caller{Streams: [3]*os.File{r.stdin, r.stdout, r.stderr}, Notices: watch.notices}
-	status, err := caller.Run(ctx, run.GetSupervisorSocket(), supervisor.Command{Args: args, Env: asList(env), Dir: directory, TrustFiles: trustFiles})
-	if err != nil {
-		return 0, nil, err
+	caller := supervisor.Caller{
+		Streams: [3]*os.File{r.stdin, r.stdout, r.stderr}, Inherited: r.inherited, Notices: watch.notices,
 	}
-	return status, r.summarize(watch, sandbox.GetMetadata().GetName()), nil
+	command := supervisor.Command{Args: args, Env: asList(env), Dir: directory, TrustFiles: trustFiles}
+	result, err = caller.Run(ctx, run.GetSupervisorSocket(), command)
+	if err != nil {
+		return result, nil, err
+	}
+	r.tellOfLeftovers(result)
+	return result, r.summarize(watch, sandbox.GetMetadata().GetName()), nil
+}
+
+// tellOfLeftovers is not silenced by --quiet, because their work may be lost.
+func (r *runner) tellOfLeftovers(result supervisor.Result) {
+	if result.Terminated.Count > 0 {
+		r.notice("warning: sent SIGTERM to %s that the command left running", result.Terminated)
+	}
+	if result.Killed.Count > 0 {
+		r.notice("warning: killed %s that did not exit after SIGTERM", result.Killed)
+	}
 }
 
 // sudoUser returns the id of the user who became root for this command, or "".
@@ -228,15 +266,4 @@ func exitCode(status unix.WaitStatus) int {
 		return signalBase + int(status.Signal())
 	}
 	return status.ExitStatus()
-}
-
-func exitLike(status unix.WaitStatus) error {
-	// A shell leaves its loop or script on Ctrl-C only if the child died of it.
-	if status.Signal() == unix.SIGINT && !signal.Ignored(unix.SIGINT) && term.IsTerminal(unix.Stdin) {
-		signal.Reset(unix.SIGINT)
-		if unix.Kill(os.Getpid(), unix.SIGINT) == nil {
-			time.Sleep(time.Second) // another thread takes the signal
-		}
-	}
-	return exitError{code: exitCode(status)}
 }

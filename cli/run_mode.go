@@ -14,6 +14,8 @@ import (
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
 
+const reportFlag = "report"
+
 // modeFlags say what one run does about denials.
 type modeFlags struct {
 	ask                             span
@@ -30,9 +32,9 @@ func (m *modeFlags) addModeFlags(cmd *cobra.Command) {
 	flags.BoolVar(&m.locked, "locked", false, "enforce exactly the --policy files: ignore approvals and rejections, and store no base")
 	flags.StringSliceVar(&m.expected, "expect-denied", nil, "deny `HOST[:PORT]` with no notice and no failure")
 	flags.BoolVar(&m.failOnDenial, "fail-on-denial", false, "exit 3 if the command succeeded but something was denied")
-	flags.StringArrayVar(&m.reports, "report", nil, "write what was denied to `FILE`: Markdown for .md, else JSON; may repeat")
-	completeFlag(cmd, "report", cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault))
-	for _, name := range []string{"ask", "learn", "learn-private", "locked", "expect-denied", "fail-on-denial", "report"} {
+	flags.StringArrayVar(&m.reports, reportFlag, nil, "write what was denied to `FILE`: Markdown for .md, else JSON; may repeat")
+	completeFlag(cmd, reportFlag, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault))
+	for _, name := range []string{"ask", "learn", "learn-private", "locked", "expect-denied", "fail-on-denial", reportFlag} {
 		bindEnv(flags, name, "OPENSHELL_"+strings.ToUpper(strings.ReplaceAll(name, "-", "_")))
 	}
 }

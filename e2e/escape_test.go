@@ -58,7 +58,7 @@ func TestNoSocketIsInherited(t *testing.T) {
 	defer socket.Close()
 	cmd := l.command(l.Context(), program, l.runArgs(bash, "-c", "read -r greeting; echo $greeting; readlink /proc/$$/fd/*")...)
 	cmd.Stdin, cmd.ExtraFiles = socket, []*os.File{socket, socket}
-	l.finish(cmd).prints("220 ready\npipe:").omits("socket:")
+	l.finish(cmd).prints("220 ready\npipe:").says("descriptor 3, 4: a socket").omits("socket:")
 }
 
 func TestNobodyDialsInButTheHost(t *testing.T) {

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/openshell/openshell/internal/pgtest"
 	"github.com/openshell/openshell/internal/supervisor"
 )
@@ -70,11 +72,47 @@ func TestAHardRequirementRefusesToStart(t *testing.T) {
 	l.setPolicy(fmt.Sprintf(strict, systemFolders+", /missing"))
 	l.run("echo", "ran").exits(125).gives("").says("hard_requirement")
 	l.setPolicy(fmt.Sprintf(strict, systemFolders))
-	if missing := l.missingProtections(); len(missing) > 0 {
-		l.run("echo", "ran").exits(125).gives("").says("hard_requirement", missing[0].Detail)
+	if supervisor.LandlockVersion() < supervisor.LandlockTruncate {
+		l.run("echo", "ran").exits(125).gives("").says("hard_requirement", "truncated")
 	} else {
 		l.run("echo", "ran").gives("ran\n")
 	}
+}
+
+// upWithout starts a daemon to which the kernel seems to lack some system calls.
+func (l *lab) upWithout(filters ...[]string) outcome {
+	l.Helper()
+	line := append(slices.Concat(filters...), daemonProgram, "up", "--detach")
+	return l.exec(line[0], line[1:]...)
+}
+
+// Such a kernel does not know the question about errata.
+func withoutLandlockErrata() []string {
+	return refusing(fmt.Sprint(unix.SYS_LANDLOCK_CREATE_RULESET, ":", unix.LANDLOCK_CREATE_RULESET_ERRATA), unix.EINVAL)
+}
+
+func TestRunsWorkWhereLandlockLacksItsErrata(t *testing.T) {
+	l := newBareLab(t)
+	l.upWithout(withoutLandlockErrata()).succeeds()
+	l.hostProbe().gets("server = create_server(os.path.abspath('socket'), family=AF_UNIX)", "ok")
+	l.probe().gets("unix('socket')", "EACCES", "EPERM", "ECONNREFUSED")
+	l.probe("--allow-socket", "socket").gets("unix('socket')", "ok")
+	// With no BPF security module, the guard on sockets now has gaps. hard_requirement is not about those.
+	secret := l.file("secret", "secret")
+	policy := fmt.Sprintf("filesystem_policy: {read_only: [%s]}\n", systemFolders)
+	if supervisor.LandlockVersion() >= supervisor.LandlockTruncate {
+		policy += "landlock: {compatibility: hard_requirement}\n"
+	}
+	l.setPolicy(policy)
+	l.run("cat", secret).fails().says("Permission denied")
+}
+
+func TestDoctorAndUpGoByFeatures(t *testing.T) {
+	l := newBareLab(t)
+	l.exec("/usr/bin/setarch", "--uname-2.6", program, "doctor").succeeds().prints("Linux 2.6")
+	lacking := refusing(fmt.Sprint(unix.SYS_MOUNT_SETATTR), unix.ENOSYS)
+	l.exec(lacking[0], append(lacking[1:], program, "doctor")...).exits(1).prints("FAILED", "mount_setattr")
+	l.upWithout(lacking).fails().says("mount_setattr")
 }
 
 func TestTheHostsUnixSocketsAreOutOfReach(t *testing.T) {

@@ -31,7 +31,6 @@ func TestRunPassesOnStreamsAndStatus(t *testing.T) {
 	cmd.Stdin = strings.NewReader("typed\x00\xff")
 	done := l.finish(cmd).exits(9).gives("typed\x00\xff")
 	l.expect(done.stderr == "--name\n", "stderr is %q", done.stderr)
-	l.shell("kill -TERM $$").exits(128 + 15)
 	l.run("no-such-program").exits(127).says("no-such-program")
 	l.run("/etc/passwd").exits(126)
 	l.call("run").exits(125).says("a command is required")

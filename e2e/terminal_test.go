@@ -112,3 +112,55 @@ func TestTheCommandCannotTypeIntoTheTerminal(t *testing.T) {
 	s.enter("openshell run -q -- python3 " + script + "; openshell run -q -- ls /dev/pts; echo done-$?")
 	s.await("PermissionError", "0  ptmx\ndone-0")
 }
+
+func TestCtrlCStopsTheCallingScript(t *testing.T) {
+	l := newLab(t)
+	s := l.screen()
+	l.file("steps", "openshell run -q -- sh -c \"$1\"\necho went-on\n")
+	for _, shell := range []string{"bash", "dash"} {
+		s.enter("clear; " + shell + " steps 'echo step-$((1+1)); exec sleep 1000'")
+		s.await("step-2")
+		s.press("C-c")
+		s.awaitPrompt()
+		l.expect(!strings.Contains(s.text(), "went-on"), "%s went on:\n%s", shell, s.text())
+	}
+	// A command that deals with the key stops nothing, and neither does one that signals itself.
+	s.enter(`clear; bash steps 'trap "exit 0" INT; echo step-$((1+2)); while sleep .05; do :; done'`)
+	s.await("step-3")
+	s.press("C-c")
+	s.await("went-on")
+	s.enter(`clear; dash steps 'kill -INT $$'; echo done-$?`)
+	s.await("went-on\ndone-0")
+}
+
+func TestKeysTypedAheadAreLeftForTheNextReader(t *testing.T) {
+	l := newLab(t)
+	s := l.screen()
+	l.file("steps", `
+		openshell run -q -- sh -c 'echo waiting; until [ -e go ]; do sleep .05; done; read -r a; echo "first $a"'
+		read -r b; echo "second $b"
+		head -n1 | sed 's/^/third /'`)
+	s.enter("bash steps")
+	s.await("waiting")
+	s.enter("one")
+	s.press("twx", "BSpace", "o", "Enter")
+	s.enter("three")
+	s.press("-l", "echo $((2*")
+	s.await("$((2*")
+	l.file("go", "")
+	s.await("first one\nsecond two\nthird three\n", "ready$ echo $((2*")
+	s.enter("21))")
+	s.await("\n42\n")
+}
+
+func TestTheTerminalIsThereWithEveryStreamRedirected(t *testing.T) {
+	s := newLab(t).screen()
+	s.enter(`openshell run -q -- sh -c 'echo ask-$((1+1)) >/dev/tty; read -r w </dev/tty; echo "heard $w"' </dev/null >out 2>&1; cat out`)
+	s.await("ask-2")
+	s.enter("one")
+	s.await("heard one")
+	s.enter(`clear; echo "got $(openshell run -q -- sh -c 'echo ask-$((1+2)) >&3; read -r w; echo $w' 3>&2)"`)
+	s.await("ask-3")
+	s.enter("two")
+	s.await("got two")
+}

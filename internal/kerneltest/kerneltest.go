@@ -5,6 +5,7 @@ package kerneltest
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"os/exec"
 	"runtime"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 )
 
 const insideVariable = "KERNELTEST_INSIDE"
@@ -28,6 +30,10 @@ func Isolate() {
 			panic(err)
 		}
 		return
+	}
+	// A run would pass on what the tests have inherited, as from make or a CI runner.
+	if err := unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
+		panic(err)
 	}
 	runtime.LockOSThread() // the death signal follows the thread
 	again := exec.Command("/proc/self/exe", os.Args[1:]...)

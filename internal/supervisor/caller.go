@@ -5,20 +5,26 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/signal"
+	"path/filepath"
+	"slices"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/openshell/openshell/internal/peer"
+	"github.com/openshell/openshell/internal/text"
 )
 
 // Caller is the user's side of a run.
 type Caller struct {
 	// Streams are stdin, stdout and stderr.
 	Streams [3]*os.File
+	// Inherited are the further descriptors for the command, as from [InheritedDescriptors].
+	// Run closes them, so that the other end of a pipe notices when the command does.
+	Inherited []int
 	// Notices are printable lines for stderr. They wait while the command has the terminal in raw mode.
 	Notices <-chan string
 }
@@ -28,39 +34,38 @@ var ErrVanished = errors.New("the run was ended from outside, as by `openshell d
 
 // Run hands a command to the supervisor at socket, passes on signals and the
 // terminal, and returns how the command ended. The run ends if this process does.
-func (c Caller) Run(ctx context.Context, socket string, command Command) (unix.WaitStatus, error) {
-	signals := make(chan os.Signal, 16)
-	signal.Notify(signals, unix.SIGWINCH, unix.SIGCONT, unix.SIGPIPE, unix.SIGTERM, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGTSTP)
-	for _, s := range []os.Signal{unix.SIGHUP, unix.SIGINT} {
-		if !signal.Ignored(s) { // as under nohup
-			signal.Notify(signals, s)
-		}
+func (c Caller) Run(ctx context.Context, socket string, command Command) (Result, error) {
+	if filepath.Base(socket) != socketName {
+		return Result{}, errors.New("the daemon is of another version than this command; restart it")
 	}
+	first := handover{Command: command, Signals: inheritedSignals(), Umask: unix.Umask(0)}
+	unix.Umask(first.Umask)
+	first.DenyWriteExecute, _ = unix.PrctlRetInt(unix.PR_GET_MDWE, 0, 0, 0, 0) // before Linux 6.3 there are none
+	// An ignored signal is passed on too. The command ignores it, unless it has set a handler since.
+	signals := make(chan os.Signal, 16)
+	signal.Notify(signals, unix.SIGWINCH, unix.SIGCONT, unix.SIGPIPE, unix.SIGTSTP,
+		unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT, unix.SIGALRM, unix.SIGUSR1, unix.SIGUSR2)
 	defer signal.Stop(signals)
 
 	conn, err := peer.Dial(ctx, socket)
 	if err != nil {
-		return 0, fmt.Errorf("reach the run's supervisor: %w", err)
+		return Result{}, fmt.Errorf("reach the run's supervisor: %w", err)
 	}
 	defer conn.Close()
-	screen := newScreen(c.Streams)
+	screen := newScreen(c.Streams, c.Inherited)
 	defer screen.close()
-	streams, err := prepareStreams(c.Streams, screen.serves())
+	descriptors, err := prepareDescriptors(c.Streams, c.Inherited, screen.serves)
 	if err != nil {
-		return 0, err
+		return Result{}, err
 	}
-	umask := unix.Umask(0)
-	unix.Umask(umask)
-	orders := gob.NewEncoder(conn)
-	err = errors.Join(sendFiles(conn, streams.passed...), orders.Encode(handover{command, umask, screen.spec}))
-	closeAll(streams.pipeEnds)
-	master, masterErr := receiveFiles(conn)
-	if err := errors.Join(err, masterErr); err != nil {
-		return 0, fmt.Errorf("hand the command to its supervisor: %w", err)
+	for _, warning := range descriptors.warnings {
+		screen.print("openshell: warning: " + text.Printable(warning))
 	}
-	if len(master) > 0 {
-		screen.connect(master[0])
+	a := &attendant{gob.NewEncoder(conn), screen, signals, first.Signals}
+	if err := a.handOver(conn, first, descriptors); err != nil {
+		return Result{}, fmt.Errorf("hand the command to its supervisor: %w", err)
 	}
+	defer descriptors.finish()
 
 	events := make(chan event)
 	go func() {
@@ -69,18 +74,44 @@ func (c Caller) Run(ctx context.Context, socket string, command Command) (unix.W
 			events <- next
 		}
 	}()
-	defer streams.drained.Wait()
-	return (&attendant{orders, screen, signals}).attend(events, c.Notices)
+	return a.attend(events, c.Notices)
+}
+
+// handOver sends the command and its descriptors, and connects the run's terminal to the caller's.
+func (a *attendant) handOver(conn *net.UnixConn, first handover, descriptors *descriptors) error {
+	files := slices.Clone(descriptors.files)
+	first.Passed, first.Terminal = descriptors.numbers, a.screen.spec
+	if first.Terminal != nil {
+		files = append(files, a.screen.fd())
+	}
+	if first.Terminal != nil && !first.Terminal.Foreground {
+		// These stop the command when it wants its terminal, which is how it asks for it.
+		first.Signals = first.Signals.without(unix.SIGTTIN, unix.SIGTTOU)
+	}
+	err := sendFiles(conn, files...)
+	descriptors.closeSent()
+	if err != nil {
+		return err
+	}
+	if err := a.orders.Encode(first); err != nil {
+		return err
+	}
+	master, err := receiveFiles(conn)
+	if len(master) > 0 {
+		a.screen.connect(master[0])
+	}
+	return err
 }
 
 // An attendant stands between the caller's shell and the command.
 type attendant struct {
-	orders  *gob.Encoder
-	screen  *screen
-	signals chan os.Signal
+	orders    *gob.Encoder
+	screen    *screen
+	signals   chan os.Signal
+	inherited signalState
 }
 
-func (a *attendant) attend(events <-chan event, notices <-chan string) (unix.WaitStatus, error) {
+func (a *attendant) attend(events <-chan event, notices <-chan string) (Result, error) {
 	// Nothing announces a change of the terminal's modes, or that a running job was brought to the foreground.
 	var ticks <-chan time.Time
 	if a.screen.spec != nil {
@@ -93,13 +124,21 @@ func (a *attendant) attend(events <-chan event, notices <-chan string) (unix.Wai
 		case e, ok := <-events:
 			switch {
 			case !ok:
-				return 0, ErrVanished
+				return Result{}, ErrVanished
 			case e.Failure != "":
-				return 0, errors.New(e.Failure)
-			case !e.Status.Stopped():
-				return e.Status, nil
+				return Result{}, errors.New(e.Failure)
+			case e.Ended != nil:
+				return *e.Ended, nil
+			case e.KeysRead:
+				notify(a.screen.keysRead)
+			case e.KeysLeft:
+				wanted := a.screen.hasKeyboard()
+				a.send(order{ReturnKeys: wanted, DropKeys: !wanted})
+			default:
+				a.stopped(e.Stopped)
 			}
-			a.stopped(e.Status.StopSignal())
+		case <-a.screen.keysWaiting:
+			a.send(order{ReadKeys: true})
 		case s := <-a.signals:
 			a.forward(s.(unix.Signal))
 		case line, ok := <-notices:
@@ -124,7 +163,7 @@ func (a *attendant) forward(s unix.Signal) {
 		a.screen.resize()
 	case unix.SIGTSTP:
 		a.send(order{Signal: s, ToGroup: true})
-		if a.screen.spec == nil {
+		if !a.screen.inUse() && !a.inherited.ignores(s) {
 			a.suspend(os.Getpid())
 		}
 	default: // what a terminal sends goes to the whole job
@@ -142,7 +181,7 @@ func (a *attendant) stopped(by unix.Signal) {
 		}
 		a.screen.refresh()
 		a.send(order{Signal: unix.SIGCONT, ToGroup: true, Foreground: true})
-	case by == unix.SIGTSTP || by == unix.SIGSTOP:
+	case (by == unix.SIGTSTP || by == unix.SIGSTOP) && a.screen.inUse():
 		a.screen.release()
 		a.suspend(0)
 		a.screen.resize()
@@ -166,12 +205,4 @@ func (a *attendant) suspend(pid int) {
 	case <-time.After(200 * time.Millisecond): // a job with no shell is never stopped
 		a.send(order{Signal: unix.SIGCONT, ToGroup: true})
 	}
-}
-
-// As the kernel has it. The zero value is the default action.
-type sigaction struct{ _, _, _, _ uint64 }
-
-func swapSigaction(s unix.Signal, next, last *sigaction) {
-	const maskBytes = 8
-	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(s), uintptr(unsafe.Pointer(next)), uintptr(unsafe.Pointer(last)), maskBytes, 0, 0)
 }

@@ -8,51 +8,54 @@ import (
 	"math"
 	"os"
 	"runtime"
+	"strconv"
 	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
-const entryFD = 3
+// The entrant's own descriptors come after the command's. Its argument is the number of the first.
+const (
+	entryOffset = iota
+	namespaceOffset
+	rootOffset
+)
 
 // enter becomes the command. Most of what it gives up is per thread, and exec
 // keeps only the calling thread.
 func enter() error {
 	runtime.LockOSThread()
-	var e entry
-	if err := gob.NewDecoder(os.NewFile(entryFD, "entry")).Decode(&e); err != nil {
-		return fmt.Errorf("read the command: %w", err)
-	}
-	command := e.Handover.Command
-	if len(command.Args) == 0 {
-		return errors.New("there is no command")
-	}
-	for resource, limit := range e.Spec.Limits {
-		if err := unix.Prlimit(0, resource, &limit, nil); err != nil && !errors.Is(err, unix.EPERM) {
-			return fmt.Errorf("set resource limit %d: %w", resource, err)
-		}
-	}
-	unix.Umask(e.Handover.Umask)
-	// Only root's directory is entered with root's power.
-	if e.Spec.Caller == 0 {
-		if err := os.Chdir(command.Dir); err != nil {
-			return err
-		}
-		command.Dir = ""
-	}
-	if err := dropPrivileges(e.Spec.User); err != nil {
-		return fmt.Errorf("drop privileges: %w", err)
-	}
-	if command.Dir != "" {
-		if err := os.Chdir(command.Dir); err != nil {
-			return err
-		}
-	}
-	if err := cmp.Or(restrictFiles(e.Spec), filterSyscalls(), unix.CloseRange(entryFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)); err != nil {
+	e, mounts, err := readEntry()
+	if err != nil {
 		return err
 	}
-	err := execute(command)
+	command := e.Handover.Command
+	if err := e.Spec.Inherited.apply(); err != nil {
+		return err
+	}
+	if err := mounts.enter(); err != nil {
+		return err
+	}
+	unix.Umask(e.Handover.Umask)
+	if err := becomeUserIn(command.Dir, e.Spec); err != nil {
+		return err
+	}
+	if err := restrictFiles(e.Spec); err != nil {
+		return err
+	}
+	if err := e.Handover.Signals.apply(); err != nil {
+		return err
+	}
+	if flags := e.Handover.DenyWriteExecute; flags != 0 {
+		if err := unix.Prctl(unix.PR_SET_MDWE, uintptr(flags), 0, 0, 0); err != nil {
+			return fmt.Errorf("keep the caller's ban on writable code: %w", err)
+		}
+	}
+	if err := filterSyscalls(e.Spec.Inherited.SeccompFilters); err != nil {
+		return err
+	}
+	err = execute(command)
 	message := fmt.Sprintf("cannot run %q: %v", command.Args[0], err)
 	if errors.Is(err, unix.ENOENT) {
 		exit(ExitNotFound, message)
@@ -61,6 +64,42 @@ func enter() error {
 	}
 	exit(ExitNotExecutable, message)
 	return nil
+}
+
+// readEntry takes what the supervisor has passed, and keeps it from the command.
+func readEntry() (e entry, mounts View, err error) {
+	first, err := strconv.Atoi(os.Args[len(os.Args)-1])
+	if err != nil {
+		return e, mounts, errors.New("an entrant is started only by a supervisor")
+	}
+	if err := unix.CloseRange(uint(first), math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
+		return e, mounts, err
+	}
+	mounts.Namespace = os.NewFile(uintptr(first+namespaceOffset), "mount namespace")
+	mounts.Root = os.NewFile(uintptr(first+rootOffset), "root")
+	if err := gob.NewDecoder(os.NewFile(uintptr(first+entryOffset), "entry")).Decode(&e); err != nil {
+		return e, mounts, fmt.Errorf("read the command: %w", err)
+	}
+	if len(e.Handover.Command.Args) == 0 {
+		return e, mounts, errors.New("there is no command")
+	}
+	return e, mounts, nil
+}
+
+// becomeUserIn enters the working directory with root's power only if the caller has that power.
+func becomeUserIn(directory string, spec Spec) error {
+	if spec.Inherited.EntersAnyFolder {
+		if err := os.Chdir(directory); err != nil {
+			return err
+		}
+	}
+	if err := dropPrivileges(spec.User); err != nil {
+		return fmt.Errorf("drop privileges: %w", err)
+	}
+	if spec.Inherited.EntersAnyFolder {
+		return nil
+	}
+	return os.Chdir(directory)
 }
 
 func dropPrivileges(user syscall.Credential) error {

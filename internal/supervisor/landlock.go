@@ -9,6 +9,8 @@ import (
 	"github.com/landlock-lsm/go-landlock/landlock"
 	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
 	"golang.org/x/sys/unix"
+
+	"github.com/openshell/openshell/internal/osthread"
 )
 
 // The versions of Landlock that bring what a sandbox uses.
@@ -19,13 +21,43 @@ const (
 	LandlockSockets         = 9 // Linux 7.1
 )
 
-// LandlockVersion returns the kernel's, or zero if Landlock is off.
+// LandlockVersion returns the version that a run can use, or zero if Landlock is off.
 func LandlockVersion() int {
 	version, err := ll.LandlockGetABIVersion()
 	if err != nil {
 		return 0
 	}
+	// Until its second erratum is fixed, scoping keeps the threads of one process from signalling
+	// each other. go-landlock treats such a kernel as having the version before scopes.
+	const signalScopeErratum = 1 << 1
+	errata, err := ll.LandlockGetErrata()
+	if err != nil || errata&signalScopeErratum == 0 {
+		return min(version, LandlockAbstractSockets-1)
+	}
 	return version
+}
+
+// UnderLandlock reports whether this process is in a Landlock domain. The kernel does not say,
+// but it limits how many domains may be stacked, so a spare thread counts how many more fit.
+// Under seccomp it reports false, because a filter may kill a process for asking.
+func UnderLandlock() bool {
+	if mode, err := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0); err != nil || mode != 0 {
+		return false
+	}
+	ruleset, err := ll.LandlockCreateRuleset(&ll.RulesetAttr{HandledAccessFS: ll.AccessFSMakeBlock}, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(ruleset)
+	err = osthread.Run(func() error {
+		const maxDomains = 16
+		err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+		for i := 0; i < maxDomains && err == nil; i++ {
+			err = ll.LandlockRestrictSelf(ruleset, 0)
+		}
+		return err
+	})
+	return errors.Is(err, unix.E2BIG)
 }
 
 const (

@@ -1,166 +1,187 @@
 package supervisor
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
-	"strings"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"github.com/openshell/openshell/internal/osthread"
 )
 
-const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+// SpareFolder is in a Spec's RuntimeFolder, and can serve as its TrustFolder.
+const SpareFolder = "tls"
 
-// File systems through which uid 0 steers the kernel, even with no capabilities.
-var kernelControls = []string{
-	"sysfs", "cgroup", "cgroup2", "debugfs", "tracefs", "securityfs", "configfs", "efivarfs", "pstore", "binfmt_misc", "fusectl",
+// nscd would send the sandbox's queries for it.
+var nscdFolders = []string{"/run/nscd", "/var/run/nscd"}
+
+// runMounts is a run's view of the files: a copy of its caller's, with the run's own mounts on top.
+type runMounts struct {
+	View
+	spec   Spec
+	caller View
+	// agentProc is /proc of the agent's view. In it, a thread finds itself whichever view it is in.
+	agentProc *os.File
+	// hidden and sockets are files of the agent's view that are covered wherever the run would see them.
+	hidden, sockets []hiddenFile
+	// bound are the paths of the host's sockets, if mounts must cover them.
+	bound []string
+	// table lists the caller's mounts, as they were copied.
+	table mountTable
+	// reserved are the paths of the run's own mounts. Later mounts stay clear of them.
+	reserved []string
+	// These are the run's own file systems.
+	proc, devpts, resolverFiles *os.File
 }
 
-// arrangeMounts shapes the run's view of the files. The host's later mounts still appear.
-func arrangeMounts(spec Spec) error {
-	if err := mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
-		return err
+// arrangeMounts makes the run's view, and keeps it up to date for as long as this process lives.
+func arrangeMounts(spec Spec, caller View) (_ *runMounts, err error) {
+	r := &runMounts{spec: spec, caller: caller}
+	if r.agentProc, err = os.Open("/proc"); err != nil {
+		return nil, err
 	}
-	if err := errors.Join(disarmKernelMounts(), ownProc()); err != nil {
-		return err
+	if err := r.locateHidden(); err != nil {
+		return nil, err
 	}
-	// In the host's devpts, the user's other terminals could be read and written.
-	if err := mount("devpts", "/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0600"); err != nil {
-		return err
+	// Read before the copy is made, so that no mount falls between the two.
+	known, err := readAll(caller.Table)
+	if err != nil {
+		return nil, err
 	}
-	// In a container /dev/ptmx may be a mount from the old devpts.
-	if err := ifPresent(mount("/dev/pts/ptmx", "/dev/ptmx", "", unix.MS_BIND, "")); err != nil {
-		return err
+	if err := osthread.Run(r.build); err != nil {
+		return nil, err
 	}
-	// nscd would send the sandbox's queries for it.
-	for _, folder := range slices.Concat([]string{"/run/nscd", "/var/run/nscd"}, spec.Hidden[1:]) {
-		if err := ifPresent(mount("hidden", folder, "tmpfs", inert|unix.MS_RDONLY, "mode=755")); err != nil {
+	go r.followCaller(known)
+	return r, nil
+}
+
+// build runs on a thread of its own, which the first step moves into the new namespace.
+func (r *runMounts) build() error {
+	for _, step := range []func() error{
+		r.copyCallersMounts,
+		r.hideAndChroot,
+		r.disarmKernelMounts,
+		r.mountProc,
+		r.mountDevpts,
+		r.hideFolders,
+		r.mountResolverFiles,
+	} {
+		if err := step(); err != nil {
 			return err
 		}
 	}
-	if err := ownResolverFiles(spec.Hidden[0]); err != nil {
-		return err
-	}
-	if spec.CoverSockets {
-		return coverSockets(spec.Sockets)
-	}
 	return nil
 }
 
-func mount(source, target, kind string, flags uintptr, options string) error {
-	if err := unix.Mount(source, target, kind, flags, options); err != nil {
-		return &fs.PathError{Op: "mount", Path: target, Err: err}
-	}
-	return nil
-}
-
-// SpareFolder is in the first hidden folder, and can serve as a Spec's TrustFolder.
-const SpareFolder = "tls"
-
-// ownFiles covers a folder with one that holds only some files and empty folders, and cannot be changed.
-func ownFiles[Content string | []byte](folder string, files map[string]Content, folders ...string) error {
-	if err := mount("hidden", folder, "tmpfs", inert, "mode=755,size=64m"); err != nil {
-		return err
-	}
-	root, err := os.OpenRoot(folder) // a caller chooses the names
+func (r *runMounts) locateHidden() error {
+	mounts, err := readTable(r.agentProc)
 	if err != nil {
 		return err
 	}
-	defer root.Close()
-	for name, content := range files {
-		err = errors.Join(err, root.WriteFile(name, []byte(content), 0o644), root.Chmod(name, 0o644))
-	}
-	for _, name := range folders {
-		err = errors.Join(err, root.Mkdir(name, 0o755))
-	}
-	return errors.Join(err, makeReadOnly(folder))
-}
-
-func ifPresent(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+	r.hidden = locate(append([]string{r.spec.RuntimeFolder}, r.spec.Hidden...), mounts)
+	if r.spec.CoverSockets {
+		r.bound, err = boundSockets()
+		r.sockets = locate(r.bound, mounts)
 	}
 	return err
 }
 
-func makeReadOnly(path string) error {
-	if err := unix.MountSetattr(unix.AT_FDCWD, path, unix.AT_RECURSIVE|unix.AT_NO_AUTOMOUNT, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
-		return fmt.Errorf("make %s read-only: %w", path, err)
+// copyCallersMounts leaves this thread at the root of the copy, with the caller's root as its working directory.
+func (r *runMounts) copyCallersMounts() (err error) {
+	if err := r.caller.enterNamespace(); err != nil {
+		return err
 	}
-	return nil
+	if err := r.caller.Root.Chdir(); err != nil {
+		return err
+	}
+	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+		return fmt.Errorf("copy the caller's mounts: %w", err)
+	}
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
+		return fmt.Errorf("part the run's mounts from the caller's: %w", err)
+	}
+	if r.Namespace, err = openOwn(r.agentProc, "ns/mnt"); err != nil {
+		return err
+	}
+	if r.Root, err = os.OpenFile(".", unix.O_PATH|unix.O_DIRECTORY, 0); err != nil {
+		return err
+	}
+	r.table, err = r.stopPropagation()
+	return err
 }
 
-var mountEscapes = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
-
-func disarmKernelMounts() error {
-	mounts, err := procfs.GetMounts()
+// hideAndChroot covers hidden files first, because inside a chroot the table lacks the mount that the root is on.
+func (r *runMounts) hideAndChroot() error {
+	root, err := unix.Getwd()
 	if err != nil {
+		return fmt.Errorf("find the caller's root among its mounts: %w", err)
+	}
+	inRoot := func(paths []string) (joined []string) {
+		for _, path := range paths {
+			joined = append(joined, filepath.Join(root, path))
+		}
+		return joined
+	}
+	// A socket's path is as its owner sees it, who may share the caller's view or the agent's.
+	sockets := slices.Concat(r.sockets, locate(inRoot(r.bound), r.table))
+	if err := hideSockets(sockets, r.table, inRoot(r.spec.Sockets)); err != nil {
 		return err
 	}
-	for _, m := range slices.Backward(mounts) {
-		switch path := mountEscapes.Replace(m.MountPoint); {
-		case m.FSType == "bpf", m.FSType == "proc" && !strings.HasPrefix(path+"/", "/proc/"):
-			err = unix.Unmount(path, unix.MNT_DETACH)
-		case slices.Contains(kernelControls, m.FSType):
-			err = makeReadOnly(path)
-		}
-		// These two mean that another mount covers it, or that it has just gone.
-		if err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EINVAL) {
-			return fmt.Errorf("disarm the mount at %s: %w", m.MountPoint, err)
-		}
-	}
-	return nil
-}
-
-// ownProc shows only the run's processes, and none of the kernel's knobs as writable.
-func ownProc() error {
-	if err := mount("proc", "/proc", "proc", inert, ""); err != nil {
-		return err
-	}
-	entries, err := os.ReadDir("/proc")
-	if err != nil {
-		return err
-	}
-	for _, entry := range entries {
-		info, err := entry.Info()
-		if err != nil || entry.Name() == "1" || info.Mode()&fs.ModeSymlink != 0 || (!info.IsDir() && info.Mode()&0o222 == 0) {
-			continue
-		}
-		path := "/proc/" + entry.Name()
-		if err := errors.Join(mount(path, path, "", unix.MS_BIND, ""), makeReadOnly(path)); err != nil {
+	for _, file := range r.hidden {
+		// A later step covers it under the path that the Spec has.
+		covered, err := file.hideEverywhere(r.table, filepath.Join(root, file.path))
+		if err != nil {
 			return err
 		}
-	}
-	return nil
-}
-
-// coverSockets reaches only the sockets that are there now, and that have a path.
-func coverSockets(except []string) error {
-	proc, err := procfs.NewDefaultFS()
-	if err != nil {
-		return err
-	}
-	sockets, err := proc.NetUNIX()
-	if err != nil {
-		return err
-	}
-	for _, socket := range sockets.Rows {
-		info, err := os.Stat(socket.Path)
-		if err != nil || info.Mode().Type() != fs.ModeSocket {
-			continue
-		}
-		allowed := slices.ContainsFunc(except, func(path string) bool {
-			other, err := os.Stat(path)
-			return err == nil && os.SameFile(info, other)
-		})
-		if !allowed {
-			if err := ifPresent(mount(os.DevNull, socket.Path, "", unix.MS_BIND, "")); err != nil {
-				return err
+		for _, path := range covered {
+			if isWithin(path, root) {
+				r.reserved = append(r.reserved, afterChroot(path, root))
 			}
 		}
 	}
+	r.table = r.table.below(root)
+	return unix.Chroot(".")
+}
+
+func (r *runMounts) hideFolders() error {
+	for _, folder := range slices.Concat(nscdFolders, r.spec.Hidden) {
+		if err := hide(folder); err != nil {
+			return err
+		}
+		r.reserve(folder)
+	}
+	r.reserve(r.spec.TrustFolder)
 	return nil
+}
+
+func (r *runMounts) reserve(path string) {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		r.reserved = append(r.reserved, resolved)
+	}
+}
+
+// mountDevpts gives the run terminals of its own. In the host's devpts, the user's others could be read and written.
+func (r *runMounts) mountDevpts() (err error) {
+	r.devpts, err = newMount("devpts", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC, "ptmxmode=0666", "mode=0600")
+	if err != nil {
+		return err
+	}
+	if err := attach(r.devpts, "/dev/pts", followLink); err != nil {
+		return ifPresent(err)
+	}
+	r.reserve("/dev/pts")
+	// In a container /dev/ptmx may be a mount from the old devpts.
+	return ifPresent(bind(int(r.devpts.Fd()), "ptmx", "/dev/ptmx", followLink))
+}
+
+// mountTrustFiles puts the caller's certificate bundles where the command will look for them.
+func (r *runMounts) mountTrustFiles(files map[string][]byte) error {
+	folder, err := newFolder(files)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	return r.do(func() error { return attach(folder, r.spec.TrustFolder, followLink) })
 }

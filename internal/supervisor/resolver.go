@@ -1,41 +1,65 @@
 package supervisor
 
 import (
-	"errors"
-	"fmt"
+	"io"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"regexp"
 
 	"golang.org/x/sys/unix"
 )
 
-var hostsSource = regexp.MustCompile(`(?m)^\s*hosts\s*:.*$`)
+var (
+	resolverFileNames = []string{"hosts", "resolv.conf", "nsswitch.conf"}
+	hostsSource       = regexp.MustCompile(`(?m)^\s*hosts\s*:.*$`)
+)
 
 // resolverFiles returns the files in /etc that send every look-up to port 53,
 // where the hook takes it, and that add no search suffix.
-func resolverFiles() map[string]string {
+func resolverFiles(nsswitch string) map[string]string {
 	machine, _ := os.Hostname()
-	switches, _ := os.ReadFile("/etc/nsswitch.conf")
 	return map[string]string{
 		"hosts":         "127.0.0.1 localhost " + machine + "\n::1 localhost ip6-localhost ip6-loopback\n",
 		"resolv.conf":   "nameserver 127.0.0.53\nsearch .\n",
-		"nsswitch.conf": hostsSource.ReplaceAllString(string(switches), "") + "\nhosts: files dns\n",
+		"nsswitch.conf": hostsSource.ReplaceAllString(nsswitch, "") + "\nhosts: files dns\n",
 	}
 }
 
-// ownResolverFiles covers folder, keeps the files there, and mounts them over the host's.
-func ownResolverFiles(folder string) error {
-	files := resolverFiles()
-	if err := ownFiles(folder, files, SpareFolder); err != nil {
+// readAsUser returns the start of a regular file that the command's user may read, or else nothing.
+// In a chroot the caller may have put a link, a FIFO or a device there.
+func (r *runMounts) readAsUser(path string) string {
+	const maxBytes = 64 << 10
+	user := r.spec.User
+	// These calls change only this thread, which ends once the mounts are made.
+	defer unix.Setfsuid(0) //nolint:errcheck // root can always be itself
+	defer unix.Setfsgid(0) //nolint:errcheck // likewise
+	if unix.Setgroups(nil) != nil || unix.Setfsgid(int(user.Gid)) != nil || unix.Setfsuid(int(user.Uid)) != nil {
+		return ""
+	}
+	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		return ""
+	}
+	text, _ := io.ReadAll(io.LimitReader(file, maxBytes))
+	return string(text)
+}
+
+// mountResolverFiles covers the runtime folder, keeps the files there, and mounts them over those in /etc.
+func (r *runMounts) mountResolverFiles() (err error) {
+	r.resolverFiles, err = newFolder(resolverFiles(r.readAsUser("/etc/nsswitch.conf")), SpareFolder)
+	if err != nil {
 		return err
 	}
-	coverAll := func() (err error) {
-		for name := range files {
-			err = errors.Join(err, cover(filepath.Join(folder, name), "/etc/"+name))
-		}
+	if err := attach(r.resolverFiles, r.spec.RuntimeFolder, followLink); err != nil {
 		return err
+	}
+	r.reserve(r.spec.RuntimeFolder)
+	for _, name := range resolverFileNames {
+		r.reserved = append(r.reserved, "/etc/"+name)
 	}
 	// When the host replaces one of its files, as a VPN does, the mount on it goes.
 	// Look-ups are captured even then, so a watch that cannot be had is no failure.
@@ -45,33 +69,34 @@ func ownResolverFiles(folder string) error {
 	signal.Notify(created, unix.SIGIO)
 	if etc, err := unix.Open("/etc", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err == nil {
 		_, _ = unix.FcntlInt(uintptr(etc), unix.F_NOTIFY, onCreate|repeatedly)
+		_, _ = unix.FcntlInt(uintptr(etc), unix.F_SETOWN, os.Getpid()) // or else the signal is for this thread alone
 	}
-	defer func() {
-		go func() {
-			for range created {
-				_ = coverAll()
-			}
-		}()
-	}()
-	return coverAll()
-}
-
-// cover mounts on a symbolic link itself, whose target may be missing or replaced.
-func cover(source, target string) error {
-	ours, err := os.Stat(source)
-	if err != nil {
+	if err := r.coverResolverFiles(); err != nil {
 		return err
 	}
-	if theirs, err := os.Lstat(target); err != nil || os.SameFile(ours, theirs) {
-		return ifPresent(err)
-	}
-	tree, err := unix.OpenTree(unix.AT_FDCWD, source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
-	if err == nil {
-		defer unix.Close(tree)
-		err = unix.MoveMount(tree, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH)
-	}
-	if ifPresent(err) != nil {
-		return fmt.Errorf("mount over %s: %w", target, err)
+	go func() {
+		for range created {
+			_ = r.do(r.coverResolverFiles)
+		}
+	}()
+	return nil
+}
+
+// coverResolverFiles mounts on a symbolic link itself, whose target may be missing or replaced.
+func (r *runMounts) coverResolverFiles() error {
+	folder := int(r.resolverFiles.Fd())
+	for _, name := range resolverFileNames {
+		var ours, theirs unix.Stat_t
+		if err := unix.Fstatat(folder, name, &ours, 0); err != nil {
+			return err
+		}
+		err := unix.Lstat("/etc/"+name, &theirs)
+		if err == nil && (ours.Dev != theirs.Dev || ours.Ino != theirs.Ino) {
+			err = bind(folder, name, "/etc/"+name, coverLink)
+		}
+		if err := ifPresent(err); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -7,12 +7,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// sendFiles sends one byte, with any files attached.
-func sendFiles(conn *net.UnixConn, files ...*os.File) error {
-	var fds []int
-	for _, file := range files {
-		fds = append(fds, int(file.Fd()))
-	}
+// maxFiles is as many as the kernel takes in one message.
+const maxFiles = 253
+
+// sendFiles sends one byte, with any descriptors attached.
+func sendFiles(conn *net.UnixConn, fds ...int) error {
 	var rights []byte
 	if len(fds) > 0 {
 		rights = unix.UnixRights(fds...)
@@ -22,8 +21,7 @@ func sendFiles(conn *net.UnixConn, files ...*os.File) error {
 }
 
 func receiveFiles(conn *net.UnixConn) ([]*os.File, error) {
-	const most = 3
-	control := make([]byte, unix.CmsgSpace(4*most))
+	control := make([]byte, unix.CmsgSpace(4*maxFiles))
 	_, length, _, _, err := conn.ReadMsgUnix(make([]byte, 1), control)
 	if err != nil {
 		return nil, err

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
@@ -15,10 +16,10 @@ import (
 
 // A screen joins the caller's terminal to the run's, and shows notices on stderr.
 //
-// In a pipeline another program may want the keyboard. So there the command starts
-// in the background of its terminal, and gets the keys only once it asks for them.
+// In a pipeline, or with its streams redirected, another program may want the keyboard. So there
+// the command starts in the background of its terminal, and gets the keys only once it asks for them.
 type screen struct {
-	spec   *terminalSpec // nil if no stream is a terminal
+	spec   *terminalSpec // nil if the caller has no terminal
 	stderr *os.File
 	outer  *os.File
 	master *os.File
@@ -26,30 +27,42 @@ type screen struct {
 	wanted bool // the command is in the foreground of its terminal
 	saved  *unix.Termios
 	typing atomic.Bool
-	output sync.WaitGroup
-	held   []string
+	// keysWaiting has a value when the supervisor should read keys, and keysRead when it has.
+	keysWaiting, keysRead chan struct{}
+	taken                 chan struct{} // has a value when typing has become true
+	output                sync.WaitGroup
+	held                  []string
 }
 
-func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
-
-func newScreen(own [3]*os.File) *screen {
-	s := &screen{stderr: own[2]}
-	first := slices.IndexFunc(own[:], isTerminal)
-	if first < 0 {
-		return s
+// newScreen takes the terminal of the first stream that has one, or else the controlling terminal.
+func newScreen(streams [3]*os.File, inherited []int) *screen {
+	s := &screen{
+		stderr:      streams[2],
+		keysWaiting: make(chan struct{}), keysRead: make(chan struct{}, 1), taken: make(chan struct{}, 1),
+	}
+	first := slices.IndexFunc(streams[:], func(file *os.File) bool { return term.IsTerminal(int(file.Fd())) })
+	if first >= 0 {
+		s.outer = streams[first]
 	}
 	// Opened anew where it can be, because a stream may be open in one direction only.
-	s.outer = own[first]
-	terminal, _ := s.outer.Stat()
-	if _, err := unix.IoctlGetInt(s.fd(), unix.TIOCGSID); err == nil {
+	if first < 0 || isControlling(s.fd()) {
 		if both, err := os.OpenFile("/dev/tty", os.O_RDWR, 0); err == nil {
 			s.outer = both
 		}
 	}
+	if s.outer == nil {
+		return s
+	}
 	s.spec = &terminalSpec{}
-	for i, file := range own {
-		info, err := file.Stat()
-		s.spec.Streams[i] = err == nil && os.SameFile(info, terminal)
+	for number, file := range streams {
+		if sameTerminal(int(file.Fd()), s.fd()) {
+			s.spec.Descriptors = append(s.spec.Descriptors, number)
+		}
+	}
+	for _, fd := range inherited {
+		if sameTerminal(fd, s.fd()) {
+			s.spec.Descriptors = append(s.spec.Descriptors, fd)
+		}
 	}
 	if modes, err := unix.IoctlGetTermios(s.fd(), unix.TCGETS); err == nil {
 		s.spec.Modes = *modes
@@ -57,7 +70,7 @@ func newScreen(own [3]*os.File) *screen {
 	if size, err := unix.IoctlGetWinsize(s.fd(), unix.TIOCGWINSZ); err == nil {
 		s.spec.Size = *size
 	}
-	s.shared = !s.spec.Streams[0] || !s.spec.Streams[1]
+	s.shared = !s.serves(unix.Stdin) || !s.serves(unix.Stdout)
 	s.wanted = !s.shared && s.inForeground()
 	if s.spec.Foreground = s.wanted; !s.wanted {
 		// The shell, or a pager, may have the terminal in raw mode just now.
@@ -69,12 +82,33 @@ func newScreen(own [3]*os.File) *screen {
 
 func (s *screen) fd() int { return int(s.outer.Fd()) }
 
-func (s *screen) serves() (streams [3]bool) {
-	if s.spec != nil {
-		streams = s.spec.Streams
-	}
-	return streams
+func isControlling(terminal int) bool {
+	_, err := unix.IoctlGetInt(terminal, unix.TIOCGSID)
+	return err == nil
 }
+
+// sameTerminal also knows a terminal that was opened as /dev/tty. The master of a terminal is not the same.
+func sameTerminal(a, b int) bool {
+	if !term.IsTerminal(a) || isMaster(a) != isMaster(b) {
+		return false
+	}
+	first, firstErr := unix.IoctlGetUint32(a, unix.TIOCGDEV)
+	second, secondErr := unix.IoctlGetUint32(b, unix.TIOCGDEV)
+	return firstErr == nil && secondErr == nil && first == second
+}
+
+func isMaster(terminal int) bool {
+	_, err := unix.IoctlGetUint32(terminal, unix.TIOCGPTN)
+	return err == nil
+}
+
+// serves reports whether a descriptor of the command is the run's terminal.
+func (s *screen) serves(number int) bool {
+	return s.spec != nil && slices.Contains(s.spec.Descriptors, number)
+}
+
+// inUse reports whether the command has the terminal open from the start, or has asked for its keys.
+func (s *screen) inUse() bool { return s.spec != nil && (len(s.spec.Descriptors) > 0 || s.wanted) }
 
 // A terminal that is not the controlling one has no background.
 func (s *screen) inForeground() bool {
@@ -90,32 +124,36 @@ func (s *screen) connect(master *os.File) {
 			_, _ = io.Copy(io.Discard, master) // the command must not block on a terminal that is gone
 		}
 	})
-	go s.passKeys()
+	go s.watchKeys()
 }
 
-// passKeys polls, because a read that waits would go on in the background, and take the shell's keys.
-func (s *screen) passKeys() {
+// watchKeys announces keys for as long as the command may have them. The supervisor reads
+// only when it is told to, so it takes none from the shell while this process is stopped.
+func (s *screen) watchKeys() {
 	const pollMs = 100
-	keys := make([]byte, 4096)
 	for {
-		watched := []unix.PollFd{{Fd: int32(s.fd()), Events: unix.POLLIN}}
 		if !s.typing.Load() {
-			watched = nil
-		}
-		if ready, _ := unix.Poll(watched, pollMs); ready <= 0 || !s.typing.Load() {
+			<-s.taken
 			continue
 		}
-		n, err := s.outer.Read(keys)
-		if errors.Is(err, io.EOF) && watched[0].Revents&unix.POLLHUP == 0 {
-			continue // typed before the terminal was made raw
-		} else if err != nil {
+		watched := []unix.PollFd{{Fd: int32(s.fd()), Events: unix.POLLIN}}
+		if ready, _ := unix.Poll(watched, pollMs); ready <= 0 {
+			continue
+		}
+		if watched[0].Revents&^unix.POLLIN != 0 { // the terminal is gone
 			return
 		}
-		if _, err := s.master.Write(keys[:n]); err != nil {
-			return
+		if !s.hasKeyboard() {
+			time.Sleep(pollMs * time.Millisecond)
+			continue
 		}
+		s.keysWaiting <- struct{}{}
+		<-s.keysRead
 	}
 }
+
+// hasKeyboard reports whether what is typed now is for the command.
+func (s *screen) hasKeyboard() bool { return s.typing.Load() && s.inForeground() }
 
 // refresh takes the terminal if that is due, and shows the notices that may be shown.
 func (s *screen) refresh() {
@@ -144,6 +182,7 @@ func (s *screen) take() {
 	if unix.IoctlSetTermios(s.fd(), unix.TCSETS, &raw) == nil {
 		s.saved = saved
 		s.typing.Store(true)
+		notify(s.taken)
 	}
 }
 
@@ -165,7 +204,7 @@ func (s *screen) resize() {
 }
 
 func (s *screen) commandDraws() bool {
-	if s.master == nil || !s.spec.Streams[2] {
+	if s.master == nil || !s.serves(unix.Stderr) {
 		return false
 	}
 	modes, err := unix.IoctlGetTermios(int(s.master.Fd()), unix.TCGETS)
@@ -181,7 +220,7 @@ func (s *screen) notice(line string) {
 
 func (s *screen) print(lines ...string) {
 	end := "\n"
-	if s.saved != nil && s.spec.Streams[2] {
+	if s.saved != nil && s.serves(unix.Stderr) {
 		end = "\r\n"
 	}
 	_, _ = s.stderr.WriteString(strings.Join(lines, end) + end)

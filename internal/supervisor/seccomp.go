@@ -95,14 +95,24 @@ func syscallFilter() program {
 	return append(p, unknown...)
 }
 
-func filterSyscalls() error {
+// filterSyscalls installs the run's filter, and then the caller's, which may forbid any further one.
+func filterSyscalls(ofCaller [][]unix.SockFilter) error {
 	raw, err := bpf.Assemble(syscallFilter())
 	if err != nil {
 		return err
 	}
-	filter := unix.SockFprog{Len: uint16(len(raw)), Filter: (*unix.SockFilter)(unsafe.Pointer(&raw[0]))}
-	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(&filter))); errno != 0 {
-		return fmt.Errorf("install the seccomp filter: %w", errno)
+	own := make([]unix.SockFilter, len(raw))
+	for i, instruction := range raw {
+		own[i] = unix.SockFilter{Code: instruction.Op, Jt: instruction.Jt, Jf: instruction.Jf, K: instruction.K}
+	}
+	for _, instructions := range append([][]unix.SockFilter{own}, ofCaller...) {
+		filter := unix.SockFprog{Len: uint16(len(instructions)), Filter: &instructions[0]}
+		// Not the seccomp call, which the lists of systemd's SystemCallFilter= may leave out.
+		_, _, errno := unix.Syscall(unix.SYS_PRCTL, unix.PR_SET_SECCOMP, unix.SECCOMP_MODE_FILTER,
+			uintptr(unsafe.Pointer(&filter)))
+		if errno != 0 {
+			return fmt.Errorf("install a seccomp filter: %w", errno)
+		}
 	}
 	return nil
 }

@@ -22,15 +22,19 @@ const (
 	listenerFD = 3 + iota
 	cgroupFD
 	lifelineFD
+	// The fields of the caller's View.
+	namespaceFD
+	rootFD
+	tableFD
 )
 
 // The supervisor holds this FIFO open while it lives, which any later agent can see.
 func lifelineIn(folder string) string { return filepath.Join(folder, "lifeline") }
 
-// Start starts a supervisor in the cgroup home, for a command in the cgroup run.
-// It keeps its socket in folder. The supervisor outlives this process, and ends
-// with the command, with its caller, or when no caller comes.
-func Start(spec Spec, folder string, home, run cgroup.Group) error {
+// Start starts a supervisor in the cgroup home, for a command in the cgroup run
+// that has its caller's view of the files. It keeps its socket in folder. The supervisor
+// outlives this process, and ends with the command, with its caller, or when no caller comes.
+func Start(spec Spec, caller View, folder string, home, run cgroup.Group) error {
 	listener, err := peer.Listen(SocketIn(folder))
 	if err != nil {
 		return err
@@ -49,10 +53,10 @@ func Start(spec Spec, folder string, home, run cgroup.Group) error {
 	}
 	cmd := &exec.Cmd{
 		Path: "/proc/self/exe", Args: []string{supervisorName}, Env: []string{}, Dir: "/",
-		ExtraFiles: []*os.File{socket, runFile, lifeline},
+		ExtraFiles: []*os.File{socket, runFile, lifeline, caller.Namespace, caller.Root, caller.Table},
 		SysProcAttr: &syscall.SysProcAttr{
 			Setsid:      true,
-			Cloneflags:  unix.CLONE_NEWPID | unix.CLONE_NEWNS | unix.CLONE_NEWIPC,
+			Cloneflags:  unix.CLONE_NEWPID | unix.CLONE_NEWIPC,
 			UseCgroupFD: true, CgroupFD: int(homeFile.Fd()),
 		},
 	}

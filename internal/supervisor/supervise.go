@@ -3,13 +3,11 @@ package supervisor
 import (
 	"encoding/gob"
 	"errors"
-	"fmt"
 	"io"
 	"math"
 	"net"
 	"os"
 	"os/signal"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -23,54 +21,76 @@ const (
 )
 
 // supervise returns when the run is over. As it is the first process of its PID
-// namespace, the kernel then ends whatever the command left behind.
+// namespace, the kernel then kills any other.
 func supervise() error {
 	if os.Getpid() != 1 {
 		return errors.New("a supervisor is started only by the agent")
 	}
 	signal.Notify(make(chan os.Signal, 1)) // the sandbox's signals do nothing
+	unix.Umask(0o022)
 	if err := unix.CloseRange(listenerFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
 		return err
 	}
-	var spec Spec
-	if err := gob.NewDecoder(os.Stdin).Decode(&spec); err != nil {
+	s := &session{impatient: make(chan struct{}, 1), keysWanted: make(chan bool, 1)}
+	if err := gob.NewDecoder(os.Stdin).Decode(&s.Spec); err != nil {
 		return err
 	}
-	mountErr := arrangeMounts(spec)
-	conn, err := acceptCaller(spec.Caller)
+	var mountErr error
+	s.mounts, mountErr = arrangeMounts(s.Spec, View{
+		Namespace: os.NewFile(namespaceFD, "the caller's mount namespace"),
+		Root:      os.NewFile(rootFD, "the caller's root"),
+		Table:     os.NewFile(tableFD, "the caller's mountinfo"),
+	})
+	conn, err := acceptCaller(s.Spec.Caller)
 	if err != nil {
 		return err
 	}
-	streams, err := receiveFiles(conn)
+	files, err := receiveFiles(conn)
 	if err != nil {
 		return err
 	}
 	limited := &io.LimitedReader{R: conn, N: maxHandoverBytes}
-	orders, events := gob.NewDecoder(limited), gob.NewEncoder(conn)
-	s := session{entry: entry{Spec: spec}}
+	orders := gob.NewDecoder(limited)
+	s.events = gob.NewEncoder(conn)
 	if err := orders.Decode(&s.Handover); err != nil {
 		return err
 	}
-	if err = mountErr; err == nil {
-		err = ownFiles(spec.TrustFolder, s.Handover.Command.TrustFiles)
+	if mountErr != nil {
+		return s.refuse(conn, mountErr)
 	}
-	if s.Handover.Command.TrustFiles = nil; err == nil {
-		err = s.start(streams)
+	if err := s.start(files); err != nil {
+		return s.refuse(conn, err)
 	}
-	if err != nil {
-		return errors.Join(sendFiles(conn), events.Encode(event{Failure: err.Error()}))
-	}
-	if err := errors.Join(sendFiles(conn, s.master...), conn.SetDeadline(time.Time{})); err != nil {
+	if err := s.accept(conn); err != nil {
 		return err
 	}
-	closeAll(s.master)
 	go func() {
 		for next := (order{}); orders.Decode(&next) == nil; next, limited.N = (order{}), maxHandoverBytes {
 			s.obey(next)
 		}
 		unix.Exit(0) // the caller is gone
 	}()
-	return s.reap(events)
+	return s.finish()
+}
+
+// refuse tells the caller why the command did not start.
+func (s *session) refuse(conn *net.UnixConn, cause error) error {
+	if err := sendFiles(conn); err != nil {
+		return err
+	}
+	return s.events.Encode(event{Failure: cause.Error()})
+}
+
+// accept tells the caller that the command has started, and gives it the master of the run's terminal.
+func (s *session) accept(conn *net.UnixConn) error {
+	var master []int
+	if s.keyboard != nil {
+		master = append(master, int(s.keyboard.master.Fd()))
+	}
+	if err := sendFiles(conn, master...); err != nil {
+		return err
+	}
+	return conn.SetDeadline(time.Time{})
 }
 
 func acceptCaller(uid uint32) (*net.UnixConn, error) {
@@ -98,75 +118,5 @@ func acceptCaller(uid uint32) (*net.UnixConn, error) {
 func closeAll(files []*os.File) {
 	for _, file := range files {
 		file.Close()
-	}
-}
-
-// A session is a command that has been handed over.
-type session struct {
-	entry
-	pid      int
-	master   []*os.File // one, if there is a terminal
-	terminal *os.File
-}
-
-func (s *session) start(passed []*os.File) error {
-	defer closeAll(passed)
-	attributes := &syscall.SysProcAttr{Setpgid: true, UseCgroupFD: true, CgroupFD: cgroupFD}
-	var onTerminal [3]bool
-	if spec := s.Handover.Terminal; spec != nil {
-		master, terminal, err := openTerminal(spec, s.Spec.User)
-		if err != nil {
-			return fmt.Errorf("open a terminal: %w", err)
-		}
-		s.master, s.terminal, onTerminal = []*os.File{master}, terminal, spec.Streams
-		attributes.Foreground, attributes.Ctty = spec.Foreground, int(terminal.Fd())
-	}
-	var files []uintptr
-	for _, isTerminal := range onTerminal {
-		switch {
-		case isTerminal:
-			files = append(files, s.terminal.Fd())
-		case len(passed) == 0:
-			return errors.New("a standard stream is missing")
-		default:
-			files, passed = append(files, passed[0].Fd()), passed[1:]
-		}
-	}
-	reader, writer, err := os.Pipe()
-	if err != nil {
-		return err
-	}
-	defer writer.Close()
-	// The entrant starts as root, so the caller's environment must not reach its runtime.
-	s.pid, err = syscall.ForkExec("/proc/self/exe", []string{entrantName}, &syscall.ProcAttr{Files: append(files, reader.Fd()), Sys: attributes})
-	if reader.Close(); err != nil {
-		return fmt.Errorf("start the command: %w", err)
-	}
-	return gob.NewEncoder(writer).Encode(s.entry)
-}
-
-// obey ignores failures: they mean that the command has ended or moved on.
-func (s *session) obey(o order) {
-	if o.Foreground && s.terminal != nil {
-		_ = unix.IoctlSetPointerInt(int(s.terminal.Fd()), unix.TIOCSPGRP, s.pid)
-	}
-	if !o.ToGroup || unix.Kill(-s.pid, o.Signal) != nil {
-		_ = unix.Kill(s.pid, o.Signal)
-	}
-}
-
-// reap collects orphans too, as the first process must.
-func (s *session) reap(events *gob.Encoder) error {
-	for {
-		var status unix.WaitStatus
-		pid, err := unix.Wait4(-1, &status, unix.WUNTRACED, nil)
-		if err == nil && pid == s.pid {
-			if err = events.Encode(event{Status: status}); !status.Stopped() {
-				return err
-			}
-		}
-		if err != nil && !errors.Is(err, unix.EINTR) {
-			return err
-		}
 	}
 }

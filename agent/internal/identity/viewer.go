@@ -12,6 +12,9 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/openshell/openshell/internal/osthread"
+	"github.com/openshell/openshell/internal/peer"
 )
 
 // Viewer sees files as a run's command does, so that the agent lends it no power.
@@ -20,10 +23,34 @@ type Viewer struct {
 	// Confined means that only what is in or below Writable can be changed.
 	Confined bool
 	Writable []string
+	// RootOf is the process whose root and mounts the command has. It is nil if they are the agent's.
+	RootOf *peer.Process
 }
 
-// As calls look on a thread that has the user's rights to files.
+// As calls look on a thread that has the command's root, and the user's rights to files.
 func (v Viewer) As(look func()) error {
+	if v.RootOf == nil {
+		return v.asUser(look)
+	}
+	process, err := v.RootOf.Open()
+	if err != nil {
+		return err
+	}
+	defer process.Close()
+	root, err := process.OpenFile("root", unix.O_PATH|unix.O_DIRECTORY)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return osthread.Run(func() error {
+		if err := osthread.Chroot(int(root.Fd())); err != nil {
+			return err
+		}
+		return v.asUser(look)
+	})
+}
+
+func (v Viewer) asUser(look func()) error {
 	if int(v.User.Uid) == os.Geteuid() {
 		look()
 		return nil

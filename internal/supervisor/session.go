@@ -1,0 +1,195 @@
+package supervisor
+
+import (
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxDescriptor bounds the numbers of a command's descriptors.
+const maxDescriptor = 1<<16 - 1
+
+// A session is a command that has been handed over.
+type session struct {
+	entry
+	mounts   *runMounts
+	events   *gob.Encoder
+	pid      int
+	keyboard *keyboard // nil if there is no terminal
+	// impatient has a value when the caller has asked the run to end.
+	impatient chan struct{}
+	// keysWanted has the caller's answer to KeysLeft.
+	keysWanted chan bool
+}
+
+// start takes the files that came with the handover.
+func (s *session) start(files []*os.File) error {
+	if err := s.mounts.mountTrustFiles(s.Handover.Command.TrustFiles); err != nil {
+		return err
+	}
+	s.Handover.Command.TrustFiles = nil
+	passed, spec := s.Handover.Passed, s.Handover.Terminal
+	if len(files) < len(passed) || (spec != nil && len(files) == len(passed)) {
+		return errors.New("a descriptor is missing")
+	}
+	defer closeAll(files[:len(passed)])
+	byNumber := map[int]*os.File{}
+	for i, number := range passed {
+		byNumber[number] = files[i]
+	}
+	attributes := &syscall.SysProcAttr{Setpgid: true, UseCgroupFD: true, CgroupFD: cgroupFD}
+	if spec != nil {
+		master, terminal, err := openTerminal(s.mounts.devpts, spec, s.Spec.User)
+		if err != nil {
+			return fmt.Errorf("open a terminal: %w", err)
+		}
+		s.keyboard = newKeyboard(files[len(passed)], master, terminal)
+		for _, number := range spec.Descriptors {
+			byNumber[number] = terminal
+		}
+		attributes.Foreground, attributes.Ctty = spec.Foreground, int(terminal.Fd())
+	}
+	table, err := descriptorTable(byNumber)
+	if err != nil {
+		return err
+	}
+	return s.startEntrant(table, attributes)
+}
+
+// descriptorTable lays files out by number, as ForkExec takes them.
+func descriptorTable(byNumber map[int]*os.File) ([]uintptr, error) {
+	const closed = ^uintptr(0)
+	table := []uintptr{closed, closed, closed}
+	for number, file := range byNumber {
+		if number < 0 || number > maxDescriptor {
+			return nil, fmt.Errorf("descriptor %d is out of range", number)
+		}
+		for len(table) <= number {
+			table = append(table, closed)
+		}
+		table[number] = file.Fd()
+	}
+	if slices.Contains(table[:3], closed) {
+		return nil, errors.New("a standard stream is missing")
+	}
+	return table, nil
+}
+
+// startEntrant runs in the agent's view of the files. The entrant starts as root, so
+// neither the caller's environment nor its libraries may reach it.
+func (s *session) startEntrant(table []uintptr, attributes *syscall.SysProcAttr) error {
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer writer.Close()
+	args := []string{entrantName, strconv.Itoa(len(table))}
+	table = append(table, reader.Fd(), s.mounts.Namespace.Fd(), s.mounts.Root.Fd())
+	s.pid, err = syscall.ForkExec("/proc/self/exe", args, &syscall.ProcAttr{Files: table, Sys: attributes})
+	reader.Close()
+	if err != nil {
+		return fmt.Errorf("start the command: %w", err)
+	}
+	return gob.NewEncoder(writer).Encode(s.entry)
+}
+
+// obey ignores failures: they mean that the command has ended or moved on.
+func (s *session) obey(o order) {
+	switch {
+	case o.ReadKeys && s.keyboard != nil:
+		notify(s.keyboard.requests)
+	case o.ReturnKeys, o.DropKeys:
+		select {
+		case s.keysWanted <- o.ReturnKeys:
+		default:
+		}
+	case o.Signal != 0:
+		s.signal(o)
+	}
+}
+
+func (s *session) signal(o order) {
+	if o.Foreground && s.keyboard != nil {
+		_ = unix.IoctlSetPointerInt(int(s.keyboard.terminal.Fd()), unix.TIOCSPGRP, s.pid)
+	}
+	if slices.Contains([]unix.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM}, o.Signal) {
+		notify(s.impatient)
+	}
+	if !o.ToGroup || unix.Kill(-s.pid, o.Signal) != nil {
+		_ = unix.Kill(s.pid, o.Signal)
+	}
+}
+
+// notify puts a value in a channel, unless it is full.
+func notify(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// finish waits for the command, ends what it left behind, and reports to the caller.
+func (s *session) finish() error {
+	if s.keyboard != nil {
+		go s.keyboard.serve(func() { _ = s.events.Encode(event{KeysRead: true}) }, s.impatient)
+	}
+	status, err := s.awaitCommand()
+	if err != nil {
+		return err
+	}
+	result := Result{Status: status}
+	if s.keyboard != nil {
+		result.Key = s.keyboard.keyThatEnded(status)
+	}
+	result.Terminated, result.Killed = s.endLeftovers()
+	if s.keyboard != nil {
+		s.offerKeys()
+	}
+	return s.events.Encode(event{Ended: &result})
+}
+
+// awaitCommand collects orphans too, as the first process must.
+func (s *session) awaitCommand() (unix.WaitStatus, error) {
+	for {
+		var status unix.WaitStatus
+		pid, err := unix.Wait4(-1, &status, unix.WUNTRACED, nil)
+		switch {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return 0, err
+		case pid != s.pid:
+		case !status.Stopped():
+			return status, nil
+		default:
+			if err := s.events.Encode(event{Stopped: status.StopSignal()}); err != nil {
+				return 0, err
+			}
+		}
+	}
+}
+
+// offerKeys gives unread keys back to the caller's terminal, if the caller still has it.
+func (s *session) offerKeys() {
+	const answerTimeout = 5 * time.Second
+	keys := s.keyboard.takeUnread()
+	if len(keys) == 0 && !hasInput(s.keyboard.outer) {
+		return
+	}
+	if err := s.events.Encode(event{KeysLeft: true}); err != nil {
+		return
+	}
+	select {
+	case wanted := <-s.keysWanted:
+		if wanted {
+			s.keyboard.giveBack(keys)
+		}
+	case <-time.After(answerTimeout):
+	}
+}
