@@ -11,8 +11,21 @@ func TestOnlyNamesThatNoOutsiderSeesAreInternal(t *testing.T) {
 	for name, want := range map[string]bool{
 		"wiki": true, "db.internal": true, "nas.lan": true, "a.b.test": true, "corp.example.org": true, "a.corp.example.org": true,
 		"example.org": false, "evilcorp.example.org": false, "a.co.za": false, "a.github.io": false, "a.xn--p1ai": false, "a.com": false,
+		"a.local": true, "a.localdomain": true, "a.corp": true, "a.home": true, "db.shop.svc": true, "nas.home.arpa": true,
+		"marker.evil.bit": false, "a.onion": false, "a.example": false, "a.plan": false, "a.test.bit": false, "a.myhome.arpa": false,
+		"db.service.consul": true,
 	} {
-		if got := IsInternal(name, []string{"corp.example.org", "com"}); got != want {
+		if got := IsInternal(name, []string{"corp.example.org", "com", "github.io", ".Consul.", "."}); got != want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
+
+func TestAnUnknownEndingIsNotPublicEither(t *testing.T) {
+	for name, want := range map[string]bool{
+		"example.org": true, "db.intranet": false, "wiki": false, "nas.home.arpa": false, "a.corp.example.org": false,
+	} {
+		if got := IsPublic(name, []string{"corp.example.org"}); got != want {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}

@@ -81,18 +81,36 @@ func lookUp(ctx context.Context, r *net.Resolver, host string) ([]netip.Addr, er
 	return ips, err
 }
 
+// internalEndings are reserved for private use, or are so common there that nobody can register them.
+// Any other unknown ending may be served by an alternative root, or have been delegated since this build.
+var internalEndings = []string{"internal", "local", "localdomain", "test", "lan", "corp", "home", "svc", "home.arpa"}
+
 // IsInternal reports whether a query for a name stays where no outsider can read
 // it. domains are those that count as internal besides the search domains.
 func IsInternal(name string, domains []string) bool {
-	if !HasPublicEnding(name) {
+	isUnder := func(domain string) bool { return strings.HasSuffix("."+name, "."+domain) }
+	if !strings.Contains(name, ".") || slices.ContainsFunc(internalEndings, isUnder) {
 		return true
 	}
 	return slices.ContainsFunc(slices.Concat(domains, readConfig().Search), func(domain string) bool {
 		domain = strings.ToLower(strings.Trim(domain, "."))
-		// Anyone can register a name under a search domain such as "com".
-		suffix, _ := publicsuffix.PublicSuffix(domain)
-		return suffix != domain && strings.HasSuffix("."+name, "."+domain)
+		return isUnder(domain) && !isOpenToAnyone(domain)
 	})
+}
+
+// IsPublic reports whether a name belongs to the public DNS. A name under an unknown ending
+// is neither public nor internal: it may lead to a private address, and a stranger may serve it.
+func IsPublic(name string, internalDomains []string) bool {
+	return HasPublicEnding(name) && !IsInternal(name, internalDomains)
+}
+
+// isOpenToAnyone reports whether strangers can register names under a domain, as under com or github.io.
+func isOpenToAnyone(domain string) bool {
+	if !strings.Contains(domain, ".") {
+		return isTopLevelDomain(domain)
+	}
+	suffix, _ := publicsuffix.PublicSuffix(domain)
+	return suffix == domain
 }
 
 // HasPublicEnding reports whether a name has several labels, of which the last is an ICANN top-level domain.

@@ -141,7 +141,7 @@ func (s *Sandbox) literalAddresses(name string, port uint16) ([]policy.Address, 
 
 func (s *Sandbox) resolve(ctx context.Context, name string, port uint16) (destination, error) {
 	answer, err := s.answers.Resolve(ctx, name)
-	if (err != nil || len(answer.IPs) == 0) && s.registry.Network.Detour.Takes(name, port, nil) && !host.IsInternal(name, s.registry.Network.InternalDomains) {
+	if (err != nil || len(answer.IPs) == 0) && s.registry.Network.Detour.Takes(name, port, nil) && host.IsPublic(name, s.registry.Network.InternalDomains) {
 		return destination{unresolved: true}, ctx.Err()
 	} else if err != nil || len(answer.IPs) == 0 {
 		// The resolver's own text would tell the sandbox the host's name servers.
