@@ -28,11 +28,14 @@ func (a *app) policyUpdateCommand() *cobra.Command {
 		Long: `Add to the base policy, or remove from it, in one revision. Removals come first. Every
 flag but --rule-name may repeat. No program gains an endpoint that the flags do not pair it with.
 
+ACCESS and request rules are enforced, unless ENFORCEMENT is audit. The access full
+alone is a plain tunnel.
+
 The OPTIONS of --add-endpoint have commas between them: allowed-ip=CIDR,
 websocket-credential-rewrite, request-body-credential-rewrite, allow-uninspected-credentials.`,
 		Example: `  openshell policy update --add-endpoint pypi.org:443 --binary /usr/bin/python3
   openshell policy update --add-endpoint db.internal:5432::::allowed-ip=10.0.0.7 --binary /usr/bin/psql
-  openshell policy update --add-endpoint api.github.com:443:read-only:rest:enforce --binary /usr/bin/gh
+  openshell policy update --add-endpoint api.github.com:443:read-only --binary /usr/bin/gh
   openshell policy update --add-allow 'api.github.com:443:POST:/repos/*/*/issues' --dry-run
   openshell policy update --remove-endpoint pypi.org:443`,
 		PreRunE: func(*cobra.Command, []string) (err error) {

@@ -10,29 +10,12 @@ import (
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
-const (
-	protocolTCP     = "tcp"
-	protocolREST    = "rest"
-	protocolGraphQL = "graphql"
-	protocolJSONRPC = "json-rpc"
-	protocolMCP     = "mcp"
-	enforce         = "enforce"
-)
-
-func inspects(e *sandboxv1.NetworkEndpoint) bool {
-	return e.GetProtocol() != "" && e.GetProtocol() != protocolTCP
-}
-
-func unenforceable(e *sandboxv1.NetworkEndpoint) bool {
-	return inspects(e) && e.GetProtocol() != protocolREST
-}
-
 // requests checks the keys that are about what goes over a connection.
 func (c checker) requests(e *sandboxv1.NetworkEndpoint) {
 	errorsBefore := c.errors
 	c.choice(at(e, "protocol"), &e.Protocol, protocolTCP, protocolREST, "websocket", protocolGraphQL, "sql", protocolJSONRPC, protocolMCP)
 	c.choice(at(e, "tls"), &e.Tls, "skip", "terminate", "passthrough")
-	c.choice(at(e, "enforcement"), &e.Enforcement, enforce, "audit")
+	c.choice(at(e, "enforcement"), &e.Enforcement, string(Enforced), string(Audited))
 	c.choice(at(e, "persisted_queries"), &e.PersistedQueries, "deny", "allow_registered")
 	c.access(e)
 	if c.errors > errorsBefore {
@@ -45,17 +28,19 @@ func (c checker) requests(e *sandboxv1.NetworkEndpoint) {
 	if e.Mcp != nil && e.Protocol != protocolMCP {
 		c.fail(at(e, "mcp"), "mcp options need protocol: mcp")
 	}
-	if inspects(e) {
+	switch {
+	case e.Protocol == protocolTCP:
+		c.tcpEndpoint(e)
+	case inspects(e):
 		c.inspectedEndpoint(e)
-	} else {
-		c.plainEndpoint(e)
 	}
 	for _, rule := range e.Rules {
 		if rule.GetAllow() == nil {
 			c.fail(at(rule, ""), "an entry of rules needs allow, as in: - allow: {method: GET, path: /**}")
 			continue
 		}
-		if rule.Allow.Method = c.matcher(e, rule.Allow); e.Protocol == protocolREST && (rule.Allow.Method == "" || rule.Allow.Path == "") {
+		rule.Allow.Method = c.matcher(e, rule.Allow)
+		if ProtocolOf(e) == protocolREST && (rule.Allow.Method == "" || rule.Allow.Path == "") {
 			c.warn(at(rule.Allow, ""), `this allows nothing without both method and path; "*" is any method, and "/**" any path`)
 		}
 	}
@@ -65,7 +50,7 @@ func (c checker) requests(e *sandboxv1.NetworkEndpoint) {
 }
 
 func (c checker) access(e *sandboxv1.NetworkEndpoint) {
-	presets := []string{"read-only", "read-write", "full"}
+	presets := []string{"read-only", "read-write", accessFull, accessNone}
 	if e.Access = strings.ToLower(strings.TrimSpace(e.Access)); e.Access != "" && !slices.Contains(presets, e.Access) {
 		c.warn(at(e, "access"), "unknown access "+quote(e.Access)+" allows no request"+suggest(e.Access, presets))
 	}
@@ -74,38 +59,50 @@ func (c checker) access(e *sandboxv1.NetworkEndpoint) {
 	}
 }
 
-func (c checker) plainEndpoint(e *sandboxv1.NetworkEndpoint) {
-	key := "rules"
-	if e.Access != "" {
-		key = "access"
-	}
-	switch allows := e.Access != "" || len(e.Rules) > 0; {
+func (c checker) tcpEndpoint(e *sandboxv1.NetworkEndpoint) {
+	const fix = "; use protocol: rest to judge requests"
+	switch {
+	case e.Access != "":
+		c.fail(at(e, "access"), "protocol: tcp takes no access"+fix)
+	case len(e.Rules) > 0:
+		c.fail(at(e, "rules"), "protocol: tcp takes no rules"+fix)
 	case len(e.DenyRules) > 0:
-		c.fail(at(e, "deny_rules"), "deny_rules needs a protocol, such as protocol: rest")
-	case allows && e.Protocol == protocolTCP:
-		c.fail(at(e, key), "protocol: tcp takes no "+key+"; use protocol: rest to judge requests")
-	case allows:
-		c.warn(at(e, key), key+" has no effect without protocol: everything sent to "+describe(e)+" is allowed")
+		c.fail(at(e, "deny_rules"), "protocol: tcp takes no deny_rules"+fix)
+	case isPartial(e):
+		c.fail(at(e, "path"), "protocol: tcp takes no path"+fix)
 	}
 }
 
 func (c checker) inspectedEndpoint(e *sandboxv1.NetworkEndpoint) {
 	allows := e.Access != "" || len(e.Rules) > 0 || e.GetMcp().GetAllowAllKnownMcpMethods()
 	filled := func(rule *sandboxv1.L7Rule) bool { return proto.Size(rule.GetAllow()) > 0 }
+	protocol, where := ProtocolOf(e), at(e, "protocol")
 	switch {
-	case e.Access != "" && (e.Protocol == protocolMCP || e.Protocol == protocolJSONRPC):
-		c.fail(at(e, "access"), "protocol: "+e.Protocol+" takes rules, not access")
-	case !allows && (e.Enforcement == enforce || len(e.DenyRules) > 0):
-		c.fail(at(e, "protocol"), "protocol: "+e.Protocol+" needs rules or access, to say which requests are allowed")
+	case e.Access != "" && (protocol == protocolMCP || protocol == protocolJSONRPC):
+		c.fail(at(e, "access"), "protocol: "+protocol+" takes rules, not access")
+	case !allows && len(e.DenyRules) > 0:
+		// Endpoints pool what they allow, so to assume "all the rest" could widen another rule.
+		c.fail(at(e, "deny_rules"), "deny_rules needs rules or access beside it; to allow all other requests, add access: full")
+	case !allows && e.Enforcement == string(Enforced):
+		c.fail(where, "protocol: "+protocol+" needs rules or access, to say which requests are allowed")
 	case len(e.Rules) > 0 && !slices.ContainsFunc(e.Rules, filled):
 		c.fail(at(e, "rules"), "every entry of rules is blank")
+	case unenforceable(e) && protocol == protocolREST:
+		c.warn(at(e, "rules"), "a rule has a key of GraphQL, SQL or MCP, which cannot be enforced, so "+describe(e)+" is denied")
 	case unenforceable(e):
-		c.warn(at(e, "protocol"), "protocol: "+e.Protocol+" cannot be enforced, so "+describe(e)+" is denied")
-	case e.Enforcement == "":
-		c.warn(at(e, "protocol"), "enforcement is absent, which means audit: no request to "+describe(e)+" is blocked; add enforcement: enforce")
-	case e.Tls == "skip" && e.Enforcement == enforce:
+		c.warn(where, "protocol: "+protocol+" cannot be enforced, so "+describe(e)+" is denied")
+	case !allows && e.Enforcement == "":
+		c.warn(where, "with neither access nor rules, requests to "+describe(e)+" are only audited: every method passes")
+	case e.Tls == tlsSkip && InspectionOf(e) == Enforced:
 		c.warn(at(e, "tls"), "with tls: skip, only requests without TLS are judged: all else that is sent to "+describe(e)+" over TLS is allowed")
+	case e.Protocol == "" && InspectionOf(e) == Enforced && slices.ContainsFunc(e.Ports, isRarelyHTTP):
+		c.warn(at(e, "port"), "access and rules judge HTTP requests, so all other traffic to "+describe(e)+" is refused")
 	}
+}
+
+// isRarelyHTTP reports whether a port is that of SSH, mail, a database or a queue.
+func isRarelyHTTP(port uint32) bool {
+	return slices.Contains([]uint32{22, 25, 465, 587, 993, 995, 3306, 5432, 5672, 6379, 9092, 11211, 27017}, port)
 }
 
 // A requestMatcher is an allow rule or a deny rule.
@@ -147,7 +144,7 @@ func (c checker) matcher(e *sandboxv1.NetworkEndpoint, m requestMatcher) string 
 			c.fail(at(m, "tool"), "a tool matcher needs method: tools/call")
 		}
 	default:
-		if path := m.GetPath(); e.Protocol == protocolREST && path != "" && !strings.HasPrefix(path, "**") && !strings.HasPrefix(path, "/") {
+		if path := m.GetPath(); ProtocolOf(e) == protocolREST && path != "" && !strings.HasPrefix(path, "**") && !strings.HasPrefix(path, "/") {
 			c.warn(at(m, "path"), quote(path)+` matches no request; a path starts with /, and "/**" is any path`)
 		}
 		return strings.ToUpper(method)

@@ -146,7 +146,7 @@ func (e *Engine) Ports(ctx context.Context, host string) ([]uint16, error) {
 
 // Inspects reports whether any endpoint has its requests inspected.
 func (e *Engine) Inspects() bool {
-	return slices.ContainsFunc(e.index.candidates, func(c candidate) bool { return c.endpoint.GetProtocol() == protocolREST })
+	return slices.ContainsFunc(e.index.candidates, func(c candidate) bool { return ProtocolOf(c.endpoint) == protocolREST })
 }
 
 // Hosts returns the names and addresses that rules give exactly, in no order.

@@ -88,13 +88,6 @@ func endpointTerm(id int, e *sandboxv1.NetworkEndpoint, programs func() (literal
 			ranges = append(ranges, ast.StringTerm(addresses.String()))
 		}
 	}
-	inspection := NotInspected
-	switch {
-	case unenforceable(e), inspects(e) && e.GetEnforcement() == enforce:
-		inspection = Enforced
-	case inspects(e):
-		inspection = Audited
-	}
 	literal, patterns := programs()
 	var more [][2]*ast.Term
 	if inspects(e) {
@@ -109,9 +102,9 @@ func endpointTerm(id int, e *sandboxv1.NetworkEndpoint, programs func() (literal
 		item("pinned", ast.InternedTerm(len(e.GetAllowedIps()) > 0)), // even if no entry parses
 		item("programs", literal),
 		item("patterns", patterns),
-		item("inspection", ast.StringTerm(string(inspection))),
+		item("inspection", ast.StringTerm(string(InspectionOf(e)))),
 		item("unenforceable", ast.InternedTerm(unenforceable(e))),
-		item("partial", ast.InternedTerm(!slices.Contains([]string{"", "**", "/**"}, e.GetPath()))),
+		item("partial", ast.InternedTerm(isPartial(e))),
 	)...)
 }
 

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/openshell/openshell/internal/text"
+	"github.com/openshell/openshell/policy"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
@@ -35,18 +36,26 @@ func Programs(rule *sandboxv1.NetworkPolicyRule) (programs []string) {
 // Inspection says what a rule does about requests, as the end of a sentence. It is empty if it does nothing.
 func Inspection(rule *sandboxv1.NetworkPolicyRule) string {
 	var requests []string
+	allowsNone := false
 	for _, endpoint := range rule.GetEndpoints() {
 		switch {
-		case endpoint.GetProtocol() == "" || endpoint.GetProtocol() == "tcp":
+		case policy.InspectionOf(endpoint) == policy.NotInspected:
 			continue
-		case endpoint.GetEnforcement() != "enforce":
+		case policy.InspectionOf(endpoint) == policy.Audited:
 			return ", in audit mode"
+		case endpoint.GetTls() == "skip":
+			return ", with requests over TLS not judged"
+		case endpoint.GetAccess() == "none":
+			allowsNone = true
 		case endpoint.GetAccess() != "":
 			requests = append(requests, endpoint.GetAccess()+" access")
 		}
 		for _, request := range endpoint.GetRules() {
 			requests = append(requests, request.GetAllow().GetMethod()+" "+request.GetAllow().GetPath())
 		}
+	}
+	if len(requests) == 0 && allowsNone {
+		return ", with no request allowed yet"
 	}
 	if len(requests) == 0 {
 		return ""

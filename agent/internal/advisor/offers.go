@@ -53,7 +53,10 @@ type Offers struct{ families map[Key]*family }
 // IsPlain is false where a wider rule would have to guess at addresses, or would drop request rules.
 func IsPlain(chunk *openshellv1.PolicyChunk) bool {
 	endpoints := chunk.GetProposedRule().GetEndpoints()
-	return chunk.GetOrigin() == FromDenial && len(endpoints) == 1 && len(endpoints[0].GetAllowedIps()) == 0 && endpoints[0].GetProtocol() == ""
+	if chunk.GetOrigin() != FromDenial || len(endpoints) != 1 {
+		return false
+	}
+	return len(endpoints[0].GetAllowedIps()) == 0 && policy.ProtocolOf(endpoints[0]) == ""
 }
 
 // widenings returns the wider keys that a chunk falls under.

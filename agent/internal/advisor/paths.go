@@ -52,7 +52,7 @@ func enforcing(requests []Request, present policy.Decision) *sandboxv1.NetworkEn
 		e.AllowEncodedSlash = e.AllowEncodedSlash || strings.Contains(request.Path, "%2F")
 	}
 	for _, audit := range present.Granting {
-		if rules := policy.AllowRules(audit); present.Inspection == policy.Audited && audit.GetProtocol() == "rest" && len(rules) > 0 {
+		if rules := policy.AllowRules(audit); present.Inspection == policy.Audited && policy.ProtocolOf(audit) == "rest" && len(rules) > 0 {
 			e.Rules, e.AllowEncodedSlash = append(e.Rules, rules...), e.AllowEncodedSlash || audit.GetAllowEncodedSlash()
 		}
 	}

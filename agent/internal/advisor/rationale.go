@@ -28,7 +28,7 @@ func rationale(s *Summary, endpoint *sandboxv1.NetworkEndpoint, present policy.D
 	}
 	if len(s.Requests) > 0 {
 		sentence += text.Printable(ruletext.Inspection(&sandboxv1.NetworkPolicyRule{Endpoints: []*sandboxv1.NetworkEndpoint{endpoint}}))
-	} else if endpoint.GetProtocol() != "" {
+	} else if policy.ProtocolOf(endpoint) != "" {
 		sentence += ", under the request rules that the policy already has for it"
 	}
 	sentences := []string{sentence + "."}

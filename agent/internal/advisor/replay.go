@@ -80,7 +80,7 @@ func Reach(rule *sandboxv1.NetworkPolicyRule) string {
 	patterns := slices.DeleteFunc(policy.AllowRules(proto.CloneOf(e)), func(r *sandboxv1.L7Rule) bool {
 		return !strings.Contains(r.GetAllow().GetMethod()+r.GetAllow().GetPath(), "*")
 	})
-	filters := e.GetProtocol() == "rest" && e.GetEnforcement() == string(policy.Enforced) && e.GetTls() != "skip"
+	filters := policy.ProtocolOf(e) == "rest" && policy.InspectionOf(e) == policy.Enforced && e.GetTls() != "skip"
 	add(e.GetHost() == "" || strings.Contains(e.GetHost(), "*"), "every name that matches "+cmp.Or(e.GetHost(), "anything"))
 	add(slices.ContainsFunc(e.GetAllowedIps(), func(entry string) bool { return strings.Contains(entry, "/") }), "every address in "+text.Abridged(e.GetAllowedIps()))
 	add(!filters, "anything sent there, uploads too")

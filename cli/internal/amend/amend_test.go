@@ -4,6 +4,7 @@ import (
 	"flag"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -61,4 +62,54 @@ func TestAnUpdateChangesOnlyThePairsThatItNames(t *testing.T) {
 			base = next
 		}
 	})
+}
+
+func TestAnUpdateEnforcesItsLimits(t *testing.T) {
+	add := func(spec string) Request {
+		return Request{AddEndpoints: []string{"a.test:443" + spec}, Binaries: []string{"/a"}}
+	}
+	for name, c := range map[string]struct {
+		updates []Request
+		deletes bool
+		warning string
+	}{
+		"access alone":        {updates: []Request{add(":read-only")}},
+		"no enforcement":      {updates: []Request{add(":read-only:rest")}},
+		"no protocol":         {updates: []Request{add(":read-only::enforce")}},
+		"on a plain endpoint": {updates: []Request{add(""), add(":read-only")}},
+		"one more request":    {updates: []Request{add(":read-only"), {AddAllows: []string{"a.test:443:POST:/a"}}}},
+		"a deny rule":         {updates: []Request{add(":full"), {AddDenies: []string{"a.test:443:DELETE:/**"}}}},
+		"audit comes later":   {[]Request{add(":read-only"), add(":::audit")}, false, "keeps its enforcement, enforce"},
+		"audit came before":   {[]Request{add("::rest:audit"), add(":read-only")}, true, "keeps its enforcement, audit"},
+		"audit":               {updates: []Request{add(":read-only::audit")}, deletes: true},
+		"full":                {updates: []Request{add(":full")}, deletes: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := &sandboxv1.SandboxPolicy{}
+			var warnings []string
+			for _, update := range c.updates {
+				amendment, err := update.Parse(policy.Network{})
+				if err != nil {
+					t.Fatal(err)
+				}
+				if p, warnings, err = amendment.Apply(p); err != nil {
+					t.Fatal(err)
+				}
+			}
+			if said := strings.Join(warnings, "\n"); !strings.Contains(said, c.warning) || (c.warning == "") != (said == "") {
+				t.Errorf("the warnings are %q", said)
+			}
+			engine, err := policy.NewEngine(p, policy.Network{})
+			if err != nil {
+				t.Fatal(err)
+			}
+			for method, want := range map[string]bool{"GET": true, "DELETE": c.deletes} {
+				request := &policy.Request{Method: method, Path: "/a"}
+				d, err := engine.Decide(t.Context(), policy.Connection{Host: "a.test", Port: 443, Program: "/a", Request: request})
+				if err != nil || d.Allows() != want {
+					t.Errorf("%s is %s (%v) under %s", method, d.Reason, err, policy.EncodeJSON(p))
+				}
+			}
+		})
+	}
 }

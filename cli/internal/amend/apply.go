@@ -117,8 +117,8 @@ func (d *draft) addRequestRule(r requestRule) error {
 	switch {
 	case len(found) != 1:
 		return fmt.Errorf("a request rule needs exactly one endpoint %s in the base policy, which has %d", r.destination, len(found))
-	case found[0].Protocol != "rest" && found[0].Protocol != "websocket":
-		return fmt.Errorf("%s takes no request rules; first add it as %[1]s:read-only:rest:enforce", r.destination)
+	case !takesRequestRules(found[0], r.deny):
+		return fmt.Errorf("%s takes no request rules; first add it as %[1]s:read-only", r.destination)
 	case len(found[0].Ports) > 1 && !r.deny:
 		return fmt.Errorf("%s shares its request rules with other ports; give it an endpoint of its own", r.destination)
 	}
@@ -129,6 +129,12 @@ func (d *draft) addRequestRule(r requestRule) error {
 	}
 	e.Access, e.Rules = "", withOne(policy.AllowRules(e), &sandboxv1.L7Rule{Allow: &sandboxv1.L7Allow{Method: r.method, Path: r.path}})
 	return nil
+}
+
+// takesRequestRules is true of an inspected HTTP endpoint. A deny rule also makes one of access: full.
+func takesRequestRules(e *sandboxv1.NetworkEndpoint, deny bool) bool {
+	protocol := policy.ProtocolOf(e)
+	return protocol == "rest" || protocol == "websocket" || (protocol == "" && deny && e.Access == "full")
 }
 
 func has[M proto.Message](list []M, item M) bool {

@@ -133,8 +133,8 @@ func (a Amendment) parseEndpoint(spec string) (destination, *sandboxv1.NetworkEn
 	}
 	parts := append(strings.SplitN(strings.ToLower(rest), ":", 4), "", "", "")
 	e := &sandboxv1.NetworkEndpoint{Host: to.host, Port: to.port, Ports: []uint32{to.port}, Access: parts[0], Protocol: parts[1], Enforcement: parts[2]}
-	if !slices.Contains([]string{"", "read-only", "read-write", "full"}, e.Access) {
-		return to, nil, fmt.Errorf("unknown access %q; want read-only, read-write or full", e.Access)
+	if !slices.Contains([]string{"", "read-only", "read-write", "full", "none"}, e.Access) {
+		return to, nil, fmt.Errorf("unknown access %q; want read-only, read-write, full or none", e.Access)
 	}
 	for option := range strings.FieldsFuncSeq(parts[3], func(r rune) bool { return r == ',' || r == ' ' }) {
 		switch addresses, isRange := strings.CutPrefix(option, "allowed-ip="); {

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/openshell/openshell/internal/text"
+	"github.com/openshell/openshell/policy"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
@@ -79,7 +80,19 @@ func uniteEndpoints(existing, added *sandboxv1.NetworkEndpoint) (e *sandboxv1.Ne
 		}
 		return cmp.Or(is, wanted)
 	}
-	e.Protocol, e.Enforcement = keep("protocol", e.Protocol, added.Protocol), keep("enforcement", e.Enforcement, added.Enforcement)
+	// What an endpoint does by default is kept like what it spells out, and stays unwritten.
+	protocol := keep("protocol", cmp.Or(existing.Protocol, policy.ProtocolOf(existing)), added.Protocol)
+	if protocol == added.Protocol {
+		e.Protocol = protocol
+	}
+	enforcement := existing.Enforcement
+	if policy.InspectionOf(existing) == policy.Enforced {
+		enforcement = string(policy.Enforced)
+	}
+	enforcement = keep("enforcement", enforcement, cmp.Or(added.Enforcement, string(policy.InspectionOf(added))))
+	if enforcement == added.Enforcement {
+		e.Enforcement = enforcement
+	}
 	if len(e.Rules) > 0 {
 		keep("access", "a list of rules", added.Access)
 	} else {

@@ -48,7 +48,7 @@ func leaveOut(endpoint *sandboxv1.NetworkEndpoint, unwanted reasons) {
 // is, and keeps the deny rules of both.
 func unite(older, newer *sandboxv1.NetworkEndpoint) *sandboxv1.NetworkEndpoint {
 	united := proto.CloneOf(older)
-	if len(newer.GetRules()) > 0 || (older.GetProtocol() == "" && newer.GetProtocol() != "") {
+	if len(newer.GetRules()) > 0 || (policy.ProtocolOf(older) == "" && policy.ProtocolOf(newer) != "") {
 		united = proto.CloneOf(newer)
 		united.Protocol = cmp.Or(newer.GetProtocol(), older.GetProtocol())
 		if enforces(older) {
@@ -77,7 +77,7 @@ func distinct[M proto.Message](first, second []M) []M {
 }
 
 func enforces(endpoint *sandboxv1.NetworkEndpoint) bool {
-	return endpoint.GetProtocol() != "" && endpoint.GetEnforcement() == string(policy.Enforced)
+	return policy.InspectionOf(endpoint) == policy.Enforced
 }
 
 // withEndpoint returns a checked copy of a rule with another endpoint, or a refusal.
