@@ -97,6 +97,8 @@ func TestErrorsGiveTheLineAndTheFix(t *testing.T) {
 		onWeb("deny_rules: [{method: GET}]", "add access: full"),
 		onWeb("protocol: rest, deny_rules: [{method: GET}]", "deny_rules needs rules or access"),
 		onWeb("protocol: tcp, deny_rules: [{method: GET}]", "takes no deny_rules"),
+		onWeb("access: ", "access is blank"),
+		{"network_policies:\n  r:\n    endpoints:\n      - host: a.b\n        port: 1\n        rules:\n          # - allow: {}\n", 6, "rules is blank"},
 		onWeb("protocol: tcp, path: /v1/**", "takes no path"),
 		onWeb("path: v1", "must start with /"),
 		onWeb("mcp: {strict_tool_names: true}", "need protocol: mcp"),

@@ -88,6 +88,20 @@ func (d decoder) fields(entries []pair, m protoreflect.Message, what string) {
 			d.field(entry.value, m, field)
 		}
 	}
+	if endpoint, ok := m.Interface().(*sandboxv1.NetworkEndpoint); ok && !hasRequestRules(endpoint) {
+		d.blankLimits(entries)
+	}
+}
+
+// blankLimits refuses access or rules with nothing after it, on an endpoint that would then allow
+// everything. That is what an unset variable leaves, or a list whose entries are all commented out.
+func (d decoder) blankLimits(entries []pair) {
+	for _, entry := range entries {
+		key := entry.key.Value
+		if (key == "access" || key == "rules") && isNull(entry.value) && resolve(entry.value).Value == "" {
+			d.failAt(entry.key, key+" is blank; to allow no request write access: none, and to allow all, access: full")
+		}
+	}
 }
 
 // shorthand reads the messages that a file does not write as their fields.
