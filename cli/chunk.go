@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/openshell/openshell/cli/internal/present"
+	"github.com/openshell/openshell/internal/findings"
 	"github.com/openshell/openshell/policy"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
@@ -12,33 +13,34 @@ import (
 var chunkStatuses = []string{present.Pending, present.Approved, present.Rejected}
 
 type chunkJSON struct {
-	ID                string          `json:"id"`
-	Status            string          `json:"status"`
-	Origin            string          `json:"origin"`
-	RuleName          string          `json:"rule_name"`
-	Host              string          `json:"host"`
-	Port              uint32          `json:"port"`
-	Binary            string          `json:"binary"`
-	Ancestors         []string        `json:"ancestors"`
-	DenialStage       string          `json:"denial_stage"`
-	HitCount          int64           `json:"hit_count"`
-	Confidence        float32         `json:"confidence"`
-	Rationale         string          `json:"rationale"`
-	SecurityNotes     string          `json:"security_notes"`
-	FirstSeenMs       int64           `json:"first_seen_ms"`
-	LastSeenMs        int64           `json:"last_seen_ms"`
-	DecidedAtMs       int64           `json:"decided_at_ms"`
-	RejectionReason   string          `json:"rejection_reason"`
-	SupersedesChunkID string          `json:"supersedes_chunk_id"`
-	ProposedRule      json.RawMessage `json:"proposed_rule"`
-	ReviewToken       string          `json:"review_token"`
-	Edited            bool            `json:"edited"`
-	ExpiresAtMs       int64           `json:"expires_at_ms"`
-	Expired           bool            `json:"expired"`
-	HeldConnections   uint32          `json:"held_connections"`
-	ValidationResult  string          `json:"validation_result"`
-	Group             string          `json:"group"`
-	GroupTitle        string          `json:"group_title"`
+	ID                string           `json:"id"`
+	Status            string           `json:"status"`
+	Origin            string           `json:"origin"`
+	RuleName          string           `json:"rule_name"`
+	Host              string           `json:"host"`
+	Port              uint32           `json:"port"`
+	Binary            string           `json:"binary"`
+	Ancestors         []string         `json:"ancestors"`
+	DenialStage       string           `json:"denial_stage"`
+	HitCount          int64            `json:"hit_count"`
+	Confidence        float32          `json:"confidence"`
+	Rationale         string           `json:"rationale"`
+	SecurityNotes     string           `json:"security_notes"`
+	Findings          []policy.Finding `json:"findings"`
+	FirstSeenMs       int64            `json:"first_seen_ms"`
+	LastSeenMs        int64            `json:"last_seen_ms"`
+	DecidedAtMs       int64            `json:"decided_at_ms"`
+	RejectionReason   string           `json:"rejection_reason"`
+	SupersedesChunkID string           `json:"supersedes_chunk_id"`
+	ProposedRule      json.RawMessage  `json:"proposed_rule"`
+	ReviewToken       string           `json:"review_token"`
+	Edited            bool             `json:"edited"`
+	ExpiresAtMs       int64            `json:"expires_at_ms"`
+	Expired           bool             `json:"expired"`
+	HeldConnections   uint32           `json:"held_connections"`
+	ValidationResult  string           `json:"validation_result"`
+	Group             string           `json:"group"`
+	GroupTitle        string           `json:"group_title"`
 }
 
 func toChunkJSON(chunk *openshellv1.PolicyChunk) chunkJSON {
@@ -56,6 +58,7 @@ func toChunkJSON(chunk *openshellv1.PolicyChunk) chunkJSON {
 		Confidence:        chunk.GetConfidence(),
 		Rationale:         chunk.GetRationale(),
 		SecurityNotes:     chunk.GetSecurityNotes(),
+		Findings:          orEmpty(findings.Of(chunk)),
 		FirstSeenMs:       chunk.GetFirstSeenMs(),
 		LastSeenMs:        chunk.GetLastSeenMs(),
 		DecidedAtMs:       chunk.GetDecidedAtMs(),

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/openshell/openshell/cli/internal/present"
+	"github.com/openshell/openshell/internal/findings"
 	"github.com/openshell/openshell/internal/text"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
@@ -21,7 +22,8 @@ func (a *app) ruleApproveAllCommand() *cobra.Command {
 		Use:   "approve-all [NAME]",
 		Short: "Approve every pending chunk, in one revision",
 		Long: `Approve every pending chunk, in one revision, and print their security notes. If any
-has notes, a terminal is asked first; without a terminal they are approved.`,
+has notes, a terminal is asked first. Without a terminal, a chunk with a warning, such as
+one for a paste site, stays pending. A notice, such as of a private address, stops nothing.`,
 		Example: `  openshell rule approve-all
   openshell rule approve-all myproject --skip-security-flagged`,
 	}
@@ -30,16 +32,36 @@ has notes, a terminal is asked first; without a terminal they are approved.`,
 	cmd.MarkFlagsMutuallyExclusive("include-security-flagged", "skip-security-flagged")
 	return a.onSandbox(toChange, cmd, func(ctx context.Context, sandbox target) error {
 		r := &review{app: a, sandbox: sandbox}
-		return r.conclude(r.approveAll(ctx, skip, a.canAsk() && !include && !skip))
+		mode := skipWarnings
+		switch {
+		case include:
+			mode = includeFlagged
+		case skip:
+			mode = skipFlagged
+		case a.canAsk():
+			mode = askIfFlagged
+		}
+		return r.conclude(r.approveAll(ctx, mode))
 	})
 }
 
-func (r *review) approveAll(ctx context.Context, skipFlagged, ask bool) error {
+// A flaggedMode says what approve-all does with chunks that have findings.
+type flaggedMode int
+
+const (
+	skipFlagged flaggedMode = iota
+	skipWarnings
+	askIfFlagged
+	includeFlagged
+)
+
+func (r *review) approveAll(ctx context.Context, mode flaggedMode) error {
+	ask := mode == askIfFlagged
 	draft, err := r.sandbox.GetDraftPolicy(ctx, &openshellv1.GetDraftPolicyRequest{Name: r.sandbox.name, StatusFilter: present.Pending})
 	if err != nil {
 		return err
 	}
-	chosen, flagged := r.choose(draft.GetChunks(), skipFlagged)
+	chosen, flagged := r.choose(draft.GetChunks(), mode)
 	if len(chosen) == 0 {
 		return r.approveNothing(ctx)
 	}
@@ -47,20 +69,24 @@ func (r *review) approveAll(ctx context.Context, skipFlagged, ask bool) error {
 	if ask && flagged > 0 && !r.confirm(question) {
 		return errors.New("nothing was approved; to approve only the chunks without notes, add --skip-security-flagged")
 	}
-	if err := r.approveAsShown(ctx, chosen); err != nil {
+	if err := r.approveAsShown(ctx, chosen, mode); err != nil {
 		return err
 	}
 	return r.offerFollowUps(ctx, ask)
 }
 
 // choose returns the chunks to approve, oldest first, and prints their notes.
-func (r *review) choose(pending []*openshellv1.PolicyChunk, skipFlagged bool) (chosen []*openshellv1.PolicyChunk, flagged int) {
+func (r *review) choose(pending []*openshellv1.PolicyChunk, mode flaggedMode) (chosen []*openshellv1.PolicyChunk, flagged int) {
+	var warned []*openshellv1.PolicyChunk
 	for _, chunk := range slices.Backward(pending) {
 		switch notes := chunk.GetSecurityNotes(); {
 		case present.NeedsOwnApproval(chunk):
 			r.skip(chunk, "it can only be approved by its id")
-		case notes != "" && skipFlagged:
+		case notes != "" && mode == skipFlagged:
 			r.skip(chunk, notes)
+		case mode == skipWarnings && findings.HasWarning(findings.Of(chunk)):
+			r.skip(chunk, notes)
+			warned = append(warned, chunk)
 		case notes != "":
 			r.notice("security notes on %s (%s): %s", present.ShortID(chunk.GetId()), present.Chunk(chunk), notes)
 			flagged++
@@ -68,6 +94,10 @@ func (r *review) choose(pending []*openshellv1.PolicyChunk, skipFlagged bool) (c
 		default:
 			chosen = append(chosen, chunk)
 		}
+	}
+	if len(warned) > 0 {
+		r.notice("left %s with a warning pending; approve one with: %s, or all with --include-security-flagged",
+			text.Count(len(warned), "proposal"), r.approveLine(warned[0]))
 	}
 	return chosen, flagged
 }
@@ -88,9 +118,11 @@ func (r *review) approveNothing(ctx context.Context) error {
 	return nil
 }
 
-func (r *review) approveAsShown(ctx context.Context, chunks []*openshellv1.PolicyChunk) error {
+func (r *review) approveAsShown(ctx context.Context, chunks []*openshellv1.PolicyChunk, mode flaggedMode) error {
 	response, err := r.sandbox.ApproveAllDraftChunks(ctx, &openshellv1.ApproveAllDraftChunksRequest{
-		Name: r.sandbox.name, IncludeSecurityFlagged: true, Approvals: listOf(chunks, present.AsShown),
+		Name: r.sandbox.name, Approvals: listOf(chunks, present.AsShown),
+		// The gateway checks again, since a chunk may have gained a finding after it was listed.
+		IncludeSecurityFlagged: mode != skipFlagged, SkipWarnings: mode == skipWarnings,
 	})
 	if err != nil {
 		return err

@@ -35,7 +35,7 @@ func TestRuleGet(t *testing.T) {
 	p.run("rule get").exits(0).prints("\n" + id[:8] + "  pending  example.com:443  curl     1     65%").omits("openshell:")
 	listed := p.run("rule get -o json").prints(`"confidence": 0.65,`, `"hit_count": 1,`, `"ancestors": []`, `"port": 443`, `"path": "/usr/bin/curl"`)
 	expectKeys(t, decoded[struct{ Chunks []map[string]json.RawMessage }](listed).Chunks[0], `id status origin rule_name host port binary
-		ancestors denial_stage hit_count confidence rationale security_notes first_seen_ms last_seen_ms supersedes_chunk_id proposed_rule`)
+		ancestors denial_stage hit_count confidence rationale security_notes findings first_seen_ms last_seen_ms supersedes_chunk_id proposed_rule`)
 
 	p.deny("db.internal", "10.0.0.7")
 	p.run("rule approve --chunk-id", id).exits(0)
@@ -177,6 +177,31 @@ func TestApproveAll(t *testing.T) {
 	}
 }
 
+func withFinding(chunk *openshellv1.PolicyChunk, severity string) *openshellv1.PolicyChunk {
+	chunk.Findings = []*openshellv1.Finding{{Code: "drop_site", Severity: severity, Text: "Anyone can receive data."}}
+	return chunk
+}
+
+func TestApproveAllInAScriptLeavesWarningsPending(t *testing.T) {
+	p := newProject(t)
+	bare := proposal("bare.test", curlPath)
+	bare.SecurityNotes = "An older agent says so."
+	noticed, warned := p.deny("db.internal", "10.0.0.7"), p.submit(withFinding(proposal("paste.test", curlPath), "warning"))
+	noted := p.submit(bare)
+
+	o := p.run("rule approve-all -o json").exits(0).says("Anyone can receive data.", "left 2 proposals with a warning pending", warned[:8])
+	p.expectStatus(present.Approved, noticed)
+	p.expectStatus(present.Pending, warned, noted)
+	o.prints(`"code": "drop_site"`, `"severity": "warning"`, `"text": "Anyone can receive data."`, `"severity": "notice"`)
+	o.expect(len(decoded[reviewJSON](o).Skipped) == 2, "two under skipped")
+
+	p.answer("y\n", "rule approve-all").exits(0).says("2 with security notes")
+	p.expectStatus(present.Approved, warned, noted)
+	last := p.submit(withFinding(proposal("tunnel.test", curlPath), "warning"))
+	p.run("rule approve-all --include-security-flagged").exits(0)
+	p.expectStatus(present.Approved, last)
+}
+
 func TestApproveAllWithNothingToAskOrApprove(t *testing.T) {
 	p := newProject(t)
 	p.run("rule approve-all").exits(0).printsExactly("").says("nothing to approve")
@@ -198,15 +223,17 @@ func TestApproveAllWithNothingToAskOrApprove(t *testing.T) {
 func TestApproveAllIsBoundToWhatWasListed(t *testing.T) {
 	p := newProject(t)
 	changed, steady := p.deny("db.internal", "10.0.0.7"), p.deny("example.com")
+	warned := p.deny("paste.test")
 	r := &review{app: &app{stdout: p.capture(), stderr: p.capture()}, sandbox: target{p.rpc, "app"}}
 	listed, err := p.rpc.GetDraftPolicy(t.Context(), &openshellv1.GetDraftPolicyRequest{Name: "app"})
 	p.ok(err)
 
 	p.deny("db.internal", "10.0.0.8")
+	p.submit(withFinding(proposal("paste.test", curlPath), "warning"))
 	late := p.deny("late.test")
-	p.ok(r.approveAsShown(t.Context(), listed.GetChunks()))
+	p.ok(r.approveAsShown(t.Context(), listed.GetChunks(), skipWarnings))
 	p.expectStatus(present.Approved, steady)
-	p.expectStatus(present.Pending, changed, late)
+	p.expectStatus(present.Pending, changed, warned, late)
 	if stderr := p.captured(r.stderr); !strings.Contains(stderr, "changed after it was listed") {
 		t.Errorf("got %q", stderr)
 	}
@@ -221,7 +248,7 @@ func TestTextFromASandboxIsEscaped(t *testing.T) {
 	chunk.Ancestors, chunk.Rationale, chunk.SecurityNotes = []string{"/bin/" + hostile}, hostile, hostile
 	id := p.submit(chunk)
 	for _, line := range []string{
-		"rule get", "rule show --chunk-id " + id, "rule approve-all", "rule approve --chunk-id " + id,
+		"rule get", "rule show --chunk-id " + id, "rule approve-all --include-security-flagged", "rule approve --chunk-id " + id,
 		"policy get --full", "policy export", "rule reject --chunk-id " + id, "rule history", "sandbox list", "sandbox get odd",
 	} {
 		p.run(line).exits(0).prints("forged").omits("\nforged")

@@ -112,7 +112,7 @@ func TestAGrantFollowsThePath(t *testing.T) {
 	const call = "exec 3<>/dev/tcp/a.example.com/7777 && echo reached >&3 && head -1 <&3"
 	l.run(tool, "-c", call).fails()
 	proposal := l.chunk(tool)
-	l.expect(strings.Contains(proposal.Rationale, "can overwrite"), "the rationale is %q", proposal.Rationale)
+	l.expect(strings.Contains(proposal.Notes, "can overwrite"), "the notes are %q", proposal.Notes)
 	l.approve(proposal)
 	l.run(tool, "-c", "rm "+tool+"; "+call).gives("reached\n")
 	l.run(l.copyOf(bash, "build/tool"), "-c", call).gives("reached\n")

@@ -66,7 +66,13 @@ func (s *service) RejectDraftChunk(ctx context.Context, request *openshellv1.Rej
 
 func (s *service) ApproveAllDraftChunks(ctx context.Context, request *openshellv1.ApproveAllDraftChunksRequest) (*openshellv1.ApproveAllDraftChunksResponse, error) {
 	actor := actorOf(ctx)
-	decisions, err := s.desk.ApproveAll(ctx, review.Named(request.GetName()), actor, request.GetApprovals(), request.GetIncludeSecurityFlagged())
+	tolerance := review.AnyFindings
+	if !request.GetIncludeSecurityFlagged() {
+		tolerance = review.NoFindings
+	} else if request.GetSkipWarnings() {
+		tolerance = review.OnlyNotices
+	}
+	decisions, err := s.desk.ApproveAll(ctx, review.Named(request.GetName()), actor, request.GetApprovals(), tolerance)
 	if err != nil {
 		return nil, err
 	}

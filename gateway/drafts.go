@@ -13,6 +13,7 @@ import (
 
 	"github.com/openshell/openshell/gateway/internal/review"
 	"github.com/openshell/openshell/gateway/internal/store"
+	"github.com/openshell/openshell/internal/findings"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
@@ -114,5 +115,6 @@ func chunkMessage(c *store.Chunk) *openshellv1.PolicyChunk {
 		CreatedAtMs: c.CreatedAtMs, DecidedAtMs: c.DecidedAtMs, RejectionReason: c.RejectionReason,
 		ExpiresAtMs: c.ExpiresAtMs, Expired: c.Expired, Edited: c.Edited,
 		ValidationResult: c.Validation, GroupTitle: c.GroupTitle, GroupId: review.GroupID(c),
+		Findings: findings.Messages(review.Findings(c)),
 	}
 }

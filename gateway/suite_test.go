@@ -43,6 +43,11 @@ var suite = []func(*testing.T, *bench){
 
 	inspectionLeavesPastRevisionsAlone, requestsAreCoveredOnlyWhereTheyWouldPass,
 
+	findingsKeepTheirSeverity, findingsAreBounded,
+
+	inheritedRulesFollowTheBaseDown, pendingChunksStayWithinTheBase, chosenRulesOutlastTheBase,
+	followUpsKeepNoInheritedRules, narrowingNeverWidensAPool,
+
 	aGroupIsOneDecision, aModelAddsOnlyTextAndGroups,
 
 	tokensAreHashedAndEnd, anAgentOpensOnlyItsOwnSandboxes, aHostThatIsCutOffIsNamed, oldRevisionsArePruned, batchesInOneGroupAddUp,

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/openshell/openshell/internal/findings"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
@@ -60,6 +61,6 @@ func (m Mapper) Checked(ctx context.Context, known *Known, s *Summary) *openshel
 	if chunk.ValidationResult, fixes = m.Replay(ctx, known.Engine, chunk.GetProposedRule(), s.Requests, denied); !fixes {
 		return nil
 	}
-	chunk.SecurityNotes = strings.TrimSpace(chunk.GetSecurityNotes() + " " + known.Risks(s.Host, s.Program))
+	findings.Add(chunk, known.Risks(s.Host, s.Program)...)
 	return chunk
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/openshell/openshell/agent/internal/host"
+	"github.com/openshell/openshell/internal/findings"
 	"github.com/openshell/openshell/policy"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
@@ -108,11 +109,11 @@ func TestRiskNotes(t *testing.T) {
 		"xn--pypal-4ve.com": "like paypal.com", "mzxw6ytboi2dgnrzgu3tqojq.example.com": "encoded", "4d7953656372657450617373776f7264a1b2.example.com": "encoded",
 		"pastebin.com": "paste", "a.ngrok-free.app": "tunnel", "webhook.site": "webhook",
 	} {
-		if got := known.Risks(host, curl); !strings.Contains(got, want) || (want == "") != (got == "") {
+		if got := known.Risks(host, curl); !strings.Contains(findings.Notes(got), want) || (want != "") != findings.HasWarning(got) {
 			t.Errorf("%s: got %q, want %q", host, got, want)
 		}
 	}
-	if got := known.Risks("example.com", "/var/tmp/x"); !strings.Contains(got, "temporary folder") {
+	if got := known.Risks("example.com", "/var/tmp/x"); !strings.Contains(findings.Notes(got), "temporary folder") || !findings.HasWarning(got) {
 		t.Errorf("a temporary program: %q", got)
 	}
 }

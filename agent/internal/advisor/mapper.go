@@ -4,10 +4,8 @@ import (
 	"context"
 	"net/netip"
 	"slices"
-	"strings"
 
-	"google.golang.org/protobuf/proto"
-
+	"github.com/openshell/openshell/internal/findings"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
@@ -30,31 +28,38 @@ func (m Mapper) Chunk(ctx context.Context, engine *policy.Engine, s *Summary) *o
 	if !ok {
 		return nil
 	}
-	// Not under the batch's deadline: a decision that failed would lose the inspection.
-	present, _ := engine.Decide(context.WithoutCancel(ctx), policy.Connection{Host: s.Host, Port: s.Port, Program: s.Program, Ancestors: s.Common})
-	endpoint := strictestOf(present.Listed)
+	// Not under the batch's deadline, which the look-ups may have used up.
+	ctx = context.WithoutCancel(ctx)
+	present, err := engine.Decide(ctx, policy.Connection{Host: s.Host, Port: s.Port, Program: s.Program, Ancestors: s.Common})
+	if err != nil {
+		return nil
+	}
+	endpoint := &sandboxv1.NetworkEndpoint{}
 	if len(s.Requests) > 0 {
 		endpoint = enforcing(s.Requests, present)
 	}
 	endpoint.Host, endpoint.Port, endpoint.Ports, endpoint.AllowedIps = s.Host, uint32(s.Port), []uint32{uint32(s.Port)}, allowedIPs
+	if len(s.Requests) == 0 { // a new program gets no more than any other has
+		if endpoint, _, err = engine.Restrict(ctx, endpoint); err != nil {
+			return nil
+		}
+	}
 	rule := &sandboxv1.NetworkPolicyRule{
 		Name:      text.RuleName(s.Host, s.Port),
 		Endpoints: []*sandboxv1.NetworkEndpoint{endpoint},
 		Binaries:  []*sandboxv1.NetworkBinary{{Path: s.Program}},
 	}
-	var notes []string
-	if s.Stage == SSRF {
-		notes = append(notes, "It was refused for its address, which is the guard against SSRF.")
-	}
-	return &openshellv1.PolicyChunk{
+	chunk := &openshellv1.PolicyChunk{
 		RuleName: rule.Name, ProposedRule: rule, Origin: FromDenial,
 		Host: s.Host, Port: uint32(s.Port), Binary: s.Program,
 		Ancestors: s.Ancestors, CommonAncestors: s.Common, DenialStage: string(s.Stage),
 		TotalHits: new(s.Count), FirstSeenMs: s.First.UnixMilli(), LastSeenMs: s.Last.UnixMilli(),
-		Confidence:    policy.Confidence(s.Count, s.Port, s.Stage == SSRF),
-		Rationale:     rationale(s, endpoint, present),
-		SecurityNotes: strings.Join(append(notes, policy.SecurityNotes(rule, m.Site)...), " "),
+		Confidence: policy.Confidence(s.Count, s.Port, s.Stage == SSRF),
+		Rationale:  rationale(s, endpoint, present),
 	}
+	findings.Add(chunk, policy.Findings(rule, m.Site)...)
+	findings.Add(chunk, denialRisks(s)...)
+	return chunk
 }
 
 // allowedIPs lists every address as soon as one must be listed, because a list admits no others.
@@ -81,25 +86,4 @@ func (m Mapper) allowedIPs(ctx context.Context, engine *policy.Engine, s *Summar
 		return nil, true
 	}
 	return list, true
-}
-
-// strictestOf returns a copy of the strictest endpoint that the policy has for
-// a destination, so that a new program gets no more than the others have.
-func strictestOf(listed []*sandboxv1.NetworkEndpoint) *sandboxv1.NetworkEndpoint {
-	strictest := &sandboxv1.NetworkEndpoint{}
-	strictness := func(e *sandboxv1.NetworkEndpoint) int {
-		switch {
-		case e.GetProtocol() == "" || e.GetProtocol() == "tcp":
-			return 0
-		case e.GetEnforcement() != "enforce":
-			return 1
-		}
-		return 2
-	}
-	for _, endpoint := range listed {
-		if strictness(endpoint) > strictness(strictest) {
-			strictest = endpoint
-		}
-	}
-	return proto.CloneOf(strictest)
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/openshell/openshell/agent/internal/host"
+	"github.com/openshell/openshell/internal/findings"
 	"github.com/openshell/openshell/policy"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
@@ -87,6 +88,9 @@ func TestWorkedRows(t *testing.T) {
 					t.Errorf("want %q in the notes, got %q", row.notes, notes)
 				}
 			}
+			if found := findings.Of(chunk); findings.HasWarning(found) || findings.Notes(found) != notes {
+				t.Errorf("want a notice for each note, got %v", found)
+			}
 			var rules []string
 			for _, rule := range endpoint.GetRules() {
 				rules = append(rules, rule.GetAllow().GetMethod()+" "+rule.GetAllow().GetPath())
@@ -103,9 +107,10 @@ func TestWorkedRows(t *testing.T) {
 func TestANewProgramGetsTheRequestRulesOfTheOthers(t *testing.T) {
 	const base = `network_policies:
   plain: {endpoints: [{host: a.example.com, port: 443}], binaries: [{path: /bin/a}]}
+  open: {endpoints: [{host: a.example.com, port: 443, protocol: rest, access: full, credential_binding: {provider: p}}], binaries: [{path: /bin/c}]}
   strict: {endpoints: [{host: "*.example.com", port: 443, protocol: rest, enforcement: enforce, access: read-only}], binaries: [{path: /bin/b}]}`
 	endpoint := propose(t, base, Denial{Key: Key{"a.example.com", 443, curl}}).GetProposedRule().GetEndpoints()[0]
-	if endpoint.GetHost() != "a.example.com" || endpoint.GetAccess() != "read-only" || endpoint.GetEnforcement() != "enforce" {
+	if endpoint.GetHost() != "a.example.com" || endpoint.GetAccess() != "read-only" || endpoint.GetEnforcement() != "enforce" || endpoint.GetCredentialBinding() != nil {
 		t.Errorf("the endpoint is %v", endpoint)
 	}
 }
@@ -114,6 +119,16 @@ func TestTheRationaleWarnsOfWhatSpreadsAGrant(t *testing.T) {
 	for program, want := range map[string]string{"/bin/dash": "is a shell", "/usr/bin/python3.11": "is an interpreter", "/tmp/a\nb": `Let a\nb connect`} {
 		if got := propose(t, "", Denial{Key: Key{"a.example.com", 443, program}}).GetRationale(); !strings.Contains(got, want) {
 			t.Errorf("for %q the rationale is %q", program, got)
+		}
+	}
+}
+
+func TestAProgramThatCanBeOverwrittenIsANoticeUnlessOnlyRootCould(t *testing.T) {
+	for program, flagged := range map[string]bool{"/home/me/bin/tool": true, curl: false} {
+		chunk := propose(t, "", Denial{Key: Key{"a.example.com", 443, program}, Replaceable: true})
+		found := findings.Of(chunk)
+		if (len(found) == 1) != flagged || findings.HasWarning(found) || strings.Contains(chunk.GetRationale(), "overwrite") == flagged {
+			t.Errorf("%s has %v, and the rationale %q", program, found, chunk.GetRationale())
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/gobwas/glob"
 	"golang.org/x/net/publicsuffix"
 
+	"github.com/openshell/openshell/internal/findings"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
@@ -152,8 +153,10 @@ func (m Mapper) Offer(ctx context.Context, engine *policy.Engine, wider Key, why
 	if !fixes || result == alreadyAllowed {
 		return nil
 	}
-	return &openshellv1.PolicyChunk{
+	chunk := &openshellv1.PolicyChunk{
 		RuleName: name, ProposedRule: rule, Origin: Offered, Host: wider.Host, Port: uint32(wider.Port), Binary: wider.Program,
-		Rationale: why, ValidationResult: result, TotalHits: new(int64(0)), SecurityNotes: placeRisk(wider.Program),
+		Rationale: why, ValidationResult: result, TotalHits: new(int64(0)),
 	}
+	findings.Add(chunk, programRisks(wider.Program)...)
+	return chunk
 }

@@ -29,7 +29,7 @@ func rationale(s *Summary, endpoint *sandboxv1.NetworkEndpoint, present policy.D
 	if len(s.Requests) > 0 {
 		sentence += text.Printable(ruletext.Inspection(&sandboxv1.NetworkPolicyRule{Endpoints: []*sandboxv1.NetworkEndpoint{endpoint}}))
 	} else if policy.ProtocolOf(endpoint) != "" {
-		sentence += ", under the request rules that the policy already has for it"
+		sentence += ", with no more requests than every program has there"
 	}
 	sentences := []string{sentence + "."}
 	if len(s.Requests) > 0 && present.Inspection == policy.Audited {
@@ -53,8 +53,8 @@ func rationale(s *Summary, endpoint *sandboxv1.NetworkEndpoint, present policy.D
 	case slices.Contains(interpreters, unversioned):
 		sentences = append(sentences, program+" is an interpreter: every script that it runs, and their children, inherit the grant.")
 	}
-	if s.Replaceable {
-		sentences = append(sentences, "The sandbox can overwrite this program, and so give the grant to any other.")
+	if s.Replaceable && isSystemProgram(s.Program) {
+		sentences = append(sentences, replaceableText)
 	}
 	return strings.Join(sentences, " ")
 }

@@ -85,8 +85,9 @@ func Reach(rule *sandboxv1.NetworkPolicyRule) string {
 	add(slices.ContainsFunc(e.GetAllowedIps(), func(entry string) bool { return strings.Contains(entry, "/") }), "every address in "+text.Abridged(e.GetAllowedIps()))
 	add(!filters, "anything sent there, uploads too")
 	add(filters && len(patterns) > 0, "every request that matches "+strings.TrimPrefix(
-		ruletext.Inspection(&sandboxv1.NetworkPolicyRule{Endpoints: []*sandboxv1.NetworkEndpoint{{Protocol: "rest", Enforcement: e.GetEnforcement(), Rules: patterns}}}), ", only "))
-	add(filters && len(patterns) == 0, "any query, headers and body")
+		ruletext.Inspection(&sandboxv1.NetworkPolicyRule{Endpoints: []*sandboxv1.NetworkEndpoint{{Rules: patterns}}}), ", only "))
+	add(filters && len(patterns) == 0 && len(policy.AllowRules(e)) > 0, "any query, headers and body")
+	add(filters && len(policy.AllowRules(e)) == 0, "no request, until one is proposed and approved")
 	add(strings.Contains(program, "*"), "every program that matches "+program)
 	return text.Printable("It also allows: " + strings.Join(more, "; ") + "; the same for all that the program starts.")
 }

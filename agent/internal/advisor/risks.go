@@ -136,24 +136,57 @@ func looksEncoded(host string) bool {
 	})
 }
 
-// Risks returns the notes that a host and a program call for, beside those of their rule.
-func (k *Known) Risks(host, program string) string {
-	var notes []string
+// Risks returns the findings that a host and a program call for, beside those of their rule.
+func (k *Known) Risks(host, program string) []policy.Finding {
+	var found []policy.Finding
 	if allowed := k.imitated(host); allowed != "" {
-		notes = append(notes, "The host looks like "+allowed+", which is allowed, but it is another domain.")
+		found = append(found, warning("look_alike", "The host looks like "+allowed+", which is allowed, but it is another domain."))
 	}
 	if looksEncoded(host) {
-		notes = append(notes, "The name looks like encoded data, which may be what the program wants to send.")
+		found = append(found, warning("encoded_name", "The name looks like encoded data, which may be what the program wants to send."))
 	}
 	if kind := dropSite(host); kind != "" {
-		notes = append(notes, "The host is "+kind+", where anyone can receive data.")
+		found = append(found, warning("drop_site", "The host is "+kind+", where anyone can receive data."))
 	}
-	return strings.TrimSpace(strings.Join(append(notes, placeRisk(program)), " "))
+	return append(found, programRisks(program)...)
 }
 
-func placeRisk(program string) string {
-	if slices.ContainsFunc([]string{"/tmp/", "/var/tmp/", "/dev/shm/"}, func(folder string) bool { return strings.HasPrefix(program, folder) }) {
-		return "The program is in a temporary folder, where anything can take its place."
+func programRisks(program string) []policy.Finding {
+	for _, folder := range []string{"/tmp/", "/var/tmp/", "/dev/shm/"} {
+		if strings.HasPrefix(program, folder) {
+			const text = "The program is in a temporary folder, where anything can take its place."
+			return []policy.Finding{warning("temporary_program", text)}
+		}
 	}
-	return ""
+	return nil
+}
+
+// denialRisks returns what the denials showed, beyond their host and program.
+func denialRisks(s *Summary) []policy.Finding {
+	var found []policy.Finding
+	if s.Stage == SSRF {
+		found = append(found, notice("refused_address", "It was refused for its address, which is the guard against SSRF."))
+	}
+	if s.Replaceable && !isSystemProgram(s.Program) {
+		found = append(found, notice("replaceable_program", replaceableText))
+	}
+	return found
+}
+
+const replaceableText = "The sandbox can overwrite this program, and so give the grant to any other."
+
+// isSystemProgram reports whether a path is in a folder that only root writes. That a run as root can
+// overwrite it is true of all its proposals, so the rationale says it, and no finding flags them all.
+func isSystemProgram(path string) bool {
+	return slices.ContainsFunc([]string{"/usr/", "/bin/", "/sbin/", "/lib/"}, func(folder string) bool {
+		return strings.HasPrefix(path, folder)
+	})
+}
+
+func notice(code, text string) policy.Finding {
+	return policy.Finding{Code: code, Severity: policy.Notice, Text: text}
+}
+
+func warning(code, text string) policy.Finding {
+	return policy.Finding{Code: code, Severity: policy.Warning, Text: text}
 }

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/openshell/openshell/agent/internal/advisor"
+	"github.com/openshell/openshell/internal/findings"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
@@ -135,10 +136,11 @@ func checkKeys(e *sandboxv1.NetworkEndpoint) error {
 func (c call) chunkFor(known *advisor.Known, rule *sandboxv1.NetworkPolicyRule, intent string) (*openshellv1.PolicyChunk, error) {
 	e, program := rule.GetEndpoints()[0], rule.GetBinaries()[0].GetPath()
 	chunk := &openshellv1.PolicyChunk{
-		RuleName: rule.GetName(), ProposedRule: rule, Origin: advisor.FromProgram, TotalHits: new(int64(0)), SecurityNotes: known.Risks(e.GetHost(), program),
+		RuleName: rule.GetName(), ProposedRule: rule, Origin: advisor.FromProgram, TotalHits: new(int64(0)),
 		Rationale:        fmt.Sprintf("The sandboxed program asks for this. In its own words: %.400q", intent),
 		ValidationResult: "Not replayed, because it has a pattern. " + advisor.Reach(rule),
 	}
+	findings.Add(chunk, known.Risks(e.GetHost(), program)...)
 	if host, err := policy.NormalizeHost(e.GetHost()); err == nil && !strings.Contains(program, "*") {
 		var requests []advisor.Request
 		for _, allow := range policy.AllowRules(e) {

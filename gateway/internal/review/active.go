@@ -18,7 +18,8 @@ type activePolicy struct {
 	// version tells apart equal policies whose parts differ.
 	version uint32
 	network policy.Network
-	engine  func() (*policy.Engine, error)
+	// engine judges by the whole policy, and baseEngine by its base alone.
+	engine, baseEngine func() (*policy.Engine, error)
 }
 
 // Parts is a revision's policy, which the caller must not change.
@@ -27,9 +28,12 @@ type Parts struct {
 	// Lasting is Whole without Timed. It is nil if nothing is timed.
 	Lasting *sandboxv1.SandboxPolicy
 	Timed   []*sandboxv1.TimedRule
+
+	base *sandboxv1.SandboxPolicy
 }
 
 func partsOf(base *sandboxv1.SandboxPolicy, grants []store.Grant) (parts Parts) {
+	parts.base = base
 	var all, lasting []*sandboxv1.NetworkPolicyRule
 	for _, grant := range grants {
 		if all = append(all, grant.Rule); grant.ExpiresAtMs == 0 {
@@ -46,7 +50,8 @@ func partsOf(base *sandboxv1.SandboxPolicy, grants []store.Grant) (parts Parts) 
 
 func (d *Desk) newActive(parts Parts, hash string, version uint32) *activePolicy {
 	engine := sync.OnceValues(func() (*policy.Engine, error) { return policy.NewEngine(parts.Whole, d.network) })
-	return &activePolicy{parts, hash, version, d.network, engine}
+	baseEngine := sync.OnceValues(func() (*policy.Engine, error) { return policy.NewEngine(parts.base, d.network) })
+	return &activePolicy{parts, hash, version, d.network, engine, baseEngine}
 }
 
 // activePolicy of a change sees what that change has made, which is cached only once it is committed.
@@ -125,6 +130,9 @@ func (a *activePolicy) ruleCovering(ctx context.Context, chunk *store.Chunk) (st
 	decision, err := a.decide(ctx, chunk, addresses, nil)
 	if err != nil || !decision.Allows() {
 		return "", err
+	}
+	if chunk.Inherited { // only its connection was denied
+		return decision.Rule, nil
 	}
 	spelledOut := reasonsOf(decision.Granting...)
 	for _, rule := range chunk.Endpoint().GetRules() {

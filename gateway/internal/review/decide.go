@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/openshell/openshell/gateway/internal/store"
+	"github.com/openshell/openshell/internal/findings"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
@@ -51,17 +52,31 @@ func (d *Desk) Reject(ctx context.Context, ref Ref, actor string, named []*opens
 	return d.decideEach(ctx, ref, actor, named, func(v *verdicts, chunk *store.Chunk, _ string) error { return v.reject(chunk, reason) })
 }
 
-// ApproveAll approves the pending chunks, or those of them that are named. It skips
-// stale tokens, the origins that need an approval of their own, and unless
-// includeFlagged is set, chunks with security notes.
-func (d *Desk) ApproveAll(ctx context.Context, ref Ref, actor string, named []*openshellv1.DraftChunkApproval, includeFlagged bool) (Decisions, error) {
+// Tolerance says which findings do not keep ApproveAll from approving a chunk.
+type Tolerance int
+
+// The tolerances.
+const (
+	NoFindings Tolerance = iota
+	OnlyNotices
+	AnyFindings
+)
+
+func (t Tolerance) admits(chunk *store.Chunk) bool {
+	found := Findings(chunk)
+	return len(found) == 0 || t == AnyFindings || (t == OnlyNotices && !findings.HasWarning(found))
+}
+
+// ApproveAll approves the pending chunks, or those of them that are named. It skips stale
+// tokens, the origins that need an approval of their own, and findings beyond the tolerance.
+func (d *Desk) ApproveAll(ctx context.Context, ref Ref, actor string, named []*openshellv1.DraftChunkApproval, tolerance Tolerance) (Decisions, error) {
 	approveOrSkip := func(v *verdicts, chunk *store.Chunk, token string) error {
 		switch {
 		case chunk.Status == store.Rejected:
 			return status.Errorf(codes.FailedPrecondition, "chunk %s is rejected, not pending", shortID(chunk.ID))
 		case chunk.Status == store.Approved:
 			return nil
-		case isStale(token, chunk), needsOwnApproval(chunk), chunk.SecurityNotes != "" && !includeFlagged:
+		case isStale(token, chunk), needsOwnApproval(chunk), !tolerance.admits(chunk):
 			v.skipped[chunk.ID] = true
 			return nil
 		}

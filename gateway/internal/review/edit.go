@@ -3,7 +3,7 @@ package review
 import (
 	"cmp"
 	"context"
-	"strings"
+	"slices"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -40,11 +40,11 @@ func (d *Desk) Edit(ctx context.Context, ref Ref, actor, prefix, token string, s
 		if fixes, err = c.fixes(rule, chunk); err != nil || policy.Hash(rule) == Token(chunk) {
 			return err
 		}
-		for _, note := range policy.SecurityNotes(chunk.Rule, d.network) {
-			chunk.SecurityNotes = strings.Replace(chunk.SecurityNotes, note, "", 1)
-		}
+		ofOldRule := policy.SecurityNotes(chunk.Rule, d.network)
+		said := slices.DeleteFunc(Findings(chunk), func(f policy.Finding) bool { return slices.Contains(ofOldRule, f.Text) })
 		c.changeRule(chunk, rule)
-		chunk.Edited, chunk.SecurityNotes = true, securityNotes(rule, d.network, chunk.SecurityNotes)
+		chunk.Edited, chunk.Inherited = true, false
+		setFindings(chunk, d.network, said)
 		if err := cmp.Or(c.tx.SaveEvidence(chunk), c.tx.NoteShown(c.sandbox.ID, actor, chunk.ID, chunk.RuleVersion)); err != nil {
 			return err
 		}

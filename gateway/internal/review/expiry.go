@@ -17,6 +17,9 @@ const MaxDuration = 366 * 24 * time.Hour
 
 // approveFor keeps a follow-up from outlasting its parent, whose access it holds too.
 func (v *verdicts) approveFor(chunk *store.Chunk, duration time.Duration) error {
+	if err := v.restrictForApproval(chunk); err != nil {
+		return err
+	}
 	var end int64
 	if duration > 0 {
 		end = v.nowMs + duration.Milliseconds()

@@ -37,7 +37,7 @@ func (f family) members(status store.Status) []*store.Chunk {
 func (f family) reasons(status store.Status) reasons {
 	set := reasons{}
 	for _, chunk := range f.members(status) {
-		maps.Copy(set, reasonsOf(chunk.Endpoint()))
+		maps.Copy(set, reasonsFor(chunk))
 	}
 	return set
 }
@@ -45,7 +45,7 @@ func (f family) reasons(status store.Status) reasons {
 // holder returns the first member of a status that has one of some reasons, or else the parent.
 func (f family) holder(status store.Status, wanted reasons) *store.Chunk {
 	for _, chunk := range f.members(status) {
-		if wanted.meets(reasonsOf(chunk.Endpoint())) {
+		if wanted.meets(reasonsFor(chunk)) {
 			return chunk
 		}
 	}
@@ -56,10 +56,10 @@ func (f family) holder(status store.Status, wanted reasons) *store.Chunk {
 // and opens a follow-up if none would.
 func (s *submission) placeUnder(f family, p *store.Chunk) (*store.Chunk, error) {
 	countOn := func(chunk *store.Chunk) (*store.Chunk, error) { return chunk, s.count(chunk, p) }
-	asked, granted := reasonsOf(p.Endpoint()), f.reasons(store.Approved)
+	asked, granted := reasonsFor(p), f.reasons(store.Approved)
 	missing := asked.without(granted)
 	if len(missing) == 0 {
-		return countOn(f.holder(store.Approved, asked.without(reasonsOf(f.parent.Endpoint()))))
+		return countOn(f.holder(store.Approved, asked.without(reasonsFor(f.parent))))
 	}
 	refused := f.reasons(store.Rejected).without(granted)
 	if missing.within(refused) {
@@ -71,12 +71,12 @@ func (s *submission) placeUnder(f family, p *store.Chunk) (*store.Chunk, error) 
 		return countOn(f.parent)
 	}
 
-	rule := s.followUpRule(f.parent, p, refused)
+	rule, inherited := s.followUpRule(f.parent, p, refused)
 	if rule == nil {
 		return countOn(f.holder(store.Rejected, missing))
 	}
-	p.Rule, p.ParentID = rule, f.parent.ID
-	p.SecurityNotes = securityNotes(rule, s.network, p.SecurityNotes)
+	p.Rule, p.Inherited, p.ParentID = rule, inherited, f.parent.ID
+	setFindings(p, s.network, p.Findings)
 	if pending := f.members(store.Pending); len(pending) > 0 {
 		return pending[0], s.gather(pending[0], p)
 	}
@@ -85,22 +85,22 @@ func (s *submission) placeUnder(f family, p *store.Chunk) (*store.Chunk, error) 
 
 // followUpRule returns a rule with an approved parent's reasons and the proposal's,
 // less those that a reviewer refused. It is nil if what is left is no valid rule.
-func (s *submission) followUpRule(parent, p *store.Chunk, refused reasons) *sandboxv1.NetworkPolicyRule {
-	choices := []*sandboxv1.NetworkEndpoint{proto.CloneOf(p.Endpoint())}
-	if parent.Status == store.Approved && !parent.Edited { // first choice, unless it is too large
-		choices = slices.Insert(choices, 0, unite(parent.Endpoint(), p.Endpoint()))
-	}
+func (s *submission) followUpRule(parent, p *store.Chunk, refused reasons) (_ *sandboxv1.NetworkPolicyRule, inherited bool) {
 	template := parent.Rule
 	if parent.Edited { // it may be wider than what was seen
 		template = p.Rule
 	}
-	for _, endpoint := range choices {
+	if parent.Status == store.Approved && !parent.Edited { // first choice, unless it is too large
+		endpoint, inherited := combine(parent, p)
 		leaveOut(endpoint, refused)
 		if rule, err := s.withEndpoint(template, endpoint); err == nil {
-			return rule
+			return rule, inherited
 		}
 	}
-	return nil
+	endpoint := proto.CloneOf(p.Endpoint())
+	leaveOut(endpoint, refused)
+	rule, _ := s.withEndpoint(template, endpoint) // a refusal comes with no rule
+	return rule, p.Inherited
 }
 
 // needsFollowUp reports whether a new reason is what stands in a proposal's way.

@@ -68,12 +68,14 @@ func checkLength(what string, length int) error {
 }
 
 // shorten cuts prose to its limit, on a character's edge.
-func shorten(prose string) string {
+func shorten(prose string) string { return shortenTo(prose, maxProseBytes) }
+
+func shortenTo(prose string, maxBytes int) string {
 	const ellipsis = "..."
-	if len(prose) <= maxProseBytes {
+	if len(prose) <= maxBytes {
 		return prose
 	}
-	return strings.ToValidUTF8(prose[:maxProseBytes-len(ellipsis)], "") + ellipsis
+	return strings.ToValidUTF8(prose[:maxBytes-len(ellipsis)], "") + ellipsis
 }
 
 // quote keeps a caller's value short and printable.

@@ -37,13 +37,14 @@ func (v *verdicts) inspect(chunk *store.Chunk, duration time.Duration) error {
 	}
 	if chunk.Status == store.Pending {
 		v.changeRule(chunk, audit)
+		chunk.Inherited = false
 		return cmp.Or(v.tx.SaveEvidence(chunk), v.approveFor(chunk, duration))
 	}
 	followUp := *chunk
 	v.sandbox.DraftVersion++
 	followUp.ID, followUp.ParentID, followUp.DraftVersion, followUp.RuleVersion = uuid.NewString(), parentID(chunk), v.sandbox.DraftVersion, 0
 	followUp.Status, followUp.Rule, followUp.Hits, followUp.CreatedAtMs = store.Pending, audit, 0, v.nowMs
-	followUp.Validation, followUp.GroupTitle = "", ""
+	followUp.Validation, followUp.GroupTitle, followUp.Inherited = "", "", false
 	if err := v.tx.InsertChunk(&followUp); err != nil {
 		return err
 	}

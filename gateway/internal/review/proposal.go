@@ -41,10 +41,8 @@ func readProposal(sent *openshellv1.PolicyChunk, byProgram bool, network policy.
 	if p.Validation = shorten(sent.GetValidationResult()); !needsOwnApproval(p) {
 		p.GroupTitle = sent.GetGroupTitle()
 	}
-	notes := shorten(sent.GetSecurityNotes())
 	err := asRefusal(
 		checkText("the rationale", p.Rationale, maxProseBytes),
-		checkText("a security note", notes, maxProseBytes),
 		checkText("the validation result", p.Validation, maxProseBytes),
 		checkText("the group's title", p.GroupTitle, maxTitleBytes),
 		checkText("the stage", p.Stage, maxStageSize),
@@ -61,7 +59,12 @@ func readProposal(sent *openshellv1.PolicyChunk, byProgram bool, network policy.
 	if err := readCounters(p, sent, nowMs); err != nil {
 		return nil, err
 	}
-	p.SecurityNotes = securityNotes(p.Rule, network, notes)
+	said, err := readFindings(sent)
+	if err != nil {
+		return nil, err
+	}
+	setFindings(p, network, said)
+	p.Inherited = inherits(p)
 	return p, nil
 }
 
@@ -172,20 +175,6 @@ func isAddress(host string) bool {
 
 func confidence(chunk *store.Chunk) float32 {
 	return policy.Confidence(chunk.Hits, chunk.Port, chunk.Stage == stageAddress)
-}
-
-// securityNotes joins what a rule shows with what agents said. The rule's come
-// first, so that a talkative agent cannot push them past the limit.
-func securityNotes(rule *sandboxv1.NetworkPolicyRule, network policy.Network, said ...string) string {
-	notes := strings.Join(policy.SecurityNotes(rule, network), " ")
-	for _, prose := range said {
-		for sentence := range strings.SplitAfterSeq(prose, ". ") {
-			if sentence = strings.TrimSpace(sentence); !strings.Contains(notes, sentence) {
-				notes += " " + sentence
-			}
-		}
-	}
-	return shorten(strings.TrimSpace(notes))
 }
 
 // addHits counts a proposal's denials on a chunk.

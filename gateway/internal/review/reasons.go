@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/openshell/openshell/gateway/internal/store"
 	"github.com/openshell/openshell/policy"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
@@ -28,6 +29,14 @@ func reasonsOf(endpoints ...*sandboxv1.NetworkEndpoint) reasons {
 	return set
 }
 
+// reasonsFor returns what a chunk asks for. Request rules that it has inherited are no part of that.
+func reasonsFor(chunk *store.Chunk) reasons {
+	if chunk.Inherited {
+		return reasonsOf(addressesOf(chunk.Endpoint()))
+	}
+	return reasonsOf(chunk.Endpoint())
+}
+
 func (r reasons) without(other reasons) reasons {
 	rest := maps.Clone(r)
 	maps.DeleteFunc(rest, func(reason string, _ bool) bool { return other[reason] })
@@ -38,7 +47,7 @@ func (r reasons) within(other reasons) bool { return len(r.without(other)) == 0 
 
 func (r reasons) meets(other reasons) bool { return len(r.without(other)) < len(r) }
 
-// leaveOut takes reasons off an endpoint.
+// leaveOut takes reasons off an endpoint. Without a rule left, it may not be valid.
 func leaveOut(endpoint *sandboxv1.NetworkEndpoint, unwanted reasons) {
 	endpoint.AllowedIps = slices.DeleteFunc(endpoint.AllowedIps, func(address string) bool { return unwanted[address] })
 	endpoint.Rules = slices.DeleteFunc(endpoint.Rules, func(request *sandboxv1.L7Rule) bool { return unwanted[policy.Hash(request)] })
@@ -82,6 +91,5 @@ func enforces(endpoint *sandboxv1.NetworkEndpoint) bool {
 
 // withEndpoint returns a checked copy of a rule with another endpoint, or a refusal.
 func (d *Desk) withEndpoint(rule *sandboxv1.NetworkPolicyRule, endpoint *sandboxv1.NetworkEndpoint) (*sandboxv1.NetworkPolicyRule, error) {
-	changed := &sandboxv1.NetworkPolicyRule{Name: rule.GetName(), Endpoints: []*sandboxv1.NetworkEndpoint{endpoint}, Binaries: rule.GetBinaries()}
-	return normalizeRule(rule.GetName(), changed, d.network)
+	return normalizeRule(rule.GetName(), ruleWith(rule, endpoint), d.network)
 }

@@ -102,6 +102,8 @@ type change struct {
 	nowMs   int64
 	topics  watch.Topics
 	revised *activePolicy
+	// replaced holds the approved chunks whose new rule is in no revision yet.
+	replaced []*store.Chunk
 }
 
 func (d *Desk) update(ctx context.Context, ref Ref, actor string, apply func(*change) error) (Result, error) {

@@ -61,8 +61,14 @@ func (c *change) setBase(base basePolicy) error {
 	if err := c.tx.SaveBase(c.sandbox.ID, base.hash, base.policy); err != nil {
 		return err
 	}
+	if err := c.restrictAll(store.Approved, base.policy); err != nil {
+		return err
+	}
 	active, err := c.revise(base, false)
 	if err != nil {
+		return err
+	}
+	if err := c.renewGrants(); err != nil {
 		return err
 	}
 	if err := checkLimits(active); err != nil {
@@ -75,7 +81,15 @@ func (c *change) setBase(base basePolicy) error {
 			return err
 		}
 	}
-	return c.dropCovered(active, active.Whole)
+	return c.updatePending(active)
+}
+
+// updatePending drops the pending chunks that a new base covers, and keeps the others within it.
+func (c *change) updatePending(active *activePolicy) error {
+	if err := c.dropCovered(active, active.Whole); err != nil {
+		return err
+	}
+	return c.restrictAll(store.Pending, active.base)
 }
 
 func (c *change) currentBase() (basePolicy, error) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/openshell/openshell/gateway/internal/store"
+	"github.com/openshell/openshell/policy"
 )
 
 // Rollback restores a revision's base and approvals. Its timed approvals that
@@ -35,27 +36,43 @@ func (v *verdicts) restoreGrants(version uint32) error {
 	if err != nil {
 		return err
 	}
-	ends := map[string]int64{}
+	wanted := map[string]store.Grant{}
 	for _, grant := range grants {
 		if grant.ExpiresAtMs > 0 && grant.ExpiresAtMs <= v.nowMs {
 			v.skipped[grant.ChunkID] = true
 		} else {
-			ends[grant.ChunkID] = grant.ExpiresAtMs
+			wanted[grant.ChunkID] = grant
 		}
 	}
 	chunks, err := v.tx.Chunks(v.sandbox.ID, "")
+	if err != nil {
+		return err
+	}
 	for _, chunk := range slices.Backward(chunks) {
-		switch end, wanted := ends[chunk.ID]; {
-		case err != nil:
-			return err
-		case wanted && (chunk.Status != store.Approved || chunk.ExpiresAtMs != end):
-			err = v.approve(chunk, end)
-		case !wanted && chunk.Status == store.Approved:
+		if grant, found := wanted[chunk.ID]; found {
+			err = v.restoreGrant(chunk, grant)
+		} else if chunk.Status == store.Approved {
 			before := *chunk
 			chunk.Status, chunk.ExpiresAtMs, chunk.HostChecked = store.Rejected, 0, true
 			chunk.RejectionReason = fmt.Sprintf("rolled back to policy version %d", version)
 			err = v.set(chunk, &before)
 		}
+		if err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
+}
+
+// restoreGrant approves a chunk with the rule and the end that it had in a revision.
+func (v *verdicts) restoreGrant(chunk *store.Chunk, grant store.Grant) error {
+	if policy.Hash(grant.Rule) != Token(chunk) {
+		if err := v.replaceRule(chunk, grant.Rule, "rolled back"); err != nil {
+			return err
+		}
+	}
+	if chunk.Status == store.Approved && chunk.ExpiresAtMs == grant.ExpiresAtMs {
+		return nil
+	}
+	return v.approve(chunk, grant.ExpiresAtMs)
 }

@@ -15,7 +15,6 @@ import (
 
 	"github.com/openshell/openshell/gateway/internal/store"
 	"github.com/openshell/openshell/gateway/internal/watch"
-	"github.com/openshell/openshell/policy"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
@@ -164,6 +163,9 @@ func (s *submission) open(p *store.Chunk) (err error) {
 	if s.pending >= maxPendingChunks {
 		return refuse("the sandbox is at the limit of 10,000 pending chunks; decide or clear some")
 	}
+	if err := s.restrictNew(p); err != nil {
+		return err
+	}
 	s.pending++
 	s.sandbox.DraftVersion++
 	p.ID, p.SandboxID, p.DraftVersion = uuid.NewString(), s.sandbox.ID, s.sandbox.DraftVersion
@@ -183,9 +185,11 @@ func (s *submission) gather(chunk, p *store.Chunk) error {
 	if chunk.Edited { // a person has said what it is to allow
 		return s.count(chunk, p)
 	}
-	if chunk.SecurityNotes != p.SecurityNotes || !proto.Equal(chunk.Endpoint(), p.Endpoint()) { // most are plain repeats
-		s.widen(chunk, p)
-		chunk.SecurityNotes = securityNotes(chunk.Rule, s.network, chunk.SecurityNotes, p.SecurityNotes)
+	if !slices.Equal(chunk.Findings, p.Findings) || !proto.Equal(chunk.Endpoint(), p.Endpoint()) { // most are plain repeats
+		if err := s.widen(chunk, p); err != nil {
+			return err
+		}
+		setFindings(chunk, s.network, Findings(chunk), p.Findings)
 	}
 	s.join(chunk, p.GroupTitle)
 	chunk.Stage = moreSerious(chunk.Stage, p.Stage)
@@ -194,22 +198,31 @@ func (s *submission) gather(chunk, p *store.Chunk) error {
 }
 
 // widen leaves a rule that can take no more as it is. Once that is approved, the rest opens a follow-up.
-func (s *submission) widen(chunk, p *store.Chunk) {
-	united := unite(chunk.Endpoint(), p.Endpoint())
-	if policy.Hash(united) == policy.Hash(chunk.Endpoint()) {
-		return
+func (s *submission) widen(chunk, p *store.Chunk) (err error) {
+	united, inherited := combine(chunk, p)
+	if inherited && !sameEndpoint(united, chunk.Endpoint()) {
+		if united, _, err = s.restrict(united); err != nil {
+			return err
+		}
+	}
+	if sameEndpoint(united, chunk.Endpoint()) {
+		return nil
 	}
 	rule, err := s.withEndpoint(chunk.Rule, united)
-	if err != nil {
-		return
+	if _, refused := refusalIn(err); refused {
+		return nil
+	} else if err != nil {
+		return err
 	}
 	s.changeRule(chunk, rule)
+	chunk.Inherited = inherited
 	chunk.Rationale = cmp.Or(p.Rationale, chunk.Rationale)
-	if policy.Hash(united) == policy.Hash(p.Endpoint()) { // else the agent has replayed only a part of it
+	if sameEndpoint(united, p.Endpoint()) { // else the agent has replayed only a part of it
 		chunk.Validation = p.Validation
 	} else if p.Validation != "" {
 		chunk.Validation = "Each part was replayed when it was proposed. The latest: " + p.Validation
 	}
+	return nil
 }
 
 func (s *submission) count(chunk, p *store.Chunk) error {

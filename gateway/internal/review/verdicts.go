@@ -159,6 +159,9 @@ func (v *verdicts) changeGrants(granted, revoked []*store.Chunk, endedTimed bool
 	if err != nil {
 		return err
 	}
+	if err := v.renewGrants(); err != nil {
+		return err
+	}
 	for _, chunk := range revoked {
 		if err := v.tx.EndGrant(chunk, v.sandbox.PolicyVersion); err != nil {
 			return err
@@ -176,7 +179,7 @@ func (v *verdicts) changeGrants(granted, revoked []*store.Chunk, endedTimed bool
 		}
 	}
 	if v.newBase != nil {
-		return v.dropCovered(active, active.Whole)
+		return v.updatePending(active)
 	}
 	return v.dropCovered(active, policy.Merge(nil, rulesOf(granted)))
 }

@@ -42,8 +42,13 @@ type Chunk struct {
 	// ParentID is set on a follow-up, which has its parent's key.
 	ParentID string
 	Key
-	// Rule has one endpoint and one binary, or if Edited at least one. It is fixed once the chunk is decided.
+	// Rule has one endpoint and one binary, or if Edited at least one. Once the
+	// chunk is decided, it changes only if Inherited.
 	Rule *sandboxv1.NetworkPolicyRule
+	// Inherited means that the request rules come from the policy's other programs, and follow them downwards.
+	Inherited bool
+	// Findings have their texts in SecurityNotes, which in an older chunk may hold more.
+	Findings Findings
 	// RuleVersion is the sandbox's DraftVersion when Rule last changed.
 	RuleVersion                int64
 	Edited                     bool
@@ -74,7 +79,8 @@ const (
 	chunkColumns = `id, sandbox_id, draft_version, status, origin, supersedes_chunk_id, host, port, "binary",
 		proposed_rule, rationale, security_notes, confidence, ancestors, common_ancestors, denial_stage, hit_count,
 		first_seen_ms, last_seen_ms, created_at_ms, decided_at_ms, rejection_reason, ended_with_parent, host_checked,
-		rule_version, edited, expires_at_ms, expired, validation_result, model_text, group_title, group_version`
+		rule_version, edited, expires_at_ms, expired, validation_result, model_text, group_title, group_version,
+		findings, inherited`
 	selectChunks = `SELECT ` + chunkColumns + ` FROM draft_policy_chunks `
 )
 
@@ -86,16 +92,17 @@ func scanChunk(record **Chunk) []any {
 		into(&c.Rule), &c.Rationale, &c.SecurityNotes, &c.Confidence, &c.Ancestors, &c.CommonAncestors, &c.Stage, &c.Hits,
 		&c.FirstSeenMs, &c.LastSeenMs, &c.CreatedAtMs, &c.DecidedAtMs, &c.RejectionReason, &c.EndedWithParent, &c.HostChecked,
 		&c.RuleVersion, &c.Edited, &c.ExpiresAtMs, &c.Expired, &c.Validation, &c.ModelText, &c.GroupTitle, &c.GroupVersion,
+		&c.Findings, &c.Inherited,
 	}
 }
 
 // InsertChunk adds a pending chunk.
 func (t Tx) InsertChunk(c *Chunk) error {
 	return t.exec(`INSERT INTO draft_policy_chunks (`+chunkColumns+`, rule_name) VALUES
-		($1, $2, $3, 'pending', $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, 0, '', FALSE, TRUE, $3, FALSE, 0, FALSE, $21, '', $22, 0, $20)`,
+		($1, $2, $3, 'pending', $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, 0, '', FALSE, TRUE, $3, FALSE, 0, FALSE, $21, '', $22, 0, $23, $24, $20)`,
 		c.ID, c.SandboxID, c.DraftVersion, c.Origin, c.ParentID, c.Host, c.Port, c.Binary,
 		wire{c.Rule}, c.Rationale, c.SecurityNotes, c.Confidence, c.Ancestors, c.CommonAncestors, c.Stage, c.Hits,
-		c.FirstSeenMs, c.LastSeenMs, c.CreatedAtMs, c.Rule.GetName(), c.Validation, c.GroupTitle)
+		c.FirstSeenMs, c.LastSeenMs, c.CreatedAtMs, c.Rule.GetName(), c.Validation, c.GroupTitle, c.Findings, c.Inherited)
 }
 
 // SaveEvidence writes what a submission or an edit can change about a chunk.
@@ -103,16 +110,17 @@ func (t Tx) SaveEvidence(c *Chunk) error {
 	return t.exec(`UPDATE draft_policy_chunks SET proposed_rule = $2, rationale = $3, security_notes = $4, confidence = $5,
 		common_ancestors = $6, denial_stage = $7, hit_count = $8, first_seen_ms = $9, last_seen_ms = $10,
 		rule_version = $11, edited = $12, rule_name = $13,
-		origin = $14, validation_result = $15, model_text = $16, group_title = $17, group_version = $18 WHERE id = $1`,
+		origin = $14, validation_result = $15, model_text = $16, group_title = $17, group_version = $18,
+		findings = $19, inherited = $20 WHERE id = $1`,
 		c.ID, wire{c.Rule}, c.Rationale, c.SecurityNotes, c.Confidence, c.CommonAncestors, c.Stage, c.Hits, c.FirstSeenMs, c.LastSeenMs,
-		c.RuleVersion, c.Edited, c.Rule.GetName(), c.Origin, c.Validation, c.ModelText, c.GroupTitle, c.GroupVersion)
+		c.RuleVersion, c.Edited, c.Rule.GetName(), c.Origin, c.Validation, c.ModelText, c.GroupTitle, c.GroupVersion, c.Findings, c.Inherited)
 }
 
 // SaveDecision writes what a decision can change about a chunk.
 func (t Tx) SaveDecision(c *Chunk) error {
 	return t.exec(`UPDATE draft_policy_chunks SET status = $2, decided_at_ms = $3, rejection_reason = $4,
-		ended_with_parent = $5, host_checked = $6, expires_at_ms = $7, expired = $8 WHERE id = $1`,
-		c.ID, c.Status, c.DecidedAtMs, c.RejectionReason, c.EndedWithParent, c.HostChecked, c.ExpiresAtMs, c.Expired)
+		ended_with_parent = $5, host_checked = $6, expires_at_ms = $7, expired = $8, inherited = $9 WHERE id = $1`,
+		c.ID, c.Status, c.DecidedAtMs, c.RejectionReason, c.EndedWithParent, c.HostChecked, c.ExpiresAtMs, c.Expired, c.Inherited)
 }
 
 // DeleteChunk deletes a chunk that is pending. Revisions refer to the others.

@@ -2,10 +2,13 @@ package store
 
 import (
 	"database/sql/driver"
+	"encoding/json"
 	"fmt"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
+
+	"github.com/openshell/openshell/policy"
 )
 
 // Paths is a list of file paths in one column.
@@ -27,6 +30,31 @@ func (p *Paths) Scan(column any) error {
 		*p = strings.Split(string(encoded[:len(encoded)-1]), "\x00")
 	}
 	return err
+}
+
+// Findings is a list of findings in one column, as JSON. An empty list is an empty text.
+type Findings []policy.Finding
+
+// Value implements [driver.Valuer].
+func (f Findings) Value() (driver.Value, error) {
+	if len(f) == 0 {
+		return "", nil
+	}
+	encoded, err := json.Marshal(f)
+	return string(encoded), err
+}
+
+// Scan implements [database/sql.Scanner].
+func (f *Findings) Scan(column any) error {
+	*f = nil
+	encoded, ok := column.(string)
+	if !ok {
+		return fmt.Errorf("want text, not %T", column)
+	}
+	if encoded == "" {
+		return nil
+	}
+	return json.Unmarshal([]byte(encoded), f)
 }
 
 // wire is a column that holds a protobuf message.

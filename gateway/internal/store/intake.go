@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"maps"
+	"reflect"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -105,7 +106,7 @@ func column[Row, Value any](rows []Row, of func(Row) Value) []Value {
 // remember takes the newest chunk of its key.
 func (in *Intake) remember(c *Chunk) {
 	access := Access{c.SandboxID, c.Key}
-	in.chunks[access], in.stored[c] = slices.Insert(slices.Clone(in.chunks[access]), 0, c), *c
+	in.chunks[access], in.stored[c] = slices.Insert(slices.Clone(in.chunks[access]), 0, c), withoutCounts(c)
 }
 
 // ChunksWithKey is like Tx's. Each call returns the same chunks, with what has been changed in them.
@@ -129,16 +130,22 @@ func (in *Intake) InsertChunk(c *Chunk) error {
 	return in.tx.InsertChunk(c)
 }
 
-// SaveEvidence is like Tx's. If only the counts have changed, they wait for Flush.
+// SaveEvidence is like Tx's. On Postgres, a change of only the counts waits for Flush.
 func (in *Intake) SaveEvidence(c *Chunk) error {
-	was := in.stored[c]
-	if in.tx.isPostgres && was.Rule == c.Rule && was.Origin == c.Origin && was.Stage == c.Stage && was.Rationale == c.Rationale &&
-		was.SecurityNotes == c.SecurityNotes && was.GroupTitle == c.GroupTitle && len(was.CommonAncestors) == len(c.CommonAncestors) {
+	now := withoutCounts(c)
+	if in.tx.isPostgres && reflect.DeepEqual(now, in.stored[c]) {
 		in.counted[c] = struct{}{}
 		return nil
 	}
-	in.stored[c] = *c
+	in.stored[c] = now
 	return in.tx.SaveEvidence(c)
+}
+
+// withoutCounts returns a copy of a chunk, less the fields that Flush writes.
+func withoutCounts(c *Chunk) Chunk {
+	rest := *c
+	rest.Hits, rest.FirstSeenMs, rest.LastSeenMs, rest.Confidence = 0, 0, 0, 0
+	return rest
 }
 
 // LastBatch returns a sender's last batch.

@@ -57,7 +57,8 @@ func (t Tx) Base(sandboxID string, version uint32) (*sandboxv1.SandboxPolicy, er
 
 // StartGrant puts a chunk in force from a version on.
 func (t Tx) StartGrant(c *Chunk, version uint32) error {
-	return t.exec(`INSERT INTO grants (sandbox_id, chunk_id, from_version, expires_at_ms) VALUES ($1, $2, $3, $4)`, c.SandboxID, c.ID, version, c.ExpiresAtMs)
+	return t.exec(`INSERT INTO grants (sandbox_id, chunk_id, from_version, expires_at_ms, granted_rule) VALUES ($1, $2, $3, $4, $5)`,
+		c.SandboxID, c.ID, version, c.ExpiresAtMs, wire{c.Rule})
 }
 
 // EndGrant takes a chunk out of force from a version on.
@@ -82,7 +83,7 @@ func (t Tx) Approvals(sandboxID string) ([]Grant, error) {
 
 // Grants returns the chunks in force in a revision.
 func (t Tx) Grants(sandboxID string, version uint32) ([]Grant, error) {
-	return all(t, (*Grant).columns, `SELECT chunk_id, (SELECT proposed_rule FROM draft_policy_chunks WHERE id = chunk_id), expires_at_ms FROM grants
+	return all(t, (*Grant).columns, `SELECT chunk_id, COALESCE(granted_rule, (SELECT proposed_rule FROM draft_policy_chunks WHERE id = chunk_id)), expires_at_ms FROM grants
 		WHERE sandbox_id = $1 AND from_version <= $2 AND (until_version IS NULL OR until_version > $2)`, sandboxID, version)
 }
 

@@ -27,14 +27,15 @@ type PolicyChunk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// "pending", "approved" or "rejected".
-	Status        string                `protobuf:"bytes,2,opt,name=status,proto3" json:"status,omitempty"`
-	RuleName      string                `protobuf:"bytes,3,opt,name=rule_name,json=ruleName,proto3" json:"rule_name,omitempty"`
-	ProposedRule  *v1.NetworkPolicyRule `protobuf:"bytes,4,opt,name=proposed_rule,json=proposedRule,proto3" json:"proposed_rule,omitempty"`
-	Rationale     string                `protobuf:"bytes,5,opt,name=rationale,proto3" json:"rationale,omitempty"`
-	SecurityNotes string                `protobuf:"bytes,6,opt,name=security_notes,json=securityNotes,proto3" json:"security_notes,omitempty"`
-	Confidence    float32               `protobuf:"fixed32,7,opt,name=confidence,proto3" json:"confidence,omitempty"`
-	CreatedAtMs   int64                 `protobuf:"varint,9,opt,name=created_at_ms,json=createdAtMs,proto3" json:"created_at_ms,omitempty"`
-	DecidedAtMs   int64                 `protobuf:"varint,10,opt,name=decided_at_ms,json=decidedAtMs,proto3" json:"decided_at_ms,omitempty"`
+	Status       string                `protobuf:"bytes,2,opt,name=status,proto3" json:"status,omitempty"`
+	RuleName     string                `protobuf:"bytes,3,opt,name=rule_name,json=ruleName,proto3" json:"rule_name,omitempty"`
+	ProposedRule *v1.NetworkPolicyRule `protobuf:"bytes,4,opt,name=proposed_rule,json=proposedRule,proto3" json:"proposed_rule,omitempty"`
+	Rationale    string                `protobuf:"bytes,5,opt,name=rationale,proto3" json:"rationale,omitempty"`
+	// The texts of findings. A sentence that is in no finding counts as a warning.
+	SecurityNotes string  `protobuf:"bytes,6,opt,name=security_notes,json=securityNotes,proto3" json:"security_notes,omitempty"`
+	Confidence    float32 `protobuf:"fixed32,7,opt,name=confidence,proto3" json:"confidence,omitempty"`
+	CreatedAtMs   int64   `protobuf:"varint,9,opt,name=created_at_ms,json=createdAtMs,proto3" json:"created_at_ms,omitempty"`
+	DecidedAtMs   int64   `protobuf:"varint,10,opt,name=decided_at_ms,json=decidedAtMs,proto3" json:"decided_at_ms,omitempty"`
 	// Set by the gateway on a follow-up: the chunk that it adds to.
 	SupersedesChunkId string `protobuf:"bytes,12,opt,name=supersedes_chunk_id,json=supersedesChunkId,proto3" json:"supersedes_chunk_id,omitempty"`
 	// Stops at the largest int32; total_hits does not.
@@ -68,8 +69,9 @@ type PolicyChunk struct {
 	// How many connections wait for a decision on it.
 	HeldConnections uint32 `protobuf:"varint,110,opt,name=held_connections,json=heldConnections,proto3" json:"held_connections,omitempty"`
 	// Chunks with one title are one group. The gateway sets its id.
-	GroupTitle    string `protobuf:"bytes,111,opt,name=group_title,json=groupTitle,proto3" json:"group_title,omitempty"`
-	GroupId       string `protobuf:"bytes,112,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
+	GroupTitle    string     `protobuf:"bytes,111,opt,name=group_title,json=groupTitle,proto3" json:"group_title,omitempty"`
+	GroupId       string     `protobuf:"bytes,112,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
+	Findings      []*Finding `protobuf:"bytes,113,rep,name=findings,proto3" json:"findings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -314,6 +316,76 @@ func (x *PolicyChunk) GetGroupId() string {
 	return ""
 }
 
+func (x *PolicyChunk) GetFindings() []*Finding {
+	if x != nil {
+		return x.Findings
+	}
+	return nil
+}
+
+// What a reviewer should know before approving a chunk.
+type Finding struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Up to 64 lower-case letters, digits and underscores. docs/advisor.md lists the codes.
+	Code string `protobuf:"bytes,1,opt,name=code,proto3" json:"code,omitempty"`
+	// "notice" or "warning". Anything else counts as a warning.
+	Severity      string `protobuf:"bytes,2,opt,name=severity,proto3" json:"severity,omitempty"`
+	Text          string `protobuf:"bytes,3,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Finding) Reset() {
+	*x = Finding{}
+	mi := &file_openshell_v1_drafts_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Finding) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Finding) ProtoMessage() {}
+
+func (x *Finding) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_v1_drafts_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Finding.ProtoReflect.Descriptor instead.
+func (*Finding) Descriptor() ([]byte, []int) {
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Finding) GetCode() string {
+	if x != nil {
+		return x.Code
+	}
+	return ""
+}
+
+func (x *Finding) GetSeverity() string {
+	if x != nil {
+		return x.Severity
+	}
+	return ""
+}
+
+func (x *Finding) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
 type L7RequestSample struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Method        string                 `protobuf:"bytes,1,opt,name=method,proto3" json:"method,omitempty"`
@@ -326,7 +398,7 @@ type L7RequestSample struct {
 
 func (x *L7RequestSample) Reset() {
 	*x = L7RequestSample{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[1]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -338,7 +410,7 @@ func (x *L7RequestSample) String() string {
 func (*L7RequestSample) ProtoMessage() {}
 
 func (x *L7RequestSample) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[1]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -351,7 +423,7 @@ func (x *L7RequestSample) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use L7RequestSample.ProtoReflect.Descriptor instead.
 func (*L7RequestSample) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{1}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *L7RequestSample) GetMethod() string {
@@ -402,7 +474,7 @@ type DenialSummary struct {
 
 func (x *DenialSummary) Reset() {
 	*x = DenialSummary{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[2]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -414,7 +486,7 @@ func (x *DenialSummary) String() string {
 func (*DenialSummary) ProtoMessage() {}
 
 func (x *DenialSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[2]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -427,7 +499,7 @@ func (x *DenialSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DenialSummary.ProtoReflect.Descriptor instead.
 func (*DenialSummary) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{2}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *DenialSummary) GetSandboxId() string {
@@ -527,7 +599,7 @@ type SubmitPolicyAnalysisRequest struct {
 
 func (x *SubmitPolicyAnalysisRequest) Reset() {
 	*x = SubmitPolicyAnalysisRequest{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[3]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -539,7 +611,7 @@ func (x *SubmitPolicyAnalysisRequest) String() string {
 func (*SubmitPolicyAnalysisRequest) ProtoMessage() {}
 
 func (x *SubmitPolicyAnalysisRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[3]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -552,7 +624,7 @@ func (x *SubmitPolicyAnalysisRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitPolicyAnalysisRequest.ProtoReflect.Descriptor instead.
 func (*SubmitPolicyAnalysisRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{3}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *SubmitPolicyAnalysisRequest) GetSummaries() []*DenialSummary {
@@ -626,7 +698,7 @@ type SubmitPolicyAnalysisResponse struct {
 
 func (x *SubmitPolicyAnalysisResponse) Reset() {
 	*x = SubmitPolicyAnalysisResponse{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[4]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -638,7 +710,7 @@ func (x *SubmitPolicyAnalysisResponse) String() string {
 func (*SubmitPolicyAnalysisResponse) ProtoMessage() {}
 
 func (x *SubmitPolicyAnalysisResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[4]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -651,7 +723,7 @@ func (x *SubmitPolicyAnalysisResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitPolicyAnalysisResponse.ProtoReflect.Descriptor instead.
 func (*SubmitPolicyAnalysisResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{4}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *SubmitPolicyAnalysisResponse) GetAcceptedChunks() uint32 {
@@ -705,7 +777,7 @@ type ChunkOutcome struct {
 
 func (x *ChunkOutcome) Reset() {
 	*x = ChunkOutcome{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[5]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -717,7 +789,7 @@ func (x *ChunkOutcome) String() string {
 func (*ChunkOutcome) ProtoMessage() {}
 
 func (x *ChunkOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[5]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -730,7 +802,7 @@ func (x *ChunkOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChunkOutcome.ProtoReflect.Descriptor instead.
 func (*ChunkOutcome) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{5}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ChunkOutcome) GetChunkId() string {
@@ -773,7 +845,7 @@ type GetDraftPolicyRequest struct {
 
 func (x *GetDraftPolicyRequest) Reset() {
 	*x = GetDraftPolicyRequest{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[6]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -785,7 +857,7 @@ func (x *GetDraftPolicyRequest) String() string {
 func (*GetDraftPolicyRequest) ProtoMessage() {}
 
 func (x *GetDraftPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[6]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -798,7 +870,7 @@ func (x *GetDraftPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDraftPolicyRequest.ProtoReflect.Descriptor instead.
 func (*GetDraftPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{6}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GetDraftPolicyRequest) GetName() string {
@@ -834,7 +906,7 @@ type GetDraftPolicyResponse struct {
 
 func (x *GetDraftPolicyResponse) Reset() {
 	*x = GetDraftPolicyResponse{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[7]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -846,7 +918,7 @@ func (x *GetDraftPolicyResponse) String() string {
 func (*GetDraftPolicyResponse) ProtoMessage() {}
 
 func (x *GetDraftPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[7]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -859,7 +931,7 @@ func (x *GetDraftPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDraftPolicyResponse.ProtoReflect.Descriptor instead.
 func (*GetDraftPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{7}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GetDraftPolicyResponse) GetChunks() []*PolicyChunk {
@@ -895,7 +967,7 @@ type ApproveDraftChunkRequest struct {
 
 func (x *ApproveDraftChunkRequest) Reset() {
 	*x = ApproveDraftChunkRequest{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[8]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -907,7 +979,7 @@ func (x *ApproveDraftChunkRequest) String() string {
 func (*ApproveDraftChunkRequest) ProtoMessage() {}
 
 func (x *ApproveDraftChunkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[8]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -920,7 +992,7 @@ func (x *ApproveDraftChunkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveDraftChunkRequest.ProtoReflect.Descriptor instead.
 func (*ApproveDraftChunkRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{8}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ApproveDraftChunkRequest) GetName() string {
@@ -962,7 +1034,7 @@ type ApproveDraftChunkResponse struct {
 
 func (x *ApproveDraftChunkResponse) Reset() {
 	*x = ApproveDraftChunkResponse{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[9]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -974,7 +1046,7 @@ func (x *ApproveDraftChunkResponse) String() string {
 func (*ApproveDraftChunkResponse) ProtoMessage() {}
 
 func (x *ApproveDraftChunkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[9]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -987,7 +1059,7 @@ func (x *ApproveDraftChunkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveDraftChunkResponse.ProtoReflect.Descriptor instead.
 func (*ApproveDraftChunkResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{9}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ApproveDraftChunkResponse) GetPolicyVersion() uint32 {
@@ -1023,7 +1095,7 @@ type RejectDraftChunkRequest struct {
 
 func (x *RejectDraftChunkRequest) Reset() {
 	*x = RejectDraftChunkRequest{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[10]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1035,7 +1107,7 @@ func (x *RejectDraftChunkRequest) String() string {
 func (*RejectDraftChunkRequest) ProtoMessage() {}
 
 func (x *RejectDraftChunkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[10]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1048,7 +1120,7 @@ func (x *RejectDraftChunkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RejectDraftChunkRequest.ProtoReflect.Descriptor instead.
 func (*RejectDraftChunkRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{10}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RejectDraftChunkRequest) GetName() string {
@@ -1088,7 +1160,7 @@ type RejectDraftChunkResponse struct {
 
 func (x *RejectDraftChunkResponse) Reset() {
 	*x = RejectDraftChunkResponse{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[11]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1100,7 +1172,7 @@ func (x *RejectDraftChunkResponse) String() string {
 func (*RejectDraftChunkResponse) ProtoMessage() {}
 
 func (x *RejectDraftChunkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[11]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1113,7 +1185,7 @@ func (x *RejectDraftChunkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RejectDraftChunkResponse.ProtoReflect.Descriptor instead.
 func (*RejectDraftChunkResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{11}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RejectDraftChunkResponse) GetRollout() *Rollout {
@@ -1133,7 +1205,7 @@ type DraftChunkApproval struct {
 
 func (x *DraftChunkApproval) Reset() {
 	*x = DraftChunkApproval{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[12]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1145,7 +1217,7 @@ func (x *DraftChunkApproval) String() string {
 func (*DraftChunkApproval) ProtoMessage() {}
 
 func (x *DraftChunkApproval) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[12]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1158,7 +1230,7 @@ func (x *DraftChunkApproval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DraftChunkApproval.ProtoReflect.Descriptor instead.
 func (*DraftChunkApproval) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{12}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *DraftChunkApproval) GetChunkId() string {
@@ -1181,14 +1253,16 @@ type ApproveAllDraftChunksRequest struct {
 	IncludeSecurityFlagged bool                   `protobuf:"varint,2,opt,name=include_security_flagged,json=includeSecurityFlagged,proto3" json:"include_security_flagged,omitempty"`
 	Workspace              string                 `protobuf:"bytes,3,opt,name=workspace,proto3" json:"workspace,omitempty"`
 	// If given, only these are approved, and those with a stale token are skipped.
-	Approvals     []*DraftChunkApproval `protobuf:"bytes,4,rep,name=approvals,proto3" json:"approvals,omitempty"`
+	Approvals []*DraftChunkApproval `protobuf:"bytes,4,rep,name=approvals,proto3" json:"approvals,omitempty"`
+	// Skips the chunks that have a warning, also with include_security_flagged.
+	SkipWarnings  bool `protobuf:"varint,100,opt,name=skip_warnings,json=skipWarnings,proto3" json:"skip_warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ApproveAllDraftChunksRequest) Reset() {
 	*x = ApproveAllDraftChunksRequest{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[13]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1200,7 +1274,7 @@ func (x *ApproveAllDraftChunksRequest) String() string {
 func (*ApproveAllDraftChunksRequest) ProtoMessage() {}
 
 func (x *ApproveAllDraftChunksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[13]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1213,7 +1287,7 @@ func (x *ApproveAllDraftChunksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveAllDraftChunksRequest.ProtoReflect.Descriptor instead.
 func (*ApproveAllDraftChunksRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{13}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ApproveAllDraftChunksRequest) GetName() string {
@@ -1244,6 +1318,13 @@ func (x *ApproveAllDraftChunksRequest) GetApprovals() []*DraftChunkApproval {
 	return nil
 }
 
+func (x *ApproveAllDraftChunksRequest) GetSkipWarnings() bool {
+	if x != nil {
+		return x.SkipWarnings
+	}
+	return false
+}
+
 type ApproveAllDraftChunksResponse struct {
 	state            protoimpl.MessageState `protogen:"open.v1"`
 	PolicyVersion    uint32                 `protobuf:"varint,1,opt,name=policy_version,json=policyVersion,proto3" json:"policy_version,omitempty"`
@@ -1258,7 +1339,7 @@ type ApproveAllDraftChunksResponse struct {
 
 func (x *ApproveAllDraftChunksResponse) Reset() {
 	*x = ApproveAllDraftChunksResponse{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[14]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1270,7 +1351,7 @@ func (x *ApproveAllDraftChunksResponse) String() string {
 func (*ApproveAllDraftChunksResponse) ProtoMessage() {}
 
 func (x *ApproveAllDraftChunksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[14]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1283,7 +1364,7 @@ func (x *ApproveAllDraftChunksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveAllDraftChunksResponse.ProtoReflect.Descriptor instead.
 func (*ApproveAllDraftChunksResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{14}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ApproveAllDraftChunksResponse) GetPolicyVersion() uint32 {
@@ -1342,7 +1423,7 @@ type EditDraftChunkRequest struct {
 
 func (x *EditDraftChunkRequest) Reset() {
 	*x = EditDraftChunkRequest{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[15]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1354,7 +1435,7 @@ func (x *EditDraftChunkRequest) String() string {
 func (*EditDraftChunkRequest) ProtoMessage() {}
 
 func (x *EditDraftChunkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[15]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1367,7 +1448,7 @@ func (x *EditDraftChunkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EditDraftChunkRequest.ProtoReflect.Descriptor instead.
 func (*EditDraftChunkRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{15}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *EditDraftChunkRequest) GetName() string {
@@ -1416,7 +1497,7 @@ type EditDraftChunkResponse struct {
 
 func (x *EditDraftChunkResponse) Reset() {
 	*x = EditDraftChunkResponse{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[16]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1428,7 +1509,7 @@ func (x *EditDraftChunkResponse) String() string {
 func (*EditDraftChunkResponse) ProtoMessage() {}
 
 func (x *EditDraftChunkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[16]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1441,7 +1522,7 @@ func (x *EditDraftChunkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EditDraftChunkResponse.ProtoReflect.Descriptor instead.
 func (*EditDraftChunkResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{16}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *EditDraftChunkResponse) GetChunk() *PolicyChunk {
@@ -1468,7 +1549,7 @@ type ClearDraftChunksRequest struct {
 
 func (x *ClearDraftChunksRequest) Reset() {
 	*x = ClearDraftChunksRequest{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[17]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1480,7 +1561,7 @@ func (x *ClearDraftChunksRequest) String() string {
 func (*ClearDraftChunksRequest) ProtoMessage() {}
 
 func (x *ClearDraftChunksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[17]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1493,7 +1574,7 @@ func (x *ClearDraftChunksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClearDraftChunksRequest.ProtoReflect.Descriptor instead.
 func (*ClearDraftChunksRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{17}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ClearDraftChunksRequest) GetName() string {
@@ -1519,7 +1600,7 @@ type ClearDraftChunksResponse struct {
 
 func (x *ClearDraftChunksResponse) Reset() {
 	*x = ClearDraftChunksResponse{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[18]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1531,7 +1612,7 @@ func (x *ClearDraftChunksResponse) String() string {
 func (*ClearDraftChunksResponse) ProtoMessage() {}
 
 func (x *ClearDraftChunksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[18]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1544,7 +1625,7 @@ func (x *ClearDraftChunksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClearDraftChunksResponse.ProtoReflect.Descriptor instead.
 func (*ClearDraftChunksResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{18}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ClearDraftChunksResponse) GetChunksCleared() uint32 {
@@ -1564,7 +1645,7 @@ type GetDraftHistoryRequest struct {
 
 func (x *GetDraftHistoryRequest) Reset() {
 	*x = GetDraftHistoryRequest{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[19]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1576,7 +1657,7 @@ func (x *GetDraftHistoryRequest) String() string {
 func (*GetDraftHistoryRequest) ProtoMessage() {}
 
 func (x *GetDraftHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[19]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1589,7 +1670,7 @@ func (x *GetDraftHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDraftHistoryRequest.ProtoReflect.Descriptor instead.
 func (*GetDraftHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{19}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *GetDraftHistoryRequest) GetName() string {
@@ -1616,7 +1697,7 @@ type GetDraftHistoryResponse struct {
 
 func (x *GetDraftHistoryResponse) Reset() {
 	*x = GetDraftHistoryResponse{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[20]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1628,7 +1709,7 @@ func (x *GetDraftHistoryResponse) String() string {
 func (*GetDraftHistoryResponse) ProtoMessage() {}
 
 func (x *GetDraftHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[20]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1641,7 +1722,7 @@ func (x *GetDraftHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDraftHistoryResponse.ProtoReflect.Descriptor instead.
 func (*GetDraftHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{20}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *GetDraftHistoryResponse) GetEntries() []*DraftHistoryEntry {
@@ -1664,7 +1745,7 @@ type DraftHistoryEntry struct {
 
 func (x *DraftHistoryEntry) Reset() {
 	*x = DraftHistoryEntry{}
-	mi := &file_openshell_v1_drafts_proto_msgTypes[21]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1676,7 +1757,7 @@ func (x *DraftHistoryEntry) String() string {
 func (*DraftHistoryEntry) ProtoMessage() {}
 
 func (x *DraftHistoryEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_v1_drafts_proto_msgTypes[21]
+	mi := &file_openshell_v1_drafts_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1689,7 +1770,7 @@ func (x *DraftHistoryEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DraftHistoryEntry.ProtoReflect.Descriptor instead.
 func (*DraftHistoryEntry) Descriptor() ([]byte, []int) {
-	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{21}
+	return file_openshell_v1_drafts_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DraftHistoryEntry) GetTimestampMs() int64 {
@@ -1731,7 +1812,7 @@ var File_openshell_v1_drafts_proto protoreflect.FileDescriptor
 
 const file_openshell_v1_drafts_proto_rawDesc = "" +
 	"\n" +
-	"\x19openshell/v1/drafts.proto\x12\fopenshell.v1\x1a\"openshell/sandbox/v1/sandbox.proto\x1a\x1copenshell/v1/sandboxes.proto\"\x8f\b\n" +
+	"\x19openshell/v1/drafts.proto\x12\fopenshell.v1\x1a\"openshell/sandbox/v1/sandbox.proto\x1a\x1copenshell/v1/sandboxes.proto\"\xc2\b\n" +
 	"\vPolicyChunk\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\tR\x06status\x12\x1b\n" +
@@ -1768,8 +1849,13 @@ const file_openshell_v1_drafts_proto_rawDesc = "" +
 	"\x10held_connections\x18n \x01(\rR\x0fheldConnections\x12\x1f\n" +
 	"\vgroup_title\x18o \x01(\tR\n" +
 	"groupTitle\x12\x19\n" +
-	"\bgroup_id\x18p \x01(\tR\agroupIdB\r\n" +
-	"\v_total_hits\"o\n" +
+	"\bgroup_id\x18p \x01(\tR\agroupId\x121\n" +
+	"\bfindings\x18q \x03(\v2\x15.openshell.v1.FindingR\bfindingsB\r\n" +
+	"\v_total_hits\"M\n" +
+	"\aFinding\x12\x12\n" +
+	"\x04code\x18\x01 \x01(\tR\x04code\x12\x1a\n" +
+	"\bseverity\x18\x02 \x01(\tR\bseverity\x12\x12\n" +
+	"\x04text\x18\x03 \x01(\tR\x04text\"o\n" +
 	"\x0fL7RequestSample\x12\x16\n" +
 	"\x06method\x18\x01 \x01(\tR\x06method\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x1a\n" +
@@ -1838,12 +1924,13 @@ const file_openshell_v1_drafts_proto_rawDesc = "" +
 	"\arollout\x18d \x01(\v2\x15.openshell.v1.RolloutR\arollout\"R\n" +
 	"\x12DraftChunkApproval\x12\x19\n" +
 	"\bchunk_id\x18\x01 \x01(\tR\achunkId\x12!\n" +
-	"\freview_token\x18\x02 \x01(\tR\vreviewToken\"\xca\x01\n" +
+	"\freview_token\x18\x02 \x01(\tR\vreviewToken\"\xef\x01\n" +
 	"\x1cApproveAllDraftChunksRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x128\n" +
 	"\x18include_security_flagged\x18\x02 \x01(\bR\x16includeSecurityFlagged\x12\x1c\n" +
 	"\tworkspace\x18\x03 \x01(\tR\tworkspace\x12>\n" +
-	"\tapprovals\x18\x04 \x03(\v2 .openshell.v1.DraftChunkApprovalR\tapprovals\"\x96\x02\n" +
+	"\tapprovals\x18\x04 \x03(\v2 .openshell.v1.DraftChunkApprovalR\tapprovals\x12#\n" +
+	"\rskip_warnings\x18d \x01(\bR\fskipWarnings\"\x96\x02\n" +
 	"\x1dApproveAllDraftChunksResponse\x12%\n" +
 	"\x0epolicy_version\x18\x01 \x01(\rR\rpolicyVersion\x12\x1f\n" +
 	"\vpolicy_hash\x18\x02 \x01(\tR\n" +
@@ -1891,52 +1978,54 @@ func file_openshell_v1_drafts_proto_rawDescGZIP() []byte {
 	return file_openshell_v1_drafts_proto_rawDescData
 }
 
-var file_openshell_v1_drafts_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_openshell_v1_drafts_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_openshell_v1_drafts_proto_goTypes = []any{
 	(*PolicyChunk)(nil),                   // 0: openshell.v1.PolicyChunk
-	(*L7RequestSample)(nil),               // 1: openshell.v1.L7RequestSample
-	(*DenialSummary)(nil),                 // 2: openshell.v1.DenialSummary
-	(*SubmitPolicyAnalysisRequest)(nil),   // 3: openshell.v1.SubmitPolicyAnalysisRequest
-	(*SubmitPolicyAnalysisResponse)(nil),  // 4: openshell.v1.SubmitPolicyAnalysisResponse
-	(*ChunkOutcome)(nil),                  // 5: openshell.v1.ChunkOutcome
-	(*GetDraftPolicyRequest)(nil),         // 6: openshell.v1.GetDraftPolicyRequest
-	(*GetDraftPolicyResponse)(nil),        // 7: openshell.v1.GetDraftPolicyResponse
-	(*ApproveDraftChunkRequest)(nil),      // 8: openshell.v1.ApproveDraftChunkRequest
-	(*ApproveDraftChunkResponse)(nil),     // 9: openshell.v1.ApproveDraftChunkResponse
-	(*RejectDraftChunkRequest)(nil),       // 10: openshell.v1.RejectDraftChunkRequest
-	(*RejectDraftChunkResponse)(nil),      // 11: openshell.v1.RejectDraftChunkResponse
-	(*DraftChunkApproval)(nil),            // 12: openshell.v1.DraftChunkApproval
-	(*ApproveAllDraftChunksRequest)(nil),  // 13: openshell.v1.ApproveAllDraftChunksRequest
-	(*ApproveAllDraftChunksResponse)(nil), // 14: openshell.v1.ApproveAllDraftChunksResponse
-	(*EditDraftChunkRequest)(nil),         // 15: openshell.v1.EditDraftChunkRequest
-	(*EditDraftChunkResponse)(nil),        // 16: openshell.v1.EditDraftChunkResponse
-	(*ClearDraftChunksRequest)(nil),       // 17: openshell.v1.ClearDraftChunksRequest
-	(*ClearDraftChunksResponse)(nil),      // 18: openshell.v1.ClearDraftChunksResponse
-	(*GetDraftHistoryRequest)(nil),        // 19: openshell.v1.GetDraftHistoryRequest
-	(*GetDraftHistoryResponse)(nil),       // 20: openshell.v1.GetDraftHistoryResponse
-	(*DraftHistoryEntry)(nil),             // 21: openshell.v1.DraftHistoryEntry
-	(*v1.NetworkPolicyRule)(nil),          // 22: openshell.sandbox.v1.NetworkPolicyRule
-	(*Rollout)(nil),                       // 23: openshell.v1.Rollout
+	(*Finding)(nil),                       // 1: openshell.v1.Finding
+	(*L7RequestSample)(nil),               // 2: openshell.v1.L7RequestSample
+	(*DenialSummary)(nil),                 // 3: openshell.v1.DenialSummary
+	(*SubmitPolicyAnalysisRequest)(nil),   // 4: openshell.v1.SubmitPolicyAnalysisRequest
+	(*SubmitPolicyAnalysisResponse)(nil),  // 5: openshell.v1.SubmitPolicyAnalysisResponse
+	(*ChunkOutcome)(nil),                  // 6: openshell.v1.ChunkOutcome
+	(*GetDraftPolicyRequest)(nil),         // 7: openshell.v1.GetDraftPolicyRequest
+	(*GetDraftPolicyResponse)(nil),        // 8: openshell.v1.GetDraftPolicyResponse
+	(*ApproveDraftChunkRequest)(nil),      // 9: openshell.v1.ApproveDraftChunkRequest
+	(*ApproveDraftChunkResponse)(nil),     // 10: openshell.v1.ApproveDraftChunkResponse
+	(*RejectDraftChunkRequest)(nil),       // 11: openshell.v1.RejectDraftChunkRequest
+	(*RejectDraftChunkResponse)(nil),      // 12: openshell.v1.RejectDraftChunkResponse
+	(*DraftChunkApproval)(nil),            // 13: openshell.v1.DraftChunkApproval
+	(*ApproveAllDraftChunksRequest)(nil),  // 14: openshell.v1.ApproveAllDraftChunksRequest
+	(*ApproveAllDraftChunksResponse)(nil), // 15: openshell.v1.ApproveAllDraftChunksResponse
+	(*EditDraftChunkRequest)(nil),         // 16: openshell.v1.EditDraftChunkRequest
+	(*EditDraftChunkResponse)(nil),        // 17: openshell.v1.EditDraftChunkResponse
+	(*ClearDraftChunksRequest)(nil),       // 18: openshell.v1.ClearDraftChunksRequest
+	(*ClearDraftChunksResponse)(nil),      // 19: openshell.v1.ClearDraftChunksResponse
+	(*GetDraftHistoryRequest)(nil),        // 20: openshell.v1.GetDraftHistoryRequest
+	(*GetDraftHistoryResponse)(nil),       // 21: openshell.v1.GetDraftHistoryResponse
+	(*DraftHistoryEntry)(nil),             // 22: openshell.v1.DraftHistoryEntry
+	(*v1.NetworkPolicyRule)(nil),          // 23: openshell.sandbox.v1.NetworkPolicyRule
+	(*Rollout)(nil),                       // 24: openshell.v1.Rollout
 }
 var file_openshell_v1_drafts_proto_depIdxs = []int32{
-	22, // 0: openshell.v1.PolicyChunk.proposed_rule:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	1,  // 1: openshell.v1.DenialSummary.l7_request_samples:type_name -> openshell.v1.L7RequestSample
-	2,  // 2: openshell.v1.SubmitPolicyAnalysisRequest.summaries:type_name -> openshell.v1.DenialSummary
-	0,  // 3: openshell.v1.SubmitPolicyAnalysisRequest.proposed_chunks:type_name -> openshell.v1.PolicyChunk
-	5,  // 4: openshell.v1.SubmitPolicyAnalysisResponse.outcomes:type_name -> openshell.v1.ChunkOutcome
-	0,  // 5: openshell.v1.GetDraftPolicyResponse.chunks:type_name -> openshell.v1.PolicyChunk
-	23, // 6: openshell.v1.ApproveDraftChunkResponse.rollout:type_name -> openshell.v1.Rollout
-	23, // 7: openshell.v1.RejectDraftChunkResponse.rollout:type_name -> openshell.v1.Rollout
-	12, // 8: openshell.v1.ApproveAllDraftChunksRequest.approvals:type_name -> openshell.v1.DraftChunkApproval
-	23, // 9: openshell.v1.ApproveAllDraftChunksResponse.rollout:type_name -> openshell.v1.Rollout
-	22, // 10: openshell.v1.EditDraftChunkRequest.proposed_rule:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	0,  // 11: openshell.v1.EditDraftChunkResponse.chunk:type_name -> openshell.v1.PolicyChunk
-	21, // 12: openshell.v1.GetDraftHistoryResponse.entries:type_name -> openshell.v1.DraftHistoryEntry
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	23, // 0: openshell.v1.PolicyChunk.proposed_rule:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	1,  // 1: openshell.v1.PolicyChunk.findings:type_name -> openshell.v1.Finding
+	2,  // 2: openshell.v1.DenialSummary.l7_request_samples:type_name -> openshell.v1.L7RequestSample
+	3,  // 3: openshell.v1.SubmitPolicyAnalysisRequest.summaries:type_name -> openshell.v1.DenialSummary
+	0,  // 4: openshell.v1.SubmitPolicyAnalysisRequest.proposed_chunks:type_name -> openshell.v1.PolicyChunk
+	6,  // 5: openshell.v1.SubmitPolicyAnalysisResponse.outcomes:type_name -> openshell.v1.ChunkOutcome
+	0,  // 6: openshell.v1.GetDraftPolicyResponse.chunks:type_name -> openshell.v1.PolicyChunk
+	24, // 7: openshell.v1.ApproveDraftChunkResponse.rollout:type_name -> openshell.v1.Rollout
+	24, // 8: openshell.v1.RejectDraftChunkResponse.rollout:type_name -> openshell.v1.Rollout
+	13, // 9: openshell.v1.ApproveAllDraftChunksRequest.approvals:type_name -> openshell.v1.DraftChunkApproval
+	24, // 10: openshell.v1.ApproveAllDraftChunksResponse.rollout:type_name -> openshell.v1.Rollout
+	23, // 11: openshell.v1.EditDraftChunkRequest.proposed_rule:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	0,  // 12: openshell.v1.EditDraftChunkResponse.chunk:type_name -> openshell.v1.PolicyChunk
+	22, // 13: openshell.v1.GetDraftHistoryResponse.entries:type_name -> openshell.v1.DraftHistoryEntry
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_openshell_v1_drafts_proto_init() }
@@ -1952,7 +2041,7 @@ func file_openshell_v1_drafts_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_v1_drafts_proto_rawDesc), len(file_openshell_v1_drafts_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   22,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
