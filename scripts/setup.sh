@@ -15,7 +15,7 @@ needs_of() {
 			bind9-dnsutils:/usr/bin/dig nscd:/usr/sbin/nscd openssh-client:/usr/bin/ssh openssh-server:/usr/sbin/sshd \
 			nftables:/usr/sbin/nft sqlite3:sqlite3 python3-pip:/usr/bin/pip3 prometheus:/usr/bin/prometheus nodejs:node default-jdk-headless:javac openssl:openssl 'postgresql:/usr/lib/postgresql/*/bin/initdb'
 		;;
-	bench) echo squid:/usr/sbin/squid tinyproxy-bin:/usr/bin/tinyproxy ;;
+	bench) echo squid:/usr/sbin/squid tinyproxy-bin:/usr/bin/tinyproxy bubblewrap:bwrap npm:npm ;;
 	packages) echo systemd:/usr/bin/systemd-analyze man-db:/usr/bin/man rpm:/usr/bin/rpm ;;
 	lint) echo ruby:ruby shellcheck:shellcheck ;;
 	generate) echo clang-19:clang-19 llvm-19:llvm-strip-19 libbpf-dev:/usr/include/bpf/bpf_helpers.h ;;

@@ -5,7 +5,7 @@ set -euo pipefail
 
 mkdir -p .build/kernels
 CGO_ENABLED=0 go test -c -o .build/kernels/ ./bpf ./e2e
-containment=$(grep -hoP '^func \KTest\w+' e2e/{allowed,attach,differential,direct,escape,files,grants}_test.go | paste -sd'|')
+containment=$(grep -hoP '^func \KTest\w+' e2e/{allowed,attach,caller,differential,direct,escape,files,grants,mounts,terminal,wrapper}_test.go | paste -sd'|')
 RUN=${RUN:-"^($containment|TestDenyProposeApproveConnect|TestANewAgentTakesOver)\$"}
 
 declare -A guests
