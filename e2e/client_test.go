@@ -46,7 +46,8 @@ func getEach() {
 	lines.Scan()
 	fmt.Println(2)
 	for lines.Scan() {
-		response := must(http.Get(lines.Text()))
+		response, err := http.Get(lines.Text())
+		check(err)
 		must(io.Copy(os.Stdout, response.Body))
 		response.Body.Close()
 	}

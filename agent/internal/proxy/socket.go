@@ -92,16 +92,16 @@ func (s *socket) CloseWrite() error {
 // Close leaves it to the kernel to deliver what is queued, and then a FIN.
 func (s *socket) Close() error {
 	_ = s.tcp.SetLinger(-1) // fails only if it is closed already
-	return s.reset()
+	s.reset()
+	return nil
 }
 
 // reset drops what is queued.
-func (s *socket) reset() error {
-	err := s.tcp.Close()
+func (s *socket) reset() {
+	s.tcp.Close()
 	if s.onClose != nil {
 		s.onClose()
 	}
-	return err
 }
 
 // resetAfterDelivery lets the peer take what is queued first, for as long as it keeps reading.
