@@ -116,7 +116,7 @@ func tokensAreHashedAndEnd(t *testing.T, b *bench) {
 	alice.approve(b.propose(denial("example.com", curl)))
 	equal(t, "the actor", b.history()[1].GetActor(), "token:alice")
 	equal(t, "reading the table", b.server.store.View(b.ctx, func(tx store.Tx) error {
-		stored, err := tx.Tokens()
+		stored, err := tx.Tokens(store.Everything)
 		equal(t, "the secret is stored", strings.Contains(fmt.Sprint(stored), secret[4:]), false)
 		return err
 	}), nil)

@@ -29,12 +29,20 @@ func (s *service) GetDraftPolicy(ctx context.Context, request *openshellv1.GetDr
 	}
 	response := &openshellv1.GetDraftPolicyResponse{}
 	return response, s.desk.View(ctx, review.Named(request.GetName()), func(tx store.Tx, sandbox store.Sandbox) error {
-		chunks, err := tx.Chunks(sandbox.ID, filter)
-		response.Chunks, response.DraftVersion = each(chunks, chunkMessage), uint64(sandbox.DraftVersion)
-		if len(chunks) > 0 {
-			response.LastAnalyzedAtMs = chunks[0].CreatedAtMs
+		chunks := list[*store.Chunk, *openshellv1.PolicyChunk]{
+			name: "proposals " + sandbox.ID + string(filter), unpaged: store.Everything, convert: chunkMessage,
+			read: func(page store.Page) ([]*store.Chunk, error) { return tx.ChunksPage(sandbox.ID, filter, page) },
 		}
-		return cmp.Or(err, markHeld(tx, sandbox, response.Chunks...))
+		var err error
+		response.Chunks, response.NextPageToken, err = chunks.page(request)
+		if err != nil {
+			return err
+		}
+		response.DraftVersion = uint64(sandbox.DraftVersion)
+		if len(response.Chunks) > 0 {
+			response.LastAnalyzedAtMs = response.Chunks[0].GetCreatedAtMs()
+		}
+		return markHeld(tx, sandbox, response.Chunks...)
 	})
 }
 
@@ -93,8 +101,12 @@ func (s *service) ClearDraftChunks(ctx context.Context, request *openshellv1.Cle
 func (s *service) GetDraftHistory(ctx context.Context, request *openshellv1.GetDraftHistoryRequest) (*openshellv1.GetDraftHistoryResponse, error) {
 	response := &openshellv1.GetDraftHistoryResponse{}
 	return response, s.desk.View(ctx, review.Named(request.GetName()), func(tx store.Tx, sandbox store.Sandbox) error {
-		events, err := tx.History(sandbox.ID)
-		response.Entries = each(events, eventMessage)
+		history := list[store.Event, *openshellv1.DraftHistoryEntry]{
+			name: "history " + sandbox.ID, unpaged: store.Everything, convert: eventMessage,
+			read: func(page store.Page) ([]store.Event, error) { return tx.History(sandbox.ID, page) },
+		}
+		var err error
+		response.Entries, response.NextPageToken, err = history.page(request)
 		return err
 	})
 }
@@ -107,7 +119,7 @@ func eventMessage(e store.Event) *openshellv1.DraftHistoryEntry {
 
 func chunkMessage(c *store.Chunk) *openshellv1.PolicyChunk {
 	return &openshellv1.PolicyChunk{
-		Id: c.ID, Status: string(c.Status), Origin: string(c.Origin), SupersedesChunkId: c.ParentID,
+		Id: c.ID, Kind: string(c.Kind), Status: string(c.Status), Origin: string(c.Origin), SupersedesChunkId: c.ParentID,
 		Host: c.Host, Port: uint32(c.Port), Binary: c.Binary, Ancestors: c.Ancestors, CommonAncestors: c.CommonAncestors,
 		RuleName: c.Rule.GetName(), ProposedRule: c.Rule, ReviewToken: review.Token(c),
 		Rationale: strings.TrimSpace(c.Rationale + " " + c.ModelText), SecurityNotes: c.SecurityNotes, Confidence: c.Confidence, DenialStage: c.Stage,

@@ -76,6 +76,8 @@ func TestADumpOfEachSchemaOpensWhole(t *testing.T) {
 				}
 				rest = rest[at+1:]
 			}
+			repeat := b.submit(lastBatch.GetProposedChunks()...).GetOutcomes()[0]
+			equal(t, "a stored proposal is found by its key", b.chunk(repeat.GetChunkId()).GetTotalHits(), 2)
 			b.grant(denial("new.example", curl))
 		}
 	}

@@ -99,7 +99,7 @@ func Open(ctx context.Context, c Config) (*Gateway, error) {
 		healNow: make(chan struct{}, 1), id: rand.Text(), gate: access.NewGate(records),
 		outageLog: rate.Sometimes{Interval: 10 * time.Second},
 	}
-	g.desk = review.New(records, c.Network, g.hub)
+	g.desk = review.New(records, c.Network, g.hub, g.logger)
 	g.desk.KeepRevisions = c.KeepRevisions
 	g.health = &databaseHealth{store: records, gatewayID: g.id}
 	g.metrics = newMetrics(records, g.health, g.logger)

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
@@ -17,6 +18,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection/grpc_reflection_v1"
 
+	"github.com/openshell/openshell/gateway/internal/watch"
 	"github.com/openshell/openshell/internal/pgtest"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
@@ -154,4 +156,21 @@ openshell_pending_chunks{sandbox="box"} 1
 	b.stop()
 	equal(t, "decision lines", strings.Count(log.String(), "msg=review"), 2)
 	contains(t, "log", log.String(), `decision=revoked sandbox=box chunk=`+id+` host=example.com port=443 binary="/tmp/a\nb"`)
+}
+
+func TestAPanicInAGroupCommitIsLogged(t *testing.T) {
+	var log bytes.Buffer
+	var armed atomic.Bool
+	b := start(t, Config{Database: sqliteFile(t), Logger: slog.New(slog.NewTextHandler(&log, nil))}, func(g *Gateway) {
+		g.hub.Forward = func(string, watch.Topics) {
+			if armed.Swap(false) {
+				panic("broken")
+			}
+		}
+	})
+	armed.Store(true)
+	must(b.SubmitPolicyAnalysis(b.ctx, lastBatch))(t)
+	equal(t, "hits", each(b.chunks(""), (*chunk).GetTotalHits), []int64{1})
+	b.stop()
+	contains(t, "log", log.String(), "panic=broken stack=")
 }

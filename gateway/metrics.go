@@ -3,7 +3,6 @@ package gateway
 import (
 	"context"
 	"log/slog"
-	"math"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -61,7 +60,7 @@ func (m *metrics) Collect(samples chan<- prometheus.Metric) {
 	defer cancel()
 	var sandboxes []store.Summary
 	err := m.store.View(ctx, func(tx store.Tx) (err error) {
-		sandboxes, err = tx.Summaries(math.MaxInt32, 0)
+		sandboxes, err = tx.Summaries(store.Everything)
 		return err
 	})
 	up := 1.0

@@ -78,8 +78,14 @@ func (s *service) GetSandboxPolicyStatus(ctx context.Context, request *openshell
 func (s *service) ListSandboxPolicies(ctx context.Context, request *openshellv1.ListSandboxPoliciesRequest) (*openshellv1.ListSandboxPoliciesResponse, error) {
 	response := &openshellv1.ListSandboxPoliciesResponse{}
 	return response, s.desk.View(ctx, review.Named(request.GetName()), func(tx store.Tx, sandbox store.Sandbox) error {
-		page, err := tx.Revisions(sandbox.ID, min(cmp.Or(request.GetLimit(), defaultRevisionPage), maxPage), request.GetOffset())
-		response.Revisions = each(page, func(r store.Revision) *openshellv1.SandboxPolicyRevision { return revisionMessage(sandbox, r) })
+		limit := min(cmp.Or(request.GetLimit(), defaultRevisionPage), maxPageItems)
+		revisions := list[store.Revision, *openshellv1.SandboxPolicyRevision]{
+			name: "revisions " + sandbox.ID, unpaged: store.Page{Limit: limit, Offset: request.GetOffset()},
+			convert: func(r store.Revision) *openshellv1.SandboxPolicyRevision { return revisionMessage(sandbox, r) },
+			read:    func(page store.Page) ([]store.Revision, error) { return tx.Revisions(sandbox.ID, page) },
+		}
+		var err error
+		response.Revisions, response.NextPageToken, err = revisions.page(request)
 		return err
 	})
 }

@@ -16,10 +16,7 @@ import (
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
-const (
-	defaultSandboxPage = 100
-	maxPage            = 1000
-)
+const defaultSandboxPage = 100
 
 func (s *service) GetSandbox(ctx context.Context, request *openshellv1.GetSandboxRequest) (*openshellv1.SandboxResponse, error) {
 	sandbox, err := s.sandboxWithBase(ctx, review.Named(request.GetName()))
@@ -32,8 +29,13 @@ func (s *service) ListSandboxes(ctx context.Context, request *openshellv1.ListSa
 	}
 	response := &openshellv1.ListSandboxesResponse{}
 	return response, s.store.View(ctx, func(tx store.Tx) error {
-		page, err := tx.Summaries(min(cmp.Or(request.GetLimit(), defaultSandboxPage), maxPage), request.GetOffset())
-		response.Sandboxes = each(page, sandboxMessage)
+		limit := min(cmp.Or(request.GetLimit(), defaultSandboxPage), maxPageItems)
+		sandboxes := list[store.Summary, *openshellv1.Sandbox]{
+			name: "sandboxes", unpaged: store.Page{Limit: limit, Offset: request.GetOffset()}, convert: sandboxMessage,
+			read: tx.Summaries,
+		}
+		var err error
+		response.Sandboxes, response.NextPageToken, err = sandboxes.page(request)
 		return err
 	})
 }

@@ -232,3 +232,14 @@ func otherOriginsStandAlone(t *testing.T, b *bench) {
 	b.approve(offer, authored)
 	equal(t, "approved by id", len(b.ids("approved")), 3)
 }
+
+func proposalsAreKeyedByKind(t *testing.T, b *bench) {
+	ofKind := func(kind string) *chunk { return denial("example.com", curl, func(c *chunk) { c.Kind = kind }) }
+	outcomes := b.submit(ofKind(""), ofKind("file"), ofKind("network")).GetOutcomes()
+	contains(t, "the refusal", outcomes[1].GetRefusal(), `unknown kind "file"`)
+	equal(t, "kinds", each(b.chunks(""), (*chunk).GetKind), []string{"network"})
+	equal(t, "hits", b.chunk(outcomes[0].GetChunkId()).GetTotalHits(), 2)
+
+	execute(t, b.server.config.Database, `UPDATE draft_policy_chunks SET kind = 'other'`)
+	equal(t, "an equal key of another kind is apart", b.submit(ofKind("")).GetOutcomes()[0].GetIsNew(), true)
+}

@@ -6,6 +6,8 @@ import (
 	"runtime"
 	"testing"
 
+	"go.uber.org/goleak"
+
 	"github.com/openshell/openshell/internal/pgtest"
 )
 
@@ -54,8 +56,14 @@ var suite = []func(*testing.T, *bench){
 
 	pendingChunksAreLimited,
 
+	proposalsAreKeyedByKind,
+
+	pagesStaySmall, pagesSurviveChanges, everyListHasPages, badPageTokensAreRefused,
+
 	reopeningKeepsEverything, aNewerSchemaIsRefused,
 }
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestSQLite(t *testing.T) { runSuite(t, sqliteFile) }
 

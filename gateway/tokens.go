@@ -36,11 +36,15 @@ func (s *service) CreateToken(ctx context.Context, request *controlv1.CreateToke
 	return &controlv1.CreateTokenResponse{Token: tokenMessage(token), Secret: secret}, nil
 }
 
-func (s *service) ListTokens(ctx context.Context, _ *controlv1.ListTokensRequest) (*controlv1.ListTokensResponse, error) {
+func (s *service) ListTokens(ctx context.Context, request *controlv1.ListTokensRequest) (*controlv1.ListTokensResponse, error) {
 	response := &controlv1.ListTokensResponse{}
 	return response, s.store.View(ctx, func(tx store.Tx) error {
-		tokens, err := tx.Tokens()
-		response.Tokens = each(tokens, tokenMessage)
+		tokens := list[store.Token, *controlv1.Token]{
+			name: "tokens", unpaged: store.Everything, convert: tokenMessage,
+			read: tx.Tokens,
+		}
+		var err error
+		response.Tokens, response.NextPageToken, err = tokens.page(request)
 		return err
 	})
 }

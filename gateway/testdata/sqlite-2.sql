@@ -8,15 +8,15 @@ CREATE TABLE acknowledgements (
     updated_at_ms INTEGER NOT NULL,
     PRIMARY KEY (sandbox_id, agent_id)
 );
-INSERT INTO "acknowledgements" VALUES('f89df1f7-ed13-4e76-9673-2b83404e7fbf','agent',2,4294967295,'',1798525438078);
+INSERT INTO "acknowledgements" VALUES('2a3c9dad-467d-4b97-906d-5d5c0341cd40','agent',2,4294967295,'',1798528319051);
 CREATE TABLE base_policies (
     sandbox_id TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
     hash       TEXT NOT NULL,
     policy     BLOB NOT NULL,
     PRIMARY KEY (sandbox_id, hash)
 );
-INSERT INTO "base_policies" VALUES('f89df1f7-ed13-4e76-9673-2b83404e7fbf','fae67bfab203f53143727106b122bdb8d71521b1f286a71d87cacff06bc08a94',X'0801');
-INSERT INTO "base_policies" VALUES('f89df1f7-ed13-4e76-9673-2b83404e7fbf','709fda07d54af03750ac33a10853092dd0763468e3069848710a0b86360db0ae',X'08012A360A0462617365122E0A046261736512150A0C626173652E6578616D706C6510BB034A02BB031A0F0A0D2F7573722F62696E2F6375726C');
+INSERT INTO "base_policies" VALUES('2a3c9dad-467d-4b97-906d-5d5c0341cd40','fae67bfab203f53143727106b122bdb8d71521b1f286a71d87cacff06bc08a94',X'0801');
+INSERT INTO "base_policies" VALUES('2a3c9dad-467d-4b97-906d-5d5c0341cd40','709fda07d54af03750ac33a10853092dd0763468e3069848710a0b86360db0ae',X'08012A360A0462617365122E0A046261736512150A0C626173652E6578616D706C6510BB034A02BB031A0F0A0D2F7573722F62696E2F6375726C');
 CREATE TABLE batches (
     sandbox_id    TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
     sender_id     TEXT NOT NULL,
@@ -25,7 +25,7 @@ CREATE TABLE batches (
     updated_at_ms INTEGER NOT NULL,
     PRIMARY KEY (sandbox_id, sender_id)
 );
-INSERT INTO "batches" VALUES('f89df1f7-ed13-4e76-9673-2b83404e7fbf','agent',7,X'0801222433353332653066382D366639642D346164352D623636362D366262303836616161326234A206310A2433353332653066382D366639642D346164352D623636362D366262303836616161326234120770656E64696E672001',1798525438074);
+INSERT INTO "batches" VALUES('2a3c9dad-467d-4b97-906d-5d5c0341cd40','agent',7,X'0801222465646531613432332D333632352D343965642D613031322D633562616461316666346366A206310A2465646531613432332D333632352D343965642D613031322D633562616461316666346366120770656E64696E672001',1798528319047);
 CREATE TABLE draft_policy_chunks (
     id                  TEXT PRIMARY KEY,
     sandbox_id          TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
@@ -33,7 +33,6 @@ CREATE TABLE draft_policy_chunks (
     status              TEXT NOT NULL CHECK (status IN ('pending', 'approved', 'rejected')),
     origin              TEXT NOT NULL,
     supersedes_chunk_id TEXT NOT NULL,
-    rule_name           TEXT NOT NULL,
     proposed_rule       BLOB NOT NULL,
     rationale           TEXT NOT NULL,
     security_notes      TEXT NOT NULL,
@@ -63,12 +62,12 @@ CREATE TABLE draft_policy_chunks (
     group_title         TEXT NOT NULL,
     -- The sandbox's draft_version when it joined its group, if that was after it was made.
     group_version       INTEGER NOT NULL
-, findings TEXT NOT NULL DEFAULT '', inherited BOOLEAN NOT NULL DEFAULT FALSE);
-INSERT INTO "draft_policy_chunks" VALUES('71da1ce5-ef1a-4990-88d1-2deb74007e82','f89df1f7-ed13-4e76-9673-2b83404e7fbf',1,'approved','denial','','allow_db_example_443',X'0A14616C6C6F775F64625F6578616D706C655F343433121D0A0A64622E6578616D706C6510BB03420831302E302E302E314A02BB031A0F0A0D2F7573722F62696E2F6375726C','It was denied.','allowed_ips opens a private, internal address.',4.49999988079071044921e-01,'db.example',443,'/usr/bin/curl',X'',X'','ssrf',1,1798525438018,1798525438018,1798525438018,1798525438022,'',0,1,0,0,0,0,'','','',0,'[{"code":"private_address","severity":"notice","text":"allowed_ips opens a private, internal address."}]',0);
-INSERT INTO "draft_policy_chunks" VALUES('8baea743-0e0a-4876-8e4c-f797fdcfd287','f89df1f7-ed13-4e76-9673-2b83404e7fbf',2,'pending','denial','71da1ce5-ef1a-4990-88d1-2deb74007e82','allow_db_example_443',X'0A14616C6C6F775F64625F6578616D706C655F34343312270A0A64622E6578616D706C6510BB03420831302E302E302E31420831302E302E302E324A02BB031A0F0A0D2F7573722F62696E2F6375726C','It was denied.','allowed_ips opens a private, internal address.',4.49999988079071044921e-01,'db.example',443,'/usr/bin/curl',X'',X'','ssrf',1,1798525438030,1798525438030,1798525438031,0,'',0,2,0,0,0,1,'','','',0,'[{"code":"private_address","severity":"notice","text":"allowed_ips opens a private, internal address."}]',0);
-INSERT INTO "draft_policy_chunks" VALUES('8a6dff7d-ee26-4f79-a0c2-d9b11b7fcf9c','f89df1f7-ed13-4e76-9673-2b83404e7fbf',3,'rejected','denial','','allow_api_example_443',X'0A15616C6C6F775F6170695F6578616D706C655F34343312330A0B6170692E6578616D706C6510BB031A04726573742A07656E666F7263653A0E0A0C0A0347455412052F76312F2A4A02BB031A0F0A0D2F7573722F62696E2F6375726C','It was denied.','',6.49999976158142089843e-01,'api.example',443,'/usr/bin/curl',X'',X'','l7',1,1798525438041,1798525438041,1798525438042,1798525438051,'',0,3,0,0,0,1,'','','',0,'',0);
-INSERT INTO "draft_policy_chunks" VALUES('53124b53-5525-474d-b350-05f24b1d3a11','f89df1f7-ed13-4e76-9673-2b83404e7fbf',4,'pending','offer','','allow_*_example_com_443',X'0A17616C6C6F775F2A5F6578616D706C655F636F6D5F34343312160A0D2A2E6578616D706C652E636F6D10BB034A02BB031A0F0A0D2F7573722F62696E2F6375726C','It was denied.','The host is a wildcard, which covers names that were never seen.',6.49999976158142089843e-01,'*.example.com',443,'/usr/bin/curl',X'',X'','connect',0,1798525438063,1798525438063,1798525438064,0,'',0,4,0,0,0,1,'','','',0,'[{"code":"wildcard_host","severity":"warning","text":"The host is a wildcard, which covers names that were never seen."}]',0);
-INSERT INTO "draft_policy_chunks" VALUES('3532e0f8-6f9d-4ad5-b666-6bb086aaa2b4','f89df1f7-ed13-4e76-9673-2b83404e7fbf',5,'pending','denial','','allow_pending_example_443',X'0A19616C6C6F775F70656E64696E675F6578616D706C655F34343312180A0F70656E64696E672E6578616D706C6510BB034A02BB031A120A102F7573722F62696E2F707974686F6E33','It was denied.','',6.49999976158142089843e-01,'pending.example',443,'/usr/bin/python3',X'2F7573722F62696E2F6261736800',X'2F7573722F62696E2F6261736800','connect',1,1798525438074,1798525438074,1798525438074,0,'',0,5,0,0,0,1,'','It''s pip.','pip',0,'',1);
+, findings TEXT NOT NULL DEFAULT '', inherited BOOLEAN NOT NULL DEFAULT FALSE, kind TEXT NOT NULL DEFAULT 'network', access_key TEXT NOT NULL DEFAULT '');
+INSERT INTO "draft_policy_chunks" VALUES('6ff9d593-a8bd-4d25-b122-7040b9703e97','2a3c9dad-467d-4b97-906d-5d5c0341cd40',1,'approved','denial','',X'0A14616C6C6F775F64625F6578616D706C655F343433121D0A0A64622E6578616D706C6510BB03420831302E302E302E314A02BB031A0F0A0D2F7573722F62696E2F6375726C','It was denied.','allowed_ips opens a private, internal address.',4.49999988079071044921e-01,'db.example',443,'/usr/bin/curl',X'',X'','ssrf',1,1798528319030,1798528319030,1798528319030,1798528319032,'',0,1,0,0,0,0,'','','',0,'[{"code":"private_address","severity":"notice","text":"allowed_ips opens a private, internal address."}]',0,'network','db.example 443 /usr/bin/curl');
+INSERT INTO "draft_policy_chunks" VALUES('274a36f8-9013-486c-90bf-557b1c6bd4c6','2a3c9dad-467d-4b97-906d-5d5c0341cd40',2,'pending','denial','6ff9d593-a8bd-4d25-b122-7040b9703e97',X'0A14616C6C6F775F64625F6578616D706C655F34343312270A0A64622E6578616D706C6510BB03420831302E302E302E31420831302E302E302E324A02BB031A0F0A0D2F7573722F62696E2F6375726C','It was denied.','allowed_ips opens a private, internal address.',4.49999988079071044921e-01,'db.example',443,'/usr/bin/curl',X'',X'','ssrf',1,1798528319035,1798528319035,1798528319035,0,'',0,2,0,0,0,1,'','','',0,'[{"code":"private_address","severity":"notice","text":"allowed_ips opens a private, internal address."}]',0,'network','db.example 443 /usr/bin/curl');
+INSERT INTO "draft_policy_chunks" VALUES('ad35e207-bb54-45ba-a787-8ff7bd69f79c','2a3c9dad-467d-4b97-906d-5d5c0341cd40',3,'rejected','denial','',X'0A15616C6C6F775F6170695F6578616D706C655F34343312330A0B6170692E6578616D706C6510BB031A04726573742A07656E666F7263653A0E0A0C0A0347455412052F76312F2A4A02BB031A0F0A0D2F7573722F62696E2F6375726C','It was denied.','',6.49999976158142089843e-01,'api.example',443,'/usr/bin/curl',X'',X'','l7',1,1798528319038,1798528319038,1798528319038,1798528319043,'',0,3,0,0,0,1,'','','',0,'',0,'network','api.example 443 /usr/bin/curl');
+INSERT INTO "draft_policy_chunks" VALUES('7580783c-321f-4d32-81e2-d1af4c0dd234','2a3c9dad-467d-4b97-906d-5d5c0341cd40',4,'pending','offer','',X'0A17616C6C6F775F2A5F6578616D706C655F636F6D5F34343312160A0D2A2E6578616D706C652E636F6D10BB034A02BB031A0F0A0D2F7573722F62696E2F6375726C','It was denied.','The host is a wildcard, which covers names that were never seen.',6.49999976158142089843e-01,'*.example.com',443,'/usr/bin/curl',X'',X'','connect',0,1798528319046,1798528319046,1798528319046,0,'',0,4,0,0,0,1,'','','',0,'[{"code":"wildcard_host","severity":"warning","text":"The host is a wildcard, which covers names that were never seen."}]',0,'network','*.example.com 443 /usr/bin/curl');
+INSERT INTO "draft_policy_chunks" VALUES('ede1a423-3625-49ed-a012-c5bada1ff4cf','2a3c9dad-467d-4b97-906d-5d5c0341cd40',5,'pending','denial','',X'0A19616C6C6F775F70656E64696E675F6578616D706C655F34343312180A0F70656E64696E672E6578616D706C6510BB034A02BB031A120A102F7573722F62696E2F707974686F6E33','It was denied.','',6.49999976158142089843e-01,'pending.example',443,'/usr/bin/python3',X'2F7573722F62696E2F6261736800',X'2F7573722F62696E2F6261736800','connect',1,1798528319047,1798528319047,1798528319047,0,'',0,5,0,0,0,1,'','It''s pip.','pip',0,'',1,'network','pending.example 443 /usr/bin/python3');
 CREATE TABLE gateways (
     id         TEXT PRIMARY KEY,
     seen_at_ms INTEGER NOT NULL
@@ -79,9 +78,9 @@ CREATE TABLE goose_db_version (
 		is_applied INTEGER NOT NULL,
 		tstamp TIMESTAMP DEFAULT (datetime('now'))
 	);
-INSERT INTO "goose_db_version" VALUES(1,0,1,'2026-12-29 06:23:57');
-INSERT INTO "goose_db_version" VALUES(2,1,1,'2026-12-29 06:23:57');
-INSERT INTO "goose_db_version" VALUES(3,2,1,'2026-12-29 06:23:57');
+INSERT INTO "goose_db_version" VALUES(1,0,1,'2026-12-29 07:11:59');
+INSERT INTO "goose_db_version" VALUES(2,1,1,'2026-12-29 07:11:59');
+INSERT INTO "goose_db_version" VALUES(3,2,1,'2026-12-29 07:11:59');
 CREATE TABLE grants (
     sandbox_id    TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
     chunk_id      TEXT NOT NULL,
@@ -89,8 +88,8 @@ CREATE TABLE grants (
     expires_at_ms INTEGER NOT NULL,
     until_version INTEGER
 , granted_rule BLOB);
-INSERT INTO "grants" VALUES('f89df1f7-ed13-4e76-9673-2b83404e7fbf','71da1ce5-ef1a-4990-88d1-2deb74007e82',3,0,NULL,X'0A14616C6C6F775F64625F6578616D706C655F343433121D0A0A64622E6578616D706C6510BB03420831302E302E302E314A02BB031A0F0A0D2F7573722F62696E2F6375726C');
-INSERT INTO "grants" VALUES('f89df1f7-ed13-4e76-9673-2b83404e7fbf','8a6dff7d-ee26-4f79-a0c2-d9b11b7fcf9c',4,0,5,X'0A15616C6C6F775F6170695F6578616D706C655F34343312330A0B6170692E6578616D706C6510BB031A04726573742A07656E666F7263653A0E0A0C0A0347455412052F76312F2A4A02BB031A0F0A0D2F7573722F62696E2F6375726C');
+INSERT INTO "grants" VALUES('2a3c9dad-467d-4b97-906d-5d5c0341cd40','6ff9d593-a8bd-4d25-b122-7040b9703e97',3,0,NULL,X'0A14616C6C6F775F64625F6578616D706C655F343433121D0A0A64622E6578616D706C6510BB03420831302E302E302E314A02BB031A0F0A0D2F7573722F62696E2F6375726C');
+INSERT INTO "grants" VALUES('2a3c9dad-467d-4b97-906d-5d5c0341cd40','ad35e207-bb54-45ba-a787-8ff7bd69f79c',4,0,5,X'0A15616C6C6F775F6170695F6578616D706C655F34343312330A0B6170692E6578616D706C6510BB031A04726573742A07656E666F7263653A0E0A0C0A0347455412052F76312F2A4A02BB031A0F0A0D2F7573722F62696E2F6375726C');
 CREATE TABLE history (
     id           INTEGER PRIMARY KEY,
     sandbox_id   TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
@@ -100,15 +99,15 @@ CREATE TABLE history (
     actor        TEXT NOT NULL,
     description  TEXT NOT NULL
 );
-INSERT INTO "history" VALUES(1,'f89df1f7-ed13-4e76-9673-2b83404e7fbf',1798525437996,'policy_set','','root','base policy with 1 rule; policy version 2');
-INSERT INTO "history" VALUES(2,'f89df1f7-ed13-4e76-9673-2b83404e7fbf',1798525438018,'proposed','71da1ce5-ef1a-4990-88d1-2deb74007e82','root','db.example:443 for /usr/bin/curl');
-INSERT INTO "history" VALUES(3,'f89df1f7-ed13-4e76-9673-2b83404e7fbf',1798525438022,'approved','71da1ce5-ef1a-4990-88d1-2deb74007e82','root','db.example:443 for /usr/bin/curl');
-INSERT INTO "history" VALUES(4,'f89df1f7-ed13-4e76-9673-2b83404e7fbf',1798525438031,'proposed','8baea743-0e0a-4876-8e4c-f797fdcfd287','root','db.example:443 for /usr/bin/curl, as a follow-up of 71da1ce5');
-INSERT INTO "history" VALUES(5,'f89df1f7-ed13-4e76-9673-2b83404e7fbf',1798525438042,'proposed','8a6dff7d-ee26-4f79-a0c2-d9b11b7fcf9c','root','api.example:443 for /usr/bin/curl, only GET /v1/*');
-INSERT INTO "history" VALUES(6,'f89df1f7-ed13-4e76-9673-2b83404e7fbf',1798525438047,'approved','8a6dff7d-ee26-4f79-a0c2-d9b11b7fcf9c','root','api.example:443 for /usr/bin/curl, only GET /v1/*');
-INSERT INTO "history" VALUES(7,'f89df1f7-ed13-4e76-9673-2b83404e7fbf',1798525438051,'revoked','8a6dff7d-ee26-4f79-a0c2-d9b11b7fcf9c','root','api.example:443 for /usr/bin/curl, only GET /v1/*');
-INSERT INTO "history" VALUES(8,'f89df1f7-ed13-4e76-9673-2b83404e7fbf',1798525438064,'proposed','53124b53-5525-474d-b350-05f24b1d3a11','root','*.example.com:443 for /usr/bin/curl');
-INSERT INTO "history" VALUES(9,'f89df1f7-ed13-4e76-9673-2b83404e7fbf',1798525438074,'proposed','3532e0f8-6f9d-4ad5-b666-6bb086aaa2b4','root','pending.example:443 for /usr/bin/python3');
+INSERT INTO "history" VALUES(1,'2a3c9dad-467d-4b97-906d-5d5c0341cd40',1798528319025,'policy_set','','root','base policy with 1 rule; policy version 2');
+INSERT INTO "history" VALUES(2,'2a3c9dad-467d-4b97-906d-5d5c0341cd40',1798528319030,'proposed','6ff9d593-a8bd-4d25-b122-7040b9703e97','root','db.example:443 for /usr/bin/curl');
+INSERT INTO "history" VALUES(3,'2a3c9dad-467d-4b97-906d-5d5c0341cd40',1798528319032,'approved','6ff9d593-a8bd-4d25-b122-7040b9703e97','root','db.example:443 for /usr/bin/curl');
+INSERT INTO "history" VALUES(4,'2a3c9dad-467d-4b97-906d-5d5c0341cd40',1798528319035,'proposed','274a36f8-9013-486c-90bf-557b1c6bd4c6','root','db.example:443 for /usr/bin/curl, as a follow-up of 6ff9d593');
+INSERT INTO "history" VALUES(5,'2a3c9dad-467d-4b97-906d-5d5c0341cd40',1798528319038,'proposed','ad35e207-bb54-45ba-a787-8ff7bd69f79c','root','api.example:443 for /usr/bin/curl, only GET /v1/*');
+INSERT INTO "history" VALUES(6,'2a3c9dad-467d-4b97-906d-5d5c0341cd40',1798528319040,'approved','ad35e207-bb54-45ba-a787-8ff7bd69f79c','root','api.example:443 for /usr/bin/curl, only GET /v1/*');
+INSERT INTO "history" VALUES(7,'2a3c9dad-467d-4b97-906d-5d5c0341cd40',1798528319043,'revoked','ad35e207-bb54-45ba-a787-8ff7bd69f79c','root','api.example:443 for /usr/bin/curl, only GET /v1/*');
+INSERT INTO "history" VALUES(8,'2a3c9dad-467d-4b97-906d-5d5c0341cd40',1798528319046,'proposed','7580783c-321f-4d32-81e2-d1af4c0dd234','root','*.example.com:443 for /usr/bin/curl');
+INSERT INTO "history" VALUES(9,'2a3c9dad-467d-4b97-906d-5d5c0341cd40',1798528319047,'proposed','ede1a423-3625-49ed-a012-c5bada1ff4cf','root','pending.example:443 for /usr/bin/python3');
 CREATE TABLE holds (
     sandbox_id  TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
     agent_id    TEXT NOT NULL,
@@ -127,11 +126,11 @@ CREATE TABLE policy_revisions (
     loaded_at_ms  INTEGER NOT NULL,
     PRIMARY KEY (sandbox_id, version)
 );
-INSERT INTO "policy_revisions" VALUES('f89df1f7-ed13-4e76-9673-2b83404e7fbf',1,'fae67bfab203f53143727106b122bdb8d71521b1f286a71d87cacff06bc08a94','fae67bfab203f53143727106b122bdb8d71521b1f286a71d87cacff06bc08a94','',1798525437990,0);
-INSERT INTO "policy_revisions" VALUES('f89df1f7-ed13-4e76-9673-2b83404e7fbf',2,'709fda07d54af03750ac33a10853092dd0763468e3069848710a0b86360db0ae','709fda07d54af03750ac33a10853092dd0763468e3069848710a0b86360db0ae','',1798525437996,1798525438078);
-INSERT INTO "policy_revisions" VALUES('f89df1f7-ed13-4e76-9673-2b83404e7fbf',3,'acb01d5415fc5cb24943f1a15b1c7bea81edc068942c2442858aec278dc9c912','709fda07d54af03750ac33a10853092dd0763468e3069848710a0b86360db0ae','',1798525438022,0);
-INSERT INTO "policy_revisions" VALUES('f89df1f7-ed13-4e76-9673-2b83404e7fbf',4,'a8f61cdf28d20fd75cdc7c685defe418bba6d0166510bf2b7ff914b58172f02d','709fda07d54af03750ac33a10853092dd0763468e3069848710a0b86360db0ae','',1798525438047,0);
-INSERT INTO "policy_revisions" VALUES('f89df1f7-ed13-4e76-9673-2b83404e7fbf',5,'acb01d5415fc5cb24943f1a15b1c7bea81edc068942c2442858aec278dc9c912','709fda07d54af03750ac33a10853092dd0763468e3069848710a0b86360db0ae','',1798525438051,0);
+INSERT INTO "policy_revisions" VALUES('2a3c9dad-467d-4b97-906d-5d5c0341cd40',1,'fae67bfab203f53143727106b122bdb8d71521b1f286a71d87cacff06bc08a94','fae67bfab203f53143727106b122bdb8d71521b1f286a71d87cacff06bc08a94','',1798528319023,0);
+INSERT INTO "policy_revisions" VALUES('2a3c9dad-467d-4b97-906d-5d5c0341cd40',2,'709fda07d54af03750ac33a10853092dd0763468e3069848710a0b86360db0ae','709fda07d54af03750ac33a10853092dd0763468e3069848710a0b86360db0ae','',1798528319025,1798528319051);
+INSERT INTO "policy_revisions" VALUES('2a3c9dad-467d-4b97-906d-5d5c0341cd40',3,'acb01d5415fc5cb24943f1a15b1c7bea81edc068942c2442858aec278dc9c912','709fda07d54af03750ac33a10853092dd0763468e3069848710a0b86360db0ae','',1798528319032,0);
+INSERT INTO "policy_revisions" VALUES('2a3c9dad-467d-4b97-906d-5d5c0341cd40',4,'a8f61cdf28d20fd75cdc7c685defe418bba6d0166510bf2b7ff914b58172f02d','709fda07d54af03750ac33a10853092dd0763468e3069848710a0b86360db0ae','',1798528319040,0);
+INSERT INTO "policy_revisions" VALUES('2a3c9dad-467d-4b97-906d-5d5c0341cd40',5,'acb01d5415fc5cb24943f1a15b1c7bea81edc068942c2442858aec278dc9c912','709fda07d54af03750ac33a10853092dd0763468e3069848710a0b86360db0ae','',1798528319043,0);
 CREATE TABLE sandbox_uses (
     sandbox_id   TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
     place        TEXT NOT NULL,
@@ -139,8 +138,8 @@ CREATE TABLE sandbox_uses (
     last_used_ms INTEGER NOT NULL,
     PRIMARY KEY (sandbox_id, place)
 );
-INSERT INTO "sandbox_uses" VALUES('f89df1f7-ed13-4e76-9673-2b83404e7fbf','388998447a91011cea02fe4b40dcfe7fc7046aa70abe0465adc75b57bef56834',0,1798525437990);
-INSERT INTO "sandbox_uses" VALUES('f89df1f7-ed13-4e76-9673-2b83404e7fbf','7191ca6cb9a95d1a81e8d828f87079bd286ba7f476aea9ff17b65701448e894e',0,1798525438007);
+INSERT INTO "sandbox_uses" VALUES('2a3c9dad-467d-4b97-906d-5d5c0341cd40','388998447a91011cea02fe4b40dcfe7fc7046aa70abe0465adc75b57bef56834',0,1798528319023);
+INSERT INTO "sandbox_uses" VALUES('2a3c9dad-467d-4b97-906d-5d5c0341cd40','7191ca6cb9a95d1a81e8d828f87079bd286ba7f476aea9ff17b65701448e894e',0,1798528319028);
 CREATE TABLE sandboxes (
     id               TEXT PRIMARY KEY,
     name             TEXT NOT NULL UNIQUE,
@@ -159,7 +158,7 @@ CREATE TABLE sandboxes (
     created_at_ms    INTEGER NOT NULL,
     last_used_ms     INTEGER NOT NULL
 );
-INSERT INTO "sandboxes" VALUES('f89df1f7-ed13-4e76-9673-2b83404e7fbf','box',NULL,'/src/é',X'1001',0,7,5,5,'acb01d5415fc5cb24943f1a15b1c7bea81edc068942c2442858aec278dc9c912',2,2,1798525437990,1798525438007);
+INSERT INTO "sandboxes" VALUES('2a3c9dad-467d-4b97-906d-5d5c0341cd40','box',NULL,'/src/é',X'1001',0,7,5,5,'acb01d5415fc5cb24943f1a15b1c7bea81edc068942c2442858aec278dc9c912',2,2,1798528319023,1798528319028);
 CREATE TABLE showings (
     sandbox_id    TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
     actor         TEXT NOT NULL,
@@ -179,7 +178,7 @@ CREATE TABLE tokens (
     expires_at_ms INTEGER NOT NULL,
     revoked_at_ms INTEGER NOT NULL
 );
-INSERT INTO "tokens" VALUES('eb1760962e87b38cea6137b2d603c105e216bb82740a9c4132d3daa8889a6740','runners','agent',X'63692D2A00626F7800','root',1798525438083,0,0);
+INSERT INTO "tokens" VALUES('588ebdbf0f31cc6400017162ea59b738356a5dc59a8e2dbf5822f5214061cc6a','runners','agent',X'63692D2A00626F7800','root',1798528319051,0,0);
 CREATE TABLE watchers (
     sandbox_id TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
     agent_id   TEXT NOT NULL,
@@ -191,19 +190,20 @@ CREATE TABLE watchers (
 );
 CREATE INDEX idx_sandboxes_last_used ON sandboxes (last_used_ms);
 CREATE INDEX idx_sandbox_uses_place ON sandbox_uses (place);
-CREATE UNIQUE INDEX idx_draft_chunks_endpoint ON draft_policy_chunks (sandbox_id, host, port, "binary")
-    WHERE origin = 'denial' AND supersedes_chunk_id = '';
 CREATE UNIQUE INDEX idx_draft_chunks_pending_follow_up ON draft_policy_chunks (supersedes_chunk_id)
     WHERE supersedes_chunk_id <> '' AND status = 'pending';
-CREATE INDEX idx_draft_chunks_key ON draft_policy_chunks (host, port, "binary", (sandbox_id || ''));
-CREATE INDEX idx_draft_chunks_status ON draft_policy_chunks (sandbox_id, status);
-CREATE INDEX idx_draft_chunks_unchecked ON draft_policy_chunks (sandbox_id) WHERE NOT host_checked;
 CREATE INDEX idx_draft_chunks_expiry ON draft_policy_chunks (expires_at_ms) WHERE status = 'approved' AND expires_at_ms > 0;
 CREATE INDEX idx_grants_sandbox ON grants (sandbox_id);
 CREATE UNIQUE INDEX idx_grants_open ON grants (chunk_id) WHERE until_version IS NULL;
 CREATE INDEX idx_history_sandbox ON history (sandbox_id, id);
 CREATE UNIQUE INDEX idx_tokens_name ON tokens (name) WHERE revoked_at_ms = 0;
 CREATE INDEX idx_tokens_revoked ON tokens (revoked_at_ms) WHERE revoked_at_ms > 0;
+CREATE UNIQUE INDEX idx_draft_chunks_denial ON draft_policy_chunks (sandbox_id, kind, access_key)
+    WHERE origin = 'denial' AND supersedes_chunk_id = '';
+CREATE INDEX idx_draft_chunks_key ON draft_policy_chunks (access_key, kind, (sandbox_id || ''));
+CREATE INDEX idx_draft_chunks_order ON draft_policy_chunks (sandbox_id, draft_version);
+CREATE INDEX idx_draft_chunks_status ON draft_policy_chunks (sandbox_id, status, draft_version);
+CREATE INDEX idx_draft_chunks_unchecked ON draft_policy_chunks (sandbox_id, draft_version) WHERE NOT host_checked;
 DELETE FROM "sqlite_sequence";
 INSERT INTO "sqlite_sequence" VALUES('goose_db_version',3);
 COMMIT;

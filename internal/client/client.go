@@ -49,7 +49,7 @@ func gatewayOn(conn *grpc.ClientConn, err error) (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Gateway{openshellv1.NewOpenShellClient(conn), controlv1.NewControlServiceClient(conn), conn}, nil
+	return &Gateway{openshellv1.NewOpenShellClient(pagingConn{conn}), controlv1.NewControlServiceClient(pagingConn{conn}), conn}, nil
 }
 
 // NewAgent is like NewGateway.

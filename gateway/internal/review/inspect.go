@@ -40,16 +40,20 @@ func (v *verdicts) inspect(chunk *store.Chunk, duration time.Duration) error {
 		chunk.Inherited = false
 		return cmp.Or(v.tx.SaveEvidence(chunk), v.approveFor(chunk, duration))
 	}
-	followUp := *chunk
 	v.sandbox.DraftVersion++
-	followUp.ID, followUp.ParentID, followUp.DraftVersion, followUp.RuleVersion = uuid.NewString(), parentID(chunk), v.sandbox.DraftVersion, 0
-	followUp.Status, followUp.Rule, followUp.Hits, followUp.CreatedAtMs = store.Pending, audit, 0, v.nowMs
-	followUp.Validation, followUp.GroupTitle, followUp.Inherited = "", "", false
-	if err := v.tx.InsertChunk(&followUp); err != nil {
+	followUp := &store.Chunk{
+		ID: uuid.NewString(), SandboxID: chunk.SandboxID, ParentID: parentID(chunk), Key: chunk.Key,
+		DraftVersion: v.sandbox.DraftVersion, RuleVersion: v.sandbox.DraftVersion, CreatedAtMs: v.nowMs,
+		Status: store.Pending, Origin: chunk.Origin, Rule: audit, HostChecked: true,
+		Rationale: chunk.Rationale, SecurityNotes: chunk.SecurityNotes, Findings: chunk.Findings,
+		Ancestors: chunk.Ancestors, CommonAncestors: chunk.CommonAncestors, Stage: chunk.Stage,
+		Confidence: chunk.Confidence, FirstSeenMs: chunk.FirstSeenMs, LastSeenMs: chunk.LastSeenMs,
+	}
+	if err := v.tx.InsertChunk(followUp); err != nil {
 		return err
 	}
 	v.seen[chunk.ID] = true
-	return v.approveFor(&followUp, duration)
+	return v.approveFor(followUp, duration)
 }
 
 // audited returns a copy of a rule under which every request passes, and is seen.

@@ -26,6 +26,10 @@ const (
 // readProposal checks what an agent sent, and returns it as a chunk that has no
 // id yet. Every error is a refusal.
 func readProposal(sent *openshellv1.PolicyChunk, byProgram bool, network policy.Network, nowMs int64) (*store.Chunk, error) {
+	kind := cmp.Or(store.Kind(sent.GetKind()), store.Network)
+	if kind != store.Network {
+		return nil, refuse("unknown kind %s; this gateway takes only proposals of the kind network", quote(sent.GetKind()))
+	}
 	p := &store.Chunk{
 		Origin:    cmp.Or(store.Origin(sent.GetOrigin()), store.FromDenial),
 		Rationale: shorten(sent.GetRationale()),
@@ -117,7 +121,10 @@ func normalizeRule(name string, rule *sandboxv1.NetworkPolicyRule, network polic
 
 // readKey takes the key from the rule, and holds the one that was sent to it.
 func readKey(p *store.Chunk, sent *openshellv1.PolicyChunk) error {
-	p.Key = store.Key{Host: p.Endpoint().GetHost(), Port: uint16(p.Endpoint().GetPort()), Binary: p.Rule.GetBinaries()[0].GetPath()}
+	p.Key = store.Key{
+		Kind: store.Network, Host: p.Endpoint().GetHost(), Port: uint16(p.Endpoint().GetPort()),
+		Binary: p.Rule.GetBinaries()[0].GetPath(),
+	}
 	sentHost, _ := policy.NormalizeHost(sent.GetHost())
 	switch {
 	case sent.GetHost() != "" && p.Host != cmp.Or(sentHost, sent.GetHost()),

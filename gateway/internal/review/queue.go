@@ -3,6 +3,7 @@ package review
 import (
 	"context"
 	"errors"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -74,10 +75,11 @@ func (d *Desk) drain(q *queue) {
 	}
 }
 
-// takeGroup leaves a panic to be met again by the call that it belongs to.
+// takeGroup stores a group of batches. It logs a panic and fails the group, whose batches are then tried one by one.
 func (d *Desk) takeGroup(tickets []ticket) (err error) {
 	defer func() {
-		if recover() != nil {
+		if cause := recover(); cause != nil {
+			d.logger.Error("group commit panicked", "batches", len(tickets), "panic", cause, "stack", string(debug.Stack()))
 			err = errGroupPanicked
 		}
 	}()

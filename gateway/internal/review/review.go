@@ -7,6 +7,7 @@ package review
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"time"
 
 	"github.com/google/uuid"
@@ -26,6 +27,7 @@ type Desk struct {
 	store   *store.Store
 	network policy.Network
 	hub     *watch.Hub
+	logger  *slog.Logger
 	active  *lru.Cache[string, *activePolicy] // by sandbox id
 	// KeepRevisions is how many each sandbox keeps. Zero keeps all.
 	KeepRevisions uint32
@@ -33,9 +35,9 @@ type Desk struct {
 }
 
 // New returns a desk that tells hub of each change.
-func New(s *store.Store, network policy.Network, hub *watch.Hub) *Desk {
+func New(s *store.Store, network policy.Network, hub *watch.Hub, logger *slog.Logger) *Desk {
 	active, _ := lru.New[string, *activePolicy](cachedPolicies) // fails only for a size below 1
-	return &Desk{store: s, network: network, hub: hub, active: active}
+	return &Desk{store: s, network: network, hub: hub, logger: logger, active: active}
 }
 
 // Ref is how a request names a sandbox.

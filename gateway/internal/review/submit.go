@@ -169,7 +169,7 @@ func (s *submission) open(p *store.Chunk) (err error) {
 	s.pending++
 	s.sandbox.DraftVersion++
 	p.ID, p.SandboxID, p.DraftVersion = uuid.NewString(), s.sandbox.ID, s.sandbox.DraftVersion
-	p.Status, p.CreatedAtMs = store.Pending, s.nowMs
+	p.Status, p.CreatedAtMs, p.RuleVersion, p.HostChecked = store.Pending, s.nowMs, p.DraftVersion, true
 	if err := s.intake.InsertChunk(p); err != nil {
 		return err
 	}

@@ -1,6 +1,11 @@
 package store
 
 import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
@@ -25,12 +30,22 @@ const (
 	Offered     Origin = "offer"
 )
 
-// Key is the access that a chunk is about.
+// Kind is a kind of access. It says which fields of a [Key] count.
+type Kind string
+
+// Network is a connection, or a request on one. Its key is the host, the port and the program.
+const Network Kind = "network"
+
+// Key is the access that a proposal is about.
 type Key struct {
+	Kind   Kind
 	Host   string
 	Port   uint16
 	Binary string
 }
+
+// text returns the key within its kind, as the column access_key holds it. A host has no spaces.
+func (k Key) text() string { return fmt.Sprintf("%s %d %s", k.Host, k.Port, k.Binary) }
 
 // Chunk is a proposed rule, with what was seen and decided.
 type Chunk struct {
@@ -75,52 +90,92 @@ type Chunk struct {
 // Endpoint returns the first endpoint of the chunk's rule.
 func (c *Chunk) Endpoint() *sandboxv1.NetworkEndpoint { return c.Rule.GetEndpoints()[0] }
 
-const (
-	chunkColumns = `id, sandbox_id, draft_version, status, origin, supersedes_chunk_id, host, port, "binary",
-		proposed_rule, rationale, security_notes, confidence, ancestors, common_ancestors, denial_stage, hit_count,
-		first_seen_ms, last_seen_ms, created_at_ms, decided_at_ms, rejection_reason, ended_with_parent, host_checked,
-		rule_version, edited, expires_at_ms, expired, validation_result, model_text, group_title, group_version,
-		findings, inherited`
-	selectChunks = `SELECT ` + chunkColumns + ` FROM draft_policy_chunks `
-)
+// A field pairs a column with a pointer to its value, which serves both to scan and to write it.
+type field struct {
+	column string
+	value  any
+}
 
-func scanChunk(record **Chunk) []any {
-	c := &Chunk{}
-	*record = c
-	return []any{
-		&c.ID, &c.SandboxID, &c.DraftVersion, &c.Status, &c.Origin, &c.ParentID, &c.Host, &c.Port, &c.Binary,
-		into(&c.Rule), &c.Rationale, &c.SecurityNotes, &c.Confidence, &c.Ancestors, &c.CommonAncestors, &c.Stage, &c.Hits,
-		&c.FirstSeenMs, &c.LastSeenMs, &c.CreatedAtMs, &c.DecidedAtMs, &c.RejectionReason, &c.EndedWithParent, &c.HostChecked,
-		&c.RuleVersion, &c.Edited, &c.ExpiresAtMs, &c.Expired, &c.Validation, &c.ModelText, &c.GroupTitle, &c.GroupVersion,
-		&c.Findings, &c.Inherited,
+// fixedFields are written once, when the proposal is inserted.
+func (c *Chunk) fixedFields() []field {
+	return []field{
+		{"id", &c.ID}, {"sandbox_id", &c.SandboxID}, {"draft_version", &c.DraftVersion},
+		{"supersedes_chunk_id", &c.ParentID}, {"ancestors", &c.Ancestors}, {"created_at_ms", &c.CreatedAtMs},
+		{"kind", &c.Kind}, {"host", &c.Host}, {"port", &c.Port}, {`"binary"`, &c.Binary},
 	}
 }
 
-// InsertChunk adds a pending chunk.
+// evidenceFields are what a submission or an edit can change.
+func (c *Chunk) evidenceFields() []field {
+	return []field{
+		{"origin", &c.Origin}, {"proposed_rule", wire{c.Rule}}, {"rule_version", &c.RuleVersion}, {"edited", &c.Edited},
+		{"rationale", &c.Rationale}, {"security_notes", &c.SecurityNotes}, {"findings", &c.Findings},
+		{"confidence", &c.Confidence}, {"common_ancestors", &c.CommonAncestors}, {"denial_stage", &c.Stage},
+		{"hit_count", &c.Hits}, {"first_seen_ms", &c.FirstSeenMs}, {"last_seen_ms", &c.LastSeenMs},
+		{"validation_result", &c.Validation}, {"model_text", &c.ModelText},
+		{"group_title", &c.GroupTitle}, {"group_version", &c.GroupVersion},
+	}
+}
+
+// decisionFields are what a decision can change.
+func (c *Chunk) decisionFields() []field {
+	return []field{
+		{"status", &c.Status}, {"decided_at_ms", &c.DecidedAtMs}, {"rejection_reason", &c.RejectionReason},
+		{"ended_with_parent", &c.EndedWithParent}, {"host_checked", &c.HostChecked},
+		{"expires_at_ms", &c.ExpiresAtMs}, {"expired", &c.Expired},
+	}
+}
+
+// inheritedField can be changed both by evidence and by a decision.
+func (c *Chunk) inheritedField() field { return field{"inherited", &c.Inherited} }
+
+func (c *Chunk) fields() []field {
+	return slices.Concat(c.fixedFields(), c.evidenceFields(), c.decisionFields(), []field{c.inheritedField()})
+}
+
+func columnsOf(fields []field) string {
+	return strings.Join(column(fields, func(f field) string { return f.column }), ", ")
+}
+
+func valuesOf(fields []field) []any { return column(fields, func(f field) any { return f.value }) }
+
+// placeholders returns "$1, $2" and so on.
+func placeholders(count int) string {
+	numbered := make([]string, count)
+	for i := range numbered {
+		numbered[i] = "$" + strconv.Itoa(i+1)
+	}
+	return strings.Join(numbered, ", ")
+}
+
+var selectChunks = `SELECT ` + columnsOf(new(Chunk).fields()) + ` FROM draft_policy_chunks `
+
+func scanChunk(record **Chunk) []any {
+	*record = &Chunk{Rule: &sandboxv1.NetworkPolicyRule{}}
+	return valuesOf((*record).fields())
+}
+
+// InsertChunk adds a proposal.
 func (t Tx) InsertChunk(c *Chunk) error {
-	return t.exec(`INSERT INTO draft_policy_chunks (`+chunkColumns+`, rule_name) VALUES
-		($1, $2, $3, 'pending', $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, 0, '', FALSE, TRUE, $3, FALSE, 0, FALSE, $21, '', $22, 0, $23, $24, $20)`,
-		c.ID, c.SandboxID, c.DraftVersion, c.Origin, c.ParentID, c.Host, c.Port, c.Binary,
-		wire{c.Rule}, c.Rationale, c.SecurityNotes, c.Confidence, c.Ancestors, c.CommonAncestors, c.Stage, c.Hits,
-		c.FirstSeenMs, c.LastSeenMs, c.CreatedAtMs, c.Rule.GetName(), c.Validation, c.GroupTitle, c.Findings, c.Inherited)
+	fields := append(c.fields(), field{"access_key", c.text()})
+	query := fmt.Sprintf(`INSERT INTO draft_policy_chunks (%s) VALUES (%s)`, columnsOf(fields), placeholders(len(fields)))
+	return t.exec(query, valuesOf(fields)...)
 }
 
-// SaveEvidence writes what a submission or an edit can change about a chunk.
+// SaveEvidence writes what a submission or an edit can change about a proposal.
 func (t Tx) SaveEvidence(c *Chunk) error {
-	return t.exec(`UPDATE draft_policy_chunks SET proposed_rule = $2, rationale = $3, security_notes = $4, confidence = $5,
-		common_ancestors = $6, denial_stage = $7, hit_count = $8, first_seen_ms = $9, last_seen_ms = $10,
-		rule_version = $11, edited = $12, rule_name = $13,
-		origin = $14, validation_result = $15, model_text = $16, group_title = $17, group_version = $18,
-		findings = $19, inherited = $20 WHERE id = $1`,
-		c.ID, wire{c.Rule}, c.Rationale, c.SecurityNotes, c.Confidence, c.CommonAncestors, c.Stage, c.Hits, c.FirstSeenMs, c.LastSeenMs,
-		c.RuleVersion, c.Edited, c.Rule.GetName(), c.Origin, c.Validation, c.ModelText, c.GroupTitle, c.GroupVersion, c.Findings, c.Inherited)
+	return t.updateChunk(c.ID, append(c.evidenceFields(), c.inheritedField()))
 }
 
-// SaveDecision writes what a decision can change about a chunk.
+// SaveDecision writes what a decision can change about a proposal.
 func (t Tx) SaveDecision(c *Chunk) error {
-	return t.exec(`UPDATE draft_policy_chunks SET status = $2, decided_at_ms = $3, rejection_reason = $4,
-		ended_with_parent = $5, host_checked = $6, expires_at_ms = $7, expired = $8, inherited = $9 WHERE id = $1`,
-		c.ID, c.Status, c.DecidedAtMs, c.RejectionReason, c.EndedWithParent, c.HostChecked, c.ExpiresAtMs, c.Expired, c.Inherited)
+	return t.updateChunk(c.ID, append(c.decisionFields(), c.inheritedField()))
+}
+
+func (t Tx) updateChunk(id string, fields []field) error {
+	query := fmt.Sprintf(`UPDATE draft_policy_chunks SET (%s) = (%s) WHERE id = $%d`,
+		columnsOf(fields), placeholders(len(fields)), len(fields)+1)
+	return t.exec(query, append(valuesOf(fields), id)...)
 }
 
 // DeleteChunk deletes a chunk that is pending. Revisions refer to the others.
@@ -128,22 +183,30 @@ func (t Tx) DeleteChunk(id string) error {
 	return t.exec(`DELETE FROM draft_policy_chunks WHERE id = $1 AND status = 'pending'`, id)
 }
 
-// Chunks returns a sandbox's chunks, newest first. An empty status means all.
+// Chunks returns a sandbox's proposals, newest first. An empty status means all.
 func (t Tx) Chunks(sandboxID string, status Status) ([]*Chunk, error) {
+	return t.ChunksPage(sandboxID, status, Everything)
+}
+
+// ChunksPage returns a page of what Chunks returns.
+func (t Tx) ChunksPage(sandboxID string, status Status, page Page) ([]*Chunk, error) {
+	const order = ` AND draft_version < $2 ORDER BY draft_version DESC LIMIT $3`
+	before := page.After.descending()
 	if status == "" {
-		return all(t, scanChunk, selectChunks+`WHERE sandbox_id = $1 ORDER BY draft_version DESC`, sandboxID)
+		return all(t, scanChunk, selectChunks+`WHERE sandbox_id = $1`+order, sandboxID, before, page.Limit)
 	}
-	return all(t, scanChunk, selectChunks+`WHERE sandbox_id = $1 AND status = $2 ORDER BY draft_version DESC`, sandboxID, status)
+	return all(t, scanChunk, selectChunks+`WHERE sandbox_id = $1 AND status = $4`+order,
+		sandboxID, before, page.Limit, status)
 }
 
 // ChunksWithKey returns the chunks about one access, newest first.
 func (t Tx) ChunksWithKey(sandboxID string, key Key) ([]*Chunk, error) {
-	return all(t, scanChunk, selectChunks+`WHERE host = $2 AND port = $3 AND "binary" = $4 AND `+inSandbox+`
-		ORDER BY draft_version DESC`, sandboxID, key.Host, key.Port, key.Binary)
+	return all(t, scanChunk, selectChunks+`WHERE kind = $2 AND access_key = $3 AND `+inSandbox+`
+		ORDER BY draft_version DESC`, sandboxID, key.Kind, key.text())
 }
 
-// Hides the column from the planner. Without fresh statistics it would take the
-// index by sandbox, and read all of a sandbox's chunks to find one.
+// inSandbox tests the sandbox in a form that fits no index that starts with it. Without fresh statistics
+// the planner would take such an index, and read all of a sandbox's proposals to find one.
 const inSandbox = `sandbox_id || '' = $1`
 
 // ChunksWithPrefix returns up to limit chunks whose ids start with prefix.

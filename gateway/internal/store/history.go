@@ -19,6 +19,7 @@ const (
 
 // Event is one line of a sandbox's history.
 type Event struct {
+	id                          int64
 	TimestampMs                 int64
 	Type                        EventType
 	ChunkID, Actor, Description string
@@ -30,8 +31,11 @@ func (t Tx) AppendEvent(sandboxID string, e Event) error {
 		sandboxID, e.TimestampMs, e.Type, e.ChunkID, e.Actor, e.Description)
 }
 
-// History returns a sandbox's history, oldest first.
-func (t Tx) History(sandboxID string) ([]Event, error) {
-	return all(t, func(e *Event) []any { return []any{&e.TimestampMs, &e.Type, &e.ChunkID, &e.Actor, &e.Description} },
-		`SELECT timestamp_ms, event_type, chunk_id, actor, description FROM history WHERE sandbox_id = $1 ORDER BY id`, sandboxID)
+// History returns a page of a sandbox's history, oldest first.
+func (t Tx) History(sandboxID string, page Page) ([]Event, error) {
+	columns := func(e *Event) []any {
+		return []any{&e.id, &e.TimestampMs, &e.Type, &e.ChunkID, &e.Actor, &e.Description}
+	}
+	return all(t, columns, `SELECT id, timestamp_ms, event_type, chunk_id, actor, description FROM history
+		WHERE sandbox_id = $1 AND id > $2 ORDER BY id LIMIT $3`, sandboxID, page.After.Number, page.Limit)
 }

@@ -63,10 +63,11 @@ func (t Tx) Intake(accesses []Access, senders []Sender) (*Intake, error) {
 		in.chunks[access] = nil
 	}
 	accesses = slices.Collect(maps.Keys(in.chunks))
-	chunks, err := all(t, scanChunk, `SELECT found.* FROM unnest($1::text[], $2::text[], $3::int[], $4::text[]) AS wanted (s, h, p, b),
-		LATERAL (`+selectChunks+`WHERE host = h AND port = p AND "binary" = b AND sandbox_id || '' = s OFFSET 0) found`,
-		column(accesses, func(a Access) string { return a.SandboxID }), column(accesses, func(a Access) string { return a.Host }),
-		column(accesses, func(a Access) int32 { return int32(a.Port) }), column(accesses, func(a Access) string { return a.Binary }))
+	chunks, err := all(t, scanChunk, `SELECT found.* FROM unnest($1::text[], $2::text[], $3::text[]) AS wanted (s, k, a),
+		LATERAL (`+selectChunks+`WHERE kind = k AND access_key = a AND sandbox_id || '' = s OFFSET 0) found`,
+		column(accesses, func(a Access) string { return a.SandboxID }),
+		column(accesses, func(a Access) string { return string(a.Kind) }),
+		column(accesses, Access.text))
 	if err != nil {
 		return nil, err
 	}

@@ -27,8 +27,9 @@ func (t Tx) Revision(sandboxID string, version uint32) (Revision, error) {
 }
 
 // Revisions returns a page of revisions, highest version first.
-func (t Tx) Revisions(sandboxID string, limit, offset uint32) ([]Revision, error) {
-	return all(t, (*Revision).columns, selectRevisions+`WHERE sandbox_id = $1 ORDER BY version DESC LIMIT $2 OFFSET $3`, sandboxID, limit, offset)
+func (t Tx) Revisions(sandboxID string, page Page) ([]Revision, error) {
+	return all(t, (*Revision).columns, selectRevisions+`WHERE sandbox_id = $1 AND version < $2
+		ORDER BY version DESC LIMIT $3 OFFSET $4`, sandboxID, page.After.descending(), page.Limit, page.Offset)
 }
 
 // InsertRevision adds a revision. A version that exists is a conflict.

@@ -108,8 +108,9 @@ func (t Tx) Summary(sandboxID string) (Summary, error) {
 }
 
 // Summaries returns a page of sandboxes, in the order of their names.
-func (t Tx) Summaries(limit, offset uint32) ([]Summary, error) {
-	return all(t, (*Summary).columns, selectSummaries+`ORDER BY name LIMIT $1 OFFSET $2`, limit, offset)
+func (t Tx) Summaries(page Page) ([]Summary, error) {
+	return all(t, (*Summary).columns, selectSummaries+`WHERE name > $1 ORDER BY name LIMIT $2 OFFSET $3`,
+		page.After.Name, page.Limit, page.Offset)
 }
 
 // LastUseMs returns when any sandbox was last used, or 0.

@@ -56,8 +56,8 @@ func testStore(t *testing.T, database string) {
 		} {
 			update(t, c.want, func(tx Tx) error {
 				return tx.InsertChunk(&Chunk{
-					ID: fmt.Sprint(i), SandboxID: "box", Origin: c.origin, ParentID: c.parent,
-					Key: Key{"example.com", 443, "/usr/bin/curl"}, Rule: &sandboxv1.NetworkPolicyRule{},
+					ID: fmt.Sprint(i), SandboxID: "box", Status: Pending, Origin: c.origin, ParentID: c.parent,
+					Key: Key{Network, "example.com", 443, "/usr/bin/curl"}, Rule: &sandboxv1.NetworkPolicyRule{},
 				})
 			})
 		}

@@ -27,9 +27,10 @@ func (t Tx) Token(hash string) (Token, error) {
 	return one(t, (*Token).columns, `SELECT `+tokenColumns+` FROM tokens WHERE hash = $1 AND revoked_at_ms = 0`, hash)
 }
 
-// Tokens returns all, oldest first.
-func (t Tx) Tokens() ([]Token, error) {
-	return all(t, (*Token).columns, `SELECT `+tokenColumns+` FROM tokens ORDER BY created_at_ms, name`)
+// Tokens returns a page of the tokens, revoked ones too, oldest first.
+func (t Tx) Tokens(page Page) ([]Token, error) {
+	return all(t, (*Token).columns, `SELECT `+tokenColumns+` FROM tokens WHERE (created_at_ms, name) > ($1, $2)
+		ORDER BY created_at_ms, name LIMIT $3`, page.After.Number, page.After.Name, page.Limit)
 }
 
 // RevokeToken returns the token's hash, or ErrNotFound.

@@ -22,7 +22,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// A proposed rule for one host, port and program.
+// A proposal: a rule for one access, which its kind and that kind's key name.
 type PolicyChunk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -69,9 +69,12 @@ type PolicyChunk struct {
 	// How many connections wait for a decision on it.
 	HeldConnections uint32 `protobuf:"varint,110,opt,name=held_connections,json=heldConnections,proto3" json:"held_connections,omitempty"`
 	// Chunks with one title are one group. The gateway sets its id.
-	GroupTitle    string     `protobuf:"bytes,111,opt,name=group_title,json=groupTitle,proto3" json:"group_title,omitempty"`
-	GroupId       string     `protobuf:"bytes,112,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
-	Findings      []*Finding `protobuf:"bytes,113,rep,name=findings,proto3" json:"findings,omitempty"`
+	GroupTitle string     `protobuf:"bytes,111,opt,name=group_title,json=groupTitle,proto3" json:"group_title,omitempty"`
+	GroupId    string     `protobuf:"bytes,112,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
+	Findings   []*Finding `protobuf:"bytes,113,rep,name=findings,proto3" json:"findings,omitempty"`
+	// The kind of access, which says what the key is. The only one is "network", whose key is host,
+	// port and binary. In a submission, empty means "network", and any other kind is refused.
+	Kind          string `protobuf:"bytes,114,opt,name=kind,proto3" json:"kind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -321,6 +324,13 @@ func (x *PolicyChunk) GetFindings() []*Finding {
 		return x.Findings
 	}
 	return nil
+}
+
+func (x *PolicyChunk) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
 }
 
 // What a reviewer should know before approving a chunk.
@@ -837,8 +847,12 @@ type GetDraftPolicyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Empty means all.
-	StatusFilter  string `protobuf:"bytes,2,opt,name=status_filter,json=statusFilter,proto3" json:"status_filter,omitempty"`
-	Workspace     string `protobuf:"bytes,3,opt,name=workspace,proto3" json:"workspace,omitempty"`
+	StatusFilter string `protobuf:"bytes,2,opt,name=status_filter,json=statusFilter,proto3" json:"status_filter,omitempty"`
+	Workspace    string `protobuf:"bytes,3,opt,name=workspace,proto3" json:"workspace,omitempty"`
+	// If set, the answer is a page of at most this many items, 1000 at most, and about 1 MiB.
+	PageSize uint32 `protobuf:"varint,100,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The next_page_token of the page before. It needs page_size.
+	PageToken     string `protobuf:"bytes,101,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -894,14 +908,30 @@ func (x *GetDraftPolicyRequest) GetWorkspace() string {
 	return ""
 }
 
+func (x *GetDraftPolicyRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *GetDraftPolicyRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
 type GetDraftPolicyResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Newest first.
 	Chunks           []*PolicyChunk `protobuf:"bytes,1,rep,name=chunks,proto3" json:"chunks,omitempty"`
 	DraftVersion     uint64         `protobuf:"varint,3,opt,name=draft_version,json=draftVersion,proto3" json:"draft_version,omitempty"`
 	LastAnalyzedAtMs int64          `protobuf:"varint,4,opt,name=last_analyzed_at_ms,json=lastAnalyzedAtMs,proto3" json:"last_analyzed_at_ms,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Empty on the last page, and without page_size.
+	NextPageToken string `protobuf:"bytes,100,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetDraftPolicyResponse) Reset() {
@@ -953,6 +983,13 @@ func (x *GetDraftPolicyResponse) GetLastAnalyzedAtMs() int64 {
 		return x.LastAnalyzedAtMs
 	}
 	return 0
+}
+
+func (x *GetDraftPolicyResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
 }
 
 type ApproveDraftChunkRequest struct {
@@ -1636,9 +1673,13 @@ func (x *ClearDraftChunksResponse) GetChunksCleared() uint32 {
 }
 
 type GetDraftHistoryRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Workspace     string                 `protobuf:"bytes,2,opt,name=workspace,proto3" json:"workspace,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Name      string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Workspace string                 `protobuf:"bytes,2,opt,name=workspace,proto3" json:"workspace,omitempty"`
+	// If set, the answer is a page of at most this many items, 1000 at most, and about 1 MiB.
+	PageSize uint32 `protobuf:"varint,100,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The next_page_token of the page before. It needs page_size.
+	PageToken     string `protobuf:"bytes,101,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1687,10 +1728,26 @@ func (x *GetDraftHistoryRequest) GetWorkspace() string {
 	return ""
 }
 
+func (x *GetDraftHistoryRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *GetDraftHistoryRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
 type GetDraftHistoryResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Oldest first.
-	Entries       []*DraftHistoryEntry `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
+	Entries []*DraftHistoryEntry `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
+	// Empty on the last page, and without page_size.
+	NextPageToken string `protobuf:"bytes,100,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1730,6 +1787,13 @@ func (x *GetDraftHistoryResponse) GetEntries() []*DraftHistoryEntry {
 		return x.Entries
 	}
 	return nil
+}
+
+func (x *GetDraftHistoryResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
 }
 
 type DraftHistoryEntry struct {
@@ -1812,7 +1876,7 @@ var File_openshell_v1_drafts_proto protoreflect.FileDescriptor
 
 const file_openshell_v1_drafts_proto_rawDesc = "" +
 	"\n" +
-	"\x19openshell/v1/drafts.proto\x12\fopenshell.v1\x1a\"openshell/sandbox/v1/sandbox.proto\x1a\x1copenshell/v1/sandboxes.proto\"\xc2\b\n" +
+	"\x19openshell/v1/drafts.proto\x12\fopenshell.v1\x1a\"openshell/sandbox/v1/sandbox.proto\x1a\x1copenshell/v1/sandboxes.proto\"\xd6\b\n" +
 	"\vPolicyChunk\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\tR\x06status\x12\x1b\n" +
@@ -1850,7 +1914,8 @@ const file_openshell_v1_drafts_proto_rawDesc = "" +
 	"\vgroup_title\x18o \x01(\tR\n" +
 	"groupTitle\x12\x19\n" +
 	"\bgroup_id\x18p \x01(\tR\agroupId\x121\n" +
-	"\bfindings\x18q \x03(\v2\x15.openshell.v1.FindingR\bfindingsB\r\n" +
+	"\bfindings\x18q \x03(\v2\x15.openshell.v1.FindingR\bfindings\x12\x12\n" +
+	"\x04kind\x18r \x01(\tR\x04kindB\r\n" +
 	"\v_total_hits\"M\n" +
 	"\aFinding\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x1a\n" +
@@ -1896,15 +1961,19 @@ const file_openshell_v1_drafts_proto_rawDesc = "" +
 	"\bchunk_id\x18\x01 \x01(\tR\achunkId\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\tR\x06status\x12\x18\n" +
 	"\arefusal\x18\x03 \x01(\tR\arefusal\x12\x15\n" +
-	"\x06is_new\x18\x04 \x01(\bR\x05isNew\"n\n" +
+	"\x06is_new\x18\x04 \x01(\bR\x05isNew\"\xaa\x01\n" +
 	"\x15GetDraftPolicyRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12#\n" +
 	"\rstatus_filter\x18\x02 \x01(\tR\fstatusFilter\x12\x1c\n" +
-	"\tworkspace\x18\x03 \x01(\tR\tworkspace\"\x9f\x01\n" +
+	"\tworkspace\x18\x03 \x01(\tR\tworkspace\x12\x1b\n" +
+	"\tpage_size\x18d \x01(\rR\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18e \x01(\tR\tpageToken\"\xc7\x01\n" +
 	"\x16GetDraftPolicyResponse\x121\n" +
 	"\x06chunks\x18\x01 \x03(\v2\x19.openshell.v1.PolicyChunkR\x06chunks\x12#\n" +
 	"\rdraft_version\x18\x03 \x01(\x04R\fdraftVersion\x12-\n" +
-	"\x13last_analyzed_at_ms\x18\x04 \x01(\x03R\x10lastAnalyzedAtMs\"\x8a\x01\n" +
+	"\x13last_analyzed_at_ms\x18\x04 \x01(\x03R\x10lastAnalyzedAtMs\x12&\n" +
+	"\x0fnext_page_token\x18d \x01(\tR\rnextPageToken\"\x8a\x01\n" +
 	"\x18ApproveDraftChunkRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
 	"\bchunk_id\x18\x02 \x01(\tR\achunkId\x12\x1c\n" +
@@ -1952,12 +2021,16 @@ const file_openshell_v1_drafts_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\tworkspace\x18\x02 \x01(\tR\tworkspace\"A\n" +
 	"\x18ClearDraftChunksResponse\x12%\n" +
-	"\x0echunks_cleared\x18\x01 \x01(\rR\rchunksCleared\"J\n" +
+	"\x0echunks_cleared\x18\x01 \x01(\rR\rchunksCleared\"\x86\x01\n" +
 	"\x16GetDraftHistoryRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
-	"\tworkspace\x18\x02 \x01(\tR\tworkspace\"T\n" +
+	"\tworkspace\x18\x02 \x01(\tR\tworkspace\x12\x1b\n" +
+	"\tpage_size\x18d \x01(\rR\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18e \x01(\tR\tpageToken\"|\n" +
 	"\x17GetDraftHistoryResponse\x129\n" +
-	"\aentries\x18\x01 \x03(\v2\x1f.openshell.v1.DraftHistoryEntryR\aentries\"\xa8\x01\n" +
+	"\aentries\x18\x01 \x03(\v2\x1f.openshell.v1.DraftHistoryEntryR\aentries\x12&\n" +
+	"\x0fnext_page_token\x18d \x01(\tR\rnextPageToken\"\xa8\x01\n" +
 	"\x11DraftHistoryEntry\x12!\n" +
 	"\ftimestamp_ms\x18\x01 \x01(\x03R\vtimestampMs\x12\x1d\n" +
 	"\n" +
