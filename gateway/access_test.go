@@ -99,8 +99,8 @@ func TestEveryCallWithEveryRole(t *testing.T) {
 func TestACallThatIsNotInTheTableIsRefused(t *testing.T) {
 	b := start(t, Config{Database: sqliteFile(t)})
 	admin := metadata.NewIncomingContext(peer.NewContext(b.ctx, &peer.Peer{}), metadata.Pairs("authorization", "Bearer "+b.token("boss", "admin")))
-	equal(t, "a call in the table", errorOf(b.server.gate.Admit(admin, openshellv1.OpenShell_Health_FullMethodName)), nil)
-	fails(t, errorOf(b.server.gate.Admit(admin, "/openshell.v1.OpenShell/Tomorrow")), codes.PermissionDenied, "Tomorrow")
+	equal(t, "a call in the table", errorOf(b.server.authorizer.Authorize(admin, openshellv1.OpenShell_Health_FullMethodName)), nil)
+	fails(t, errorOf(b.server.authorizer.Authorize(admin, "/openshell.v1.OpenShell/Tomorrow")), codes.PermissionDenied, "Tomorrow")
 }
 
 func TestOnlyLoopbackServesWithoutTLS(t *testing.T) {

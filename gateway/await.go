@@ -15,7 +15,9 @@ import (
 )
 
 func rolloutMessage(result review.Result) *openshellv1.Rollout {
-	return &openshellv1.Rollout{Version: result.Sandbox.PolicyVersion, PolicyHash: result.Sandbox.PolicyHash, Changed: result.Revised}
+	return &openshellv1.Rollout{
+		Version: result.Sandbox.PolicyVersion, PolicyHash: result.Sandbox.PolicyHash, Changed: result.Revised,
+	}
 }
 
 // awaitRollout waits for the agents that watch a sandbox, on any gateway, to report on its latest
@@ -32,17 +34,24 @@ func (s *service) awaitRollout(ctx context.Context, result review.Result) *opens
 		}
 		err := s.store.View(ctx, func(tx store.Tx) error {
 			connected, absent, err := watchersOf(tx, id)
-			acks, acksErr := tx.Acknowledgements(id, rollout.Version)
-			if err = cmp.Or(err, acksErr); err == nil {
-				acks = slices.DeleteFunc(acks, func(ack store.Acknowledgement) bool { return ack.RefusalsVersion < result.Sandbox.RefusalsVersion })
-				sortAgents(rollout, slices.Concat(here, connected), absent, result.Agents, acks)
+			if err != nil {
+				return err
 			}
-			return err
+			acks, err := tx.Acknowledgements(id, rollout.Version)
+			if err != nil {
+				return err
+			}
+			acks = slices.DeleteFunc(acks, func(ack store.Acknowledgement) bool {
+				return ack.RefusalsVersion < result.Sandbox.RefusalsVersion
+			})
+			sortAgents(rollout, slices.Concat(here, connected), absent, result.Agents, acks)
+			return nil
 		})
 		return len(rollout.SilentAgents) == 0, err
 	})
 	if err != nil {
-		s.logger.Warn("policy not acknowledged", "sandbox", result.Sandbox.Name, "version", rollout.Version, "agents", len(rollout.SilentAgents), "error", err)
+		s.logger.Warn("policy not acknowledged", "sandbox", result.Sandbox.Name, "version", rollout.Version,
+			"agents", len(rollout.SilentAgents), "error", err)
 	}
 	if result.Revised && len(rollout.SilentAgents)+len(rollout.LoadedAgents)+len(rollout.FailedAgents) > 0 {
 		s.metrics.push.Observe(time.Since(start).Seconds())
@@ -50,7 +59,8 @@ func (s *service) awaitRollout(ctx context.Context, result review.Result) *opens
 	return rollout
 }
 
-// sortAgents passes over an agent that has left without an answer.
+// sortAgents lists each agent in a rollout as loaded, failed, silent or absent.
+// One that has left without an answer is in no list.
 func sortAgents(rollout *openshellv1.Rollout, connected, absent, atFirst []string, acks []store.Acknowledgement) {
 	answers := map[string]store.Acknowledgement{}
 	for _, ack := range acks {
@@ -61,11 +71,13 @@ func sortAgents(rollout *openshellv1.Rollout, connected, absent, atFirst []strin
 	for _, agent := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(connected, absent, atFirst)))) {
 		_, isConnected := slices.BinarySearch(connected, agent)
 		_, isAbsent := slices.BinarySearch(absent, agent)
-		switch ack, answered := answers[agent]; {
+		ack, answered := answers[agent]
+		switch {
 		case answered && ack.LoadError == "":
 			rollout.LoadedAgents = append(rollout.LoadedAgents, agent)
 		case answered:
-			rollout.FailedAgents, rollout.LoadError = append(rollout.FailedAgents, agent), cmp.Or(rollout.LoadError, ack.LoadError)
+			rollout.FailedAgents = append(rollout.FailedAgents, agent)
+			rollout.LoadError = cmp.Or(rollout.LoadError, ack.LoadError)
 		case isConnected:
 			rollout.SilentAgents = append(rollout.SilentAgents, agent)
 		case isAbsent:
@@ -83,17 +95,20 @@ func (s *service) isStopping() bool {
 	}
 }
 
-func (s *service) AwaitFollowUps(ctx context.Context, request *controlv1.AwaitFollowUpsRequest) (*controlv1.AwaitFollowUpsResponse, error) {
+func (s *service) AwaitFollowUps(
+	ctx context.Context, request *controlv1.AwaitFollowUpsRequest,
+) (*controlv1.AwaitFollowUpsResponse, error) {
 	id, err := s.idOf(ctx, review.Named(request.GetName()))
 	if err != nil {
 		return nil, err
 	}
 	waiting, cancel := context.WithTimeout(ctx, s.lookUpWait)
 	defer cancel()
-	// Agents report in batches, so reading every chunk after each would be quadratic.
+	// Agents report in batches, so reading every proposal after each would be quadratic.
 	rest := request.GetChunkIds()
 	err = s.follow(waiting, watch.Interest{SandboxID: id, Topics: watch.Agents}, func() (_ bool, err error) {
-		if rest, err = s.desk.SkipChecked(ctx, review.WithID(id), rest); err != nil || len(rest) == 0 {
+		rest, err = s.reviews.SkipChecked(ctx, review.WithID(id), rest)
+		if err != nil || len(rest) == 0 {
 			return true, err
 		}
 		agents := s.hub.AgentsWatching(id, watch.Unchecked)
@@ -109,6 +124,6 @@ func (s *service) AwaitFollowUps(ctx context.Context, request *controlv1.AwaitFo
 	if err != nil && (!errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil) {
 		return nil, err
 	}
-	followUps, err := s.desk.FollowUps(ctx, review.WithID(id), request.GetChunkIds())
-	return &controlv1.AwaitFollowUpsResponse{FollowUps: each(followUps, chunkMessage)}, err
+	followUps, err := s.reviews.FollowUps(ctx, review.WithID(id), request.GetChunkIds())
+	return &controlv1.AwaitFollowUpsResponse{FollowUps: each(followUps, proposalMessage)}, err
 }

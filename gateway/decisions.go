@@ -12,7 +12,9 @@ import (
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
-func (s *service) DecideChunks(ctx context.Context, request *controlv1.DecideChunksRequest) (_ *controlv1.DecideChunksResponse, err error) {
+func (s *service) DecideChunks(
+	ctx context.Context, request *controlv1.DecideChunksRequest,
+) (_ *controlv1.DecideChunksResponse, err error) {
 	ref, actor := review.Named(request.GetName()), actorOf(ctx)
 	var decisions review.Decisions
 	group := request.GetGroup()
@@ -24,18 +26,20 @@ func (s *service) DecideChunks(ctx context.Context, request *controlv1.DecideChu
 		if ms := request.GetDurationMs(); ms < 0 || ms > review.MaxDuration.Milliseconds() {
 			return nil, status.Error(codes.InvalidArgument, "a timed approval may last up to 366 days")
 		}
-		terms := review.Terms{Duration: time.Duration(request.GetDurationMs()) * time.Millisecond, AsLastShown: request.GetAsLastShown()}
+		terms := review.Terms{
+			Duration: time.Duration(request.GetDurationMs()) * time.Millisecond, AsLastShown: request.GetAsLastShown(),
+		}
 		terms.Audit = request.GetVerdict() == controlv1.Verdict_VERDICT_INSPECT
 		if group != "" {
-			decisions, err = s.desk.ApproveGroup(ctx, ref, actor, group, terms)
+			decisions, err = s.reviews.ApproveGroup(ctx, ref, actor, group, terms)
 		} else {
-			decisions, err = s.desk.Approve(ctx, ref, actor, request.GetChunks(), terms)
+			decisions, err = s.reviews.Approve(ctx, ref, actor, request.GetChunks(), terms)
 		}
 	case controlv1.Verdict_VERDICT_REJECT:
 		if group != "" {
-			decisions, err = s.desk.RejectGroup(ctx, ref, actor, group, request.GetReason())
+			decisions, err = s.reviews.RejectGroup(ctx, ref, actor, group, request.GetReason())
 		} else {
-			decisions, err = s.desk.Reject(ctx, ref, actor, request.GetChunks(), request.GetReason())
+			decisions, err = s.reviews.Reject(ctx, ref, actor, request.GetChunks(), request.GetReason())
 		}
 	default:
 		err = status.Error(codes.InvalidArgument, "the verdict must be APPROVE, REJECT or INSPECT")
@@ -44,19 +48,27 @@ func (s *service) DecideChunks(ctx context.Context, request *controlv1.DecideChu
 		return nil, err
 	}
 	s.announce(actor, decisions)
-	return &controlv1.DecideChunksResponse{Decided: each(decisions.Decided, decidedMessage), Rollout: s.awaitRollout(ctx, decisions.Result)}, nil
+	return &controlv1.DecideChunksResponse{
+		Decided: each(decisions.Decided, decidedMessage), Rollout: s.awaitRollout(ctx, decisions.Result),
+	}, nil
 }
 
-func (s *service) ApproveDraftChunk(ctx context.Context, request *openshellv1.ApproveDraftChunkRequest) (*openshellv1.ApproveDraftChunkResponse, error) {
+func (s *service) ApproveDraftChunk(
+	ctx context.Context, request *openshellv1.ApproveDraftChunkRequest,
+) (*openshellv1.ApproveDraftChunkResponse, error) {
 	decided, err := s.DecideChunks(ctx, &controlv1.DecideChunksRequest{
 		Name: request.GetName(), Verdict: controlv1.Verdict_VERDICT_APPROVE,
 		Chunks: []*openshellv1.DraftChunkApproval{{ChunkId: request.GetChunkId(), ReviewToken: request.GetReviewToken()}},
 	})
 	rollout := decided.GetRollout()
-	return &openshellv1.ApproveDraftChunkResponse{PolicyVersion: rollout.GetVersion(), PolicyHash: rollout.GetPolicyHash(), Rollout: rollout}, err
+	return &openshellv1.ApproveDraftChunkResponse{
+		PolicyVersion: rollout.GetVersion(), PolicyHash: rollout.GetPolicyHash(), Rollout: rollout,
+	}, err
 }
 
-func (s *service) RejectDraftChunk(ctx context.Context, request *openshellv1.RejectDraftChunkRequest) (*openshellv1.RejectDraftChunkResponse, error) {
+func (s *service) RejectDraftChunk(
+	ctx context.Context, request *openshellv1.RejectDraftChunkRequest,
+) (*openshellv1.RejectDraftChunkResponse, error) {
 	decided, err := s.DecideChunks(ctx, &controlv1.DecideChunksRequest{
 		Name: request.GetName(), Verdict: controlv1.Verdict_VERDICT_REJECT, Reason: request.GetReason(),
 		Chunks: []*openshellv1.DraftChunkApproval{{ChunkId: request.GetChunkId()}},
@@ -64,7 +76,9 @@ func (s *service) RejectDraftChunk(ctx context.Context, request *openshellv1.Rej
 	return &openshellv1.RejectDraftChunkResponse{Rollout: decided.GetRollout()}, err
 }
 
-func (s *service) ApproveAllDraftChunks(ctx context.Context, request *openshellv1.ApproveAllDraftChunksRequest) (*openshellv1.ApproveAllDraftChunksResponse, error) {
+func (s *service) ApproveAllDraftChunks(
+	ctx context.Context, request *openshellv1.ApproveAllDraftChunksRequest,
+) (*openshellv1.ApproveAllDraftChunksResponse, error) {
 	actor := actorOf(ctx)
 	tolerance := review.AnyFindings
 	if !request.GetIncludeSecurityFlagged() {
@@ -72,14 +86,14 @@ func (s *service) ApproveAllDraftChunks(ctx context.Context, request *openshellv
 	} else if request.GetSkipWarnings() {
 		tolerance = review.OnlyNotices
 	}
-	decisions, err := s.desk.ApproveAll(ctx, review.Named(request.GetName()), actor, request.GetApprovals(), tolerance)
+	decisions, err := s.reviews.ApproveAll(ctx, review.Named(request.GetName()), actor, request.GetApprovals(), tolerance)
 	if err != nil {
 		return nil, err
 	}
 	s.announce(actor, decisions)
 	response := &openshellv1.ApproveAllDraftChunksResponse{
 		ChunksApproved: uint32(len(decisions.Decided)), ChunksSkipped: decisions.Skipped,
-		ApprovedChunkIds: each(decisions.Decided, func(d *review.Decided) string { return d.Chunk.ID }),
+		ApprovedChunkIds: each(decisions.Decided, func(d *review.Decided) string { return d.Proposal.ID }),
 		Rollout:          s.awaitRollout(ctx, decisions.Result),
 	}
 	if response.ChunksApproved > 0 { // upstream's clients take version 0 to mean that all were skipped
@@ -88,29 +102,36 @@ func (s *service) ApproveAllDraftChunks(ctx context.Context, request *openshellv
 	return response, nil
 }
 
-func (s *service) RollbackPolicy(ctx context.Context, request *controlv1.RollbackPolicyRequest) (*controlv1.RollbackPolicyResponse, error) {
+func (s *service) RollbackPolicy(
+	ctx context.Context, request *controlv1.RollbackPolicyRequest,
+) (*controlv1.RollbackPolicyResponse, error) {
 	actor := actorOf(ctx)
-	decisions, err := s.desk.Rollback(ctx, review.Named(request.GetName()), actor, request.GetVersion())
+	decisions, err := s.reviews.Rollback(ctx, review.Named(request.GetName()), actor, request.GetVersion())
 	if err != nil {
 		return nil, err
 	}
 	s.announce(actor, decisions)
 	return &controlv1.RollbackPolicyResponse{
-		Decided: each(decisions.Decided, decidedMessage), Expired: decisions.Skipped, Rollout: s.awaitRollout(ctx, decisions.Result),
+		Decided: each(decisions.Decided, decidedMessage), Expired: decisions.Skipped,
+		Rollout: s.awaitRollout(ctx, decisions.Result),
 	}, nil
 }
 
 // announce logs and counts the decisions that changed something.
 func (s *service) announce(actor string, decisions review.Decisions) {
 	for _, decided := range decisions.Decided {
-		if event, chunk := string(decided.Event), decided.Chunk; event != "" {
+		if event, proposal := string(decided.Event), decided.Proposal; event != "" {
 			s.metrics.decisions.WithLabelValues(decisions.Sandbox.Name, event).Inc()
-			s.logger.Info("review", "decision", event, "sandbox", decisions.Sandbox.Name, "chunk", chunk.ID,
-				"host", chunk.Host, "port", chunk.Port, "binary", chunk.Binary, "actor", actor, "version", decisions.Sandbox.PolicyVersion)
+			s.logger.Info("review", "decision", event, "sandbox", decisions.Sandbox.Name, "chunk", proposal.ID,
+				"host", proposal.Host, "port", proposal.Port, "binary", proposal.Binary,
+				"actor", actor, "version", decisions.Sandbox.PolicyVersion)
 		}
 	}
 }
 
 func decidedMessage(d *review.Decided) *controlv1.Decided {
-	return &controlv1.Decided{Chunk: chunkMessage(d.Chunk), PreviousStatus: string(d.Previous), StillAllowedBy: d.StillAllowedBy, Changed: d.Event != ""}
+	return &controlv1.Decided{
+		Chunk: proposalMessage(d.Proposal), PreviousStatus: string(d.Previous), StillAllowedBy: d.StillAllowedBy,
+		Changed: d.Event != "",
+	}
 }

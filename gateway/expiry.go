@@ -18,13 +18,14 @@ func (s *service) expire(ctx context.Context) {
 	approved, stop := s.hub.Watch(watch.Interest{Topics: watch.Timed})
 	defer stop()
 	for failing := false; ; {
-		decisions, nextMs, err := s.desk.ExpireNext(ctx, expiryActor)
+		decisions, nextMs, err := s.reviews.ExpireNext(ctx, expiryActor)
 		if err != nil && !failing && ctx.Err() == nil {
 			s.logger.Warn("timed approvals not ended", "error", err)
 		}
 		s.announce(expiryActor, decisions)
 		wait := expiryRecheck
-		if failing = err != nil; nextMs > 0 && !failing {
+		failing = err != nil
+		if nextMs > 0 && !failing {
 			wait = min(wait, time.Until(time.UnixMilli(nextMs)))
 		}
 		select {

@@ -23,7 +23,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 
-	"github.com/openshell/openshell/gateway/internal/access"
+	"github.com/openshell/openshell/gateway/internal/auth"
 	"github.com/openshell/openshell/gateway/internal/review"
 	"github.com/openshell/openshell/gateway/internal/store"
 	"github.com/openshell/openshell/gateway/internal/watch"
@@ -50,7 +50,7 @@ type Config struct {
 	// Database is a postgres:// or postgresql:// URL, or else the path of an SQLite file.
 	Database string
 	Network  policy.Network
-	// Door says who may call.
+	// Door says who may call on the local socket.
 	Door door.Door
 	// KeepRevisions is how many each sandbox keeps. Zero keeps all.
 	KeepRevisions uint32
@@ -68,7 +68,7 @@ type Gateway struct {
 	logger  *slog.Logger
 	store   *store.Store
 	hub     *watch.Hub
-	desk    *review.Desk
+	reviews *review.Service
 	metrics *metrics
 	health  *databaseHealth
 	// How long a call waits for agents to load a revision, and to look up a host.
@@ -78,12 +78,12 @@ type Gateway struct {
 	outageLog rate.Sometimes
 
 	// id is new for each process.
-	id       string
-	gate     *access.Gate
-	presence presence
-	// How often it looks for what a notification should have told.
-	healPause time.Duration
-	healNow   chan struct{}
+	id         string
+	authorizer *auth.Authorizer
+	leases     agentLeases
+	// resyncInterval is the time between two rounds of resync, and resyncNow asks for one at once.
+	resyncInterval time.Duration
+	resyncNow      chan struct{}
 }
 
 // Open connects to the database and migrates it. Its errors never hold a password.
@@ -95,12 +95,12 @@ func Open(ctx context.Context, c Config) (*Gateway, error) {
 	c.Settings = maps.Clone(c.Settings)
 	g := &Gateway{
 		config: c, logger: cmp.Or(c.Logger, slog.New(slog.DiscardHandler)), store: records, hub: &watch.Hub{},
-		rolloutWait: 10 * time.Second, lookUpWait: 2 * time.Second, healPause: time.Second,
-		healNow: make(chan struct{}, 1), id: rand.Text(), gate: access.NewGate(records),
+		rolloutWait: 10 * time.Second, lookUpWait: 2 * time.Second, resyncInterval: time.Second,
+		resyncNow: make(chan struct{}, 1), id: rand.Text(), authorizer: auth.NewAuthorizer(records),
 		outageLog: rate.Sometimes{Interval: 10 * time.Second},
 	}
-	g.desk = review.New(records, c.Network, g.hub, g.logger)
-	g.desk.KeepRevisions = c.KeepRevisions
+	g.reviews = review.New(records, c.Network, g.hub, g.logger)
+	g.reviews.KeepRevisions = c.KeepRevisions
 	g.health = &databaseHealth{store: records, gatewayID: g.id}
 	g.metrics = newMetrics(records, g.health, g.logger)
 	if c.Metrics != nil {
@@ -137,7 +137,7 @@ type Remote struct {
 // ErrNeedsTLS is why Listen refuses an address.
 var ErrNeedsTLS = errors.New("it needs TLS")
 
-// Listen takes no TLS only on loopback.
+// Listen opens a TCP listener. Its config may be nil only on loopback.
 func Listen(address string, config *tls.Config) (Remote, error) {
 	at, err := net.ResolveTCPAddr("tcp", address)
 	if err != nil {
@@ -161,7 +161,7 @@ func (g *Gateway) Serve(ctx context.Context, local net.Listener, remotes ...Remo
 		work.Go(func() error { s.listen(ctx); return nil })
 	}
 	work.Go(func() error { s.expire(ctx); return nil })
-	work.Go(func() error { s.heal(ctx); return nil })
+	work.Go(func() error { s.resync(ctx); return nil })
 	work.Go(func() error { return s.serve(ctx, local, g.config.Door.ServerOptions()...) })
 	for _, remote := range remotes {
 		options := []grpc.ServerOption{
@@ -177,7 +177,7 @@ func (g *Gateway) Serve(ctx context.Context, local net.Listener, remotes ...Remo
 	err := work.Wait()
 	last, cancel := context.WithTimeout(context.Background(), stopGrace)
 	defer cancel()
-	_ = g.renewPresence(last) // or else its lease runs out
+	_ = g.renewLease(last) // or else its lease runs out
 	return err
 }
 
@@ -185,8 +185,8 @@ func (s *service) serve(ctx context.Context, l net.Listener, options ...grpc.Ser
 	server := grpc.NewServer(append(options,
 		grpc.MaxRecvMsgSize(maxRequestBytes),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
-		grpc.UnaryInterceptor(s.guardCall),
-		grpc.StreamInterceptor(s.guardStream),
+		grpc.UnaryInterceptor(s.interceptCall),
+		grpc.StreamInterceptor(s.interceptStream),
 		grpc.WaitForHandlers(true))...)
 	openshellv1.RegisterOpenShellServer(server, s)
 	controlv1.RegisterControlServiceServer(server, s)

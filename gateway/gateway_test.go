@@ -123,7 +123,7 @@ func TestStatusAndStandardServices(t *testing.T) {
 func TestAPanicFailsOnlyItsCall(t *testing.T) {
 	var log bytes.Buffer
 	g := start(t, Config{Database: sqliteFile(t), Logger: slog.New(slog.NewTextHandler(&log, nil))}).server
-	_, err := g.guardCall(t.Context(), &grpc_health_v1.HealthCheckRequest{}, &grpc.UnaryServerInfo{FullMethod: grpc_health_v1.Health_Check_FullMethodName}, func(context.Context, any) (any, error) { panic("broken") })
+	_, err := g.interceptCall(t.Context(), &grpc_health_v1.HealthCheckRequest{}, &grpc.UnaryServerInfo{FullMethod: grpc_health_v1.Health_Check_FullMethodName}, func(context.Context, any) (any, error) { panic("broken") })
 	fails(t, err, codes.Internal, "its log says why")
 	contains(t, "log", log.String(), "panic=broken")
 }

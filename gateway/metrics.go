@@ -32,9 +32,14 @@ func newMetrics(s *store.Store, health *databaseHealth, logger *slog.Logger) *me
 		decisions: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "openshell_decisions_total", Help: "Chunks that were approved, rejected or revoked.",
 		}, []string{"sandbox", "decision"}),
-		calls:      prometheus.NewCounterVec(prometheus.CounterOpts{Name: "openshell_gateway_calls_total", Help: "Calls that have ended."}, []string{"method", "code"}),
-		watchers:   prometheus.NewGauge(prometheus.GaugeOpts{Name: "openshell_gateway_policy_streams", Help: "Streams on which policies are pushed to agents."}),
-		databaseUp: prometheus.NewDesc("openshell_gateway_database_up", "1 if the database could be read and written during this scrape.", nil, nil),
+		calls: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "openshell_gateway_calls_total", Help: "Calls that have ended.",
+		}, []string{"method", "code"}),
+		watchers: prometheus.NewGauge(prometheus.GaugeOpts{
+			Name: "openshell_gateway_policy_streams", Help: "Streams on which policies are pushed to agents.",
+		}),
+		databaseUp: prometheus.NewDesc("openshell_gateway_database_up",
+			"1 if the database could be read and written during this scrape.", nil, nil),
 		push: prometheus.NewHistogram(prometheus.HistogramOpts{
 			Name: "openshell_policy_push_seconds", Help: "Time from a new revision until the agents that watch it have answered.",
 			Buckets: prometheus.ExponentialBuckets(0.001, 2, 15),

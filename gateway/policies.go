@@ -4,9 +4,6 @@ import (
 	"cmp"
 	"context"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	"github.com/openshell/openshell/gateway/internal/review"
 	"github.com/openshell/openshell/gateway/internal/store"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
@@ -16,9 +13,11 @@ import (
 
 const defaultRevisionPage = 50
 
-func (s *service) GetSandboxConfig(ctx context.Context, request *sandboxv1.GetSandboxConfigRequest) (config *sandboxv1.GetSandboxConfigResponse, err error) {
-	err = s.desk.View(ctx, review.WithID(request.GetSandboxId()), func(tx store.Tx, sandbox store.Sandbox) error {
-		unchecked, err := tx.UncheckedChunks(sandbox.ID)
+func (s *service) GetSandboxConfig(
+	ctx context.Context, request *sandboxv1.GetSandboxConfigRequest,
+) (config *sandboxv1.GetSandboxConfigResponse, err error) {
+	err = s.reviews.View(ctx, review.WithID(request.GetSandboxId()), func(tx store.Tx, sandbox store.Sandbox) error {
+		unchecked, err := tx.UncheckedProposals(sandbox.ID)
 		if err != nil {
 			return err
 		}
@@ -28,7 +27,7 @@ func (s *service) GetSandboxConfig(ctx context.Context, request *sandboxv1.GetSa
 			SandboxName: sandbox.Name, UncheckedGrants: each(unchecked, grantMessage), RefusalsVersion: sandbox.RefusalsVersion,
 		}
 		if request.GetKnownVersion() != sandbox.PolicyVersion {
-			parts, err := s.desk.Policy(tx, sandbox, sandbox.PolicyVersion)
+			parts, err := s.reviews.Policy(tx, sandbox, sandbox.PolicyVersion)
 			if err != nil {
 				return err
 			}
@@ -42,12 +41,12 @@ func (s *service) GetSandboxConfig(ctx context.Context, request *sandboxv1.GetSa
 	return config, err
 }
 
-func (s *service) UpdateConfig(ctx context.Context, request *openshellv1.UpdateConfigRequest) (*openshellv1.UpdateConfigResponse, error) {
-	if request.GetSettingKey() != "" {
-		return nil, status.Error(codes.InvalidArgument, noSettings)
-	}
+func (s *service) UpdateConfig(
+	ctx context.Context, request *openshellv1.UpdateConfigRequest,
+) (*openshellv1.UpdateConfigResponse, error) {
 	actor := actorOf(ctx)
-	result, kept, err := s.desk.SetBase(ctx, review.Named(request.GetName()), actor, request.GetPolicy(), request.GetExpectedResourceVersion())
+	result, kept, err := s.reviews.SetBase(ctx, review.Named(request.GetName()), actor, request.GetPolicy(),
+		request.GetExpectedResourceVersion())
 	if err != nil {
 		return nil, err
 	}
@@ -55,12 +54,16 @@ func (s *service) UpdateConfig(ctx context.Context, request *openshellv1.UpdateC
 		s.logger.Info("base policy set", "sandbox", result.Sandbox.Name, "actor", actor, "version", result.Sandbox.PolicyVersion)
 	}
 	rollout := s.awaitRollout(ctx, result)
-	return &openshellv1.UpdateConfigResponse{Version: rollout.Version, PolicyHash: rollout.PolicyHash, Rollout: rollout, ApprovalsKept: kept}, nil
+	return &openshellv1.UpdateConfigResponse{
+		Version: rollout.Version, PolicyHash: rollout.PolicyHash, Rollout: rollout, ApprovalsKept: kept,
+	}, nil
 }
 
-func (s *service) GetSandboxPolicyStatus(ctx context.Context, request *openshellv1.GetSandboxPolicyStatusRequest) (*openshellv1.GetSandboxPolicyStatusResponse, error) {
+func (s *service) GetSandboxPolicyStatus(
+	ctx context.Context, request *openshellv1.GetSandboxPolicyStatusRequest,
+) (*openshellv1.GetSandboxPolicyStatusResponse, error) {
 	response := &openshellv1.GetSandboxPolicyStatusResponse{}
-	return response, s.desk.View(ctx, review.Named(request.GetName()), func(tx store.Tx, sandbox store.Sandbox) error {
+	return response, s.reviews.View(ctx, review.Named(request.GetName()), func(tx store.Tx, sandbox store.Sandbox) error {
 		revision, err := review.FindRevision(tx, sandbox, request.GetVersion())
 		if err != nil {
 			return err
@@ -69,15 +72,17 @@ func (s *service) GetSandboxPolicyStatus(ctx context.Context, request *openshell
 		if response.BasePolicy, err = tx.Base(sandbox.ID, revision.Version); err != nil {
 			return err
 		}
-		parts, err := s.desk.Policy(tx, sandbox, revision.Version)
+		parts, err := s.reviews.Policy(tx, sandbox, revision.Version)
 		response.Revision.Policy, response.LastingPolicy = parts.Whole, parts.Lasting
 		return err
 	})
 }
 
-func (s *service) ListSandboxPolicies(ctx context.Context, request *openshellv1.ListSandboxPoliciesRequest) (*openshellv1.ListSandboxPoliciesResponse, error) {
+func (s *service) ListSandboxPolicies(
+	ctx context.Context, request *openshellv1.ListSandboxPoliciesRequest,
+) (*openshellv1.ListSandboxPoliciesResponse, error) {
 	response := &openshellv1.ListSandboxPoliciesResponse{}
-	return response, s.desk.View(ctx, review.Named(request.GetName()), func(tx store.Tx, sandbox store.Sandbox) error {
+	return response, s.reviews.View(ctx, review.Named(request.GetName()), func(tx store.Tx, sandbox store.Sandbox) error {
 		limit := min(cmp.Or(request.GetLimit(), defaultRevisionPage), maxPageItems)
 		revisions := list[store.Revision, *openshellv1.SandboxPolicyRevision]{
 			name: "revisions " + sandbox.ID, unpaged: store.Page{Limit: limit, Offset: request.GetOffset()},
@@ -90,20 +95,25 @@ func (s *service) ListSandboxPolicies(ctx context.Context, request *openshellv1.
 	})
 }
 
-func (s *service) ReportPolicyStatus(ctx context.Context, request *openshellv1.ReportPolicyStatusRequest) (*openshellv1.ReportPolicyStatusResponse, error) {
-	return &openshellv1.ReportPolicyStatusResponse{}, s.desk.Acknowledge(ctx, request)
+func (s *service) ReportPolicyStatus(
+	ctx context.Context, request *openshellv1.ReportPolicyStatusRequest,
+) (*openshellv1.ReportPolicyStatusResponse, error) {
+	return &openshellv1.ReportPolicyStatusResponse{}, s.reviews.Acknowledge(ctx, request)
 }
 
-func (s *service) ReportChecks(ctx context.Context, request *controlv1.ReportChecksRequest) (*controlv1.ReportChecksResponse, error) {
-	return &controlv1.ReportChecksResponse{}, s.desk.RecordChecks(ctx, actorOf(ctx), request)
+func (s *service) ReportChecks(
+	ctx context.Context, request *controlv1.ReportChecksRequest,
+) (*controlv1.ReportChecksResponse, error) {
+	return &controlv1.ReportChecksResponse{}, s.reviews.RecordChecks(ctx, actorOf(ctx), request)
 }
 
 func refusalsOf(tx store.Tx, sandbox store.Sandbox) (refusals []*sandboxv1.Refusal, err error) {
-	rejected, err := tx.Chunks(sandbox.ID, store.Rejected)
+	rejected, err := tx.Proposals(sandbox.ID, store.Rejected)
 	for _, c := range rejected {
 		if !c.Expired && !c.EndedWithParent {
 			refusals = append(refusals, &sandboxv1.Refusal{
-				Host: c.Host, Port: uint32(c.Port), Binary: c.Binary, AllowedIps: c.Endpoint().GetAllowedIps(), FollowUp: c.ParentID != "",
+				Host: c.Host, Port: uint32(c.Port), Binary: c.Binary, AllowedIps: c.Endpoint().GetAllowedIps(),
+				FollowUp: c.ParentID != "",
 				Requests: c.Endpoint().GetRules(),
 			})
 		}
@@ -111,7 +121,7 @@ func refusalsOf(tx store.Tx, sandbox store.Sandbox) (refusals []*sandboxv1.Refus
 	return refusals, err
 }
 
-func grantMessage(c *store.Chunk) *sandboxv1.Grant {
+func grantMessage(c *store.Proposal) *sandboxv1.Grant {
 	return &sandboxv1.Grant{ChunkId: c.ID, Host: c.Host, Port: uint32(c.Port), Binary: c.Binary, Ancestors: c.Ancestors}
 }
 
@@ -126,6 +136,7 @@ func revisionMessage(sandbox store.Sandbox, r store.Revision) *openshellv1.Sandb
 		state = openshellv1.PolicyStatus_POLICY_STATUS_LOADED
 	}
 	return &openshellv1.SandboxPolicyRevision{
-		Version: r.Version, PolicyHash: r.PolicyHash, Status: state, LoadError: r.LoadError, CreatedAtMs: r.CreatedAtMs, LoadedAtMs: r.LoadedAtMs,
+		Version: r.Version, PolicyHash: r.PolicyHash, Status: state, LoadError: r.LoadError, CreatedAtMs: r.CreatedAtMs,
+		LoadedAtMs: r.LoadedAtMs,
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/openshell/openshell/gateway/internal/access"
+	"github.com/openshell/openshell/gateway/internal/auth"
 	"github.com/openshell/openshell/gateway/internal/review"
 	"github.com/openshell/openshell/gateway/internal/store"
 	"github.com/openshell/openshell/internal/pki"
@@ -18,15 +18,16 @@ import (
 
 const defaultSandboxPage = 100
 
-func (s *service) GetSandbox(ctx context.Context, request *openshellv1.GetSandboxRequest) (*openshellv1.SandboxResponse, error) {
+func (s *service) GetSandbox(
+	ctx context.Context, request *openshellv1.GetSandboxRequest,
+) (*openshellv1.SandboxResponse, error) {
 	sandbox, err := s.sandboxWithBase(ctx, review.Named(request.GetName()))
 	return &openshellv1.SandboxResponse{Sandbox: sandbox}, err
 }
 
-func (s *service) ListSandboxes(ctx context.Context, request *openshellv1.ListSandboxesRequest) (*openshellv1.ListSandboxesResponse, error) {
-	if request.GetLabelSelector() != "" {
-		return nil, status.Error(codes.InvalidArgument, "sandboxes have no labels to select by")
-	}
+func (s *service) ListSandboxes(
+	ctx context.Context, request *openshellv1.ListSandboxesRequest,
+) (*openshellv1.ListSandboxesResponse, error) {
 	response := &openshellv1.ListSandboxesResponse{}
 	return response, s.store.View(ctx, func(tx store.Tx) error {
 		limit := min(cmp.Or(request.GetLimit(), defaultSandboxPage), maxPageItems)
@@ -40,17 +41,22 @@ func (s *service) ListSandboxes(ctx context.Context, request *openshellv1.ListSa
 	})
 }
 
-func (s *service) OpenSandbox(ctx context.Context, request *controlv1.OpenSandboxRequest) (*controlv1.OpenSandboxResponse, error) {
-	caller := access.CallerOf(ctx)
-	opening := review.Opening{Name: request.GetName(), Place: placeFor(caller.UID, request.GetPlace()), Permit: caller.Permit}
+func (s *service) OpenSandbox(
+	ctx context.Context, request *controlv1.OpenSandboxRequest,
+) (*controlv1.OpenSandboxResponse, error) {
+	caller := auth.CallerOf(ctx)
+	open := review.OpenRequest{
+		Name: request.GetName(), Project: projectFor(caller.UID, request.GetPlace()), Permit: caller.Permit,
+	}
 	asAgent := caller.Role != pki.Admin
 	if asAgent && (request.GetPolicy() != nil || request.GetForgetSockets()) {
-		return nil, status.Error(codes.PermissionDenied, "only an admin may set a sandbox's base policy or its sockets; to enforce a file in one run, add --locked")
+		return nil, status.Error(codes.PermissionDenied, "only an admin may set a sandbox's base policy or its sockets; "+
+			"to enforce a file in one run, add --locked")
 	} else if !asAgent {
-		opening.Policy, opening.DefaultPolicy = request.GetPolicy(), request.GetDefaultPolicy()
-		opening.Sockets, opening.ForgetSockets = request.GetSockets(), request.GetForgetSockets()
+		open.Policy, open.DefaultPolicy = request.GetPolicy(), request.GetDefaultPolicy()
+		open.Sockets, open.ForgetSockets = request.GetSockets(), request.GetForgetSockets()
 	}
-	result, created, err := s.desk.Open(ctx, caller.Actor(), opening)
+	result, created, err := s.reviews.Open(ctx, caller.Actor(), open)
 	if err != nil {
 		return nil, err
 	}
@@ -62,15 +68,19 @@ func (s *service) OpenSandbox(ctx context.Context, request *controlv1.OpenSandbo
 	return response, err
 }
 
-func (s *service) FindSandbox(ctx context.Context, request *controlv1.FindSandboxRequest) (*controlv1.FindSandboxResponse, error) {
-	caller := access.CallerOf(ctx)
-	place := placeFor(caller.UID, request.GetPlace())
-	name, ofPlace, err := s.desk.Find(ctx, place, request.GetOrLastUsed(), caller.Permit)
+func (s *service) FindSandbox(
+	ctx context.Context, request *controlv1.FindSandboxRequest,
+) (*controlv1.FindSandboxResponse, error) {
+	caller := auth.CallerOf(ctx)
+	project := projectFor(caller.UID, request.GetPlace())
+	name, ofPlace, err := s.reviews.Find(ctx, project, request.GetOrLastUsed(), caller.Permit)
 	return &controlv1.FindSandboxResponse{Name: name, OfPlace: ofPlace}, err
 }
 
-func (s *service) DeleteSandbox(ctx context.Context, request *controlv1.DeleteSandboxRequest) (*controlv1.DeleteSandboxResponse, error) {
-	if err := s.desk.Delete(ctx, review.Named(request.GetName())); err != nil {
+func (s *service) DeleteSandbox(
+	ctx context.Context, request *controlv1.DeleteSandboxRequest,
+) (*controlv1.DeleteSandboxResponse, error) {
+	if err := s.reviews.Delete(ctx, review.Named(request.GetName())); err != nil {
 		return nil, err
 	}
 	s.metrics.forget(request.GetName())
@@ -78,13 +88,13 @@ func (s *service) DeleteSandbox(ctx context.Context, request *controlv1.DeleteSa
 	return &controlv1.DeleteSandboxResponse{}, nil
 }
 
-// placeFor lets only root, and a remote caller, speak for another owner.
-func placeFor(callerUID uint32, sent *controlv1.Place) review.Place {
-	return review.Place{Directory: sent.GetDirectory(), OwnerUID: cmp.Or(callerUID, sent.GetOwnerUid())}
+// projectFor returns the project that a request names. Only root and a remote caller may name another owner.
+func projectFor(callerUID uint32, sent *controlv1.Place) review.Project {
+	return review.Project{Directory: sent.GetDirectory(), OwnerUID: cmp.Or(callerUID, sent.GetOwnerUid())}
 }
 
 func (s *service) sandboxWithBase(ctx context.Context, ref review.Ref) (message *openshellv1.Sandbox, err error) {
-	err = s.desk.View(ctx, ref, func(tx store.Tx, sandbox store.Sandbox) error {
+	err = s.reviews.View(ctx, ref, func(tx store.Tx, sandbox store.Sandbox) error {
 		summary, err := tx.Summary(sandbox.ID)
 		if err != nil {
 			return err
@@ -107,7 +117,8 @@ func sandboxMessage(s store.Summary) *openshellv1.Sandbox {
 		},
 		Status: &openshellv1.SandboxStatus{
 			SandboxName: s.Name, Phase: openshellv1.SandboxPhase_SANDBOX_PHASE_READY, CurrentPolicyVersion: s.PolicyVersion,
-			Directory: s.Directory, OwnerUid: s.OwnerUID, LastUsedMs: s.LastUsedMs, PendingChunks: s.Pending, ApprovedChunks: s.Approved,
+			Directory: s.Directory, OwnerUid: s.OwnerUID, LastUsedMs: s.LastUsedMs, PendingChunks: s.Pending,
+			ApprovedChunks: s.Approved,
 		},
 	}
 }

@@ -58,21 +58,21 @@ func placesFindTheirSandbox(t *testing.T, b *bench) {
 // The desk is called directly, because only root may name another owner.
 func ownersDoNotShareAPlace(t *testing.T, b *bench) {
 	open := func(owner uint32) string {
-		result, _, err := b.server.desk.Open(b.ctx, "test", review.Opening{Permit: func(string) error { return nil }, Place: review.Place{Directory: "/srv/app", OwnerUID: owner}})
+		result, _, err := b.server.reviews.Open(b.ctx, "test", review.OpenRequest{Permit: func(string) error { return nil }, Project: review.Project{Directory: "/srv/app", OwnerUID: owner}})
 		return must(result, err)(t).Sandbox.Name
 	}
 	first, second := open(70001), open(70002)
 	equal(t, "one sandbox", first == second, false)
 	for owner, want := range map[uint32]string{70001: first, 70003: second} {
-		name, _, err := b.server.desk.Find(b.ctx, review.Place{Directory: "/unknown", OwnerUID: owner}, true, func(string) error { return nil })
+		name, _, err := b.server.reviews.Find(b.ctx, review.Project{Directory: "/unknown", OwnerUID: owner}, true, func(string) error { return nil })
 		equal(t, "fallback", must(name, err)(t), want)
 	}
 }
 
 func TestOnlyRootNamesAnotherOwner(t *testing.T) {
 	sent := &controlv1.Place{OwnerUid: 1001}
-	equal(t, "for root", placeFor(0, sent).OwnerUID, 1001)
-	equal(t, "for a user", placeFor(1000, sent).OwnerUID, 1000)
+	equal(t, "for root", projectFor(0, sent).OwnerUID, 1001)
+	equal(t, "for a user", projectFor(1000, sent).OwnerUID, 1000)
 }
 
 func defaultPoliciesAreForNewSandboxes(t *testing.T, b *bench) {

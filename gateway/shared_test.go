@@ -36,7 +36,7 @@ func TestGatewaysWakeEachOther(t *testing.T) {
 
 func TestWhatNoNoticeTellsIsFoundAnyway(t *testing.T) {
 	t.Parallel()
-	b := start(t, Config{Database: pgtest.Start(t)}, func(g *Gateway) { g.healPause = 10 * time.Millisecond })
+	b := start(t, Config{Database: pgtest.Start(t)}, func(g *Gateway) { g.resyncInterval = 10 * time.Millisecond })
 	policies, changes := b.watchPolicy(b.ctx, "agent"), b.holding(b.token("alice", "viewer")).watchChanges("", "")
 	silent := review.New(b.server.store, policy.Network{}, &watch.Hub{}, b.server.logger)
 	_, _, err := silent.SetBase(b.ctx, review.Named(b.name), "", policyOf(map[string]*rule{"r": allow("example.com", 443, curl)}), 0)

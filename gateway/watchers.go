@@ -17,7 +17,9 @@ import (
 
 var errStopping = status.Error(codes.Unavailable, "the gateway is stopping")
 
-func (s *service) WatchPolicy(request *controlv1.WatchPolicyRequest, stream grpc.ServerStreamingServer[controlv1.WatchPolicyResponse]) error {
+func (s *service) WatchPolicy(
+	request *controlv1.WatchPolicyRequest, stream grpc.ServerStreamingServer[controlv1.WatchPolicyResponse],
+) error {
 	if err := review.CheckAgentID(request.GetAgentId()); err != nil {
 		return err
 	}
@@ -26,16 +28,18 @@ func (s *service) WatchPolicy(request *controlv1.WatchPolicyRequest, stream grpc
 	if err != nil {
 		return err
 	}
-	depart, err := s.arrive(ctx, id, request.GetAgentId())
+	unregister, err := s.registerAgent(ctx, id, request.GetAgentId())
 	if err != nil {
 		return err
 	}
-	defer depart()
+	defer unregister()
 	s.metrics.watchers.Inc()
 	defer s.metrics.watchers.Dec()
 	var unchecked []string
 	next := &sandboxv1.GetSandboxConfigRequest{SandboxId: id}
-	interest := watch.Interest{SandboxID: id, Topics: watch.Policy | watch.Refusals | watch.Unchecked, AgentID: request.GetAgentId()}
+	interest := watch.Interest{
+		SandboxID: id, Topics: watch.Policy | watch.Refusals | watch.Unchecked, AgentID: request.GetAgentId(),
+	}
 	return s.follow(ctx, interest, func() (bool, error) {
 		config, err := s.GetSandboxConfig(ctx, next)
 		if err != nil {
@@ -43,7 +47,8 @@ func (s *service) WatchPolicy(request *controlv1.WatchPolicyRequest, stream grpc
 		}
 		before := unchecked
 		unchecked = each(config.GetUncheckedGrants(), (*sandboxv1.Grant).GetChunkId)
-		if config.GetVersion() == next.KnownVersion && config.GetRefusalsVersion() == next.KnownRefusalsVersion && slices.Equal(before, unchecked) {
+		if config.GetVersion() == next.KnownVersion && config.GetRefusalsVersion() == next.KnownRefusalsVersion &&
+			slices.Equal(before, unchecked) {
 			return false, nil
 		}
 		next.KnownVersion, next.KnownRefusalsVersion = config.GetVersion(), config.GetRefusalsVersion()
@@ -51,7 +56,9 @@ func (s *service) WatchPolicy(request *controlv1.WatchPolicyRequest, stream grpc
 	})
 }
 
-func (s *service) WatchChanges(request *controlv1.WatchChangesRequest, stream grpc.ServerStreamingServer[controlv1.WatchChangesResponse]) (err error) {
+func (s *service) WatchChanges(
+	request *controlv1.WatchChangesRequest, stream grpc.ServerStreamingServer[controlv1.WatchChangesResponse],
+) (err error) {
 	if err := review.CheckAgentID(request.GetAgentId()); err != nil {
 		return err
 	}
@@ -84,8 +91,8 @@ func (s *service) uncheckedSandboxIDs(ctx context.Context, only string) (ids []s
 		})
 		return ids, err
 	}
-	err = s.desk.View(ctx, review.WithID(only), func(tx store.Tx, _ store.Sandbox) error {
-		unchecked, err := tx.UncheckedChunks(only)
+	err = s.reviews.View(ctx, review.WithID(only), func(tx store.Tx, _ store.Sandbox) error {
+		unchecked, err := tx.UncheckedProposals(only)
 		if len(unchecked) > 0 {
 			ids = []string{only}
 		}
@@ -95,7 +102,7 @@ func (s *service) uncheckedSandboxIDs(ctx context.Context, only string) (ids []s
 }
 
 func (s *service) idOf(ctx context.Context, ref review.Ref) (id string, err error) {
-	err = s.desk.View(ctx, ref, func(_ store.Tx, sandbox store.Sandbox) error {
+	err = s.reviews.View(ctx, ref, func(_ store.Tx, sandbox store.Sandbox) error {
 		id = sandbox.ID
 		return nil
 	})

@@ -14,7 +14,10 @@ import (
 )
 
 // patient and impatient take the clock out of a test: waits never end, or end at once.
-func patient(g *Gateway)   { g.rolloutWait, g.lookUpWait = time.Hour, time.Hour; g.healPause = time.Hour }
+func patient(g *Gateway) {
+	g.rolloutWait, g.lookUpWait = time.Hour, time.Hour
+	g.resyncInterval = time.Hour
+}
 func impatient(g *Gateway) { g.rolloutWait, g.lookUpWait = 0, 0 }
 
 // watchPolicy returns a stream whose first message has been read.

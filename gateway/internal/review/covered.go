@@ -10,29 +10,31 @@ import (
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
-// dropCovered deletes the pending chunks that the active policy allows now that
+// dropCovered deletes the pending proposals that the active policy allows now that
 // it has gained some rules.
 func (c *change) dropCovered(active *activePolicy, gained *sandboxv1.SandboxPolicy) error {
 	if len(gained.GetNetworkPolicies()) == 0 {
 		return nil
 	}
-	pending, err := c.tx.Chunks(c.sandbox.ID, store.Pending)
+	pending, err := c.tx.Proposals(c.sandbox.ID, store.Pending)
 	if err != nil || len(pending) == 0 {
 		return err
 	}
-	sieve, err := newSieve(gained, c.network)
+	prefilter, err := newPrefilter(gained, c.network)
 	if err != nil {
 		return err
 	}
-	for _, chunk := range slices.Backward(pending) {
-		if passes, err := sieve.passes(c.ctx, chunk); err != nil {
+	for _, proposal := range slices.Backward(pending) {
+		passes, err := prefilter.passes(c.ctx, proposal)
+		if err != nil {
 			return err
-		} else if !passes {
+		}
+		if !passes {
 			continue
 		}
-		rule, err := active.ruleCovering(c.ctx, chunk)
+		rule, err := active.ruleCovering(c.ctx, proposal)
 		if err == nil && rule != "" {
-			err = c.drop(chunk, store.EventCovered, ": rule "+quote(rule)+" allows it")
+			err = c.drop(proposal, store.EventCovered, ": rule "+quote(rule)+" allows it")
 		}
 		if err != nil {
 			return err
@@ -41,25 +43,25 @@ func (c *change) dropCovered(active *activePolicy, gained *sandboxv1.SandboxPoli
 	return nil
 }
 
-// drop deletes a pending chunk, and says so in the history.
-func (c *change) drop(chunk *store.Chunk, event store.EventType, why string) error {
-	if err := c.tx.DeleteChunk(chunk.ID); err != nil {
+// drop deletes a pending proposal, and says so in the history.
+func (c *change) drop(proposal *store.Proposal, event store.EventType, why string) error {
+	if err := c.tx.DeleteProposal(proposal.ID); err != nil {
 		return err
 	}
-	return c.record(event, chunk.ID, describe(chunk)+why)
+	return c.record(event, proposal.ID, describe(proposal)+why)
 }
 
-// A sieve rules out, cheaply, the chunks that some rules have nothing to do with.
-type sieve struct {
+// A prefilter rules out, cheaply, the proposals that some rules have nothing to do with.
+type prefilter struct {
 	engine     *policy.Engine
 	programs   map[string]bool
 	anyProgram bool
 	ports      map[string][]uint16 // by host, as they are asked for
 }
 
-func newSieve(rules *sandboxv1.SandboxPolicy, network policy.Network) (*sieve, error) {
+func newPrefilter(rules *sandboxv1.SandboxPolicy, network policy.Network) (*prefilter, error) {
 	engine, err := policy.NewEngine(rules, network)
-	s := &sieve{engine: engine, programs: map[string]bool{}, ports: map[string][]uint16{}}
+	s := &prefilter{engine: engine, programs: map[string]bool{}, ports: map[string][]uint16{}}
 	for _, rule := range rules.GetNetworkPolicies() {
 		for _, binary := range rule.GetBinaries() {
 			s.programs[binary.GetPath()] = true
@@ -69,18 +71,18 @@ func newSieve(rules *sandboxv1.SandboxPolicy, network policy.Network) (*sieve, e
 	return s, err
 }
 
-func (s *sieve) passes(ctx context.Context, chunk *store.Chunk) (_ bool, err error) {
+func (s *prefilter) passes(ctx context.Context, proposal *store.Proposal) (_ bool, err error) {
 	listed := func(path string) bool { return s.programs[path] }
-	if !s.anyProgram && !listed(chunk.Binary) && !slices.ContainsFunc(chunk.CommonAncestors, listed) {
+	if !s.anyProgram && !listed(proposal.Binary) && !slices.ContainsFunc(proposal.CommonAncestors, listed) {
 		return false, nil
 	}
-	ports, asked := s.ports[chunk.Host]
+	ports, asked := s.ports[proposal.Host]
 	if !asked {
-		if ports, err = s.engine.Ports(ctx, chunk.Host); err != nil {
+		if ports, err = s.engine.Ports(ctx, proposal.Host); err != nil {
 			return false, err
 		}
-		s.ports[chunk.Host] = ports
+		s.ports[proposal.Host] = ports
 	}
-	_, found := slices.BinarySearch(ports, chunk.Port)
+	_, found := slices.BinarySearch(ports, proposal.Port)
 	return found, nil
 }

@@ -5,9 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	"github.com/openshell/openshell/gateway/internal/store"
 	"github.com/openshell/openshell/internal/findings"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
@@ -17,7 +14,7 @@ import (
 type Decisions struct {
 	Result
 	Decided []*Decided
-	// Skipped counts the chunks that ApproveAll passed over.
+	// Skipped counts the proposals that ApproveAll passed over.
 	Skipped uint32
 }
 
@@ -25,34 +22,39 @@ type Decisions struct {
 type Terms struct {
 	// Duration is zero if it is for good.
 	Duration time.Duration
-	// AsLastShown binds a chunk without a token to what the actor was last shown of it.
+	// AsLastShown binds a proposal without a token to what the actor was last shown of it.
 	AsLastShown bool
 	// Audit lets every request pass, and has them sampled.
 	Audit bool
 }
 
-// Approve approves chunks in one revision: all of them, or none.
-func (d *Desk) Approve(ctx context.Context, ref Ref, actor string, named []*openshellv1.DraftChunkApproval, terms Terms) (Decisions, error) {
-	return d.decideEach(ctx, ref, actor, named, func(v *verdicts, chunk *store.Chunk, token string) error {
-		if err := v.checkReviewed(chunk, token, terms.AsLastShown); err != nil {
+// Approve approves proposals in one revision: all of them, or none.
+func (s *Service) Approve(
+	ctx context.Context, ref Ref, actor string, named []*openshellv1.DraftChunkApproval, terms Terms,
+) (Decisions, error) {
+	return s.decideEach(ctx, ref, actor, named, func(d *decisionTx, proposal *store.Proposal, token string) error {
+		if err := d.checkReviewed(proposal, token, terms.AsLastShown); err != nil {
 			return err
 		}
 		if terms.Audit {
-			return v.inspect(chunk, terms.Duration)
+			return d.inspect(proposal, terms.Duration)
 		}
-		return v.approveFor(chunk, terms.Duration)
+		return d.approveFor(proposal, terms.Duration)
 	})
 }
 
-// Reject rejects chunks, and revokes those that are approved, in one revision.
-func (d *Desk) Reject(ctx context.Context, ref Ref, actor string, named []*openshellv1.DraftChunkApproval, reason string) (Decisions, error) {
+// Reject rejects proposals, and revokes those that are approved, in one revision.
+func (s *Service) Reject(
+	ctx context.Context, ref Ref, actor string, named []*openshellv1.DraftChunkApproval, reason string,
+) (Decisions, error) {
 	if err := checkText("the reason", reason, maxProseBytes); err != nil {
 		return Decisions{}, err
 	}
-	return d.decideEach(ctx, ref, actor, named, func(v *verdicts, chunk *store.Chunk, _ string) error { return v.reject(chunk, reason) })
+	return s.decideEach(ctx, ref, actor, named,
+		func(d *decisionTx, proposal *store.Proposal, _ string) error { return d.reject(proposal, reason) })
 }
 
-// Tolerance says which findings do not keep ApproveAll from approving a chunk.
+// Tolerance says which findings do not keep ApproveAll from approving a proposal.
 type Tolerance int
 
 // The tolerances.
@@ -62,39 +64,41 @@ const (
 	AnyFindings
 )
 
-func (t Tolerance) admits(chunk *store.Chunk) bool {
-	found := Findings(chunk)
+func (t Tolerance) admits(proposal *store.Proposal) bool {
+	found := Findings(proposal)
 	return len(found) == 0 || t == AnyFindings || (t == OnlyNotices && !findings.HasWarning(found))
 }
 
-// ApproveAll approves the pending chunks, or those of them that are named. It skips stale
+// ApproveAll approves the pending proposals, or those of them that are named. It skips stale
 // tokens, the origins that need an approval of their own, and findings beyond the tolerance.
-func (d *Desk) ApproveAll(ctx context.Context, ref Ref, actor string, named []*openshellv1.DraftChunkApproval, tolerance Tolerance) (Decisions, error) {
-	approveOrSkip := func(v *verdicts, chunk *store.Chunk, token string) error {
+func (s *Service) ApproveAll(
+	ctx context.Context, ref Ref, actor string, named []*openshellv1.DraftChunkApproval, tolerance Tolerance,
+) (Decisions, error) {
+	approveOrSkip := func(d *decisionTx, proposal *store.Proposal, token string) error {
 		switch {
-		case chunk.Status == store.Rejected:
-			return status.Errorf(codes.FailedPrecondition, "chunk %s is rejected, not pending", shortID(chunk.ID))
-		case chunk.Status == store.Approved:
+		case proposal.Status == store.Rejected:
+			return errorf(WrongState, "chunk %s is rejected, not pending", shortID(proposal.ID))
+		case proposal.Status == store.Approved:
 			return nil
-		case isStale(token, chunk), needsOwnApproval(chunk), !tolerance.admits(chunk):
-			v.skipped[chunk.ID] = true
+		case isStale(token, proposal), needsOwnApproval(proposal), !tolerance.admits(proposal):
+			d.skipped[proposal.ID] = true
 			return nil
 		}
-		return v.approveFor(chunk, 0)
+		return d.approveFor(proposal, 0)
 	}
 	if len(named) > 0 {
-		return d.decideEach(ctx, ref, actor, named, approveOrSkip)
+		return s.decideEach(ctx, ref, actor, named, approveOrSkip)
 	}
-	return d.decide(ctx, ref, actor, func(v *verdicts) error {
-		pending, err := v.tx.Chunks(v.sandbox.ID, store.Pending)
+	return s.decide(ctx, ref, actor, func(d *decisionTx) error {
+		pending, err := d.tx.Proposals(d.sandbox.ID, store.Pending)
 		if err != nil {
 			return err
 		}
 		if len(pending) == 0 {
-			return status.Errorf(codes.FailedPrecondition, "sandbox %q has no pending chunks", v.sandbox.Name)
+			return errorf(WrongState, "sandbox %q has no pending chunks", d.sandbox.Name)
 		}
-		for _, chunk := range slices.Backward(pending) {
-			if err := approveOrSkip(v, chunk, ""); err != nil {
+		for _, proposal := range slices.Backward(pending) {
+			if err := approveOrSkip(d, proposal, ""); err != nil {
 				return err
 			}
 		}
@@ -102,10 +106,12 @@ func (d *Desk) ApproveAll(ctx context.Context, ref Ref, actor string, named []*o
 	})
 }
 
-func isStale(token string, chunk *store.Chunk) bool { return token != "" && token != Token(chunk) }
+func isStale(token string, proposal *store.Proposal) bool {
+	return token != "" && token != Token(proposal)
+}
 
-func (d *Desk) decideEach(ctx context.Context, ref Ref, actor string, named []*openshellv1.DraftChunkApproval,
-	decide func(v *verdicts, chunk *store.Chunk, token string) error,
+func (s *Service) decideEach(ctx context.Context, ref Ref, actor string, named []*openshellv1.DraftChunkApproval,
+	decide func(d *decisionTx, proposal *store.Proposal, token string) error,
 ) (Decisions, error) {
 	if len(named) == 0 {
 		return Decisions{}, invalid("a chunk id is required")
@@ -113,11 +119,11 @@ func (d *Desk) decideEach(ctx context.Context, ref Ref, actor string, named []*o
 	if err := checkLength("chunk ids", len(named)); err != nil {
 		return Decisions{}, err
 	}
-	return d.decide(ctx, ref, actor, func(v *verdicts) error {
+	return s.decide(ctx, ref, actor, func(d *decisionTx) error {
 		for _, approval := range named {
-			chunk, err := FindChunk(v.tx, v.sandbox, approval.GetChunkId())
+			proposal, err := FindProposal(d.tx, d.sandbox, approval.GetChunkId())
 			if err == nil {
-				err = decide(v, chunk, approval.GetReviewToken())
+				err = decide(d, proposal, approval.GetReviewToken())
 			}
 			if err != nil {
 				return err
@@ -127,40 +133,40 @@ func (d *Desk) decideEach(ctx context.Context, ref Ref, actor string, named []*o
 	})
 }
 
-func (d *Desk) decide(ctx context.Context, ref Ref, actor string, choose func(*verdicts) error) (Decisions, error) {
-	var v *verdicts
-	result, err := d.update(ctx, ref, actor, func(c *change) error {
-		v = &verdicts{change: c, seen: map[string]bool{}, skipped: map[string]bool{}}
-		if err := choose(v); err != nil {
+func (s *Service) decide(ctx context.Context, ref Ref, actor string, choose func(*decisionTx) error) (Decisions, error) {
+	var d *decisionTx
+	result, err := s.update(ctx, ref, actor, func(c *change) error {
+		d = &decisionTx{change: c, seen: map[string]bool{}, skipped: map[string]bool{}}
+		if err := choose(d); err != nil {
 			return err
 		}
-		return v.putInForce()
+		return d.putInForce()
 	})
 	if err != nil {
 		return Decisions{}, err
 	}
-	return Decisions{result, v.decided, uint32(len(v.skipped))}, nil
+	return Decisions{result, d.decided, uint32(len(d.skipped))}, nil
 }
 
-// revokedWith returns an approved chunk, and then all that revoking it must end.
-func revokedWith(tx store.Tx, chunk *store.Chunk) ([]*store.Chunk, error) {
-	related, err := tx.ChunksWithKey(chunk.SandboxID, chunk.Key)
+// revokedWith returns an approved proposal, and then all that revoking it must end.
+func revokedWith(tx store.Tx, proposal *store.Proposal) ([]*store.Proposal, error) {
+	related, err := tx.ProposalsWithKey(proposal.SandboxID, proposal.Key)
 	if err != nil {
 		return nil, err
 	}
-	others := slices.DeleteFunc(related, func(other *store.Chunk) bool {
-		return other.ID == chunk.ID || other.Status == store.Rejected || parentID(other) != parentID(chunk)
+	others := slices.DeleteFunc(related, func(other *store.Proposal) bool {
+		return other.ID == proposal.ID || other.Status == store.Rejected || parentID(other) != parentID(proposal)
 	})
-	if chunk.ParentID != "" && !holdsBack(chunk, others) {
+	if proposal.ParentID != "" && !isOnlyFilter(proposal, others) {
 		others = nil
 	}
-	return append([]*store.Chunk{chunk}, others...), nil
+	return append([]*store.Proposal{proposal}, others...), nil
 }
 
-// holdsBack reports whether a follow-up is all that filters the requests of its
-// family's other grants, so that to revoke it alone would widen access.
-func holdsBack(followUp *store.Chunk, others []*store.Chunk) bool {
-	granted := func(chunk *store.Chunk) bool { return chunk.Status == store.Approved }
-	filters := func(chunk *store.Chunk) bool { return granted(chunk) && enforces(chunk.Endpoint()) }
+// isOnlyFilter reports whether a follow-up is all that filters the requests of its
+// parent and its siblings, so that to revoke it alone would widen access.
+func isOnlyFilter(followUp *store.Proposal, others []*store.Proposal) bool {
+	granted := func(proposal *store.Proposal) bool { return proposal.Status == store.Approved }
+	filters := func(proposal *store.Proposal) bool { return granted(proposal) && enforces(proposal.Endpoint()) }
 	return filters(followUp) && slices.ContainsFunc(others, granted) && !slices.ContainsFunc(others, filters)
 }

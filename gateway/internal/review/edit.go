@@ -5,93 +5,96 @@ import (
 	"context"
 	"slices"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	"github.com/openshell/openshell/gateway/internal/store"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
-	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
-// Edit replaces a pending chunk's rule, and says whether the new one allows what was denied.
-func (d *Desk) Edit(ctx context.Context, ref Ref, actor, prefix, token string, sent *sandboxv1.NetworkPolicyRule) (chunk *store.Chunk, fixes bool, err error) {
+// Edit replaces a pending proposal's rule, and says whether the new one allows what was denied.
+func (s *Service) Edit(
+	ctx context.Context, ref Ref, actor, prefix, token string, sent *sandboxv1.NetworkPolicyRule,
+) (proposal *store.Proposal, fixes bool, err error) {
 	if len(sent.GetEndpoints()) == 0 || len(sent.GetBinaries()) == 0 {
 		return nil, false, invalid("the rule needs at least one endpoint and one binary; to allow nothing, reject the chunk")
 	}
 	if name := sent.GetName(); len(name) > maxRuleNameBytes || text.Printable(name) != name {
 		return nil, false, invalid("a rule name must be printable, and within the limit of %d bytes", maxRuleNameBytes)
 	}
-	_, err = d.update(ctx, ref, actor, func(c *change) error {
-		if chunk, err = FindChunk(c.tx, c.sandbox, prefix); err != nil {
+	_, err = s.update(ctx, ref, actor, func(c *change) error {
+		if proposal, err = FindProposal(c.tx, c.sandbox, prefix); err != nil {
 			return err
 		}
-		if chunk.Status != store.Pending {
-			return status.Errorf(codes.FailedPrecondition, "chunk %s is %s, and only a pending chunk can be edited", shortID(chunk.ID), chunk.Status)
+		if proposal.Status != store.Pending {
+			return errorf(WrongState, "chunk %s is %s, and only a pending chunk can be edited", shortID(proposal.ID),
+				proposal.Status)
 		}
-		if err := c.checkReviewed(chunk, token, false); err != nil {
+		if err := c.checkReviewed(proposal, token, false); err != nil {
 			return err
 		}
-		rule, err := normalizeRule(cmp.Or(sent.GetName(), chunk.Rule.GetName()), sent, d.network)
+		rule, err := normalizeRule(cmp.Or(sent.GetName(), proposal.Rule.GetName()), sent, s.network)
 		if err != nil {
 			return invalid("%v", err)
 		}
-		if fixes, err = c.fixes(rule, chunk); err != nil || policy.Hash(rule) == Token(chunk) {
+		fixes, err = c.fixes(rule, proposal)
+		if err != nil || policy.Hash(rule) == Token(proposal) {
 			return err
 		}
-		ofOldRule := policy.SecurityNotes(chunk.Rule, d.network)
-		said := slices.DeleteFunc(Findings(chunk), func(f policy.Finding) bool { return slices.Contains(ofOldRule, f.Text) })
-		c.changeRule(chunk, rule)
-		chunk.Edited, chunk.Inherited = true, false
-		setFindings(chunk, d.network, said)
-		if err := cmp.Or(c.tx.SaveEvidence(chunk), c.tx.NoteShown(c.sandbox.ID, actor, chunk.ID, chunk.RuleVersion)); err != nil {
+		ofOldRule := policy.SecurityNotes(proposal.Rule, s.network)
+		said := slices.DeleteFunc(Findings(proposal), func(f policy.Finding) bool { return slices.Contains(ofOldRule, f.Text) })
+		c.changeRule(proposal, rule)
+		proposal.Edited, proposal.Inherited = true, false
+		setFindings(proposal, s.network, said)
+		if err := c.tx.SaveEvidence(proposal); err != nil {
 			return err
 		}
-		return c.record(store.EventEdited, chunk.ID, "now "+describe(chunk))
+		if err := c.tx.SaveShownVersion(c.sandbox.ID, actor, proposal.ID, proposal.RuleVersion); err != nil {
+			return err
+		}
+		return c.record(store.EventEdited, proposal.ID, "now "+describe(proposal))
 	})
-	return chunk, fixes, err
+	return proposal, fixes, err
 }
 
-func (c *change) fixes(rule *sandboxv1.NetworkPolicyRule, chunk *store.Chunk) (bool, error) {
-	alone := c.newActive(Parts{Whole: policy.Merge(nil, []*sandboxv1.NetworkPolicyRule{rule})}, "", 0)
-	return alone.allowsName(c.ctx, chunk)
+// fixes reports whether a rule alone allows a proposal's connection.
+func (c *change) fixes(rule *sandboxv1.NetworkPolicyRule, proposal *store.Proposal) (bool, error) {
+	alone := newActive(Parts{Whole: policy.Merge(nil, []*sandboxv1.NetworkPolicyRule{rule})}, c.network, "", 0)
+	return alone.allowsName(c.ctx, proposal)
 }
 
-func (c *change) changeRule(chunk *store.Chunk, rule *sandboxv1.NetworkPolicyRule) {
+// changeRule gives a proposal a new rule, and drops the validation result of the old one.
+func (c *change) changeRule(proposal *store.Proposal, rule *sandboxv1.NetworkPolicyRule) {
 	c.sandbox.DraftVersion++
-	chunk.Rule, chunk.RuleVersion, chunk.Validation = rule, c.sandbox.DraftVersion, "" // that was of another rule
+	proposal.Rule, proposal.RuleVersion, proposal.Validation = rule, c.sandbox.DraftVersion, ""
 }
 
-// checkReviewed fails if the actor has seen the chunk, but not with the rule that it has now.
-func (c *change) checkReviewed(chunk *store.Chunk, token string, asLastShown bool) error {
-	stale := isStale(token, chunk)
-	if token == "" && asLastShown && chunk.Status == store.Pending && chunk.RuleVersion > chunk.DraftVersion {
-		shown, err := c.tx.LastShown(chunk, c.actor)
+// checkReviewed fails if the actor has seen the proposal, but not with the rule that it has now.
+func (c *change) checkReviewed(proposal *store.Proposal, token string, asLastShown bool) error {
+	stale := isStale(token, proposal)
+	if token == "" && asLastShown && proposal.Status == store.Pending && proposal.RuleVersion > proposal.DraftVersion {
+		shown, err := c.tx.ShownVersion(proposal, c.actor)
 		if err != nil {
 			return err
 		}
-		stale = shown >= chunk.DraftVersion && shown < chunk.RuleVersion
+		stale = shown >= proposal.DraftVersion && shown < proposal.RuleVersion
 	}
 	if !stale {
 		return nil
 	}
-	failure, err := status.Newf(codes.FailedPrecondition, "the rule of chunk %s is not the one that was reviewed; look at it again", shortID(chunk.ID)).
-		WithDetails(&openshellv1.DraftChunkApproval{ChunkId: chunk.ID})
-	return cmp.Or(err, failure.Err())
+	return staleError("the rule of chunk %s is not the one that was reviewed", proposal.ID)
 }
 
-// NoteShown records that the actor has seen a chunk, or with an empty id all pending ones.
-func (d *Desk) NoteShown(ctx context.Context, ref Ref, actor, chunkID string, draftVersion uint64) error {
-	_, err := d.update(ctx, ref, actor, func(c *change) error {
-		if chunkID != "" {
-			chunk, err := FindChunk(c.tx, c.sandbox, chunkID)
+// NoteShown records that the actor has seen a proposal, or with an empty id all pending ones.
+func (s *Service) NoteShown(ctx context.Context, ref Ref, actor, proposalID string, draftVersion uint64) error {
+	_, err := s.update(ctx, ref, actor, func(c *change) error {
+		if proposalID != "" {
+			proposal, err := FindProposal(c.tx, c.sandbox, proposalID)
 			if err != nil {
 				return err
 			}
-			chunkID = chunk.ID
+			proposalID = proposal.ID
 		}
-		return c.tx.NoteShown(c.sandbox.ID, actor, chunkID, int64(min(draftVersion, uint64(c.sandbox.DraftVersion))))
+		return c.tx.SaveShownVersion(c.sandbox.ID, actor, proposalID, int64(min(draftVersion, uint64(c.sandbox.DraftVersion))))
 	})
 	return err
 }

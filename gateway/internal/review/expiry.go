@@ -6,47 +6,52 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	"github.com/openshell/openshell/gateway/internal/store"
 )
 
 // MaxDuration is the longest that a timed approval may last.
 const MaxDuration = 366 * 24 * time.Hour
 
-// approveFor keeps a follow-up from outlasting its parent, whose access it holds too.
-func (v *verdicts) approveFor(chunk *store.Chunk, duration time.Duration) error {
-	if err := v.restrictForApproval(chunk); err != nil {
+// approveFor approves a proposal for a duration, or with zero for good. A follow-up includes its
+// parent's access, so it never outlasts the parent.
+func (d *decisionTx) approveFor(proposal *store.Proposal, duration time.Duration) error {
+	if err := d.restrictForApproval(proposal); err != nil {
 		return err
 	}
 	var end int64
 	if duration > 0 {
-		end = v.nowMs + duration.Milliseconds()
+		end = d.nowMs + duration.Milliseconds()
 	}
-	if chunk.ParentID == "" && chunk.Status != store.Approved {
-		return v.approve(chunk, end)
+	if proposal.ParentID == "" && proposal.Status != store.Approved {
+		return d.approve(proposal, end)
 	}
-	related, err := v.tx.ChunksWithKey(v.sandbox.ID, chunk.Key)
+	related, err := d.tx.ProposalsWithKey(d.sandbox.ID, proposal.Key)
 	if err != nil {
 		return err
 	}
-	granted := slices.DeleteFunc(related, func(other *store.Chunk) bool {
-		return other.ID == chunk.ID || other.Status != store.Approved || parentID(other) != parentID(chunk)
+	granted := slices.DeleteFunc(related, func(other *store.Proposal) bool {
+		return other.ID == proposal.ID || other.Status != store.Approved || parentID(other) != parentID(proposal)
 	})
-	parentsOldEnd := chunk.ExpiresAtMs
-	// With the gateway away, nothing would end the grant that it filters too.
-	outlastsIt := func(other *store.Chunk) bool {
+	parentsOldEnd := proposal.ExpiresAtMs
+	// A follow-up that filters requests must not end before an approval that does not filter them.
+	// An agent ends it by its own clock, and without the gateway the other would then allow every request.
+	outlastsIt := func(other *store.Proposal) bool {
 		return !enforces(other.Endpoint()) && (other.ExpiresAtMs == 0 || other.ExpiresAtMs > end)
 	}
-	if at := slices.IndexFunc(granted, outlastsIt); at >= 0 && end > 0 && chunk.ParentID != "" && enforces(chunk.Endpoint()) {
-		return status.Errorf(codes.FailedPrecondition, "the end of chunk %s would widen access; approve it for good, and give chunk %s the end", shortID(chunk.ID), shortID(granted[at].ID))
+	at := slices.IndexFunc(granted, outlastsIt)
+	if at >= 0 && end > 0 && proposal.ParentID != "" && enforces(proposal.Endpoint()) {
+		return errorf(WrongState, "the end of chunk %s would widen access; approve it for good, and give chunk %s the end",
+			shortID(proposal.ID), shortID(granted[at].ID))
 	}
-	if at := slices.IndexFunc(granted, func(other *store.Chunk) bool { return other.ID == chunk.ParentID }); at >= 0 {
+	at = slices.IndexFunc(granted, func(other *store.Proposal) bool { return other.ID == proposal.ParentID })
+	if at >= 0 {
 		end = sooner(end, granted[at].ExpiresAtMs)
 	}
-	if err := v.approve(chunk, end); err != nil || chunk.ParentID != "" {
+	if err := d.approve(proposal, end); err != nil {
 		return err
+	}
+	if proposal.ParentID != "" {
+		return nil
 	}
 	for _, followUp := range granted {
 		next := sooner(end, followUp.ExpiresAtMs)
@@ -54,7 +59,7 @@ func (v *verdicts) approveFor(chunk *store.Chunk, duration time.Duration) error 
 			next = end
 		}
 		if next != followUp.ExpiresAtMs {
-			if err := v.approve(followUp, next); err != nil {
+			if err := d.approve(followUp, next); err != nil {
 				return err
 			}
 		}
@@ -62,7 +67,7 @@ func (v *verdicts) approveFor(chunk *store.Chunk, duration time.Duration) error 
 	return nil
 }
 
-// sooner takes zero for never.
+// sooner returns the earlier of two ends, of which zero means never.
 func sooner(a, b int64) int64 {
 	if a == 0 || b == 0 {
 		return max(a, b)
@@ -72,9 +77,9 @@ func sooner(a, b int64) int64 {
 
 // ExpireNext ends the approvals of one sandbox whose time has run out. If there are
 // none, it returns when the next ends, or zero.
-func (d *Desk) ExpireNext(ctx context.Context, actor string) (_ Decisions, nextMs int64, err error) {
-	var first *store.Chunk
-	err = d.store.View(ctx, func(tx store.Tx) (err error) {
+func (s *Service) ExpireNext(ctx context.Context, actor string) (_ Decisions, nextMs int64, err error) {
+	var first *store.Proposal
+	err = s.store.View(ctx, func(tx store.Tx) (err error) {
 		first, err = tx.NextToExpire()
 		return err
 	})
@@ -86,14 +91,20 @@ func (d *Desk) ExpireNext(ctx context.Context, actor string) (_ Decisions, nextM
 	case first.ExpiresAtMs > time.Now().UnixMilli():
 		return Decisions{}, first.ExpiresAtMs, nil
 	}
-	decisions, err := d.decide(ctx, WithID(first.SandboxID), actor, func(v *verdicts) error {
-		approved, err := v.tx.Chunks(v.sandbox.ID, store.Approved)
-		for _, chunk := range slices.Backward(approved) {
-			if err == nil && chunk.ExpiresAtMs > 0 && chunk.ExpiresAtMs <= v.nowMs && !v.seen[chunk.ID] {
-				err = v.end(chunk, "expired", true)
+	decisions, err := s.decide(ctx, WithID(first.SandboxID), actor, func(d *decisionTx) error {
+		approved, err := d.tx.Proposals(d.sandbox.ID, store.Approved)
+		if err != nil {
+			return err
+		}
+		for _, proposal := range slices.Backward(approved) {
+			if proposal.ExpiresAtMs == 0 || proposal.ExpiresAtMs > d.nowMs || d.seen[proposal.ID] {
+				continue
+			}
+			if err := d.end(proposal, "expired", true); err != nil {
+				return err
 			}
 		}
-		return err
+		return nil
 	})
 	return decisions, first.ExpiresAtMs, err
 }

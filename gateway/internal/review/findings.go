@@ -20,23 +20,23 @@ const (
 
 var validCode = regexp.MustCompile(`^[a-z0-9_]{1,64}$`)
 
-// Findings returns a chunk's findings, with a warning for each note that was stored without one.
-func Findings(chunk *store.Chunk) []policy.Finding {
-	return findings.WithNotes(chunk.Findings, chunk.SecurityNotes)
+// Findings returns a proposal's findings, with a warning for each note that was stored without one.
+func Findings(proposal *store.Proposal) []policy.Finding {
+	return findings.WithNotes(proposal.Findings, proposal.SecurityNotes)
 }
 
-// readFindings checks the findings and notes that an agent sent. Every error is a refusal.
+// readFindings checks the findings and notes that an agent sent. Every error is a badProposal.
 func readFindings(sent *openshellv1.PolicyChunk) ([]policy.Finding, error) {
 	if len(sent.GetFindings()) > maxFindings {
-		return nil, refuse("a proposal may have up to %d findings", maxFindings)
+		return nil, badProposalf("a proposal may have up to %d findings", maxFindings)
 	}
 	said := findings.Of(sent)
 	for i, finding := range said {
 		text := shortenTo(strings.TrimSpace(finding.Text), maxFindingBytes)
 		if !validCode.MatchString(finding.Code) || text == "" {
-			return nil, refuse("a finding needs a text, and a code of up to 64 lower-case letters, digits and underscores")
+			return nil, badProposalf("a finding needs a text, and a code of up to 64 lower-case letters, digits and underscores")
 		}
-		if err := asRefusal(checkText("a security note", text, maxFindingBytes)); err != nil {
+		if err := checkProposalText("a security note", text, maxFindingBytes); err != nil {
 			return nil, err
 		}
 		said[i].Text = text
@@ -44,12 +44,12 @@ func readFindings(sent *openshellv1.PolicyChunk) ([]policy.Finding, error) {
 	return said, nil
 }
 
-// setFindings gives a chunk what its rule shows, and then what agents said. The rule's
+// setFindings gives a proposal what its rule shows, and then what agents said. The rule's
 // come first, so that a talkative agent cannot push them past the limit.
-func setFindings(chunk *store.Chunk, network policy.Network, said ...[]policy.Finding) {
-	all := slices.Concat(policy.Findings(chunk.Rule, network), slices.Concat(said...))
-	chunk.Findings = withinLimits(distinctFindings(all))
-	chunk.SecurityNotes = findings.Notes(chunk.Findings)
+func setFindings(proposal *store.Proposal, network policy.Network, said ...[]policy.Finding) {
+	all := slices.Concat(policy.Findings(proposal.Rule, network), slices.Concat(said...))
+	proposal.Findings = withinLimits(distinctFindings(all))
+	proposal.SecurityNotes = findings.Notes(proposal.Findings)
 }
 
 // distinctFindings keeps one finding for each text. A typed one replaces a bare note, and a warning a notice.

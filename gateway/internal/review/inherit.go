@@ -12,22 +12,22 @@ import (
 
 // A proposal for a denied connection inherits its request rules from the programs that the policy lists
 // for that host and port. Nobody chose those rules, so they are kept within the base policy's: when the
-// chunk is stored, when it is approved, and when the base changes. They never grow back after an approval.
+// proposal is stored, when it is approved, and when the base changes. They never grow back after an approval.
 
-// inherits reports whether a new proposal is for a connection, and not for requests that were seen or asked for.
-func inherits(p *store.Chunk) bool {
-	if needsOwnApproval(p) {
+// inherits reports whether a new candidate is for a connection, and not for requests that were seen or asked for.
+func inherits(candidate *store.Proposal) bool {
+	if needsOwnApproval(candidate) {
 		return false
 	}
-	deniedConnection := slices.Contains([]string{"connect", "forward", "socket", stageAddress}, p.Stage)
-	return deniedConnection || p.Origin == store.Suggested || !isInspected(p.Endpoint())
+	deniedConnection := slices.Contains([]string{"connect", "forward", "socket", stageAddress}, candidate.Stage)
+	return deniedConnection || candidate.Origin == store.Suggested || !isInspected(candidate.Endpoint())
 }
 
 func isInspected(endpoint *sandboxv1.NetworkEndpoint) bool { return policy.ProtocolOf(endpoint) != "" }
 
-// combine returns one endpoint for a chunk and a later proposal of its key, and whether its request
+// combine returns one endpoint for a proposal and a later candidate of its key, and whether its request
 // rules are inherited. Inherited rules are never mixed with chosen ones, or they could not be taken back.
-func combine(older, newer *store.Chunk) (_ *sandboxv1.NetworkEndpoint, inherited bool) {
+func combine(older, newer *store.Proposal) (_ *sandboxv1.NetworkEndpoint, inherited bool) {
 	switch {
 	case older.Inherited && (!newer.Inherited || isInspected(newer.Endpoint())):
 		return unite(addressesOf(older.Endpoint()), newer.Endpoint()), newer.Inherited
@@ -39,7 +39,9 @@ func combine(older, newer *store.Chunk) (_ *sandboxv1.NetworkEndpoint, inherited
 
 // addressesOf returns an endpoint without its request keys.
 func addressesOf(e *sandboxv1.NetworkEndpoint) *sandboxv1.NetworkEndpoint {
-	return &sandboxv1.NetworkEndpoint{Host: e.GetHost(), Port: e.GetPort(), Ports: e.GetPorts(), AllowedIps: e.GetAllowedIps()}
+	return &sandboxv1.NetworkEndpoint{
+		Host: e.GetHost(), Port: e.GetPort(), Ports: e.GetPorts(), AllowedIps: e.GetAllowedIps(),
+	}
 }
 
 // restrict returns an endpoint within the current base, and whether that lists its host and port.
@@ -55,42 +57,42 @@ func (c *change) restrict(endpoint *sandboxv1.NetworkEndpoint) (_ *sandboxv1.Net
 	return base.Restrict(c.ctx, endpoint)
 }
 
-// restrictNew restricts a proposal that is about to become a chunk.
-func (c *change) restrictNew(p *store.Chunk) error {
-	if !p.Inherited {
+// restrictNew restricts a candidate that is about to become a proposal.
+func (c *change) restrictNew(candidate *store.Proposal) error {
+	if !candidate.Inherited {
 		return nil
 	}
-	restricted, _, err := c.restrict(p.Endpoint())
+	restricted, _, err := c.restrict(candidate.Endpoint())
 	if err != nil {
 		return err
 	}
-	if !sameEndpoint(restricted, p.Endpoint()) {
-		p.Rule, p.Validation = ruleWith(p.Rule, restricted), "" // another rule was replayed
+	if !sameEndpoint(restricted, candidate.Endpoint()) {
+		candidate.Rule, candidate.Validation = ruleWith(candidate.Rule, restricted), "" // another rule was replayed
 	}
 	return nil
 }
 
-// restrictForApproval restricts a chunk that may have waited since an earlier base. If there is
+// restrictForApproval restricts a proposal that may have waited since an earlier base. If there is
 // nothing to inherit, the reviewer grants the host as a whole, and later bases leave that alone.
-func (c *change) restrictForApproval(chunk *store.Chunk) error {
-	if !chunk.Inherited || chunk.Status == store.Approved {
+func (c *change) restrictForApproval(proposal *store.Proposal) error {
+	if !proposal.Inherited || proposal.Status == store.Approved {
 		return nil
 	}
-	restricted, listed, err := c.restrict(chunk.Endpoint())
+	restricted, listed, err := c.restrict(proposal.Endpoint())
 	if err != nil {
 		return err
 	}
-	chunk.Inherited = listed || isInspected(restricted)
-	return c.narrow(chunk, restricted)
+	proposal.Inherited = listed || isInspected(restricted)
+	return c.narrow(proposal, restricted)
 }
 
-// restrictAll keeps the chunks of one status within a new base. For approved ones, a revision must follow.
+// restrictAll keeps the proposals of one status within a new base. For approved ones, a revision must follow.
 func (c *change) restrictAll(status store.Status, base *sandboxv1.SandboxPolicy) error {
 	if len(base.GetNetworkPolicies()) == 0 {
 		return nil
 	}
-	chunks, err := c.tx.Chunks(c.sandbox.ID, status)
-	if err != nil || len(chunks) == 0 {
+	proposals, err := c.tx.Proposals(c.sandbox.ID, status)
+	if err != nil || len(proposals) == 0 {
 		return err
 	}
 	engine, err := policy.NewEngine(base, c.network)
@@ -98,57 +100,58 @@ func (c *change) restrictAll(status store.Status, base *sandboxv1.SandboxPolicy)
 		return err
 	}
 	enforced := map[store.Key]bool{}
-	for _, chunk := range chunks {
-		if status == store.Approved && !chunk.Inherited && enforces(chunk.Endpoint()) {
-			enforced[chunk.Key] = true
+	for _, proposal := range proposals {
+		if status == store.Approved && !proposal.Inherited && enforces(proposal.Endpoint()) {
+			enforced[proposal.Key] = true
 		}
 	}
-	for _, chunk := range slices.Backward(chunks) {
-		if !chunk.Inherited {
+	for _, proposal := range slices.Backward(proposals) {
+		if !proposal.Inherited {
 			continue
 		}
-		restricted, _, err := engine.Restrict(c.ctx, chunk.Endpoint())
+		restricted, _, err := engine.Restrict(c.ctx, proposal.Endpoint())
 		if err != nil {
 			return err
 		}
 		// Beside a grant that enforces, this one allowed no request. Once it enforces too, its rules would count.
-		if enforced[chunk.Key] && !enforces(chunk.Endpoint()) && enforces(restricted) {
+		if enforced[proposal.Key] && !enforces(proposal.Endpoint()) && enforces(restricted) {
 			restricted.Access, restricted.Rules = "none", nil
 		}
-		if err := c.narrow(chunk, restricted); err != nil {
+		if err := c.narrow(proposal, restricted); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// narrow stores a chunk's restricted endpoint, if that is a change.
-func (c *change) narrow(chunk *store.Chunk, restricted *sandboxv1.NetworkEndpoint) error {
-	if sameEndpoint(restricted, chunk.Endpoint()) {
+// narrow stores a proposal's restricted endpoint, if that is a change.
+func (c *change) narrow(proposal *store.Proposal, restricted *sandboxv1.NetworkEndpoint) error {
+	if sameEndpoint(restricted, proposal.Endpoint()) {
 		return nil
 	}
-	return c.replaceRule(chunk, ruleWith(chunk.Rule, restricted), "narrowed to the base policy")
+	return c.replaceRule(proposal, ruleWith(proposal.Rule, restricted), "narrowed to the base policy")
 }
 
-// replaceRule stores another rule for a chunk, with a line in the history. For an approved one, a revision must follow.
-func (c *change) replaceRule(chunk *store.Chunk, rule *sandboxv1.NetworkPolicyRule, why string) error {
-	c.changeRule(chunk, rule)
-	if chunk.Status == store.Approved {
-		c.replaced = append(c.replaced, chunk)
+// replaceRule stores another rule for a proposal, with a line in the history.
+// For an approved one, a revision must follow.
+func (c *change) replaceRule(proposal *store.Proposal, rule *sandboxv1.NetworkPolicyRule, why string) error {
+	c.changeRule(proposal, rule)
+	if proposal.Status == store.Approved {
+		c.replaced = append(c.replaced, proposal)
 	}
-	if err := c.tx.SaveEvidence(chunk); err != nil {
+	if err := c.tx.SaveEvidence(proposal); err != nil {
 		return err
 	}
-	return c.record(store.EventEdited, chunk.ID, why+": now "+describe(chunk))
+	return c.record(store.EventEdited, proposal.ID, why+": now "+describe(proposal))
 }
 
 // renewGrants puts replaced rules in force from the latest revision on. Earlier revisions keep the old ones.
 func (c *change) renewGrants() error {
-	for _, chunk := range c.replaced {
-		if err := c.tx.EndGrant(chunk, c.sandbox.PolicyVersion); err != nil {
+	for _, proposal := range c.replaced {
+		if err := c.tx.EndGrant(proposal, c.sandbox.PolicyVersion); err != nil {
 			return err
 		}
-		if err := c.tx.StartGrant(chunk, c.sandbox.PolicyVersion); err != nil {
+		if err := c.tx.StartGrant(proposal, c.sandbox.PolicyVersion); err != nil {
 			return err
 		}
 	}

@@ -1,15 +1,10 @@
 package review
 
 import (
-	"errors"
-	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
 	"unicode/utf8"
-
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/openshell/openshell/gateway/internal/store"
 	"github.com/openshell/openshell/internal/ruletext"
@@ -17,31 +12,28 @@ import (
 )
 
 const (
-	maxPendingChunks = 10_000
-	maxListLength    = 10_000 // of proposals or chunk ids in one call
-	maxNameLength    = 63
-	maxIDBytes       = 256
-	maxPathBytes     = 4096
-	maxProseBytes    = 4096
-	maxBinaryBytes   = 2048 // with the host, it must fit a row of a Postgres index
-	maxRuleNameBytes = 400  // leaves room for the merge's suffix
-	maxRuleBytes     = 16 << 10
-	maxAncestors     = 64
-	maxAncestorBytes = 8 << 10
+	maxPendingProposals = 10_000
+	maxListLength       = 10_000 // of proposals or proposal ids in one call
+	maxNameLength       = 63
+	maxIDBytes          = 256
+	maxPathBytes        = 4096
+	maxProseBytes       = 4096
+	maxBinaryBytes      = 2048 // with the host, it must fit a row of a Postgres index
+	maxRuleNameBytes    = 400  // leaves room for the merge's suffix
+	maxRuleBytes        = 16 << 10
+	maxAncestors        = 64
+	maxAncestorBytes    = 8 << 10
 )
 
 var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
-
-func invalid(format string, args ...any) error {
-	return status.Errorf(codes.InvalidArgument, format, args...)
-}
 
 func checkName(name string) error {
 	switch {
 	case name == "":
 		return invalid("a sandbox name is required")
 	case len(name) > maxNameLength || !validName.MatchString(name):
-		return invalid(`%s cannot name a sandbox: use 1 to %d letters, digits, ".", "_" or "-", and start with a letter or digit`, quote(name), maxNameLength)
+		return invalid(`%s cannot name a sandbox: use 1 to %d letters, digits, ".", "_" or "-", `+
+			`and start with a letter or digit`, quote(name), maxNameLength)
 	}
 	return nil
 }
@@ -87,29 +79,19 @@ func quote(value string) string {
 	return strconv.Quote(value)
 }
 
-// describe names a chunk's access in text that is safe to print.
-func describe(chunk *store.Chunk) string {
-	if chunk.Edited {
-		return shorten(text.Printable(ruletext.Summary(chunk.Rule) + ruletext.Inspection(chunk.Rule)))
+// describe names a proposal's access in text that is safe to print.
+func describe(proposal *store.Proposal) string {
+	if proposal.Edited {
+		return shorten(text.Printable(ruletext.Summary(proposal.Rule) + ruletext.Inspection(proposal.Rule)))
 	}
-	return shorten(text.Printable(text.Endpoint(chunk.Host, chunk.Port) + " for " + chunk.Binary + ruletext.Inspection(chunk.Rule)))
+	return shorten(text.Printable(text.Endpoint(proposal.Host, proposal.Port) + " for " + proposal.Binary +
+		ruletext.Inspection(proposal.Rule)))
 }
 
-// A refusal turns down one proposal, and lets the rest of its batch go on.
-type refusal string
-
-func (r refusal) Error() string { return string(r) }
-
-func refuse(format string, args ...any) error { return refusal(fmt.Sprintf(format, args...)) }
-
-// asRefusal turns the first of some checks' errors into a refusal.
-func asRefusal(checks ...error) error {
-	for _, err := range checks {
-		if err != nil {
-			return refusal(status.Convert(err).Message())
-		}
+// checkProposalText is like checkText, but fails only one item of a batch.
+func checkProposalText(what, value string, maxBytes int) error {
+	if err := checkText(what, value, maxBytes); err != nil {
+		return badProposal(err.Error())
 	}
 	return nil
 }
-
-func refusalIn(err error) (refusal, bool) { return errors.AsType[refusal](err) }

@@ -1,12 +1,9 @@
 package review
 
 import (
-	"cmp"
 	"time"
 
 	"github.com/google/uuid"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/openshell/openshell/gateway/internal/store"
@@ -14,46 +11,52 @@ import (
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
-// inspect approves a chunk in audit mode. Past revisions refer to a decided chunk's rule, so that one gets a follow-up.
-func (v *verdicts) inspect(chunk *store.Chunk, duration time.Duration) error {
-	audit := audited(chunk.Rule)
-	if v.seen[chunk.ID] || policy.Hash(audit) == Token(chunk) {
-		return v.approveFor(chunk, duration)
+// inspect approves a proposal in audit mode.
+// Past revisions refer to a decided proposal's rule, so that one gets a follow-up.
+func (d *decisionTx) inspect(proposal *store.Proposal, duration time.Duration) error {
+	audit := audited(proposal.Rule)
+	if d.seen[proposal.ID] || policy.Hash(audit) == Token(proposal) {
+		return d.approveFor(proposal, duration)
 	}
-	active, err := v.activePolicy()
+	active, err := d.activePolicy()
 	if err != nil {
 		return err
 	}
-	now, err := active.decide(v.ctx, chunk, nil, nil)
+	now, err := active.decide(d.ctx, proposal, nil, nil)
 	if err != nil {
 		return err
 	}
-	if now.Inspection == policy.Enforced || (now.Inspection == policy.Audited && (chunk.Status == store.Approved || enforces(chunk.Endpoint()))) {
-		return status.Errorf(codes.FailedPrecondition, "the requests of chunk %s are inspected already, in %s mode, by rule %s; approve or reject what they propose",
-			shortID(chunk.ID), now.Inspection, quote(now.Rule))
+	pastAudit := proposal.Status == store.Approved || enforces(proposal.Endpoint())
+	if now.Inspection == policy.Enforced || (now.Inspection == policy.Audited && pastAudit) {
+		return errorf(WrongState, "the requests of chunk %s are inspected already, in %s mode, by rule %s; "+
+			"approve or reject what they propose",
+			shortID(proposal.ID), now.Inspection, quote(now.Rule))
 	}
-	if audit, err = normalizeRule(audit.GetName(), audit, v.network); err != nil {
+	if audit, err = normalizeRule(audit.GetName(), audit, d.network); err != nil {
 		return invalid("%v", err)
 	}
-	if chunk.Status == store.Pending {
-		v.changeRule(chunk, audit)
-		chunk.Inherited = false
-		return cmp.Or(v.tx.SaveEvidence(chunk), v.approveFor(chunk, duration))
+	if proposal.Status == store.Pending {
+		d.changeRule(proposal, audit)
+		proposal.Inherited = false
+		if err := d.tx.SaveEvidence(proposal); err != nil {
+			return err
+		}
+		return d.approveFor(proposal, duration)
 	}
-	v.sandbox.DraftVersion++
-	followUp := &store.Chunk{
-		ID: uuid.NewString(), SandboxID: chunk.SandboxID, ParentID: parentID(chunk), Key: chunk.Key,
-		DraftVersion: v.sandbox.DraftVersion, RuleVersion: v.sandbox.DraftVersion, CreatedAtMs: v.nowMs,
-		Status: store.Pending, Origin: chunk.Origin, Rule: audit, HostChecked: true,
-		Rationale: chunk.Rationale, SecurityNotes: chunk.SecurityNotes, Findings: chunk.Findings,
-		Ancestors: chunk.Ancestors, CommonAncestors: chunk.CommonAncestors, Stage: chunk.Stage,
-		Confidence: chunk.Confidence, FirstSeenMs: chunk.FirstSeenMs, LastSeenMs: chunk.LastSeenMs,
+	d.sandbox.DraftVersion++
+	followUp := &store.Proposal{
+		ID: uuid.NewString(), SandboxID: proposal.SandboxID, ParentID: parentID(proposal), Key: proposal.Key,
+		DraftVersion: d.sandbox.DraftVersion, RuleVersion: d.sandbox.DraftVersion, CreatedAtMs: d.nowMs,
+		Status: store.Pending, Origin: proposal.Origin, Rule: audit, HostChecked: true,
+		Rationale: proposal.Rationale, SecurityNotes: proposal.SecurityNotes, Findings: proposal.Findings,
+		Ancestors: proposal.Ancestors, CommonAncestors: proposal.CommonAncestors, Stage: proposal.Stage,
+		Confidence: proposal.Confidence, FirstSeenMs: proposal.FirstSeenMs, LastSeenMs: proposal.LastSeenMs,
 	}
-	if err := v.tx.InsertChunk(followUp); err != nil {
+	if err := d.tx.InsertProposal(followUp); err != nil {
 		return err
 	}
-	v.seen[chunk.ID] = true
-	return v.approveFor(followUp, duration)
+	d.seen[proposal.ID] = true
+	return d.approveFor(followUp, duration)
 }
 
 // audited returns a copy of a rule under which every request passes, and is seen.

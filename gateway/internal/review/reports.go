@@ -9,9 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	"github.com/openshell/openshell/gateway/internal/store"
 	"github.com/openshell/openshell/gateway/internal/watch"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
@@ -22,16 +19,21 @@ import (
 func FindRevision(tx store.Tx, sandbox store.Sandbox, version uint32) (store.Revision, error) {
 	revision, err := tx.Revision(sandbox.ID, cmp.Or(version, sandbox.PolicyVersion))
 	if errors.Is(err, store.ErrNotFound) && version < sandbox.PolicyVersion {
-		err = status.Errorf(codes.NotFound, "policy version %d of sandbox %q has been pruned, by the gateway's --keep-revisions", version, sandbox.Name)
+		err = errorf(NotFound, "policy version %d of sandbox %q has been pruned, by the gateway's --keep-revisions", version,
+			sandbox.Name)
 	} else if errors.Is(err, store.ErrNotFound) {
-		err = status.Errorf(codes.NotFound, "sandbox %q has no policy version %d; its latest is %d", sandbox.Name, version, sandbox.PolicyVersion)
+		err = errorf(NotFound, "sandbox %q has no policy version %d; its latest is %d", sandbox.Name, version,
+			sandbox.PolicyVersion)
 	}
 	return revision, err
 }
 
 // Acknowledge records that an agent has loaded a revision, or failed to.
-func (d *Desk) Acknowledge(ctx context.Context, report *openshellv1.ReportPolicyStatusRequest) error {
-	ack := store.Acknowledgement{AgentID: report.GetAgentId(), Version: report.GetVersion(), RefusalsVersion: cmp.Or(report.GetRefusalsVersion(), math.MaxUint32)}
+func (s *Service) Acknowledge(ctx context.Context, report *openshellv1.ReportPolicyStatusRequest) error {
+	ack := store.Acknowledgement{
+		AgentID: report.GetAgentId(), Version: report.GetVersion(),
+		RefusalsVersion: cmp.Or(report.GetRefusalsVersion(), math.MaxUint32),
+	}
 	switch report.GetStatus() {
 	case openshellv1.PolicyStatus_POLICY_STATUS_LOADED:
 	case openshellv1.PolicyStatus_POLICY_STATUS_FAILED:
@@ -46,29 +48,33 @@ func (d *Desk) Acknowledge(ctx context.Context, report *openshellv1.ReportPolicy
 	if err := CheckAgentID(ack.AgentID); err != nil {
 		return err
 	}
-	_, err := d.update(ctx, WithID(report.GetSandboxId()), "", func(c *change) error {
+	_, err := s.update(ctx, WithID(report.GetSandboxId()), "", func(c *change) error {
 		revision, err := FindRevision(c.tx, c.sandbox, ack.Version)
 		if err != nil {
 			return err
 		}
-		if revision.LoadError = ack.LoadError; ack.LoadError == "" {
+		revision.LoadError = ack.LoadError
+		if ack.LoadError == "" {
 			revision.LoadedAtMs = cmp.Or(revision.LoadedAtMs, c.nowMs)
 			c.sandbox.LoadedVersion = max(c.sandbox.LoadedVersion, ack.Version)
 		}
 		c.topics |= watch.Records | watch.Agents
-		if err := c.tx.SaveRevision(c.sandbox.ID, revision); err != nil || ack.AgentID == "" {
+		if err := c.tx.SaveRevision(c.sandbox.ID, revision); err != nil {
 			return err
+		}
+		if ack.AgentID == "" {
+			return nil
 		}
 		return c.tx.SaveAcknowledgement(c.sandbox.ID, ack, c.nowMs)
 	})
 	return err
 }
 
-// RecordChecks takes what an agent found out on its host. A chunk that has been
+// RecordChecks takes what an agent found out on its host. A proposal that has been
 // decided or deleted in the meantime is passed over.
-func (d *Desk) RecordChecks(ctx context.Context, actor string, report *controlv1.ReportChecksRequest) error {
+func (s *Service) RecordChecks(ctx context.Context, actor string, report *controlv1.ReportChecksRequest) error {
 	checked, covered := report.GetCheckedChunkIds(), report.GetCoveredChunkIds()
-	if err := cmp.Or(checkLength("chunk ids", len(checked)), checkLength("chunk ids", len(covered))); err != nil {
+	if err := checkLength("chunk ids", max(len(checked), len(covered))); err != nil {
 		return err
 	}
 	for _, id := range slices.Concat(checked, covered) {
@@ -76,7 +82,7 @@ func (d *Desk) RecordChecks(ctx context.Context, actor string, report *controlv1
 			return err
 		}
 	}
-	_, err := d.update(ctx, WithID(report.GetSandboxId()), actor, func(c *change) error {
+	_, err := s.update(ctx, WithID(report.GetSandboxId()), actor, func(c *change) error {
 		c.topics |= watch.Agents
 		for _, id := range checked {
 			if err := c.tx.MarkChecked(c.sandbox.ID, id); err != nil {
@@ -84,7 +90,7 @@ func (d *Desk) RecordChecks(ctx context.Context, actor string, report *controlv1
 			}
 		}
 		for _, id := range covered {
-			found, err := c.tx.ChunksWithPrefix(c.sandbox.ID, id, 1)
+			found, err := c.tx.ProposalsWithPrefix(c.sandbox.ID, id, 1)
 			if err == nil && len(found) == 1 && found[0].Status == store.Pending {
 				err = c.drop(found[0], store.EventCovered, ": a rule allows it through a symbolic link")
 			}
@@ -98,8 +104,11 @@ func (d *Desk) RecordChecks(ctx context.Context, actor string, report *controlv1
 }
 
 // RecordHolds replaces the list of the connections that an agent holds.
-func (d *Desk) RecordHolds(ctx context.Context, report *controlv1.ReportHoldsRequest) error {
-	if err := cmp.Or(CheckAgentID(report.GetAgentId()), checkLength("holds", len(report.GetHolds()))); err != nil {
+func (s *Service) RecordHolds(ctx context.Context, report *controlv1.ReportHoldsRequest) error {
+	if err := CheckAgentID(report.GetAgentId()); err != nil {
+		return err
+	}
+	if err := checkLength("holds", len(report.GetHolds())); err != nil {
 		return err
 	}
 	var holds []store.Hold
@@ -108,9 +117,11 @@ func (d *Desk) RecordHolds(ctx context.Context, report *controlv1.ReportHoldsReq
 			return err
 		}
 		until := time.Now().Add(min(time.Duration(hold.GetLeaseMs())*time.Millisecond, time.Minute))
-		holds = append(holds, store.Hold{ChunkID: hold.GetChunkId(), Connections: hold.GetConnections(), UntilMs: until.UnixMilli()})
+		holds = append(holds, store.Hold{
+			ProposalID: hold.GetChunkId(), Connections: hold.GetConnections(), UntilMs: until.UnixMilli(),
+		})
 	}
-	_, err := d.update(ctx, WithID(report.GetSandboxId()), "", func(c *change) error {
+	_, err := s.update(ctx, WithID(report.GetSandboxId()), "", func(c *change) error {
 		c.topics |= watch.Records
 		return c.tx.ReplaceHolds(c.sandbox.ID, report.GetAgentId(), holds, c.nowMs)
 	})

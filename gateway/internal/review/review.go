@@ -1,7 +1,8 @@
-// Package review holds the gateway's rules: what a proposal must look like, which
-// chunk takes it, what a decision changes, and when a revision is made.
+// Package review holds the gateway's rules: what a proposal must look like,
+// what a decision changes, and when a revision is made.
 //
-// An error that is the caller's doing is a gRPC status. Any error changes nothing.
+// An agent submits candidates. Each one becomes a proposal, or is counted on the proposal that has its key.
+// An error that is meant for the caller is an [Error]. A call that fails changes nothing.
 package review
 
 import (
@@ -11,33 +12,27 @@ import (
 	"time"
 
 	"github.com/google/uuid"
-	lru "github.com/hashicorp/golang-lru/v2"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/openshell/openshell/gateway/internal/store"
 	"github.com/openshell/openshell/gateway/internal/watch"
 	"github.com/openshell/openshell/policy"
 )
 
-const cachedPolicies = 256
-
-// Desk applies changes to sandboxes. It is safe for concurrent use.
-type Desk struct {
-	store   *store.Store
-	network policy.Network
-	hub     *watch.Hub
-	logger  *slog.Logger
-	active  *lru.Cache[string, *activePolicy] // by sandbox id
+// Service applies changes to sandboxes. It is safe for concurrent use.
+type Service struct {
+	store    *store.Store
+	network  policy.Network
+	hub      *watch.Hub
+	logger   *slog.Logger
+	policies *policyCache
 	// KeepRevisions is how many each sandbox keeps. Zero keeps all.
 	KeepRevisions uint32
 	queue         queue
 }
 
-// New returns a desk that tells hub of each change.
-func New(s *store.Store, network policy.Network, hub *watch.Hub, logger *slog.Logger) *Desk {
-	active, _ := lru.New[string, *activePolicy](cachedPolicies) // fails only for a size below 1
-	return &Desk{store: s, network: network, hub: hub, logger: logger, active: active}
+// New returns a service that tells hub of each change.
+func New(records *store.Store, network policy.Network, hub *watch.Hub, logger *slog.Logger) *Service {
+	return &Service{store: records, network: network, hub: hub, logger: logger, policies: newPolicyCache(network)}
 }
 
 // Ref is how a request names a sandbox.
@@ -64,19 +59,19 @@ func (r Ref) find(lookUp func(store.Selector) (store.Sandbox, error)) (store.San
 	default:
 		which, missing = store.ByID(r.text), "there is no sandbox with the id "
 		if uuid.Validate(r.text) != nil {
-			return store.Sandbox{}, status.Error(codes.NotFound, missing+quote(r.text))
+			return store.Sandbox{}, errorf(NotFound, "%s%s", missing, quote(r.text))
 		}
 	}
 	sandbox, err := lookUp(which)
 	if errors.Is(err, store.ErrNotFound) {
-		err = status.Error(codes.NotFound, missing+quote(r.text))
+		err = errorf(NotFound, "%s%s", missing, quote(r.text))
 	}
 	return sandbox, err
 }
 
 // View runs read on a snapshot in which the sandbox exists.
-func (d *Desk) View(ctx context.Context, ref Ref, read func(store.Tx, store.Sandbox) error) error {
-	return d.store.View(ctx, func(tx store.Tx) error {
+func (s *Service) View(ctx context.Context, ref Ref, read func(store.Tx, store.Sandbox) error) error {
+	return s.store.View(ctx, func(tx store.Tx) error {
 		sandbox, err := ref.find(tx.Sandbox)
 		if err != nil {
 			return err
@@ -96,38 +91,50 @@ type Result struct {
 
 // A change is one transaction on a sandbox whose row is locked.
 type change struct {
-	*Desk
-	ctx     context.Context
-	tx      store.Tx
-	sandbox store.Sandbox
-	actor   string
-	nowMs   int64
-	topics  watch.Topics
-	revised *activePolicy
-	// replaced holds the approved chunks whose new rule is in no revision yet.
-	replaced []*store.Chunk
+	network  policy.Network
+	policies *policyCache
+	ctx      context.Context
+	tx       store.Tx
+	sandbox  store.Sandbox
+	actor    string
+	nowMs    int64
+	topics   watch.Topics
+	revised  *activePolicy
+	// replaced holds the approved proposals whose new rule is in no revision yet.
+	replaced []*store.Proposal
 }
 
-func (d *Desk) update(ctx context.Context, ref Ref, actor string, apply func(*change) error) (Result, error) {
-	return d.lockAndUpdate(ctx, func(tx store.Tx) (store.Sandbox, error) { return ref.find(tx.LockSandbox) }, actor, apply)
+func (s *Service) newChange(ctx context.Context, tx store.Tx, locked store.Sandbox, actor string) *change {
+	return &change{
+		network: s.network, policies: s.policies,
+		ctx: ctx, tx: tx, sandbox: locked, actor: actor, nowMs: time.Now().UnixMilli(),
+	}
 }
 
-func (d *Desk) lockAndUpdate(ctx context.Context, lock func(store.Tx) (store.Sandbox, error), actor string, apply func(*change) error) (Result, error) {
+// update locks a sandbox, applies a change to it in one transaction, and then wakes its watchers.
+func (s *Service) update(ctx context.Context, ref Ref, actor string, apply func(*change) error) (Result, error) {
+	return s.lockAndUpdate(ctx, func(tx store.Tx) (store.Sandbox, error) { return ref.find(tx.LockSandbox) }, actor, apply)
+}
+
+func (s *Service) lockAndUpdate(
+	ctx context.Context, lock func(store.Tx) (store.Sandbox, error), actor string, apply func(*change) error,
+) (Result, error) {
 	var applied *change
-	err := d.store.Update(ctx, func(tx store.Tx) error {
+	err := s.store.Update(ctx, func(tx store.Tx) error {
 		applied = nil
 		before, err := lock(tx)
 		if err != nil {
 			return err
 		}
-		c := &change{Desk: d, ctx: ctx, tx: tx, sandbox: before, actor: actor, nowMs: time.Now().UnixMilli()}
+		c := s.newChange(ctx, tx, before, actor)
 		if err := apply(c); err != nil {
 			return err
 		}
-		if applied = c; c.sandbox == before {
+		applied = c
+		if c.sandbox == before {
 			return nil
 		}
-		if keep := d.KeepRevisions; keep > 0 && c.sandbox.PolicyVersion > max(keep, before.PolicyVersion) {
+		if keep := s.KeepRevisions; keep > 0 && c.sandbox.PolicyVersion > max(keep, before.PolicyVersion) {
 			if err := tx.PruneRevisions(c.sandbox.ID, c.sandbox.PolicyVersion-keep+1); err != nil {
 				return err
 			}
@@ -139,17 +146,21 @@ func (d *Desk) lockAndUpdate(ctx context.Context, lock func(store.Tx) (store.San
 		return Result{}, err
 	}
 	if applied.revised != nil && err == nil {
-		d.active.Add(applied.sandbox.ID, applied.revised)
+		s.policies.latest.Add(applied.sandbox.ID, applied.revised)
 	}
-	result := Result{applied.sandbox, applied.topics&watch.Policy != 0, d.hub.AgentsWatching(applied.sandbox.ID, watch.Policy)}
-	d.hub.Notify(applied.sandbox.ID, applied.topics) // also after an error: a commit may go through although its answer is lost
+	result := Result{
+		Sandbox: applied.sandbox, Revised: applied.topics&watch.Policy != 0,
+		Agents: s.hub.AgentsWatching(applied.sandbox.ID, watch.Policy),
+	}
+	// Also after an error: a commit may go through although its answer is lost.
+	s.hub.Notify(applied.sandbox.ID, applied.topics)
 	return result, err
 }
 
-// record adds a line to the history. chunkID is empty if the event is not about a chunk.
-func (c *change) record(event store.EventType, chunkID, description string) error {
+// record adds a line to the history. proposalID is empty if the event is not about a proposal.
+func (c *change) record(event store.EventType, proposalID, description string) error {
 	c.topics |= watch.Records
 	return c.tx.AppendEvent(c.sandbox.ID, store.Event{
-		TimestampMs: c.nowMs, Type: event, ChunkID: chunkID, Actor: c.actor, Description: description,
+		TimestampMs: c.nowMs, Type: event, ProposalID: proposalID, Actor: c.actor, Description: description,
 	})
 }

@@ -4,9 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	"github.com/openshell/openshell/gateway/internal/store"
 	"github.com/openshell/openshell/gateway/internal/watch"
 	"github.com/openshell/openshell/internal/text"
@@ -20,8 +17,8 @@ type basePolicy struct {
 	hash   string
 }
 
-func (d *Desk) readBase(sent *sandboxv1.SandboxPolicy) (basePolicy, error) {
-	normal, _, err := policy.Normalize(sent, d.network)
+func (s *Service) readBase(sent *sandboxv1.SandboxPolicy) (basePolicy, error) {
+	normal, _, err := policy.Normalize(sent, s.network)
 	if err != nil {
 		return basePolicy{}, invalid("%v", err)
 	}
@@ -30,17 +27,20 @@ func (d *Desk) readBase(sent *sandboxv1.SandboxPolicy) (basePolicy, error) {
 
 // SetBase replaces a sandbox's base policy, and returns how many approvals stay on
 // top of it. If expectedVersion is not 0, it must be the sandbox's resource version.
-func (d *Desk) SetBase(ctx context.Context, ref Ref, actor string, sent *sandboxv1.SandboxPolicy, expectedVersion uint64) (result Result, kept uint32, err error) {
+func (s *Service) SetBase(
+	ctx context.Context, ref Ref, actor string, sent *sandboxv1.SandboxPolicy, expectedVersion uint64,
+) (result Result, kept uint32, err error) {
 	if sent == nil {
 		return Result{}, 0, invalid("a policy is required")
 	}
-	base, err := d.readBase(sent)
+	base, err := s.readBase(sent)
 	if err != nil {
 		return Result{}, 0, err
 	}
-	result, err = d.update(ctx, ref, actor, func(c *change) error {
+	result, err = s.update(ctx, ref, actor, func(c *change) error {
 		if expectedVersion != 0 && expectedVersion != uint64(c.sandbox.ResourceVersion) {
-			return status.Errorf(codes.Aborted, "the sandbox has changed: its resource version is %d, not %d", c.sandbox.ResourceVersion, expectedVersion)
+			return errorf(Conflict, "the sandbox has changed: its resource version is %d, not %d", c.sandbox.ResourceVersion,
+				expectedVersion)
 		}
 		if err := c.setBase(base); err != nil {
 			return err
@@ -54,7 +54,8 @@ func (d *Desk) SetBase(ctx context.Context, ref Ref, actor string, sent *sandbox
 
 func (c *change) setBase(base basePolicy) error {
 	if c.sandbox.PolicyVersion > 0 {
-		if latest, err := c.tx.Revision(c.sandbox.ID, c.sandbox.PolicyVersion); err != nil || latest.BaseHash == base.hash {
+		latest, err := c.tx.Revision(c.sandbox.ID, c.sandbox.PolicyVersion)
+		if err != nil || latest.BaseHash == base.hash {
 			return err
 		}
 	}
@@ -84,7 +85,7 @@ func (c *change) setBase(base basePolicy) error {
 	return c.updatePending(active)
 }
 
-// updatePending drops the pending chunks that a new base covers, and keeps the others within it.
+// updatePending drops the pending proposals that a new base covers, and keeps the others within it.
 func (c *change) updatePending(active *activePolicy) error {
 	if err := c.dropCovered(active, active.Whole); err != nil {
 		return err
@@ -101,7 +102,7 @@ func (c *change) currentBase() (basePolicy, error) {
 	return basePolicy{stored, latest.BaseHash}, err
 }
 
-// revise merges a base with the approved chunks, and makes a revision if the
+// revise merges a base with the approved proposals, and makes a revision if the
 // result is new. If it is not, the latest revision takes the base. Where an end is
 // involved there is always a revision, since agents must know what will be left.
 func (c *change) revise(base basePolicy, endedTimed bool) (*activePolicy, error) {
@@ -110,7 +111,7 @@ func (c *change) revise(base basePolicy, endedTimed bool) (*activePolicy, error)
 		return nil, err
 	}
 	parts := partsOf(base.policy, approved)
-	active := c.newActive(parts, policy.Hash(parts.Whole), c.sandbox.PolicyVersion)
+	active := newActive(parts, c.network, policy.Hash(parts.Whole), c.sandbox.PolicyVersion)
 	c.revised = active
 	c.sandbox.ResourceVersion++
 	if active.hash == c.sandbox.PolicyHash && !endedTimed && len(parts.Timed) == 0 {
@@ -131,7 +132,7 @@ func (c *change) revise(base basePolicy, endedTimed bool) (*activePolicy, error)
 
 func checkLimits(active *activePolicy) error {
 	if err := policy.CheckLimits(active.Whole); err != nil {
-		return status.Errorf(codes.FailedPrecondition, "with its approvals, %v", err)
+		return errorf(WrongState, "with its approvals, %v", err)
 	}
 	return nil
 }

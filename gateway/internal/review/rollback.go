@@ -11,51 +11,51 @@ import (
 
 // Rollback restores a revision's base and approvals. Its timed approvals that
 // have run out stay ended, and are counted as skipped.
-func (d *Desk) Rollback(ctx context.Context, ref Ref, actor string, version uint32) (Decisions, error) {
+func (s *Service) Rollback(ctx context.Context, ref Ref, actor string, version uint32) (Decisions, error) {
 	if version == 0 {
 		return Decisions{}, invalid("a policy version is required; they count from 1")
 	}
-	return d.decide(ctx, ref, actor, func(v *verdicts) error {
-		revision, err := FindRevision(v.tx, v.sandbox, version)
-		if err != nil || version == v.sandbox.PolicyVersion {
+	return s.decide(ctx, ref, actor, func(d *decisionTx) error {
+		revision, err := FindRevision(d.tx, d.sandbox, version)
+		if err != nil || version == d.sandbox.PolicyVersion {
 			return err
 		}
-		v.newBase = &basePolicy{hash: revision.BaseHash}
-		if v.newBase.policy, err = v.tx.Base(v.sandbox.ID, version); err != nil {
+		d.newBase = &basePolicy{hash: revision.BaseHash}
+		if d.newBase.policy, err = d.tx.Base(d.sandbox.ID, version); err != nil {
 			return err
 		}
-		if err := v.record(store.EventRolledBack, "", fmt.Sprintf("to policy version %d", version)); err != nil {
+		if err := d.record(store.EventRolledBack, "", fmt.Sprintf("to policy version %d", version)); err != nil {
 			return err
 		}
-		return v.restoreGrants(version)
+		return d.restoreGrants(version)
 	})
 }
 
-func (v *verdicts) restoreGrants(version uint32) error {
-	grants, err := v.tx.Grants(v.sandbox.ID, version)
+func (d *decisionTx) restoreGrants(version uint32) error {
+	grants, err := d.tx.Grants(d.sandbox.ID, version)
 	if err != nil {
 		return err
 	}
 	wanted := map[string]store.Grant{}
 	for _, grant := range grants {
-		if grant.ExpiresAtMs > 0 && grant.ExpiresAtMs <= v.nowMs {
-			v.skipped[grant.ChunkID] = true
+		if grant.ExpiresAtMs > 0 && grant.ExpiresAtMs <= d.nowMs {
+			d.skipped[grant.ProposalID] = true
 		} else {
-			wanted[grant.ChunkID] = grant
+			wanted[grant.ProposalID] = grant
 		}
 	}
-	chunks, err := v.tx.Chunks(v.sandbox.ID, "")
+	proposals, err := d.tx.Proposals(d.sandbox.ID, "")
 	if err != nil {
 		return err
 	}
-	for _, chunk := range slices.Backward(chunks) {
-		if grant, found := wanted[chunk.ID]; found {
-			err = v.restoreGrant(chunk, grant)
-		} else if chunk.Status == store.Approved {
-			before := *chunk
-			chunk.Status, chunk.ExpiresAtMs, chunk.HostChecked = store.Rejected, 0, true
-			chunk.RejectionReason = fmt.Sprintf("rolled back to policy version %d", version)
-			err = v.set(chunk, &before)
+	for _, proposal := range slices.Backward(proposals) {
+		if grant, found := wanted[proposal.ID]; found {
+			err = d.restoreGrant(proposal, grant)
+		} else if proposal.Status == store.Approved {
+			before := *proposal
+			proposal.Status, proposal.ExpiresAtMs, proposal.HostChecked = store.Rejected, 0, true
+			proposal.RejectionReason = fmt.Sprintf("rolled back to policy version %d", version)
+			err = d.set(proposal, &before)
 		}
 		if err != nil {
 			return err
@@ -64,15 +64,15 @@ func (v *verdicts) restoreGrants(version uint32) error {
 	return nil
 }
 
-// restoreGrant approves a chunk with the rule and the end that it had in a revision.
-func (v *verdicts) restoreGrant(chunk *store.Chunk, grant store.Grant) error {
-	if policy.Hash(grant.Rule) != Token(chunk) {
-		if err := v.replaceRule(chunk, grant.Rule, "rolled back"); err != nil {
+// restoreGrant approves a proposal with the rule and the end that it had in a revision.
+func (d *decisionTx) restoreGrant(proposal *store.Proposal, grant store.Grant) error {
+	if policy.Hash(grant.Rule) != Token(proposal) {
+		if err := d.replaceRule(proposal, grant.Rule, "rolled back"); err != nil {
 			return err
 		}
 	}
-	if chunk.Status == store.Approved && chunk.ExpiresAtMs == grant.ExpiresAtMs {
+	if proposal.Status == store.Approved && proposal.ExpiresAtMs == grant.ExpiresAtMs {
 		return nil
 	}
-	return v.approve(chunk, grant.ExpiresAtMs)
+	return d.approve(proposal, grant.ExpiresAtMs)
 }

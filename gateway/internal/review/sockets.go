@@ -9,6 +9,7 @@ import (
 
 const maxSockets = 63
 
+// rememberSockets adds to the host's sockets that a sandbox may reach. With forget, it replaces them.
 func (c *change) rememberSockets(more *openshellv1.HostSockets, forget bool) (err error) {
 	kept := &openshellv1.HostSockets{}
 	if !forget && len(more.GetPaths()) == 0 && !more.GetSshAgent() {
@@ -26,7 +27,8 @@ func (c *change) rememberSockets(more *openshellv1.HostSockets, forget bool) (er
 		}
 	}
 	kept.Paths = slices.Compact(slices.Sorted(slices.Values(append(kept.Paths, more.GetPaths()...))))
-	if kept.SshAgent = kept.SshAgent || more.GetSshAgent(); len(kept.Paths) > maxSockets {
+	kept.SshAgent = kept.SshAgent || more.GetSshAgent()
+	if len(kept.Paths) > maxSockets {
 		return invalid("a sandbox may reach at most %d of the host's sockets; start again with --forget-sockets", maxSockets)
 	}
 	return c.tx.SaveSockets(c.sandbox.ID, kept)

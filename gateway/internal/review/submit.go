@@ -9,8 +9,6 @@ import (
 	"time"
 
 	"github.com/google/uuid"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/openshell/openshell/gateway/internal/store"
@@ -18,13 +16,13 @@ import (
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
-// A delivery is a batch on its way into the store.
-type delivery struct {
+// A batchJob is a submitted batch, with its checked candidates and then its result.
+type batchJob struct {
 	*openshellv1.SubmitPolicyAnalysisRequest
 	actor string
-	// proposals has nil where refusals has the reason.
-	proposals []*store.Chunk
-	refusals  []error
+	// For each item of the batch, either candidates or problems has an entry that is not nil.
+	candidates []*store.Proposal
+	problems   []error
 
 	response *openshellv1.SubmitPolicyAnalysisResponse
 	err      error
@@ -32,201 +30,228 @@ type delivery struct {
 	mayBeStored bool
 }
 
-// Submit records a batch of proposals. A bad one is refused in the response, and
+// Submit records a batch of candidates. A bad one is refused in the response, and
 // the others still count.
-func (d *Desk) Submit(ctx context.Context, actor string, batch *openshellv1.SubmitPolicyAnalysisRequest) (*openshellv1.SubmitPolicyAnalysisResponse, error) {
-	err := cmp.Or(checkLength("proposals", len(batch.GetProposedChunks())), checkText("the sender id", batch.GetSenderId(), maxIDBytes), checkName(batch.GetName()))
-	if err != nil {
+func (s *Service) Submit(
+	ctx context.Context, actor string, batch *openshellv1.SubmitPolicyAnalysisRequest,
+) (*openshellv1.SubmitPolicyAnalysisResponse, error) {
+	if err := checkLength("proposals", len(batch.GetProposedChunks())); err != nil {
+		return nil, err
+	}
+	if err := checkText("the sender id", batch.GetSenderId(), maxIDBytes); err != nil {
+		return nil, err
+	}
+	if err := checkName(batch.GetName()); err != nil {
 		return nil, err
 	}
 	if batch.GetBatchNumber() > math.MaxInt64 {
 		return nil, invalid("the batch number is over the limit of 63 bits")
 	}
-	sent := &delivery{SubmitPolicyAnalysisRequest: batch, actor: actor}
-	for _, chunk := range batch.GetProposedChunks() {
-		p, err := readProposal(chunk, batch.GetAnalysisMode() == "agent_authored", d.network, time.Now().UnixMilli())
-		sent.proposals, sent.refusals = append(sent.proposals, p), append(sent.refusals, err)
+	job := &batchJob{SubmitPolicyAnalysisRequest: batch, actor: actor}
+	for _, item := range batch.GetProposedChunks() {
+		candidate, err := readCandidate(item, batch.GetAnalysisMode() == "agent_authored", s.network, time.Now().UnixMilli())
+		job.candidates, job.problems = append(job.candidates, candidate), append(job.problems, err)
 	}
-	if err := d.deliver(ctx, sent); err != nil {
+	if err := s.storeBatch(ctx, job); err != nil {
 		return nil, err
 	}
-	return sent.response, sent.err
+	return job.response, job.err
 }
 
-// A submission is a change that takes proposals.
+// A submission is a change that takes candidates.
 type submission struct {
 	*change
-	intake *store.Intake
+	writer *store.BatchWriter
 	// pending is negative until it has been counted.
 	pending int
 }
 
-// take returns only the store's errors. What is the sender's doing goes into the delivery.
-func (s *submission) take(sent *delivery) (err error) {
-	s.actor = sent.actor
-	if id := sent.GetSandboxId(); id != "" && id != s.sandbox.ID {
-		sent.err = status.Errorf(codes.NotFound, "the sandbox with the id %s is gone; %q now names another", quote(id), s.sandbox.Name)
+// take stores one batch, unless it repeats its sender's last. It returns only the store's errors,
+// which fail the whole group. An error of the sender's goes into the job.
+func (s *submission) take(job *batchJob) (err error) {
+	s.actor = job.actor
+	if id := job.GetSandboxId(); id != "" && id != s.sandbox.ID {
+		job.err = errorf(NotFound, "the sandbox with the id %s is gone; %q now names another", quote(id), s.sandbox.Name)
 		return nil
 	}
-	sender, number := store.Sender{SandboxID: s.sandbox.ID, ID: sent.GetSenderId()}, int64(sent.GetBatchNumber())
+	sender, number := store.Sender{SandboxID: s.sandbox.ID, ID: job.GetSenderId()}, int64(job.GetBatchNumber())
 	if sender.ID == "" || number == 0 {
-		sent.response, err = s.submit(sent)
+		job.response, err = s.submit(job)
 		return err
 	}
-	switch last, err := s.intake.LastBatch(sender); {
+	last, err := s.writer.LastBatch(sender)
+	switch {
 	case err != nil:
 		return err
 	case number == last.Number:
-		sent.response = last.Response
+		job.response = last.Response
 		return nil
 	case number < last.Number:
-		sent.err = status.Errorf(codes.FailedPrecondition, "batch %d comes after batch %d of the same sender", number, last.Number)
+		job.err = errorf(WrongState, "batch %d comes after batch %d of the same sender", number, last.Number)
 		return nil
 	}
-	sent.response, err = s.submit(sent)
-	s.intake.SaveBatch(sender, store.Batch{Number: number, Response: sent.response})
+	job.response, err = s.submit(job)
+	s.writer.SaveBatch(sender, store.Batch{Number: number, Response: job.response})
 	return err
 }
 
-func (s *submission) submit(sent *delivery) (*openshellv1.SubmitPolicyAnalysisResponse, error) {
+func (s *submission) submit(job *batchJob) (*openshellv1.SubmitPolicyAnalysisResponse, error) {
 	response := &openshellv1.SubmitPolicyAnalysisResponse{}
-	for i, err := range sent.refusals {
+	for i, err := range job.problems {
 		outcome := &openshellv1.ChunkOutcome{}
 		response.Outcomes = append(response.Outcomes, outcome)
-		var proposed, chunk *store.Chunk
+		var proposed, proposal *store.Proposal
 		if err == nil {
-			proposed = new(*sent.proposals[i]) // the transaction may be tried again
+			proposed = new(*job.candidates[i]) // the transaction may be tried again
 			proposed.CommonAncestors = slices.Clone(proposed.CommonAncestors)
-			chunk, err = s.place(proposed)
+			proposal, err = s.assign(proposed)
 		}
-		if reason, refused := refusalIn(err); refused {
-			outcome.Refusal = string(reason)
+		if isBadProposal(err) {
+			outcome.Refusal = err.Error()
 			response.RejectedChunks++
-			response.RejectionReasons = append(response.RejectionReasons, fmt.Sprintf("proposal %d: %s", i+1, reason))
+			response.RejectionReasons = append(response.RejectionReasons, fmt.Sprintf("proposal %d: %s", i+1, err))
 			continue
 		} else if err != nil {
 			return nil, err
 		}
 		response.AcceptedChunks++
-		if chunk != nil {
-			outcome.ChunkId, outcome.Status, outcome.IsNew = chunk.ID, string(chunk.Status), chunk == proposed
-			response.AcceptedChunkIds = append(response.AcceptedChunkIds, chunk.ID)
+		if proposal != nil {
+			outcome.ChunkId, outcome.Status, outcome.IsNew = proposal.ID, string(proposal.Status), proposal == proposed
+			response.AcceptedChunkIds = append(response.AcceptedChunkIds, proposal.ID)
 		}
 	}
 	return response, nil
 }
 
-func (s *submission) isCovered(p *store.Chunk) (bool, error) {
+func (s *submission) isCovered(candidate *store.Proposal) (bool, error) {
 	active, err := s.activePolicy()
 	if err != nil {
 		return false, err
 	}
-	rule, err := active.ruleCovering(s.ctx, p)
+	rule, err := active.ruleCovering(s.ctx, candidate)
 	return rule != "", err
 }
 
-// place returns the chunk that took a proposal, or nil if the policy covers it.
-func (s *submission) place(p *store.Chunk) (*store.Chunk, error) {
-	related, err := s.intake.ChunksWithKey(s.sandbox.ID, p.Key)
+// assign returns the proposal that took a candidate, or nil if the policy covers it.
+func (s *submission) assign(candidate *store.Proposal) (*store.Proposal, error) {
+	related, err := s.writer.ProposalsWithKey(s.sandbox.ID, candidate.Key)
 	if err != nil {
 		return nil, err
 	}
-	// Denials and suggestions of one access are one chunk. Of other origins, only identical rules are.
-	i := slices.IndexFunc(related, func(chunk *store.Chunk) bool {
-		return chunk.ParentID == "" && (!needsOwnApproval(chunk) && !needsOwnApproval(p) || chunk.Origin == p.Origin && Token(chunk) == Token(p))
+	// Denials and suggestions of one access are one proposal. Of other origins, only identical rules are.
+	i := slices.IndexFunc(related, func(proposal *store.Proposal) bool {
+		if proposal.ParentID != "" {
+			return false
+		}
+		if needsOwnApproval(proposal) || needsOwnApproval(candidate) {
+			return proposal.Origin == candidate.Origin && Token(proposal) == Token(candidate)
+		}
+		return true
 	})
-	if i >= 0 && related[i].Origin == store.Suggested && p.Origin == store.FromDenial { // it has come true
-		related[i].Origin, related[i].Rationale, related[i].FirstSeenMs = store.FromDenial, p.Rationale, p.FirstSeenMs
+	if i >= 0 && related[i].Origin == store.Suggested && candidate.Origin == store.FromDenial {
+		// The suggested access has now been denied, so it counts as a denial from here on.
+		related[i].Origin = store.FromDenial
+		related[i].Rationale = candidate.Rationale
+		related[i].FirstSeenMs = candidate.FirstSeenMs
 	}
 	switch {
 	case i < 0:
-		if covered, err := s.isCovered(p); err != nil || covered {
+		covered, err := s.isCovered(candidate)
+		if err != nil || covered {
 			return nil, err
 		}
-		return p, s.open(p)
-	case p.Origin == store.Suggested && related[i].Status != store.Pending: // a guess opens no follow-up
+		return candidate, s.open(candidate)
+	case candidate.Origin == store.Suggested && related[i].Status != store.Pending: // a suggestion opens no follow-up
 		return related[i], nil
 	case related[i].Status == store.Pending:
-		return related[i], s.gather(related[i], p)
+		return related[i], s.merge(related[i], candidate)
 	default:
-		return s.placeUnder(familyOf(related[i], related), p)
+		return s.assignUnder(treeOf(related[i], related), candidate)
 	}
 }
 
-// open stores a proposal as a pending chunk.
-func (s *submission) open(p *store.Chunk) (err error) {
+// open stores a candidate as a pending proposal.
+func (s *submission) open(candidate *store.Proposal) (err error) {
 	if s.pending < 0 {
 		if s.pending, err = s.tx.CountPending(s.sandbox.ID); err != nil {
 			return err
 		}
 	}
-	if s.pending >= maxPendingChunks {
-		return refuse("the sandbox is at the limit of 10,000 pending chunks; decide or clear some")
+	if s.pending >= maxPendingProposals {
+		return badProposalf("the sandbox is at the limit of 10,000 pending chunks; decide or clear some")
 	}
-	if err := s.restrictNew(p); err != nil {
+	if err := s.restrictNew(candidate); err != nil {
 		return err
 	}
 	s.pending++
 	s.sandbox.DraftVersion++
-	p.ID, p.SandboxID, p.DraftVersion = uuid.NewString(), s.sandbox.ID, s.sandbox.DraftVersion
-	p.Status, p.CreatedAtMs, p.RuleVersion, p.HostChecked = store.Pending, s.nowMs, p.DraftVersion, true
-	if err := s.intake.InsertChunk(p); err != nil {
+	candidate.ID, candidate.SandboxID, candidate.DraftVersion = uuid.NewString(), s.sandbox.ID, s.sandbox.DraftVersion
+	candidate.Status = store.Pending
+	candidate.CreatedAtMs = s.nowMs
+	candidate.RuleVersion = candidate.DraftVersion
+	candidate.HostChecked = true
+	if err := s.writer.InsertProposal(candidate); err != nil {
 		return err
 	}
-	description := describe(p)
-	if p.ParentID != "" {
-		description += ", as a follow-up of " + shortID(p.ParentID)
+	description := describe(candidate)
+	if candidate.ParentID != "" {
+		description += ", as a follow-up of " + shortID(candidate.ParentID)
 	}
-	return s.record(store.EventProposed, p.ID, description)
+	return s.record(store.EventProposed, candidate.ID, description)
 }
 
-// gather adds a proposal to a pending chunk.
-func (s *submission) gather(chunk, p *store.Chunk) error {
-	if chunk.Edited { // a person has said what it is to allow
-		return s.count(chunk, p)
+// merge adds a candidate to a pending proposal.
+func (s *submission) merge(proposal, candidate *store.Proposal) error {
+	if proposal.Edited { // a person has said what it is to allow
+		return s.count(proposal, candidate)
 	}
-	if !slices.Equal(chunk.Findings, p.Findings) || !proto.Equal(chunk.Endpoint(), p.Endpoint()) { // most are plain repeats
-		if err := s.widen(chunk, p); err != nil {
+	// Most candidates are plain repeats, which need no new rule.
+	if !slices.Equal(proposal.Findings, candidate.Findings) || !proto.Equal(proposal.Endpoint(), candidate.Endpoint()) {
+		if err := s.widen(proposal, candidate); err != nil {
 			return err
 		}
-		setFindings(chunk, s.network, Findings(chunk), p.Findings)
+		setFindings(proposal, s.network, Findings(proposal), candidate.Findings)
 	}
-	s.join(chunk, p.GroupTitle)
-	chunk.Stage = moreSerious(chunk.Stage, p.Stage)
-	chunk.CommonAncestors = slices.DeleteFunc(chunk.CommonAncestors, func(path string) bool { return !slices.Contains(p.CommonAncestors, path) })
-	return s.count(chunk, p)
+	s.joinGroup(proposal, candidate.GroupTitle)
+	proposal.Stage = moreSerious(proposal.Stage, candidate.Stage)
+	proposal.CommonAncestors = slices.DeleteFunc(proposal.CommonAncestors, func(path string) bool {
+		return !slices.Contains(candidate.CommonAncestors, path)
+	})
+	return s.count(proposal, candidate)
 }
 
-// widen leaves a rule that can take no more as it is. Once that is approved, the rest opens a follow-up.
-func (s *submission) widen(chunk, p *store.Chunk) (err error) {
-	united, inherited := combine(chunk, p)
-	if inherited && !sameEndpoint(united, chunk.Endpoint()) {
+// widen adds a candidate's addresses and request rules to a pending proposal. A rule that is full stays
+// as it is, and once it is approved the rest opens a follow-up.
+func (s *submission) widen(proposal, candidate *store.Proposal) (err error) {
+	united, inherited := combine(proposal, candidate)
+	if inherited && !sameEndpoint(united, proposal.Endpoint()) {
 		if united, _, err = s.restrict(united); err != nil {
 			return err
 		}
 	}
-	if sameEndpoint(united, chunk.Endpoint()) {
+	if sameEndpoint(united, proposal.Endpoint()) {
 		return nil
 	}
-	rule, err := s.withEndpoint(chunk.Rule, united)
-	if _, refused := refusalIn(err); refused {
+	rule, err := s.withEndpoint(proposal.Rule, united)
+	if isBadProposal(err) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	s.changeRule(chunk, rule)
-	chunk.Inherited = inherited
-	chunk.Rationale = cmp.Or(p.Rationale, chunk.Rationale)
-	if sameEndpoint(united, p.Endpoint()) { // else the agent has replayed only a part of it
-		chunk.Validation = p.Validation
-	} else if p.Validation != "" {
-		chunk.Validation = "Each part was replayed when it was proposed. The latest: " + p.Validation
+	s.changeRule(proposal, rule)
+	proposal.Inherited = inherited
+	proposal.Rationale = cmp.Or(candidate.Rationale, proposal.Rationale)
+	if sameEndpoint(united, candidate.Endpoint()) { // else the agent has replayed only a part of it
+		proposal.Validation = candidate.Validation
+	} else if candidate.Validation != "" {
+		proposal.Validation = "Each part was replayed when it was proposed. The latest: " + candidate.Validation
 	}
 	return nil
 }
 
-func (s *submission) count(chunk, p *store.Chunk) error {
-	addHits(chunk, p)
+// count adds a candidate's hits to a proposal, and saves that.
+func (s *submission) count(proposal, candidate *store.Proposal) error {
+	addHits(proposal, candidate)
 	s.topics |= watch.Records
-	return s.intake.SaveEvidence(chunk)
+	return s.writer.SaveEvidence(proposal)
 }

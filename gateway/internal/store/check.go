@@ -16,7 +16,7 @@ const (
 
 var errSlowCheck = &UnavailableError{causeSilent, errors.New("a test write has timed out")}
 
-// Check returns why the database would not take a change now, or nil. It writes a gateway's sign of life.
+// Check returns why the database would not take a change now, or nil. Its test write renews a gateway's lease.
 func (s *Store) Check(ctx context.Context, gatewayID string) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, checkTimeout, errSlowCheck)
 	defer cancel()

@@ -26,7 +26,8 @@ func (p Paths) Value() (driver.Value, error) {
 // Scan implements [database/sql.Scanner].
 func (p *Paths) Scan(column any) error {
 	encoded, err := bytesOf(column)
-	if *p = nil; len(encoded) > 0 {
+	*p = nil
+	if len(encoded) > 0 {
 		*p = strings.Split(string(encoded[:len(encoded)-1]), "\x00")
 	}
 	return err

@@ -8,23 +8,23 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// MaxNoticeBytes is what Postgres takes.
-const MaxNoticeBytes = 7999
+// MaxNotificationBytes is what Postgres takes.
+const MaxNotificationBytes = 7999
 
-// Publish sends notices to every gateway that listens. It is for a shared store, and
+// Publish sends notifications to every gateway that listens. It is for a shared store, and
 // for after a commit: within a transaction, NOTIFY would make all commits take turns.
-func (s *Store) Publish(ctx context.Context, notices []string) error {
+func (s *Store) Publish(ctx context.Context, notifications []string) error {
 	const notify = `SELECT set_config('synchronous_commit', 'off', true), pg_notify('openshell', unnest($1::text[]))`
 	ctx, release := s.bind(ctx)
 	defer release()
 	return s.readers.withSlot(ctx, func() error {
-		_, err := s.readers.ExecContext(ctx, notify, notices)
+		_, err := s.readers.ExecContext(ctx, notify, notifications)
 		return explain(ctx, err)
 	})
 }
 
-// Listen calls began, and then heard with each notice, until its connection or the primary is lost.
-func (s *Store) Listen(ctx context.Context, began func(), heard func(notice string)) error {
+// Listen calls began, and then heard with each notification, until its connection or the primary is lost.
+func (s *Store) Listen(ctx context.Context, began func(), heard func(notification string)) error {
 	server := s.postgres.current.Load()
 	ctx, release := server.bind(ctx)
 	defer release()
@@ -38,23 +38,23 @@ func (s *Store) Listen(ctx context.Context, began func(), heard func(notice stri
 	}
 	began()
 	for {
-		notice, err := nextNotice(ctx, conn)
+		notification, err := nextNotification(ctx, conn)
 		if err != nil {
 			return explain(ctx, err)
 		}
-		heard(notice)
+		heard(notification)
 	}
 }
 
-// nextNotice pings a connection that is quiet, so that no proxy takes it for idle and drops it.
-func nextNotice(ctx context.Context, conn *pgx.Conn) (string, error) {
+// nextNotification pings a connection that is quiet, so that no proxy takes it for idle and drops it.
+func nextNotification(ctx context.Context, conn *pgx.Conn) (string, error) {
 	const silence = 10 * time.Second
 	for {
 		waiting, cancel := context.WithTimeout(ctx, silence)
-		notice, err := conn.WaitForNotification(waiting)
+		notification, err := conn.WaitForNotification(waiting)
 		cancel()
 		if err == nil {
-			return notice.Payload, nil
+			return notification.Payload, nil
 		}
 		if !errors.Is(waiting.Err(), context.DeadlineExceeded) {
 			return "", err
@@ -68,13 +68,14 @@ func nextNotice(ctx context.Context, conn *pgx.Conn) (string, error) {
 	}
 }
 
-// Stamps returns, for those of some sandboxes that exist, a number that grows with each change that an agent must hear of.
-func (t Tx) Stamps(ids []string) (map[string]int64, error) {
+// ChangeCounters returns, for those of some sandboxes that exist, a number that grows with each change
+// that an agent must hear of.
+func (t Tx) ChangeCounters(ids []string) (map[string]int64, error) {
 	rows, err := all(t, func(s *Sandbox) []any { return []any{&s.ID, &s.PolicyVersion, &s.RefusalsVersion} },
 		`SELECT id, policy_version, refusals_version FROM sandboxes WHERE id = ANY($1)`, ids)
-	stamps := map[string]int64{}
+	counters := map[string]int64{}
 	for _, s := range rows {
-		stamps[s.ID] = int64(s.PolicyVersion) + int64(s.RefusalsVersion)
+		counters[s.ID] = int64(s.PolicyVersion) + int64(s.RefusalsVersion)
 	}
-	return stamps, err
+	return counters, err
 }

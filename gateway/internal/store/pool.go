@@ -8,7 +8,7 @@ import (
 )
 
 // After this long in the queue, a transaction does not go on to meet a failure that another has just met.
-const queuePatience = 2 * time.Second
+const longQueueWait = 2 * time.Second
 
 // A pool is connections, and the queue of the transactions that wait for one.
 //
@@ -41,7 +41,7 @@ func (p *pool) withSlot(ctx context.Context, use func() error) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	if err := p.failureAfter(queued.Add(queuePatience)); err != nil {
+	if err := p.failureAfter(queued.Add(longQueueWait)); err != nil {
 		return err
 	}
 	err := use()

@@ -27,11 +27,11 @@ const (
 	connectTimeout = 4 * time.Second
 	// How long a connection's packets may go unacknowledged.
 	tcpTimeout = 8 * time.Second
-	// How long UpdateSoon waits for a lock.
+	// How long TryUpdate waits for a lock.
 	shortLockTimeout = 500 * time.Millisecond
 
-	// A plan is kept from when its table was small, so it must not read all of it. And a gateway
-	// that vanishes in mid-transaction must not hold its locks until TCP gives up.
+	// Sequential scans are off, because a plan that was made for a small table is kept when that grows.
+	// The timeout frees the locks of a gateway that vanishes in mid-transaction.
 	everySession = `SET enable_seqscan = off; SET jit = off; SET idle_in_transaction_session_timeout = '60s';`
 	genericPlans = `SET plan_cache_mode = force_generic_plan;`
 )
@@ -47,11 +47,11 @@ func openPostgres(ctx context.Context, address string) (*Store, error) {
 		return nil, fmt.Errorf("open the Postgres database: %w", err)
 	}
 	s := &Store{
-		readers:   newPool(m.openDB(waitForLocks(lockTimeout)), poolSize),
-		writers:   newPool(m.openDB(waitForLocks(lockTimeout)), poolSize),
-		impatient: newPool(m.openDB(waitForLocks(shortLockTimeout)+genericPlans), 1),
-		checks:    newPool(m.openDB(waitForLocks(checkLockTimeout)), 1),
-		postgres:  m,
+		readers:      newPool(m.openDB(waitForLocks(lockTimeout)), poolSize),
+		writers:      newPool(m.openDB(waitForLocks(lockTimeout)), poolSize),
+		groupCommits: newPool(m.openDB(waitForLocks(shortLockTimeout)+genericPlans), 1),
+		checks:       newPool(m.openDB(waitForLocks(checkLockTimeout)), 1),
+		postgres:     m,
 	}
 	monitoring, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
@@ -107,7 +107,10 @@ func setTCPTimeout(network, _ string, conn syscall.RawConn) error {
 	err := conn.Control(func(fd uintptr) {
 		optionErr = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(tcpTimeout.Milliseconds()))
 	})
-	return cmp.Or(err, optionErr)
+	if err != nil {
+		return err
+	}
+	return optionErr
 }
 
 func waitForLocks(limit time.Duration) string {

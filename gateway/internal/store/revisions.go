@@ -1,8 +1,6 @@
 package store
 
 import (
-	"errors"
-
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
@@ -15,7 +13,8 @@ type Revision struct {
 	CreatedAtMs, LoadedAtMs int64
 }
 
-const selectRevisions = `SELECT version, policy_hash, base_hash, load_error, created_at_ms, loaded_at_ms FROM policy_revisions `
+const selectRevisions = `SELECT version, policy_hash, base_hash, load_error, created_at_ms, loaded_at_ms
+	FROM policy_revisions `
 
 func (r *Revision) columns() []any {
 	return []any{&r.Version, &r.PolicyHash, &r.BaseHash, &r.LoadError, &r.CreatedAtMs, &r.LoadedAtMs}
@@ -34,19 +33,22 @@ func (t Tx) Revisions(sandboxID string, page Page) ([]Revision, error) {
 
 // InsertRevision adds a revision. A version that exists is a conflict.
 func (t Tx) InsertRevision(sandboxID string, r Revision) error {
-	return t.exec(`INSERT INTO policy_revisions (sandbox_id, version, policy_hash, base_hash, load_error, created_at_ms, loaded_at_ms)
+	return t.exec(`INSERT INTO policy_revisions
+		(sandbox_id, version, policy_hash, base_hash, load_error, created_at_ms, loaded_at_ms)
 		VALUES ($1, $2, $3, $4, '', $5, 0)`, sandboxID, r.Version, r.PolicyHash, r.BaseHash, r.CreatedAtMs)
 }
 
 // SaveRevision writes what can change about a revision.
 func (t Tx) SaveRevision(sandboxID string, r Revision) error {
-	return t.exec(`UPDATE policy_revisions SET base_hash = $3, load_error = $4, loaded_at_ms = $5 WHERE sandbox_id = $1 AND version = $2`,
+	return t.exec(`UPDATE policy_revisions SET base_hash = $3, load_error = $4, loaded_at_ms = $5
+		WHERE sandbox_id = $1 AND version = $2`,
 		sandboxID, r.Version, r.BaseHash, r.LoadError, r.LoadedAtMs)
 }
 
 // SaveBase stores a base policy, which revisions name by its hash.
 func (t Tx) SaveBase(sandboxID, hash string, base *sandboxv1.SandboxPolicy) error {
-	return t.exec(`INSERT INTO base_policies (sandbox_id, hash, policy) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`, sandboxID, hash, wire{base})
+	return t.exec(`INSERT INTO base_policies (sandbox_id, hash, policy) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`,
+		sandboxID, hash, wire{base})
 }
 
 // Base returns a revision's base policy, or ErrNotFound.
@@ -56,42 +58,51 @@ func (t Tx) Base(sandboxID string, version uint32) (*sandboxv1.SandboxPolicy, er
 		WHERE r.sandbox_id = $1 AND r.version = $2`, sandboxID, version)
 }
 
-// StartGrant puts a chunk in force from a version on.
-func (t Tx) StartGrant(c *Chunk, version uint32) error {
-	return t.exec(`INSERT INTO grants (sandbox_id, chunk_id, from_version, expires_at_ms, granted_rule) VALUES ($1, $2, $3, $4, $5)`,
+// StartGrant puts a proposal in force from a version on.
+func (t Tx) StartGrant(c *Proposal, version uint32) error {
+	return t.exec(`INSERT INTO grants (sandbox_id, chunk_id, from_version, expires_at_ms, granted_rule)
+		VALUES ($1, $2, $3, $4, $5)`,
 		c.SandboxID, c.ID, version, c.ExpiresAtMs, wire{c.Rule})
 }
 
-// EndGrant takes a chunk out of force from a version on.
-func (t Tx) EndGrant(c *Chunk, version uint32) error {
+// EndGrant takes a proposal out of force from a version on.
+func (t Tx) EndGrant(c *Proposal, version uint32) error {
 	return t.exec(`UPDATE grants SET until_version = $2 WHERE chunk_id = $1 AND until_version IS NULL`, c.ID, version)
 }
 
-// Grant is an approved chunk's part of a revision.
+// Grant is an approved proposal's part of a revision.
 type Grant struct {
-	ChunkID string
-	Rule    *sandboxv1.NetworkPolicyRule
+	ProposalID string
+	Rule       *sandboxv1.NetworkPolicyRule
 	// ExpiresAtMs is zero if it lasts.
 	ExpiresAtMs int64
 }
 
-func (g *Grant) columns() []any { return []any{&g.ChunkID, into(&g.Rule), &g.ExpiresAtMs} }
+func (g *Grant) columns() []any { return []any{&g.ProposalID, into(&g.Rule), &g.ExpiresAtMs} }
 
-// Approvals returns the chunks that are approved now.
+// Approvals returns the proposals that are approved now.
 func (t Tx) Approvals(sandboxID string) ([]Grant, error) {
-	return all(t, (*Grant).columns, `SELECT id, proposed_rule, expires_at_ms FROM draft_policy_chunks WHERE sandbox_id = $1 AND status = 'approved'`, sandboxID)
+	return all(t, (*Grant).columns, `SELECT id, proposed_rule, expires_at_ms FROM draft_policy_chunks
+		WHERE sandbox_id = $1 AND status = 'approved'`, sandboxID)
 }
 
-// Grants returns the chunks in force in a revision.
+// Grants returns the proposals in force in a revision.
 func (t Tx) Grants(sandboxID string, version uint32) ([]Grant, error) {
-	return all(t, (*Grant).columns, `SELECT chunk_id, COALESCE(granted_rule, (SELECT proposed_rule FROM draft_policy_chunks WHERE id = chunk_id)), expires_at_ms FROM grants
+	return all(t, (*Grant).columns, `SELECT chunk_id,
+		COALESCE(granted_rule, (SELECT proposed_rule FROM draft_policy_chunks WHERE id = chunk_id)), expires_at_ms FROM grants
 		WHERE sandbox_id = $1 AND from_version <= $2 AND (until_version IS NULL OR until_version > $2)`, sandboxID, version)
 }
 
 // PruneRevisions deletes the revisions below a version, and what only they refer to.
 func (t Tx) PruneRevisions(sandboxID string, oldestKept uint32) error {
-	return errors.Join(
-		t.exec(`DELETE FROM policy_revisions WHERE sandbox_id = $1 AND version < $2`, sandboxID, oldestKept),
-		t.exec(`DELETE FROM grants WHERE sandbox_id = $1 AND until_version <= $2`, sandboxID, oldestKept),
-		t.exec(`DELETE FROM base_policies WHERE sandbox_id = $1 AND hash NOT IN (SELECT base_hash FROM policy_revisions WHERE sandbox_id = $1)`, sandboxID))
+	err := t.exec(`DELETE FROM policy_revisions WHERE sandbox_id = $1 AND version < $2`, sandboxID, oldestKept)
+	if err != nil {
+		return err
+	}
+	err = t.exec(`DELETE FROM grants WHERE sandbox_id = $1 AND until_version <= $2`, sandboxID, oldestKept)
+	if err != nil {
+		return err
+	}
+	return t.exec(`DELETE FROM base_policies WHERE sandbox_id = $1
+		AND hash NOT IN (SELECT base_hash FROM policy_revisions WHERE sandbox_id = $1)`, sandboxID)
 }

@@ -11,7 +11,7 @@ import (
 var errOwnLock = errors.New("the sandbox is being changed")
 
 // rowLocks knows which sandboxes this store's transactions have locked in Postgres. A wait for one of
-// those is a wait for work that goes on, such as the approval of thousands of chunks, so it is renewed.
+// those is a wait for work that goes on, such as the approval of thousands of proposals, so it is renewed.
 type rowLocks struct {
 	mu   sync.Mutex
 	held map[*sql.Tx][]Selector
@@ -23,7 +23,7 @@ func (r *rowLocks) add(holder *sql.Tx, s Sandbox) {
 	if r.held == nil {
 		r.held = map[*sql.Tx][]Selector{}
 	}
-	r.held[holder] = append(r.held[holder], ByID(s.ID), ByName(s.Name), ByHome(s.Home))
+	r.held[holder] = append(r.held[holder], ByID(s.ID), ByName(s.Name), ByProjectKey(s.ProjectKey))
 }
 
 func (r *rowLocks) release(holder *sql.Tx) {

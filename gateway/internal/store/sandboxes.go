@@ -2,23 +2,23 @@ package store
 
 import openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 
-// Sandbox is a named record that owns chunks, revisions and history.
+// Sandbox is a named record that owns proposals, revisions and history.
 type Sandbox struct {
 	ID, Name string
-	// Home is the key of the place that the sandbox was made for, or empty.
-	Home string
+	// ProjectKey is the key of the project that the sandbox was made for, or empty.
+	ProjectKey string
 	// Directory and OwnerUID are those of the last run.
 	Directory       string
 	OwnerUID        uint32
 	ResourceVersion int64
-	// DraftVersion grows with each new chunk, and each change of a chunk's rule.
+	// DraftVersion grows with each new proposal, and each change of a proposal's rule.
 	DraftVersion int64
 	// PolicyVersion and PolicyHash are those of the latest revision.
 	PolicyVersion uint32
 	PolicyHash    string
 	// LoadedVersion is the highest that an agent has loaded.
 	LoadedVersion uint32
-	// RefusalsVersion grows whenever the set of rejected chunks changes.
+	// RefusalsVersion grows whenever the set of rejected proposals changes.
 	RefusalsVersion         uint32
 	CreatedAtMs, LastUsedMs int64
 }
@@ -28,7 +28,7 @@ const sandboxColumns = `id, name, COALESCE(home, ''), directory, owner_uid, reso
 
 func (s *Sandbox) columns() []any {
 	return []any{
-		&s.ID, &s.Name, &s.Home, &s.Directory, &s.OwnerUID, &s.ResourceVersion, &s.DraftVersion,
+		&s.ID, &s.Name, &s.ProjectKey, &s.Directory, &s.OwnerUID, &s.ResourceVersion, &s.DraftVersion,
 		&s.PolicyVersion, &s.PolicyHash, &s.LoadedVersion, &s.RefusalsVersion, &s.CreatedAtMs, &s.LastUsedMs,
 	}
 }
@@ -42,8 +42,8 @@ func ByID(id string) Selector { return Selector{"id", id} }
 // ByName picks a sandbox by its name.
 func ByName(name string) Selector { return Selector{"name", name} }
 
-// ByHome picks the sandbox that was made for a place.
-func ByHome(place string) Selector { return Selector{"home", place} }
+// ByProjectKey picks the sandbox that was made for a project.
+func ByProjectKey(project string) Selector { return Selector{"home", project} }
 
 // Sandbox returns a sandbox, or ErrNotFound.
 func (t Tx) Sandbox(which Selector) (Sandbox, error) {
@@ -65,14 +65,16 @@ func (t Tx) LockSandbox(which Selector) (Sandbox, error) {
 func (t Tx) InsertSandbox(s Sandbox) error {
 	return t.exec(`INSERT INTO sandboxes (id, name, home, directory, owner_uid, resource_version, draft_version,
 		policy_version, policy_hash, loaded_version, refusals_version, created_at_ms, last_used_ms)
-		VALUES ($1, $2, NULLIF($3, ''), '', $4, 0, 0, 0, '', 0, 1, $5, 0)`, s.ID, s.Name, s.Home, s.OwnerUID, s.CreatedAtMs)
+		VALUES ($1, $2, NULLIF($3, ''), '', $4, 0, 0, 0, '', 0, 1, $5, 0)`,
+		s.ID, s.Name, s.ProjectKey, s.OwnerUID, s.CreatedAtMs)
 }
 
 // SaveSandbox writes what can change about a sandbox.
 func (t Tx) SaveSandbox(s Sandbox) error {
 	return t.exec(`UPDATE sandboxes SET directory = $2, owner_uid = $3, resource_version = $4, draft_version = $5,
 		policy_version = $6, policy_hash = $7, loaded_version = $8, last_used_ms = $9, refusals_version = $10 WHERE id = $1`,
-		s.ID, s.Directory, s.OwnerUID, s.ResourceVersion, s.DraftVersion, s.PolicyVersion, s.PolicyHash, s.LoadedVersion, s.LastUsedMs, s.RefusalsVersion)
+		s.ID, s.Directory, s.OwnerUID, s.ResourceVersion, s.DraftVersion, s.PolicyVersion, s.PolicyHash,
+		s.LoadedVersion, s.LastUsedMs, s.RefusalsVersion)
 }
 
 // Sockets returns the host's sockets that a sandbox may reach.
@@ -89,7 +91,7 @@ func (t Tx) SaveSockets(sandboxID string, sockets *openshellv1.HostSockets) erro
 // DeleteSandbox deletes a sandbox and all that it owns.
 func (t Tx) DeleteSandbox(id string) error { return t.exec(`DELETE FROM sandboxes WHERE id = $1`, id) }
 
-// Summary is a sandbox with the number of its chunks.
+// Summary is a sandbox with the number of its proposals.
 type Summary struct {
 	Sandbox
 	Pending, Approved uint32
@@ -118,17 +120,18 @@ func (t Tx) LastUseMs() (int64, error) {
 	return one(t, onlyColumn[int64], `SELECT COALESCE(MAX(last_used_ms), 0) FROM sandboxes`)
 }
 
-// RecordUse notes that a sandbox's last run was from a place.
-func (t Tx) RecordUse(s Sandbox, place string) error {
+// RecordUse notes that a sandbox's last run was from a project.
+func (t Tx) RecordUse(s Sandbox, project string) error {
 	return t.exec(`INSERT INTO sandbox_uses (sandbox_id, place, owner_uid, last_used_ms) VALUES ($1, $2, $3, $4)
-		ON CONFLICT (sandbox_id, place) DO UPDATE SET last_used_ms = excluded.last_used_ms`, s.ID, place, s.OwnerUID, s.LastUsedMs)
+		ON CONFLICT (sandbox_id, place) DO UPDATE SET last_used_ms = excluded.last_used_ms`,
+		s.ID, project, s.OwnerUID, s.LastUsedMs)
 }
 
 const selectUsedName = `SELECT s.name FROM sandbox_uses u JOIN sandboxes s ON s.id = u.sandbox_id `
 
-// NamesLastUsedFrom returns the sandboxes that were run from a place, the latest first.
-func (t Tx) NamesLastUsedFrom(place string) ([]string, error) {
-	return all(t, onlyColumn[string], selectUsedName+`WHERE u.place = $1 ORDER BY u.last_used_ms DESC`, place)
+// NamesLastUsedFrom returns the sandboxes that were run from a project, the latest first.
+func (t Tx) NamesLastUsedFrom(project string) ([]string, error) {
+	return all(t, onlyColumn[string], selectUsedName+`WHERE u.place = $1 ORDER BY u.last_used_ms DESC`, project)
 }
 
 // NamesLastUsed returns the sandboxes that an owner has used, and then those that anyone has, the latest first.

@@ -43,11 +43,11 @@ func openSQLite(ctx context.Context, path string) (*Store, error) {
 	}
 	writers := newPool(sql.OpenDB(usual), 1) // writers queue here, because SQLite's own waiting polls
 	s := &Store{
-		readers:   newPool(sql.OpenDB(usual), poolSize),
-		writers:   writers,
-		impatient: writers,
-		checks:    newPool(sql.OpenDB(forChecks), 1),
-		folder:    filepath.Dir(target),
+		readers:      newPool(sql.OpenDB(usual), poolSize),
+		writers:      writers,
+		groupCommits: writers,
+		checks:       newPool(sql.OpenDB(forChecks), 1),
+		folder:       filepath.Dir(target),
 	}
 	if err := migrations.SQLite(ctx, writers.DB); err != nil {
 		s.Close()

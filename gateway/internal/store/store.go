@@ -28,8 +28,8 @@ var errSlowCommit = &UnavailableError{
 // Store is a database. It is safe for concurrent use. While the database is locked, full or out of
 // reach, its methods fail with an [UnavailableError] in bounded time. They never limit work that goes on.
 type Store struct {
-	// Apart, so that writers who wait for a lock never hold up a reader.
-	readers, writers, impatient, checks *pool
+	// The pools are apart, so that writers who wait for a lock never hold up a reader.
+	readers, writers, groupCommits, checks *pool
 
 	// These three are for Postgres. The first two are nil for SQLite.
 	postgres    *monitor
@@ -47,11 +47,11 @@ func (s *Store) Close() error {
 	if s.IsShared() {
 		s.stopMonitor()
 	}
-	return errors.Join(s.readers.Close(), s.writers.Close(), s.impatient.Close(), s.checks.Close())
+	return errors.Join(s.readers.Close(), s.writers.Close(), s.groupCommits.Close(), s.checks.Close())
 }
 
 func (s *Store) closeIdle() {
-	for _, p := range []*pool{s.readers, s.writers, s.impatient, s.checks} {
+	for _, p := range []*pool{s.readers, s.writers, s.groupCommits, s.checks} {
 		p.closeIdle()
 	}
 }
@@ -80,9 +80,9 @@ func (s *Store) Update(ctx context.Context, write func(Tx) error) error {
 	}
 }
 
-// UpdateSoon is like Update, but fails with ErrConflict rather than wait long for one of Postgres's rows.
-func (s *Store) UpdateSoon(ctx context.Context, write func(Tx) error) error {
-	err := s.update(ctx, s.impatient, write)
+// TryUpdate is like Update, but fails with ErrConflict rather than wait long for one of Postgres's rows.
+func (s *Store) TryUpdate(ctx context.Context, write func(Tx) error) error {
+	err := s.update(ctx, s.groupCommits, write)
 	if hasPostgresCode(err, pgLockNotAvailable) || errors.Is(err, errOwnLock) {
 		return ErrConflict
 	}

@@ -55,7 +55,7 @@ func testStore(t *testing.T, database string) {
 			{FromDenial, "0", ErrConflict},
 		} {
 			update(t, c.want, func(tx Tx) error {
-				return tx.InsertChunk(&Chunk{
+				return tx.InsertProposal(&Proposal{
 					ID: fmt.Sprint(i), SandboxID: "box", Status: Pending, Origin: c.origin, ParentID: c.parent,
 					Key: Key{Network, "example.com", 443, "/usr/bin/curl"}, Rule: &sandboxv1.NetworkPolicyRule{},
 				})

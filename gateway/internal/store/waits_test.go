@@ -71,7 +71,7 @@ func failWithTheHead(t *testing.T) {
 	began := make(chan struct{})
 	go p.withSlot(t.Context(), func() error { //nolint:errcheck // it is stuck
 		close(began)
-		time.Sleep(2 * queuePatience) // the wait for a lock
+		time.Sleep(2 * longQueueWait) // the wait for a lock
 		return stuck
 	})
 	<-began

@@ -60,7 +60,8 @@ func (h *Hub) Watch(interest Interest) (changed <-chan struct{}, stop func()) {
 	h.watchers[id][signal] = interest
 	return signal, func() {
 		h.mu.Lock()
-		if delete(h.watchers[id], signal); len(h.watchers[id]) == 0 {
+		delete(h.watchers[id], signal)
+		if len(h.watchers[id]) == 0 {
 			delete(h.watchers, id)
 		}
 		h.mu.Unlock()
@@ -72,7 +73,8 @@ func (h *Hub) Watch(interest Interest) (changed <-chan struct{}, stop func()) {
 
 // Notify signals a change that this gateway has made.
 func (h *Hub) Notify(sandboxID string, topics Topics) {
-	if h.Wake(sandboxID, topics); h.Forward != nil && topics != 0 {
+	h.Wake(sandboxID, topics)
+	if h.Forward != nil && topics != 0 {
 		h.Forward(sandboxID, topics)
 	}
 }

@@ -13,13 +13,14 @@ import (
 )
 
 const (
-	// Hits come by the thousand, and only a person's screen waits for them.
+	// recordsPause spaces out the notifications of changes that only a person's screen waits for, such as hits.
 	recordsPause   = 100 * time.Millisecond
 	publishTimeout = 2 * time.Second
 	relistenPause  = 500 * time.Millisecond
 )
 
-// An outbox gathers this gateway's changes for the others. A notice is the gateway's id, and then SANDBOX:TOPICS for each.
+// An outbox gathers this gateway's changes for the others.
+// A notification is the gateway's id, and then SANDBOX:TOPICS for each.
 type outbox struct {
 	mu             sync.Mutex
 	changes        map[string]watch.Topics
@@ -34,7 +35,8 @@ func (o *outbox) add(sandboxID string, topics watch.Topics) {
 	o.mu.Lock()
 	o.changes[sandboxID] |= topics
 	o.mu.Unlock()
-	if signal(o.filled); topics != watch.Records {
+	signal(o.filled)
+	if topics != watch.Records {
 		signal(o.urgent)
 	}
 }
@@ -46,21 +48,23 @@ func signal(c chan struct{}) {
 	}
 }
 
-func (o *outbox) take(gatewayID string) (notices []string) {
+func (o *outbox) take(gatewayID string) (notifications []string) {
 	o.mu.Lock()
 	changes := o.changes
 	o.changes = map[string]watch.Topics{}
 	o.mu.Unlock()
 	const longestEntry = 50
-	var notice []byte
+	var notification []byte
 	for id, topics := range changes {
-		if notice = fmt.Appendf(notice, " %s:%d", id, topics); len(gatewayID)+len(notice)+longestEntry > store.MaxNoticeBytes {
-			notices, notice = append(notices, gatewayID+string(notice)), nil
+		notification = fmt.Appendf(notification, " %s:%d", id, topics)
+		if len(gatewayID)+len(notification)+longestEntry > store.MaxNotificationBytes {
+			notifications, notification = append(notifications, gatewayID+string(notification)), nil
 		}
 	}
-	return append(notices, gatewayID+string(notice))
+	return append(notifications, gatewayID+string(notification))
 }
 
+// publish sends this gateway's changes to the others, until ctx ends.
 func (s *service) publish(ctx context.Context, out *outbox) {
 	for {
 		select {
@@ -69,7 +73,7 @@ func (s *service) publish(ctx context.Context, out *outbox) {
 			return
 		}
 		sending, cancel := context.WithTimeout(ctx, publishTimeout)
-		_ = s.store.Publish(sending, out.take(s.id)) // the others heal
+		_ = s.store.Publish(sending, out.take(s.id)) // after a failure, the others find the changes by polling
 		cancel()
 		select {
 		case <-out.urgent:
@@ -79,6 +83,7 @@ func (s *service) publish(ctx context.Context, out *outbox) {
 	}
 }
 
+// listen wakes watchers for the changes of other gateways, until ctx ends.
 func (s *service) listen(ctx context.Context) {
 	for listening := true; ctx.Err() == nil; {
 		began := func() {
@@ -86,9 +91,10 @@ func (s *service) listen(ctx context.Context) {
 				s.logger.Info("listening for other gateways again")
 			}
 			listening = true
-			signal(s.healNow)
+			signal(s.resyncNow)
 		}
-		if err := s.store.Listen(ctx, began, s.hear); listening && ctx.Err() == nil {
+		err := s.store.Listen(ctx, began, s.onNotification)
+		if listening && ctx.Err() == nil {
 			s.logger.Warn("not listening for other gateways; changes are polled meanwhile", "error", err)
 			listening = false
 		}
@@ -99,8 +105,8 @@ func (s *service) listen(ctx context.Context) {
 	}
 }
 
-func (s *service) hear(notice string) {
-	sender, changes, _ := strings.Cut(notice, " ")
+func (s *service) onNotification(notification string) {
+	sender, changes, _ := strings.Cut(notification, " ")
 	for change := range strings.FieldsSeq(changes) {
 		id, number, _ := strings.Cut(change, ":")
 		if topics, err := strconv.ParseUint(number, 10, 8); err == nil && sender != s.id {

@@ -1,5 +1,5 @@
-// Package access finds out who calls the gateway, and whether they may.
-package access
+// Package auth authenticates the gateway's callers, and authorises their calls.
+package auth
 
 import (
 	"context"
@@ -22,14 +22,14 @@ type Caller struct {
 	peer.Peer
 	// by is "token" or "cert", and empty on the local socket.
 	by string
-	// ends is zero for never, and revoked is nil.
+	// ends is when the credential expires, or zero. revoked ends when it is revoked, and is nil unless it is a token.
 	ends    time.Time
 	revoked context.Context
 }
 
 type callerKey struct{}
 
-// CallerOf returns the caller that Admit has let in.
+// CallerOf returns the caller that Authorize has let in.
 func CallerOf(ctx context.Context) Caller {
 	caller, _ := ctx.Value(callerKey{}).(Caller)
 	return caller
@@ -46,15 +46,17 @@ func (c Caller) Actor() string {
 	return c.by + ":" + c.Identity.Name
 }
 
-// Permit returns why the caller has no business with a sandbox, or nil.
+// Permit returns why the caller may not use a sandbox, or nil.
 func (c Caller) Permit(sandbox string) error {
-	if c.Role != pki.Agent || (sandbox != "" && slices.ContainsFunc(c.Sandboxes, func(pattern string) bool {
-		matches, _ := path.Match(pattern, sandbox) // a bad pattern matches nothing
-		return matches
-	})) {
+	matches := func(pattern string) bool {
+		matched, _ := path.Match(pattern, sandbox) // a bad pattern matches nothing
+		return matched
+	}
+	if c.Role != pki.Agent || (sandbox != "" && slices.ContainsFunc(c.Sandboxes, matches)) {
 		return nil
 	}
-	return status.Errorf(codes.PermissionDenied, "%s may use only the sandboxes named %s", c.Actor(), strings.Join(c.Sandboxes, ", "))
+	return status.Errorf(codes.PermissionDenied, "%s may use only the sandboxes named %s", c.Actor(),
+		strings.Join(c.Sandboxes, ", "))
 }
 
 // WhileValid returns a context that ends with the caller's credential.

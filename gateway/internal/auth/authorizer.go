@@ -1,4 +1,4 @@
-package access
+package auth
 
 import (
 	"context"
@@ -28,7 +28,7 @@ import (
 )
 
 const (
-	// It lets a secret scanner find a token.
+	// secretPrefix lets a secret scanner find a token.
 	secretPrefix = "osh_"
 	// How far the clocks of gateways may differ.
 	clockSlack  = 10 * time.Minute
@@ -46,8 +46,8 @@ func hashOf(secret string) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// Gate is safe for concurrent use.
-type Gate struct {
+// Authorizer authenticates callers, and checks their role and their sandboxes. It is safe for concurrent use.
+type Authorizer struct {
 	store *store.Store
 	names *lru.Cache[string, string] // of sandboxes, by id; they never change
 
@@ -62,31 +62,33 @@ type knownToken struct {
 	revoke context.CancelFunc
 }
 
-// NewGate takes its tokens from a store.
-func NewGate(s *store.Store) *Gate {
+// NewAuthorizer returns an authorizer that looks up tokens in a store.
+func NewAuthorizer(s *store.Store) *Authorizer {
 	names, _ := lru.New[string, string](cachedNames) // fails only for a size below 1
-	return &Gate{store: s, names: names, tokens: map[string]knownToken{}, checked: time.Now()}
+	return &Authorizer{store: s, names: names, tokens: map[string]knownToken{}, checked: time.Now()}
 }
 
-// Admit returns a context for CallerOf, if the caller's role may make a call.
-func (g *Gate) Admit(ctx context.Context, method string) (context.Context, error) {
+// Authorize checks that the caller's role may make a call, and returns a context for CallerOf.
+func (a *Authorizer) Authorize(ctx context.Context, method string) (context.Context, error) {
 	if method == openCall {
 		return ctx, nil
 	}
-	caller, err := g.identify(ctx)
-	switch rule, listed := calls[method]; {
+	caller, err := a.identify(ctx)
+	rule, listed := calls[method]
+	switch {
 	case err != nil:
 		return nil, err
 	case !caller.ends.IsZero() && time.Now().After(caller.ends):
 		return nil, status.Errorf(codes.Unauthenticated, "%s has expired", caller.Actor())
 	case !listed || !rule.lets(caller.Role):
-		return nil, status.Errorf(codes.PermissionDenied, "%s has the role %s, which may not call %s", caller.Actor(), caller.Role, path.Base(method))
+		return nil, status.Errorf(codes.PermissionDenied, "%s has the role %s, which may not call %s", caller.Actor(),
+			caller.Role, path.Base(method))
 	}
 	return context.WithValue(ctx, callerKey{}, caller), nil
 }
 
-// identify goes by a token rather than by a certificate, which may be a whole team's.
-func (g *Gate) identify(ctx context.Context) (Caller, error) {
+// identify authenticates the caller. It prefers a token to a certificate, which may be a whole team's.
+func (a *Authorizer) identify(ctx context.Context) (Caller, error) {
 	from, known := grpcpeer.FromContext(ctx)
 	if !known {
 		return Caller{}, status.Error(codes.Unauthenticated, "the caller is unknown")
@@ -97,29 +99,30 @@ func (g *Gate) identify(ctx context.Context) (Caller, error) {
 	}
 	for _, header := range metadata.ValueFromIncomingContext(ctx, "authorization") {
 		if scheme, secret, _ := strings.Cut(header, " "); strings.EqualFold(scheme, "bearer") {
-			return g.byToken(ctx, hashOf(secret))
+			return a.byToken(ctx, hashOf(secret))
 		}
 	}
 	if info, _ := from.AuthInfo.(credentials.TLSInfo); len(info.State.VerifiedChains) > 0 {
 		leaf := info.State.VerifiedChains[0][0]
 		who, err := pki.IdentityOf(leaf)
 		if err != nil {
-			return Caller{}, status.Errorf(codes.Unauthenticated, "the client certificate is not one of this gateway's kind: %v", err)
+			return Caller{}, status.Errorf(codes.Unauthenticated,
+				"the client certificate is not one of this gateway's kind: %v", err)
 		}
 		return Caller{Identity: who, by: "cert", ends: leaf.NotAfter}, nil
 	}
 	return Caller{}, status.Error(codes.Unauthenticated, "this gateway needs a token or a client certificate")
 }
 
-func (g *Gate) byToken(ctx context.Context, hash string) (Caller, error) {
-	g.mu.Lock()
-	known, ok := g.tokens[hash]
-	g.mu.Unlock()
+func (a *Authorizer) byToken(ctx context.Context, hash string) (Caller, error) {
+	a.mu.Lock()
+	known, ok := a.tokens[hash]
+	a.mu.Unlock()
 	if ok {
 		return known.Caller, nil
 	}
 	var token store.Token
-	err := g.store.View(ctx, func(tx store.Tx) (err error) {
+	err := a.store.View(ctx, func(tx store.Tx) (err error) {
 		token, err = tx.Token(hash)
 		return err
 	})
@@ -130,45 +133,49 @@ func (g *Gate) byToken(ctx context.Context, hash string) (Caller, error) {
 	} else if err != nil {
 		return Caller{}, status.Error(codes.Unavailable, "the gateway cannot check tokens just now")
 	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if known, ok = g.tokens[hash]; !ok {
-		known.Caller = Caller{Identity: pki.Identity{Name: token.Name, Role: pki.Role(token.Role), Sandboxes: token.Sandboxes}, by: "token"}
-		if known.revoked, known.revoke = context.WithCancel(context.Background()); token.ExpiresAtMs > 0 {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	known, ok = a.tokens[hash]
+	if !ok {
+		known.Caller = Caller{
+			Identity: pki.Identity{Name: token.Name, Role: pki.Role(token.Role), Sandboxes: token.Sandboxes}, by: "token",
+		}
+		known.revoked, known.revoke = context.WithCancel(context.Background())
+		if token.ExpiresAtMs > 0 {
 			known.ends = time.UnixMilli(token.ExpiresAtMs)
 		}
-		g.tokens[hash] = known
+		a.tokens[hash] = known
 	}
 	return known.Caller, nil
 }
 
 // Drop forgets a token that has been revoked, and ends its streams.
-func (g *Gate) Drop(hash string) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if known, ok := g.tokens[hash]; ok {
+func (a *Authorizer) Drop(hash string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if known, ok := a.tokens[hash]; ok {
 		known.revoke()
-		delete(g.tokens, hash)
+		delete(a.tokens, hash)
 	}
 }
 
-// DropRevoked does so for what any gateway has revoked lately.
-func (g *Gate) DropRevoked(ctx context.Context) error {
+// DropRevoked drops the tokens that any gateway has revoked lately.
+func (a *Authorizer) DropRevoked(ctx context.Context) error {
 	began := time.Now()
-	return g.store.View(ctx, func(tx store.Tx) error {
-		hashes, err := tx.RevokedHashes(g.checked.Add(-clockSlack).UnixMilli())
+	return a.store.View(ctx, func(tx store.Tx) error {
+		hashes, err := tx.RevokedHashes(a.checked.Add(-clockSlack).UnixMilli())
 		for _, hash := range hashes {
-			g.Drop(hash)
+			a.Drop(hash)
 		}
 		if err == nil {
-			g.checked = began
+			a.checked = began
 		}
 		return err
 	})
 }
 
-// CheckScope holds an agent to its own sandboxes.
-func (g *Gate) CheckScope(ctx context.Context, method string, request proto.Message) error {
+// CheckScope refuses an agent's request about a sandbox that is not its own.
+func (a *Authorizer) CheckScope(ctx context.Context, method string, request proto.Message) error {
 	caller := CallerOf(ctx)
 	if caller.Role != pki.Agent || calls[method].unscoped {
 		return nil
@@ -181,9 +188,9 @@ func (g *Gate) CheckScope(ctx context.Context, method string, request proto.Mess
 	if byID, ok := request.(interface{ GetSandboxId() string }); ok {
 		id = byID.GetSandboxId()
 	}
-	name, known := g.names.Get(id)
+	name, known := a.names.Get(id)
 	if !known && uuid.Validate(id) == nil {
-		err := g.store.View(ctx, func(tx store.Tx) error {
+		err := a.store.View(ctx, func(tx store.Tx) error {
 			sandbox, err := tx.Sandbox(store.ByID(id))
 			name = sandbox.Name
 			return err
@@ -193,7 +200,7 @@ func (g *Gate) CheckScope(ctx context.Context, method string, request proto.Mess
 		} else if err != nil {
 			return err
 		}
-		g.names.Add(id, name)
+		a.names.Add(id, name)
 	}
 	return caller.Permit(name)
 }

@@ -1,4 +1,4 @@
-package access
+package auth
 
 import (
 	"slices"
@@ -30,10 +30,10 @@ var (
 	admins    = rule{}
 )
 
-// A load balancer has no credential.
+// openCall is the one call that needs no credential, since a load balancer has none.
 const openCall = grpc_health_v1.Health_Check_FullMethodName
 
-// A call that is not here is refused, also to an admin.
+// calls says who may make each call. One that is not here is refused, also to an admin.
 var calls = map[string]rule{
 	grpc_health_v1.Health_List_FullMethodName:                                    anyRole,
 	grpc_health_v1.Health_Watch_FullMethodName:                                   anyRole,

@@ -12,7 +12,10 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// The only workspace.
+// This file adapts the requests of NVIDIA OpenShell 0.0.x, so that no handler sees what this gateway lacks:
+// workspaces, a global policy, settings and labels.
+
+// workspace is the name of the only workspace.
 const workspace = "default"
 
 // refusedFields are those of NVIDIA OpenShell 0.0.x that ask for something that this gateway does not do.
@@ -28,14 +31,15 @@ var refusedFields = map[protoreflect.FullName]map[protowire.Number]string{
 const noSettings = "the gateway keeps no settings; they are flags of the daemon"
 
 // ignoredFields are those of NVIDIA OpenShell 0.0.x that ask for nothing: a submission's statistics, and
-// the parts of a chunk that only a gateway fills in.
+// the parts of a proposal that only a gateway fills in.
 var ignoredFields = map[protoreflect.FullName][]protowire.Number{
 	"openshell.v1.SubmitPolicyAnalysisRequest": {5},
 	"openshell.v1.DenialSummary":               {10, 11, 12, 13, 14, 17},
 	"openshell.v1.PolicyChunk":                 {8, 11, 19, 21, 22, 23, 24},
 }
 
-// policy.Normalize refuses unknown fields in these, and so a bad proposal does not fail its batch.
+// checkedAsPolicy are the messages whose unknown fields policy.Normalize refuses, so that a bad
+// proposal does not fail its batch.
 var checkedAsPolicy = []protoreflect.FullName{
 	"openshell.sandbox.v1.SandboxPolicy", "openshell.sandbox.v1.NetworkPolicyRule",
 }
@@ -56,6 +60,12 @@ func checkWire(request proto.Message) error {
 	}
 	if scoped, ok := request.(interface{ GetGlobal() bool }); ok && scoped.GetGlobal() {
 		return status.Error(codes.InvalidArgument, "there is no global policy; name a sandbox")
+	}
+	if update, ok := request.(interface{ GetSettingKey() string }); ok && update.GetSettingKey() != "" {
+		return status.Error(codes.InvalidArgument, noSettings)
+	}
+	if listing, ok := request.(interface{ GetLabelSelector() string }); ok && listing.GetLabelSelector() != "" {
+		return status.Error(codes.InvalidArgument, "sandboxes have no labels to select by")
 	}
 	return nil
 }
@@ -116,7 +126,8 @@ func checkValue(field protoreflect.FieldDescriptor, value protoreflect.Value) (e
 	return err
 }
 
-// tooNew is UNIMPLEMENTED, so that an agent that was upgraded before its gateway keeps its denials and tries again.
+// tooNew returns the error for a request from a newer client.
+// It is UNIMPLEMENTED, so that an agent that was upgraded before its gateway keeps its denials and tries again.
 func tooNew(what string) error {
 	return status.Errorf(codes.Unimplemented, "the request has %s, so its client is newer than this gateway, "+
 		"which speaks the wire format of NVIDIA OpenShell 0.0.x and not that of 0.1", what)

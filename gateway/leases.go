@@ -7,18 +7,18 @@ import (
 	"sync"
 	"time"
 
-	"github.com/openshell/openshell/gateway/internal/access"
+	"github.com/openshell/openshell/gateway/internal/auth"
 	"github.com/openshell/openshell/gateway/internal/review"
 	"github.com/openshell/openshell/gateway/internal/store"
 	"github.com/openshell/openshell/gateway/internal/watch"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 )
 
-// A gateway that has given no sign of life for this long is taken to have lost its agents.
+// gatewayLease is how long a gateway's agents count as connected after it last renewed its lease.
 const gatewayLease = 6 * time.Second
 
-// presence tells the database which agents watch on this gateway.
-type presence struct {
+// agentLeases tells the database which agents watch on this gateway.
+type agentLeases struct {
 	mu      sync.Mutex
 	streams int
 	// departed holds the writes for streams that have ended. They go together, and wait out a lost database.
@@ -31,32 +31,37 @@ type departure struct {
 	mayGoOn bool
 }
 
-// arrive stores nothing where this process alone can know of the agent.
-func (s *service) arrive(ctx context.Context, sandboxID, agentID string) (depart func(), err error) {
-	isRemote := access.CallerOf(ctx).IsRemote()
+// registerAgent records that an agent watches a sandbox, until unregister is called. It stores nothing for
+// a local agent on SQLite, since the hub knows all there is to know of that one.
+func (s *service) registerAgent(ctx context.Context, sandboxID, agentID string) (unregister func(), err error) {
+	isRemote := auth.CallerOf(ctx).IsRemote()
 	if agentID == "" || (!isRemote && !s.store.IsShared()) {
 		return func() {}, nil
 	}
-	w, p := store.Watcher{SandboxID: sandboxID, AgentID: agentID, GatewayID: s.id, StreamID: rand.Text(), SeenAtMs: time.Now().UnixMilli()}, &s.presence
+	w := store.Watcher{
+		SandboxID: sandboxID, AgentID: agentID, GatewayID: s.id, StreamID: rand.Text(), SeenAtMs: time.Now().UnixMilli(),
+	}
+	p := &s.leases
 	p.mu.Lock()
 	p.streams++
 	p.mu.Unlock()
-	depart = func() {
+	unregister = func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		w.SeenAtMs = time.Now().UnixMilli()
 		p.streams, p.departed = p.streams-1, append(p.departed, departure{w, isRemote})
-		signal(s.healNow)
+		signal(s.resyncNow)
 	}
 	if err = s.store.Update(ctx, func(tx store.Tx) error { return tx.AddWatcher(w) }); err != nil {
-		depart() // it may be stored all the same
+		unregister() // it may be stored all the same
 	}
-	return depart, err
+	return unregister, err
 }
 
-func (g *Gateway) renewPresence(ctx context.Context) error {
+// renewLease renews this gateway's lease, and stores the ends of streams.
+func (g *Gateway) renewLease(ctx context.Context) error {
 	const mostAtOnce = 2000
-	p := &g.presence
+	p := &g.leases
 	p.mu.Lock()
 	streams, departed := p.streams, slices.Clone(p.departed[:min(len(p.departed), mostAtOnce)])
 	p.mu.Unlock()
@@ -64,15 +69,19 @@ func (g *Gateway) renewPresence(ctx context.Context) error {
 		return nil
 	}
 	err := g.store.Update(ctx, func(tx store.Tx) error {
-		err := tx.RenewGateway(g.id, time.Now().UnixMilli())
+		if err := tx.RenewGateway(g.id, time.Now().UnixMilli()); err != nil {
+			return err
+		}
 		for _, d := range departed {
-			if err == nil && d.mayGoOn {
-				err = tx.LoseWatcher(d.Watcher)
-			} else if err == nil {
-				err = tx.RemoveWatcher(d.Watcher)
+			end := tx.RemoveWatcher
+			if d.mayGoOn {
+				end = tx.LoseWatcher
+			}
+			if err := end(d.Watcher); err != nil {
+				return err
 			}
 		}
-		return err
+		return nil
 	})
 	if err != nil {
 		return err
@@ -86,7 +95,7 @@ func (g *Gateway) renewPresence(ctx context.Context) error {
 	return nil
 }
 
-// watchersOf returns the agents in order.
+// watchersOf returns the agents that run a sandbox, sorted: those with a stream, and those that have lost it.
 func watchersOf(tx store.Tx, sandboxID string) (connected, absent []string, err error) {
 	watchers, err := tx.Watchers(sandboxID)
 	for _, w := range watchers {
@@ -101,7 +110,9 @@ func watchersOf(tx store.Tx, sandboxID string) (connected, absent []string, err 
 	return connected, absent, err
 }
 
-func (s *service) LeaveSandbox(ctx context.Context, request *controlv1.LeaveSandboxRequest) (*controlv1.LeaveSandboxResponse, error) {
+func (s *service) LeaveSandbox(
+	ctx context.Context, request *controlv1.LeaveSandboxRequest,
+) (*controlv1.LeaveSandboxResponse, error) {
 	id, err := s.idOf(ctx, review.WithID(request.GetSandboxId()))
 	if err == nil {
 		err = review.CheckAgentID(request.GetAgentId())
