@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -29,7 +28,7 @@ func whyNotAttachable(root, target, ofAgent, ofCaller cgroup.Group) error {
 		return errors.New("it holds the agent itself")
 	case target.Holds(ofCaller):
 		return errors.New("it holds this command, and so probably your shell")
-	case strings.HasPrefix(string(target), string(root.Child(instance.CgroupPrefix))):
+	case instance.OwnsCgroup(string(target)):
 		return errors.New("it belongs to openshell's own runs")
 	}
 	return nil

@@ -50,18 +50,29 @@ func (g Group) Processes() (pids []int) {
 	return pids
 }
 
-// The mark tells every instance that a cgroup is attached to a sandbox.
-const mark = "user.openshell.attached"
+const (
+	// mark is the extended attribute that tells every instance that a cgroup is attached to a sandbox.
+	// Anyone can read a "security." attribute, but to remove it takes CAP_SYS_ADMIN, even for the cgroup's owner.
+	mark = "security.openshell.attached"
+	// earlierMark is on the workloads that an earlier version attached, which outlive an upgrade.
+	earlierMark = "user.openshell.attached"
+)
 
-// Mark lasts as long as the cgroup, or until Unmark.
+// Mark records that the cgroup is attached. That lasts as long as the cgroup, or until Unmark.
 func (g Group) Mark() error { return unix.Setxattr(string(g), mark, []byte("1"), 0) }
 
-// Unmark does nothing to a cgroup that is gone.
-func (g Group) Unmark() { _ = unix.Removexattr(string(g), mark) }
+// Unmark removes the mark, if the cgroup still exists and has it.
+func (g Group) Unmark() {
+	_ = unix.Removexattr(string(g), mark)
+	_ = unix.Removexattr(string(g), earlierMark)
+}
 
-// IsMarked looks only at g itself.
+// IsMarked reports whether g itself has the mark.
 func (g Group) IsMarked() bool {
 	_, err := unix.Getxattr(string(g), mark, nil)
+	if err != nil {
+		_, err = unix.Getxattr(string(g), earlierMark, nil)
+	}
 	return err == nil
 }
 

@@ -9,12 +9,16 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
 // CgroupPrefix starts the name of every instance's cgroup.
 const CgroupPrefix = "openshell-"
+
+// cgroupHashBytes is how much of a hash follows the prefix, in hexadecimal.
+const cgroupHashBytes = 6
 
 // Instance is a pair of folders. Two instances share no file, cgroup or pin.
 type Instance struct {
@@ -45,8 +49,11 @@ func (i Instance) Create() error {
 		if _, err := os.Stat(folder.path); err == nil {
 			continue
 		}
+		if err := os.MkdirAll(folder.path, folder.mode); err != nil {
+			return err
+		}
 		// Chmod, because sudo's umask would lock out the callers that the sockets admit.
-		if err := errors.Join(os.MkdirAll(folder.path, folder.mode), os.Chmod(folder.path, folder.mode)); err != nil {
+		if err := os.Chmod(folder.path, folder.mode); err != nil {
 			return err
 		}
 	}
@@ -81,7 +88,20 @@ func (i Instance) Cgroup() string {
 	var folder unix.Stat_t
 	_ = unix.Stat(runtime, &folder)
 	sum := sha256.Sum256(fmt.Append(nil, folder.Dev, runtime))
-	return CgroupPrefix + hex.EncodeToString(sum[:6])
+	return CgroupPrefix + hex.EncodeToString(sum[:cgroupHashBytes])
+}
+
+// OwnsCgroup reports whether a cgroup's path leads through the cgroup of any instance. That may be
+// at any depth, because an instance in a container has it below the container's. A systemd unit
+// never has such a name, as each has a suffix. The kernel renames no cgroup of version 2.
+func OwnsCgroup(path string) bool {
+	for name := range strings.SplitSeq(path, "/") {
+		hash, hasPrefix := strings.CutPrefix(name, CgroupPrefix)
+		if hasPrefix && len(hash) == 2*cgroupHashBytes && strings.Trim(hash, "0123456789abcdef") == "" {
+			return true
+		}
+	}
+	return false
 }
 
 // ErrLocked means that another process holds a lock.

@@ -6,7 +6,6 @@ import (
 	"net"
 	"os/user"
 	"strconv"
-	"strings"
 	"sync"
 	"unsafe"
 
@@ -57,16 +56,19 @@ func ofSocket(fd int) (Peer, error) {
 	return p, nil
 }
 
+// isOutsideSandboxes reports whether a process is in no run and no attached workload, of any instance.
 func isOutsideSandboxes(process ProcDir) bool {
 	cgroups, err := process.ReadFile("cgroup")
-	if err != nil || strings.Contains(cgroups, "/"+instance.CgroupPrefix) {
+	if err != nil {
 		return false
 	}
-	return !isAttached([]byte(cgroups))
+	path := cgroup.Group("/").Named([]byte(cgroups))
+	return !instance.OwnsCgroup(string(path)) && !isAttached([]byte(cgroups))
 }
 
 var cgroupRoot = sync.OnceValues(cgroup.Root)
 
+// isAttached looks for the mark of an attached workload, given the text of a /proc/PID/cgroup.
 // Where no cgroup2 mount can be written, no agent has attached anything.
 func isAttached(cgroups []byte) bool {
 	root, err := cgroupRoot()
