@@ -112,8 +112,9 @@ func (c *gatewayChoice) remote() (_ *client.Remote, err error) {
 		}
 	}
 	path := cmp.Or(os.Getenv(tokenVariable+"_FILE"), stored(tokenFile))
-	if remote.Token = trimWord(os.Getenv(tokenVariable)); remote.Token == "" && path != "" {
-		if remote.Token, err = readToken(path); err != nil {
+	remote.Token = trimWord(os.Getenv(tokenVariable))
+	if remote.Token == "" && path != "" {
+		if remote.TokenFile, err = client.OpenTokenFile(path); err != nil {
 			return nil, err
 		}
 	}
@@ -133,14 +134,11 @@ func ifExists(path string) string {
 }
 
 func readToken(path string) (string, error) {
-	content, err := os.ReadFile(path)
-	token := trimWord(string(content))
+	file, err := client.OpenTokenFile(path)
 	if err != nil {
-		return "", fmt.Errorf("read the token: %w", err)
-	} else if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return "", fmt.Errorf("%s must hold one token, and nothing else", path)
+		return "", err
 	}
-	return token, nil
+	return file.Token(), nil
 }
 
 func readMetadata(name string) (metadata gatewayMetadata, err error) {

@@ -15,7 +15,6 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/resolver/manual"
@@ -23,28 +22,35 @@ import (
 
 const defaultPort = "17670"
 
-// WindowBytes is fixed, because to size the window gRPC would answer every small call with a ping.
+// WindowBytes is the size of the flow-control window.
+// It is fixed, because to size the window gRPC would answer every small call with a ping.
 const WindowBytes = 1 << 20
 
 // Remote says how to reach a gateway over TCP.
 type Remote struct {
 	// Endpoints are the URLs of gateways that share a database, with commas between.
 	Endpoints string
-	TLS       *tls.Config
+	// TLS is from [pki.Files.Config], or nil for the system's authorities.
+	TLS *tls.Config
+	// Token is sent with each call. If it is empty, the one in TokenFile is, if that is not nil.
 	Token     string
+	TokenFile *TokenFile
 }
 
 // Addresses returns each HOST:PORT, and whether they are cleartext.
 func (r Remote) Addresses() (addresses []string, cleartext bool, err error) {
 	for i, endpoint := range strings.Split(r.Endpoints, ",") {
 		parsed, err := url.Parse(strings.TrimSpace(endpoint))
-		if err != nil || (parsed.Scheme != "https" && parsed.Scheme != "http") || parsed.Hostname() == "" || parsed.User != nil || strings.Trim(parsed.RequestURI(), "/") != "" {
-			return nil, false, errors.New("a gateway's endpoint must be a URL such as https://gateway.example.com:17670, with no path or password")
+		if err != nil || !isEndpoint(parsed) {
+			return nil, false, errors.New("a gateway's endpoint must be a URL such as " +
+				"https://gateway.example.com:17670, with no path or password")
 		}
 		ip, _ := netip.ParseAddr(parsed.Hostname())
 		if i > 0 && cleartext != (parsed.Scheme == "http") {
 			return nil, false, errors.New("a gateway's endpoints must all be https, or all http")
-		} else if cleartext = parsed.Scheme == "http"; cleartext && !ip.IsLoopback() && parsed.Hostname() != "localhost" {
+		}
+		cleartext = parsed.Scheme == "http"
+		if cleartext && !ip.IsLoopback() && parsed.Hostname() != "localhost" {
 			return nil, false, fmt.Errorf("%s is not on loopback, so it must be https", parsed.Redacted())
 		}
 		addresses = append(addresses, net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), defaultPort)))
@@ -52,7 +58,12 @@ func (r Remote) Addresses() (addresses []string, cleartext bool, err error) {
 	return addresses, cleartext, nil
 }
 
-// NewRemoteGateway is like NewGateway. It takes any one of the endpoints, and another when that is lost.
+func isEndpoint(u *url.URL) bool {
+	isWeb := u.Scheme == "https" || u.Scheme == "http"
+	return isWeb && u.Hostname() != "" && u.User == nil && strings.Trim(u.RequestURI(), "/") == ""
+}
+
+// NewRemoteGateway connects on first use to any one of the endpoints, and to another when that is lost.
 func NewRemoteGateway(r Remote) (*Gateway, error) {
 	addresses, cleartext, err := r.Addresses()
 	if err != nil {
@@ -62,8 +73,10 @@ func NewRemoteGateway(r Remote) (*Gateway, error) {
 	for _, i := range rand.Perm(len(addresses)) {
 		state.Addresses = append(state.Addresses, resolver.Address{Addr: addresses[i], ServerName: addresses[i]})
 	}
-	list, security := manual.NewBuilderWithScheme("gateways"), credentials.NewTLS(r.TLS)
-	if list.InitialState(state); cleartext {
+	list := manual.NewBuilderWithScheme("gateways")
+	list.InitialState(state)
+	security := newTLS(r.TLS)
+	if cleartext {
 		security = insecure.NewCredentials()
 	}
 	options := []grpc.DialOption{
@@ -71,25 +84,20 @@ func NewRemoteGateway(r Remote) (*Gateway, error) {
 		grpc.WithStaticStreamWindowSize(WindowBytes), grpc.WithStaticConnWindowSize(WindowBytes),
 		grpc.WithKeepaliveParams(pings),
 		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: 200 * time.Millisecond, Multiplier: 1.6, Jitter: 0.5, MaxDelay: 10 * time.Second},
+			Backoff: backoff.Config{
+				BaseDelay: 200 * time.Millisecond, Multiplier: 1.6, Jitter: 0.5, MaxDelay: 10 * time.Second,
+			},
 			MinConnectTimeout: connectTimeout,
 		}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxResponseBytes)),
 	}
 	if r.Token != "" {
-		options = append(options, grpc.WithPerRPCCredentials(bearer(r.Token)))
+		options = append(options, grpc.WithPerRPCCredentials(bearer(func() string { return r.Token })))
+	} else if r.TokenFile != nil {
+		options = append(options, grpc.WithPerRPCCredentials(bearer(r.TokenFile.Token)))
 	}
 	return gatewayOn(grpc.NewClient("gateways:///"+addresses[0], options...))
 }
-
-type bearer string
-
-func (b bearer) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
-	return map[string]string{"authorization": "Bearer " + string(b)}, nil
-}
-
-// RequireTransportSecurity is false because Addresses keeps cleartext on loopback.
-func (bearer) RequireTransportSecurity() bool { return false }
 
 // Backoff spaces out the tries of one loop, so that a fleet does not return all at once. The zero value is ready.
 type Backoff struct {
@@ -107,5 +115,5 @@ func (b *Backoff) Wait(ctx context.Context) {
 	}
 }
 
-// Reset follows a success.
+// Reset makes the next pause short again. Call it after a success.
 func (b *Backoff) Reset() { b.ceiling = 0 }

@@ -104,37 +104,3 @@ func (a Authority) issue(template *x509.Certificate, life time.Duration, certifi
 	return errors.Join(pem.Encode(file, &pem.Block{Type: "PRIVATE KEY", Bytes: secret}), file.Close(),
 		os.WriteFile(certificatePath, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: signed}), 0o644))
 }
-
-// Files name what one side of a connection has. Any may be empty.
-type Files struct{ Authority, Certificate, Key string }
-
-// Config is for a client, or for a server, which then takes the client certificates that its
-// authority has signed. The certificate is read for each connection, so a renewal needs no restart.
-func (f Files) Config() (*tls.Config, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS13}
-	if f.Authority != "" {
-		roots, err := os.ReadFile(f.Authority)
-		if config.RootCAs = x509.NewCertPool(); err != nil {
-			return nil, fmt.Errorf("read the authority's certificate: %w", err)
-		} else if !config.RootCAs.AppendCertsFromPEM(roots) {
-			return nil, fmt.Errorf("%s holds no certificate in PEM", f.Authority)
-		}
-		config.ClientCAs, config.ClientAuth = config.RootCAs, tls.VerifyClientCertIfGiven
-	}
-	if f.Certificate == "" && f.Key == "" {
-		return config, nil
-	} else if f.Certificate == "" || f.Key == "" {
-		return nil, errors.New("a certificate and its key go together")
-	}
-	load := func() (*tls.Certificate, error) {
-		pair, err := tls.LoadX509KeyPair(f.Certificate, f.Key)
-		if err != nil {
-			return nil, fmt.Errorf("read %s and its key: %w", f.Certificate, err)
-		}
-		return &pair, nil
-	}
-	config.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return load() }
-	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return load() }
-	_, err := load()
-	return config, err
-}
