@@ -24,7 +24,7 @@ func (a *app) policyCommand() *cobra.Command {
 		Use:     "policy",
 		Aliases: []string{"pol"},
 		Short:   "Show, set and test policies",
-		Long: `A sandbox's active policy is its base policy plus its approved chunks. Each change
+		Long: `A sandbox's active policy is its base policy plus its approved proposals. Each change
 makes a new revision.`,
 		Example: `  openshell policy export > policy.yaml
   openshell policy lint policy.yaml
@@ -76,8 +76,8 @@ func (a *app) policyGetCommand() *cobra.Command {
   openshell policy get -o json`,
 	}
 	cmd.Flags().Uint32Var(&version, "rev", 0, "show revision `N` instead of the latest")
-	cmd.Flags().BoolVar(&full, "full", false, "show the policy too, with the approved chunks")
-	cmd.Flags().BoolVar(&base, "base", false, "show the policy too, without the approved chunks")
+	cmd.Flags().BoolVar(&full, "full", false, "show the policy too, with the approved proposals")
+	cmd.Flags().BoolVar(&base, "base", false, "show the policy too, without the approved proposals")
 	cmd.MarkFlagsMutuallyExclusive("full", "base")
 	return a.onSandbox(toShow, cmd, func(ctx context.Context, sandbox target) error {
 		response, err := sandbox.revision(ctx, version)

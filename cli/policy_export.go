@@ -19,7 +19,7 @@ func (a *app) policyExportCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "export [NAME]",
 		Short: "Print the active policy as a policy file",
-		Long: `Print the active policy, approved chunks included, as a policy file in a stable order.
+		Long: `Print the active policy, approved proposals included, as a policy file in a stable order.
 Approvals that end by themselves are left out.`,
 		Example: `  openshell policy export > policy.yaml
   openshell policy export myproject --include-pending -o json`,

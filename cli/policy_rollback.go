@@ -15,7 +15,7 @@ func (a *app) policyRollbackCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rollback [NAME] --rev N",
 		Short: "Go back to a revision's base policy and approvals",
-		Long: `Make a new revision with the base policy and the approvals of an earlier one. Chunks
+		Long: `Make a new revision with the base policy and the approvals of an earlier one. Proposals
 that were approved since are revoked, and those that were revoked since are approved.`,
 		Example: `  openshell policy list
   openshell policy diff --rev 3

@@ -21,7 +21,7 @@ func (a *app) policySetCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "set [NAME] --policy FILE",
 		Short: "Replace the base policy; approvals stay",
-		Long: `Replace the base policy. Approved chunks stay in force on top of it.
+		Long: `Replace the base policy. Approved proposals stay in force on top of it.
 
 This returns once running commands have the new policy, and warns if an agent takes
 more than ten seconds. With --wait it then waits on, and exits 124 if time runs out.`,

@@ -26,13 +26,18 @@ func Main() int {
 
 // Commands returns the tree of commands, for writing manuals.
 func Commands() *cobra.Command {
-	return (&app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}).rootCommand()
+	root := (&app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}).rootCommand()
+	hideUnusedFlags(root)
+	return root
 }
 
 func (a *app) execute(ctx context.Context, args []string) int {
 	defer a.close()
 	root := a.rootCommand()
 	root.SetArgs(args)
+	root.InitDefaultCompletionCmd(args...)
+	hideUnusedFlags(root)
+	showSwitchesPlainly(root)
 	cmd, err := root.ExecuteContextC(ctx)
 	if err != nil && !a.usageAccepted {
 		err = errors.Join(err, removeOldReports(reportsNamedIn(root, args)))
@@ -106,9 +111,17 @@ func (a *app) addGlobalFlags(root *cobra.Command) {
 // acceptUsage finishes the checks of the command line, so that every error
 // before it is a usage error, and none after it.
 func (a *app) acceptUsage(cmd *cobra.Command) error {
-	err := cmp.Or(applyEnv(cmd.Flags()), cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
-	a.usageAccepted = err == nil
-	return err
+	if err := applyEnv(cmd.Flags()); err != nil {
+		return err
+	}
+	if err := cmd.ValidateRequiredFlags(); err != nil {
+		return err
+	}
+	if err := cmd.ValidateFlagGroups(); err != nil {
+		return err
+	}
+	a.usageAccepted = true
+	return nil
 }
 
 func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {

@@ -40,7 +40,7 @@ func TestHelpAndVersion(t *testing.T) {
 func TestUsageErrors(t *testing.T) {
 	s := newShell(t)
 	for line, want := range map[string]string{
-		"rlue":                           "did you mean run or rule",
+		"rlue":                           "did you mean rule or run",
 		"rule aprove":                    "did you mean approve",
 		"rule get --nope":                "for usage: openshell rule get --help",
 		"rule get a b":                   "at most 1 arg",

@@ -19,7 +19,7 @@ func (a *app) ruleCommand() *cobra.Command {
 		Use:     "rule",
 		Aliases: []string{"rl"},
 		Short:   "Review the rules that denials proposed",
-		Long: `Each denied host, port and program becomes a chunk: a proposed rule that is pending
+		Long: `Each denied host, port and program becomes a proposal: a rule that is pending
 until it is approved or rejected.
 
 NAME defaults to the sandbox of the working directory. If there is none, commands
@@ -46,11 +46,11 @@ func (a *app) ruleGetCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "get [NAME]",
 		Aliases: []string{"list", "ls"},
-		Short:   "List a sandbox's chunks, newest first",
+		Short:   "List a sandbox's proposals, newest first",
 		Example: `  openshell rule get
   openshell rule get myproject --status pending -o json`,
 	}
-	choiceFlag(cmd.Flags(), &status, "status", "", "", "list only chunks with this `STATUS`", chunkStatuses...)
+	choiceFlag(cmd.Flags(), &status, "status", "", "", "list only proposals with this `STATUS`", chunkStatuses...)
 	completeFlag(cmd, "status", completeWords(chunkStatuses...))
 	return a.onSandbox(toShow, cmd, func(ctx context.Context, sandbox target) error {
 		draft, err := sandbox.GetDraftPolicy(ctx, &openshellv1.GetDraftPolicyRequest{Name: sandbox.name, StatusFilter: status})
@@ -66,7 +66,7 @@ func (a *app) ruleGetCommand() *cobra.Command {
 				Chunks  []chunkJSON `json:"chunks"`
 			}{sandbox.name, listOf(draft.GetChunks(), toChunkJSON)})
 		case len(draft.GetChunks()) == 0:
-			a.notice("sandbox %q has no %s; %s", sandbox.name, strings.TrimSpace(status+" chunks"), a.howToGetChunks(sandbox))
+			a.notice("sandbox %q has no %s; %s", sandbox.name, strings.TrimSpace(status+" proposals"), a.howToGetChunks(sandbox))
 		default:
 			a.write(chunkTable(draft.GetChunks(), time.Now()).String())
 			a.pointToGroups(sandbox, draft.GetChunks())
@@ -127,7 +127,7 @@ func (a *app) ruleHistoryCommand() *cobra.Command {
 			a.notice("sandbox %q has no history", sandbox.name)
 			return nil
 		}
-		t := newTable("TIME", "EVENT", "CHUNK", "ACTOR", "DESCRIPTION")
+		t := newTable("TIME", "EVENT", "PROPOSAL", "ACTOR", "DESCRIPTION")
 		for _, e := range history.GetEntries() {
 			t.add(present.Timestamp(e.GetTimestampMs()), e.GetEventType(), present.ShortID(e.GetChunkId()), e.GetActor(), e.GetDescription())
 		}
@@ -139,8 +139,8 @@ func (a *app) ruleHistoryCommand() *cobra.Command {
 func (a *app) ruleClearCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "clear [NAME]",
-		Short:   "Delete the pending chunks",
-		Long:    "Delete the pending chunks. A connection that is denied again is proposed again.",
+		Short:   "Delete the pending proposals",
+		Long:    "Delete the pending proposals. A connection that is denied again is proposed again.",
 		Example: "  openshell rule clear myproject",
 	}
 	return a.onSandbox(toChange, cmd, func(ctx context.Context, sandbox target) error {
@@ -154,7 +154,7 @@ func (a *app) ruleClearCommand() *cobra.Command {
 				Cleared uint32 `json:"cleared"`
 			}{sandbox.name, cleared.GetChunksCleared()})
 		}
-		a.result("cleared %s", text.Count(cleared.GetChunksCleared(), "pending chunk"))
+		a.result("cleared %s", text.Count(cleared.GetChunksCleared(), "pending proposal"))
 		return nil
 	})
 }

@@ -20,15 +20,15 @@ func (a *app) ruleApproveAllCommand() *cobra.Command {
 	var include, skip bool
 	cmd := &cobra.Command{
 		Use:   "approve-all [NAME]",
-		Short: "Approve every pending chunk, in one revision",
-		Long: `Approve every pending chunk, in one revision, and print their security notes. If any
-has notes, a terminal is asked first. Without a terminal, a chunk with a warning, such as
+		Short: "Approve every pending proposal, in one revision",
+		Long: `Approve every pending proposal, in one revision, and print their security notes. If any
+has notes, a terminal is asked first. Without a terminal, a proposal with a warning, such as
 one for a paste site, stays pending. A notice, such as of a private address, stops nothing.`,
 		Example: `  openshell rule approve-all
   openshell rule approve-all myproject --skip-security-flagged`,
 	}
-	cmd.Flags().BoolVar(&include, "include-security-flagged", false, "approve chunks with security notes without asking")
-	cmd.Flags().BoolVar(&skip, "skip-security-flagged", false, "leave chunks with security notes pending")
+	cmd.Flags().BoolVar(&include, "include-security-flagged", false, "approve proposals with security notes without asking")
+	cmd.Flags().BoolVar(&skip, "skip-security-flagged", false, "leave proposals with security notes pending")
 	cmd.MarkFlagsMutuallyExclusive("include-security-flagged", "skip-security-flagged")
 	return a.onSandbox(toChange, cmd, func(ctx context.Context, sandbox target) error {
 		r := &review{app: a, sandbox: sandbox}
@@ -65,9 +65,9 @@ func (r *review) approveAll(ctx context.Context, mode flaggedMode) error {
 	if len(chosen) == 0 {
 		return r.approveNothing(ctx)
 	}
-	question := fmt.Sprintf("Approve %s, %d with security notes?", text.Count(len(chosen), "chunk"), flagged)
+	question := fmt.Sprintf("Approve %s, %d with security notes?", text.Count(len(chosen), "proposal"), flagged)
 	if ask && flagged > 0 && !r.confirm(question) {
-		return errors.New("nothing was approved; to approve only the chunks without notes, add --skip-security-flagged")
+		return errors.New("nothing was approved; to approve only the proposals without notes, add --skip-security-flagged")
 	}
 	if err := r.approveAsShown(ctx, chosen, mode); err != nil {
 		return err
@@ -114,7 +114,7 @@ func (r *review) approveNothing(ctx context.Context) error {
 		return err
 	}
 	r.rollout = &openshellv1.Rollout{Version: current.GetRevision().GetVersion(), PolicyHash: current.GetRevision().GetPolicyHash()}
-	r.notice("nothing to approve in sandbox %q; see its chunks with: %s", r.sandbox.name, r.commandLine("rule", "get", r.sandbox.name))
+	r.notice("nothing to approve in sandbox %q; see its proposals with: %s", r.sandbox.name, r.commandLine("rule", "get", r.sandbox.name))
 	return nil
 }
 

@@ -22,15 +22,15 @@ func (a *app) ruleApproveCommand() *cobra.Command {
 	var duration span
 	cmd := &cobra.Command{
 		Use:   "approve [NAME] (--chunk-id ID | --group ID)",
-		Short: "Add chunks to the policy",
-		Long: `Add chunks to the policy, in one revision. Running commands have the access by the
+		Short: "Add proposals to the policy",
+		Long: `Add proposals to the policy, in one revision. Running commands have the access by the
 time this returns.
 
-If a chunk's rule has changed since "rule get" or "rule show" last showed it to you,
+If a proposal's rule has changed since "rule get" or "rule show" last showed it to you,
 this fails and shows the new rule.
 
 A host that turns out to have a private address stays blocked until a follow-up
-chunk with that address is approved too. On a terminal, this command offers it.`,
+proposal with that address is approved too. On a terminal, this command offers it.`,
 		Example: `  openshell rule approve --chunk-id 3f9a
   openshell rule approve myproject --chunk-id 3f9a --chunk-id 77c0
   openshell rule approve --chunk-id 3f9a --for 1h
@@ -68,8 +68,8 @@ func (a *app) ruleInspectCommand() *cobra.Command {
 	var duration span
 	cmd := &cobra.Command{
 		Use:   "inspect [NAME] --chunk-id ID",
-		Short: "Approve chunks in audit mode, to see their requests",
-		Long: `Approve chunks in audit mode. Their TLS is terminated, and every request passes. A
+		Short: "Approve proposals in audit mode, to see their requests",
+		Long: `Approve proposals in audit mode. Their TLS is terminated, and every request passes. A
 follow-up then proposes rules for the methods and paths that were seen, and approving
 that blocks the rest.`,
 		Example: `  openshell rule inspect --chunk-id 3f9a
@@ -94,15 +94,15 @@ func (a *app) ruleRejectCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "reject [NAME] (--chunk-id ID | --group ID)",
 		Aliases: []string{"revoke"},
-		Short:   "Reject pending chunks, or revoke approved ones",
-		Long: `Reject pending chunks, or revoke approved ones with their follow-ups, in one
+		Short:   "Reject pending proposals, or revoke approved ones",
+		Long: `Reject pending proposals, or revoke approved ones with their follow-ups, in one
 revision. Connections that are no longer allowed are cut. The base policy never
-changes, and a rejected chunk can be approved later.`,
+changes, and a rejected proposal can be approved later.`,
 		Example: `  openshell rule reject --chunk-id 3f9a
   openshell rule reject myproject --chunk-id 3f9a --reason "telemetry"`,
 	}
 	a.addChunkOrGroupFlags(cmd, &ids, &group, present.Pending, present.Approved)
-	cmd.Flags().StringVar(&reason, "reason", "", "`TEXT` to keep with the chunks and in the history")
+	cmd.Flags().StringVar(&reason, "reason", "", "`TEXT` to keep with the proposals and in the history")
 	return a.onSandbox(toChange, cmd, func(ctx context.Context, sandbox target) error {
 		r := &review{app: a, sandbox: sandbox}
 		if group != "" {

@@ -33,9 +33,9 @@ func (a *app) ruleEditCommand() *cobra.Command {
 	var file string
 	cmd := &cobra.Command{
 		Use:   "edit [NAME] --chunk-id ID [--rule FILE]",
-		Short: "Narrow or widen a pending chunk's rule",
-		Long: `Change a pending chunk's rule in $VISUAL or $EDITOR, or replace it with the one in a
-file. The chunk stays pending. A bad edit is refused, and your text is kept.`,
+		Short: "Narrow or widen a pending proposal's rule",
+		Long: `Change a pending proposal's rule in $VISUAL or $EDITOR, or replace it with the one in a
+file. The proposal stays pending. A bad edit is refused, and your text is kept.`,
 		Example: `  openshell rule edit --chunk-id 3f9a
   openshell rule edit myproject --chunk-id 3f9a --rule rule.yaml`,
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
@@ -46,7 +46,7 @@ file. The chunk stays pending. A bad edit is refused, and your text is kept.`,
 		},
 	}
 	addChunkIDFlag(cmd, &ids, a.completeChunks(toChange, present.Pending))
-	cmd.Flags().Lookup(chunkIDFlag).Usage = "the chunk's `ID`, or a unique start of it"
+	cmd.Flags().Lookup(chunkIDFlag).Usage = "the proposal's `ID`, or a unique start of it"
 	cmd.Flags().StringVar(&file, "rule", "", "take the rule from `FILE`, or with - from standard input")
 	completeFlag(cmd, "rule", completePolicyFiles)
 	return a.onSandbox(toChange, cmd, func(ctx context.Context, sandbox target) error {
@@ -55,7 +55,7 @@ file. The chunk stays pending. A bad edit is refused, and your text is kept.`,
 		case err != nil:
 			return err
 		case !isPending(e.chunk):
-			return fmt.Errorf("chunk %s is %s, and only a pending chunk can be edited; to write a rule of your own, see: %s",
+			return fmt.Errorf("proposal %s is %s, and only a pending proposal can be edited; to write a rule of your own, see: %s",
 				present.ShortID(e.chunk.GetId()), e.chunk.GetStatus(), a.commandLine("policy", "update", "--help"))
 		case file == "":
 			return e.inEditor(ctx)
@@ -77,7 +77,7 @@ func (e edit) fromFile(ctx context.Context, file string) (err error) {
 		return fmt.Errorf("read the rule: %w", err)
 	}
 	if len(bytes.TrimSpace(data)) == 0 {
-		return policy.Problems{{File: file, Message: "there is no rule in it; to allow nothing, reject the chunk"}}
+		return policy.Problems{{File: file, Message: "there is no rule in it; to allow nothing, reject the proposal"}}
 	}
 	rule, warnings, err := policy.ParseRule(file, data, e.network())
 	if err != nil {
@@ -104,9 +104,9 @@ func (e edit) report(response *openshellv1.EditDraftChunkResponse) error {
 	case e.wantsJSON():
 		return e.printJSON(toChunkJSON(chunk))
 	case chunk.GetReviewToken() == e.chunk.GetReviewToken():
-		e.result("chunk %s is unchanged", id)
+		e.result("proposal %s is unchanged", id)
 	default:
-		e.result("chunk %s now proposes %s", id, present.Chunk(chunk))
+		e.result("proposal %s is now for %s", id, present.Chunk(chunk))
 	}
 	if notes := chunk.GetSecurityNotes(); notes != "" {
 		e.notice("! %s", notes)
@@ -139,7 +139,7 @@ func (e edit) inEditor(ctx context.Context) error {
 			break
 		}
 		if e.complain(err); !e.confirm("Edit it again?") {
-			err = errors.New("the chunk is unchanged")
+			err = errors.New("the proposal is unchanged")
 			break
 		}
 	}
@@ -156,7 +156,7 @@ func (e edit) writeDraft() (path string, err error) {
 	if err != nil {
 		return "", err
 	}
-	_, err = fmt.Fprintf(file, "# Denied: %s\n# Change the rule, save and quit. The chunk stays pending until you approve it.\n%s",
+	_, err = fmt.Fprintf(file, "# Denied: %s\n# Change the rule, save and quit. The proposal stays pending until you approve it.\n%s",
 		text.Printable(present.Endpoint(e.chunk)+" for "+e.chunk.GetBinary()), rule)
 	return file.Name(), errors.Join(err, file.Close())
 }

@@ -23,7 +23,7 @@ func TestEditTakesARuleInEachUsualShape(t *testing.T) {
 	p.run("rule get").prints("pending", "edited to *.example.com:443")
 	p.run("rule approve --chunk-id", id).prints("approved *.example.com:443")
 	p.run("policy check --binary /usr/bin/curl b.example.com:443").exits(0)
-	p.run("rule edit --rule rule.yaml --chunk-id", id).fails(exitFailure, "only a pending chunk")
+	p.run("rule edit --rule rule.yaml --chunk-id", id).fails(exitFailure, "only a pending proposal")
 }
 
 func TestABadEditChangesNothing(t *testing.T) {

@@ -18,7 +18,7 @@ const groupFlag = "group"
 func (a *app) addChunkOrGroupFlags(cmd *cobra.Command, ids *[]string, group *string, statuses ...string) {
 	addChunkIDFlag(cmd, ids, a.completeChunks(toChange, statuses...))
 	delete(cmd.Flag(chunkIDFlag).Annotations, cobra.BashCompOneRequiredFlag)
-	cmd.Flags().StringVar(group, groupFlag, "", "all chunks of the group with this `ID`, or a unique start of it, or this title")
+	cmd.Flags().StringVar(group, groupFlag, "", "all proposals of the group with this `ID`, or a unique start of it, or this title")
 	cmd.MarkFlagsOneRequired(chunkIDFlag, groupFlag)
 	cmd.MarkFlagsMutuallyExclusive(chunkIDFlag, groupFlag)
 }
@@ -48,7 +48,7 @@ func (a *app) pointToGroups(sandbox target, chunks []*openshellv1.PolicyChunk) {
 		}
 	}
 	for _, chunk := range firsts[:min(len(firsts), most)] {
-		a.notice("%d chunks are one task (%s); approve them with: %s", sizes[chunk.GetGroupId()], chunk.GetGroupTitle(),
+		a.notice("%d proposals are one task (%s); approve them with: %s", sizes[chunk.GetGroupId()], chunk.GetGroupTitle(),
 			a.commandLine("rule", "approve", sandbox.name, "--"+groupFlag, present.ShortID(chunk.GetGroupId())))
 	}
 }

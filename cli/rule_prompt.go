@@ -16,8 +16,8 @@ import (
 func (a *app) rulePromptCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "prompt [NAME]",
-		Short: "Show what a model is sent about the pending chunks",
-		Long: `Print the body of each call that would ask a model about the pending chunks, as JSON.
+		Short: "Show what a model is sent about the pending proposals",
+		Long: `Print the body of each call that would ask a model about the pending proposals, as JSON.
 This sends nothing, and works with no model set.`,
 		Example: "  openshell rule prompt myproject",
 	}

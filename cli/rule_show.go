@@ -22,7 +22,7 @@ func (a *app) ruleShowCommand() *cobra.Command {
 	var ids []string
 	cmd := &cobra.Command{
 		Use:   "show [NAME] --chunk-id ID",
-		Short: "Show everything about a chunk, and how it changes the policy",
+		Short: "Show everything about a proposal, and how it changes the policy",
 		Example: `  openshell rule show --chunk-id 3f9a
   openshell rule show myproject --chunk-id 3f9a -o json`,
 	}
@@ -50,7 +50,7 @@ func (a *app) ruleShowCommand() *cobra.Command {
 }
 
 func addChunkIDFlag(cmd *cobra.Command, ids *[]string, complete cobra.CompletionFunc) {
-	cmd.Flags().StringArrayVar(ids, chunkIDFlag, nil, "a chunk's `ID`, or a unique start of it; may repeat")
+	cmd.Flags().StringArrayVar(ids, chunkIDFlag, nil, "a proposal's `ID`, or a unique start of it; may repeat")
 	must(cmd.MarkFlagRequired(chunkIDFlag))
 	completeFlag(cmd, chunkIDFlag, complete)
 }
@@ -74,7 +74,7 @@ func (a *app) printChunk(detail *controlv1.GetChunkResponse) error {
 	a.write(chunkFields(detail.GetChunk()).String())
 	switch {
 	case before == after:
-		a.write("\nThe policy is the same with and without this chunk:\n")
+		a.write("\nThe policy is the same with and without this proposal:\n")
 	case detail.GetChunk().GetStatus() == present.Approved:
 		a.write("\nIts approval makes this change to the policy:\n")
 	default:

@@ -28,7 +28,7 @@ func expectKeys(t *testing.T, object map[string]json.RawMessage, keys string) {
 
 func TestRuleGet(t *testing.T) {
 	p := newProject(t)
-	p.run("rule get").exits(0).printsExactly("").says(`"app" has no chunks`)
+	p.run("rule get").exits(0).printsExactly("").says(`"app" has no proposals`)
 	p.run("rule get -o json").exits(0).prints(`"chunks": []`)
 
 	id := p.deny("example.com")
@@ -40,7 +40,7 @@ func TestRuleGet(t *testing.T) {
 	p.deny("db.internal", "10.0.0.7")
 	p.run("rule approve --chunk-id", id).exits(0)
 	p.run("rule get --status pending").prints("db.internal", "10.0.0.7", "! allowed_ips opens a private").omits("example.com")
-	p.run("rule get --status rejected").exits(0).says("no rejected chunks")
+	p.run("rule get --status rejected").exits(0).says("no rejected proposals")
 }
 
 func TestRuleShow(t *testing.T) {
@@ -130,7 +130,7 @@ func TestFollowUps(t *testing.T) {
 	p.answer("y\n", "rule approve --chunk-id", id).exits(0).prints("approved accepted.test:443 for /usr/bin/curl at 10.0.0.7").omits("approve it with")
 	p.expectStatus(present.Approved, id, followUp(id))
 
-	p.run("rule clear").exits(0).printsExactly("cleared 2 pending chunks\n")
+	p.run("rule clear").exits(0).printsExactly("cleared 2 pending proposals\n")
 	id = p.deny("all.test")
 	result := decoded[reviewJSON](p.run("rule approve-all -o json").exits(0))
 	if len(result.FollowUps) != 1 || result.FollowUps[0].ID != followUp(id) {

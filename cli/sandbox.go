@@ -19,7 +19,7 @@ func (a *app) sandboxCommand() *cobra.Command {
 	return parent(&cobra.Command{
 		Use:   "sandbox",
 		Short: "Manage sandboxes",
-		Long: `A sandbox is a name with a base policy, chunks and history. It outlives its commands,
+		Long: `A sandbox is a name with a base policy, proposals and history. It outlives its commands,
 so what was approved for one run serves the next.`,
 		Example: `  openshell sandbox list
   openshell sandbox delete myproject`,
@@ -129,8 +129,8 @@ func (a *app) sandboxGetCommand() *cobra.Command {
 		t.field("Directory", s.Directory)
 		t.field("Owner", userName(s.OwnerUID))
 		t.field("Policy version", fmt.Sprint(s.PolicyVersion))
-		t.field("Pending chunks", fmt.Sprint(s.PendingChunks))
-		t.field("Approved chunks", fmt.Sprint(s.ApprovedChunks))
+		t.field("Pending proposals", fmt.Sprint(s.PendingChunks))
+		t.field("Approved proposals", fmt.Sprint(s.ApprovedChunks))
 		t.field("Host sockets", present.Sockets(sockets))
 		t.field("Created", present.Timestamp(s.CreatedAtMs))
 		t.field("Last used", present.Timestamp(s.LastUsedMs))
@@ -150,8 +150,8 @@ func (a *app) sandboxDeleteCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "delete NAME...",
 		Aliases: []string{"rm"},
-		Short:   "Delete sandboxes with their policies, chunks and history",
-		Long: `Delete sandboxes with their policies, chunks and history, and end their running
+		Short:   "Delete sandboxes with their policies, proposals and history",
+		Long: `Delete sandboxes with their policies, proposals and history, and end their running
 commands. This cannot be undone, so NAME has no default.`,
 		Example:           "  openshell sandbox delete myproject",
 		Args:              cobra.MinimumNArgs(1),

@@ -17,7 +17,7 @@ func TestSandboxListGetDelete(t *testing.T) {
 	p.open("web", "/srv/web")
 	p.deny("a.test")
 	p.run("sandbox list").exits(0).prints("NAME", "\napp ", "/srv/web\n")
-	p.run("sandbox get").exits(0).prints("app\n", p.directory, "Pending chunks:   1\n")
+	p.run("sandbox get").exits(0).prints("app\n", p.directory, "Pending proposals:   1\n")
 	got := decoded[sandboxJSON](p.run("sandbox get web -o json"))
 	if got.Name != "web" || got.PolicyVersion != 1 || int(got.OwnerUID) != os.Getuid() {
 		t.Errorf("got %+v", got)

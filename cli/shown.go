@@ -51,7 +51,7 @@ func (a *app) showIfChanged(ctx context.Context, sandbox target, failure error) 
 	if err != nil {
 		return failure
 	}
-	a.notice("the rule of chunk %s has changed since you saw it, and is now:", present.ShortID(chunk.GetId()))
+	a.notice("the rule of proposal %s has changed since you saw it, and is now:", present.ShortID(chunk.GetId()))
 	for line := range strings.Lines(string(rule)) {
 		fmt.Fprint(a.stderr, "    "+line)
 	}

@@ -47,10 +47,10 @@ func TestTermReviewsByKey(t *testing.T) {
 	l.curl("https://a.example.com").fails()
 
 	s.press("A")
-	s.await("Approve all 1 pending chunk, 1 with security notes?", "private")
+	s.await("Approve all 1 pending proposal, 1 with security notes?", "private")
 	s.press("n", "A")
 	l.curl("https://late.example.com")
-	s.await("2 pending", "Approve all 1 pending chunk")
+	s.await("2 pending", "Approve all 1 pending proposal")
 	s.press("y")
 	l.chunk("approved db.internal")
 	l.chunk("pending late.example.com")

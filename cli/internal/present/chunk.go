@@ -171,7 +171,7 @@ func Fields(chunk *openshellv1.PolicyChunk) []Field {
 		{"First seen", Timestamp(chunk.GetFirstSeenMs())},
 		{"Last seen", Timestamp(chunk.GetLastSeenMs())},
 		{"Decided", Timestamp(chunk.GetDecidedAtMs())},
-		{"Chunk", chunk.GetId()},
+		{"Proposal", chunk.GetId()},
 		{"Follow-up to", chunk.GetSupersedesChunkId()},
 		{"Origin", Origin(chunk)},
 		{"Rule", chunk.GetRuleName()},

@@ -67,7 +67,7 @@ func (m *model) takeDecision(d decision) tea.Cmd {
 		first := d.GetDecided()[0]
 		what := present.Chunk(first.GetChunk())
 		if len(d.GetDecided()) > 1 {
-			what = text.Count(len(d.GetDecided()), "chunk")
+			what = text.Count(len(d.GetDecided()), "proposal")
 		}
 		m.message = message{text: fmt.Sprintf("%s %s; policy version %d", present.Verb(first), what, rollout.GetVersion())}
 		return m.awaitFollowUps(d)
@@ -137,7 +137,7 @@ func (m *model) askToApprove(chunks []*openshellv1.PolicyChunk, which string) te
 			flagged.WriteString("! " + line + "    " + hang + text.Printable(chunk.GetSecurityNotes()) + "\n")
 		}
 	}
-	question := "Approve all " + text.Count(len(chunks), "pending chunk") + which
+	question := "Approve all " + text.Count(len(chunks), "pending proposal") + which
 	if withNotes > 0 {
 		question += fmt.Sprintf(", %d with security notes", withNotes)
 	}

@@ -32,14 +32,14 @@ Enter        open, details      l    recent denials
 /            filter             Esc  back
 q            quit
 
-a    approve a pending or rejected chunk
+a    approve a pending or rejected proposal
 t    approve it for one hour
 i    approve it in audit mode, to see its requests and then narrow it
-x    reject a pending chunk, or revoke an approved one
-b    approve the pending chunks of its group, after a question
-A    approve all pending chunks in the list, after a question
+x    reject a pending proposal, or revoke an approved one
+b    approve the pending proposals of its group, after a question
+A    approve all pending proposals in the list, after a question
 
-!       the chunk has security notes
+!       the proposal has security notes
 /       its rule inspects requests
 +       it belongs to a group, with the others of its task
 HELD 3  three connections wait for your decision (run --ask)`

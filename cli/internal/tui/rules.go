@@ -37,7 +37,7 @@ func (m *model) showChunks(chunks []*openshellv1.PolicyChunk) {
 	switch chunk := m.selectedChunk(); {
 	case m.popup == nil || m.popup.kind != chunkPopup:
 	case chunk == nil:
-		m.popup, m.message = nil, message{"That chunk is no longer in the list.", true}
+		m.popup, m.message = nil, message{"That proposal is no longer in the list.", true}
 	default:
 		m.popup.setText(chunkText(chunk))
 	}

@@ -91,7 +91,7 @@ func overview(sandbox *openshellv1.Sandbox, chunks []*openshellv1.PolicyChunk) s
 		{Label: "Policy", Value: fmt.Sprintf("version %d: %s in its base, and %s", s.GetCurrentPolicyVersion(),
 			text.Count(len(sandbox.GetSpec().GetPolicy().GetNetworkPolicies()), "rule"), text.Count(counts[present.Approved], "approval"))},
 		{Label: "Sockets", Value: present.Sockets(sandbox.GetSpec().GetSockets())},
-		{Label: "Chunks", Value: fmt.Sprintf("%d pending, %d approved, %d rejected", counts[present.Pending], counts[present.Approved], counts[present.Rejected])},
+		{Label: "Proposals", Value: fmt.Sprintf("%d pending, %d approved, %d rejected", counts[present.Pending], counts[present.Approved], counts[present.Rejected])},
 		{Label: "Waiting", Value: present.Waiting(&openshellv1.PolicyChunk{HeldConnections: held})},
 	})
 	if more := counts[present.Pending] - previewed; more > 0 {
@@ -115,7 +115,7 @@ func historyRows(entries []*openshellv1.DraftHistoryEntry) (rows []row) {
 			fields: func() []present.Field {
 				return []present.Field{
 					{Label: "Event", Value: e.GetEventType()}, {Label: "Time", Value: present.Timestamp(e.GetTimestampMs())},
-					{Label: "Actor", Value: e.GetActor()}, {Label: "Chunk", Value: e.GetChunkId()}, {Label: "What", Value: e.GetDescription()},
+					{Label: "Actor", Value: e.GetActor()}, {Label: "Proposal", Value: e.GetChunkId()}, {Label: "What", Value: e.GetDescription()},
 				}
 			},
 		})
