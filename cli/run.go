@@ -103,7 +103,7 @@ func (r *runner) inform(format string, args ...any) {
 }
 
 func (r *runner) run(cmd *cobra.Command, args []string) error {
-	ctx, wanted := cmd.Context(), newSettings(bothHalves)
+	ctx, wanted := cmd.Context(), newSettings(bothParts)
 	if err := removeOldReports(r.reports); err != nil {
 		return err
 	}

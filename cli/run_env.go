@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/openshell/openshell/daemon"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
 
@@ -41,7 +42,7 @@ func (r *runner) environment(run *agentv1.StartRunResponse) map[string]string {
 		env[name] = value
 	}
 	// The caller's own proxy is out of reach, and the daemon's secrets are no business of the command.
-	for _, name := range slices.Concat(proxyVariables, noProxyVariables, []string{"all_proxy", "OPENSHELL_DATABASE", "OPENSHELL_UPSTREAM_PROXY", inferenceKeyVariable, tokenVariable}) {
+	for _, name := range slices.Concat(proxyVariables, noProxyVariables, []string{"all_proxy", "OPENSHELL_DATABASE", "OPENSHELL_UPSTREAM_PROXY", daemon.InferenceKeyVariable, tokenVariable}) {
 		delete(env, name)
 	}
 	if env[sandboxVariable] = "1"; !r.transparent {

@@ -125,7 +125,7 @@ Only new outgoing connections are judged. The other guards need "openshell run".
 }
 
 func (r *runner) attach(cmd *cobra.Command, w workload) (*agentv1.AttachCgroupResponse, error) {
-	ctx, wanted := cmd.Context(), newSettings(bothHalves)
+	ctx, wanted := cmd.Context(), newSettings(bothParts)
 	if os.Geteuid() != 0 {
 		return nil, errors.New("only root can attach; use sudo")
 	}

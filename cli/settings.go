@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/url"
 	"os"
 	"slices"
 	"strconv"
@@ -14,61 +13,40 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/openshell/openshell/agent"
-	"github.com/openshell/openshell/internal/pki"
+	"github.com/openshell/openshell/daemon"
 	"github.com/openshell/openshell/policy"
 )
 
-const (
-	defaultMetrics   = "127.0.0.1:9464"
-	metricsOff       = "off"
-	inferenceURLFlag = "inference-url"
-	// It has no flag, because ps would show it.
-	inferenceKeyVariable = "OPENSHELL_INFERENCE_API_KEY"
-	upstreamProxyFlag    = "upstream-proxy"
-	databaseFlag         = "database"
-)
+const inferenceURLFlag = "inference-url"
 
-// halves says which parts of the daemon a process runs.
-type halves struct{ gateway, agent bool }
+var bothParts = daemon.Parts{Gateway: true, Agent: true}
 
-var bothHalves = halves{gateway: true, agent: true}
-
-// settings are a daemon's flags, with the global ones that it takes too.
+// settings binds a daemon's settings to flags, with the global ones that it takes too.
 type settings struct {
+	daemon.Settings
 	flags *pflag.FlagSet
-
-	database, metrics, resolveDenied string
-	flushInterval, pollInterval      seconds
-	internalDomains                  domainList
-
-	patterns, inferenceURL, inferenceModel string
-	inferenceTimeout                       seconds
-	upstreamProxy, upstreamExceptions      string
-	listen                                 string
-	listenFiles                            pki.Files
-	keepRevisions                          uint32
-	policyLocal                            bool
 }
 
-func newSettings(of halves) *settings {
-	s := &settings{flags: pflag.NewFlagSet("", pflag.ContinueOnError), flushInterval: seconds(10 * time.Second), pollInterval: seconds(10 * time.Second)}
-	s.flags.StringVar(&s.metrics, "metrics", defaultMetrics, "serve Prometheus metrics at `ADDRESS`, or off")
-	if of.gateway {
-		s.flags.StringVar(&s.database, databaseFlag, "", "a postgres:// `URL` or an SQLite file (default: a file of the instance)")
-		s.flags.StringVar(&s.listen, "listen", "", "serve remote callers at `ADDRESS`, such as :17670; each needs a token or a client certificate")
-		s.flags.StringVar(&s.listenFiles.Certificate, "listen-cert", "", "the `FILE` with the TLS certificate for --listen; only loopback may do without")
-		s.flags.StringVar(&s.listenFiles.Key, "listen-key", "", "the `FILE` with that certificate's key")
-		s.flags.StringVar(&s.listenFiles.Authority, "client-ca", "", "take client certificates from the authority in `FILE`")
-		s.flags.Uint32Var(&s.keepRevisions, "keep-revisions", 0, "keep only each sandbox's latest `N` revisions; the history stays (default: all)")
+func newSettings(of daemon.Parts) *settings {
+	s := &settings{flags: pflag.NewFlagSet("", pflag.ContinueOnError)}
+	s.FlushInterval, s.PollInterval = 10*time.Second, 10*time.Second
+	s.flags.StringVar(&s.Metrics, "metrics", daemon.DefaultMetrics, "serve Prometheus metrics at `ADDRESS`, or off")
+	if of.Gateway {
+		s.flags.StringVar(&s.Database, "database", "", "a postgres:// `URL` or an SQLite file (default: a file of the instance)")
+		s.flags.StringVar(&s.Listen, "listen", "", "serve remote callers at `ADDRESS`, such as :17670; each needs a token or a client certificate")
+		s.flags.StringVar(&s.ListenFiles.Certificate, "listen-cert", "", "the `FILE` with the TLS certificate for --listen; only loopback may do without")
+		s.flags.StringVar(&s.ListenFiles.Key, "listen-key", "", "the `FILE` with that certificate's key")
+		s.flags.StringVar(&s.ListenFiles.Authority, "client-ca", "", "take client certificates from the authority in `FILE`")
+		s.flags.Uint32Var(&s.KeepRevisions, "keep-revisions", 0, "keep only each sandbox's latest `N` revisions; the history stays (default: all)")
 	}
-	if of.agent {
-		s.flags.Var(&s.flushInterval, "denial-flush-interval-secs", "how often repeated denials are submitted")
-		s.flags.Var(&s.pollInterval, "policy-poll-interval-secs", "how often the policy is polled, in case a push was lost")
-		choiceFlag(s.flags, &s.resolveDenied, "resolve-denied", "", agent.ResolveInternal, "`WHICH` denied names are looked up for their proposal",
+	if of.Agent {
+		s.flags.Var((*seconds)(&s.FlushInterval), "denial-flush-interval-secs", "how often repeated denials are submitted")
+		s.flags.Var((*seconds)(&s.PollInterval), "policy-poll-interval-secs", "how often the policy is polled, in case a push was lost")
+		choiceFlag(s.flags, &s.ResolveDenied, "resolve-denied", "", agent.ResolveInternal, "`WHICH` denied names are looked up for their proposal",
 			agent.ResolveInternal, agent.ResolveAll, agent.ResolveNone)
-		s.flags.Var(&s.internalDomains, "internal-domains", "`DOMAINS` whose look-ups no outsider can see, with commas between")
-		s.flags.StringVar(&s.upstreamProxy, upstreamProxyFlag, "", "send allowed traffic through the HTTP proxy at `URL`")
-		s.flags.StringVar(&s.upstreamExceptions, "upstream-no-proxy", "", "`HOSTS` that are reached without that proxy, written as in NO_PROXY")
+		s.flags.Var((*domainList)(&s.InternalDomains), "internal-domains", "`DOMAINS` whose look-ups no outsider can see, with commas between")
+		s.flags.StringVar(&s.UpstreamProxy, "upstream-proxy", "", "send allowed traffic through the HTTP proxy at `URL`")
+		s.flags.StringVar(&s.UpstreamExceptions, "upstream-no-proxy", "", "`HOSTS` that are reached without that proxy, written as in NO_PROXY")
 		s.addAdvisorFlags()
 	}
 	s.flags.VisitAll(func(flag *pflag.Flag) {
@@ -78,12 +56,12 @@ func newSettings(of halves) *settings {
 }
 
 func (s *settings) addAdvisorFlags() {
-	s.inferenceTimeout = seconds(2 * time.Minute)
-	s.flags.StringVar(&s.patterns, "patterns", "", "a `FILE` of jobs to recognise, beside the built-in ones")
-	s.flags.BoolVar(&s.policyLocal, "policy-local", true, "let a sandboxed program ask for rules at http://policy.local")
-	s.flags.StringVar(&s.inferenceURL, inferenceURLFlag, "", "`URL` of an OpenAI-compatible server that explains proposals; its key is $"+inferenceKeyVariable)
-	s.flags.StringVar(&s.inferenceModel, "inference-model", "", "`NAME` of the model on that server")
-	s.flags.Var(&s.inferenceTimeout, "inference-timeout-secs", "how long the model may take")
+	s.InferenceTimeout = 2 * time.Minute
+	s.flags.StringVar(&s.Patterns, "patterns", "", "a `FILE` of jobs to recognise, beside the built-in ones")
+	s.flags.BoolVar(&s.PolicyLocal, "policy-local", true, "let a sandboxed program ask for rules at http://policy.local")
+	s.flags.StringVar(&s.InferenceURL, inferenceURLFlag, "", "`URL` of an OpenAI-compatible server that explains proposals; its key is $"+daemon.InferenceKeyVariable)
+	s.flags.StringVar(&s.InferenceModel, "inference-model", "", "`NAME` of the model on that server")
+	s.flags.Var((*seconds)(&s.InferenceTimeout), "inference-timeout-secs", "how long the model may take")
 }
 
 // adopt takes in the global flags that a daemon goes by.
@@ -101,20 +79,9 @@ func isGiven(flag *pflag.Flag) bool      { return flag.Changed || os.Getenv(vari
 func (s *settings) inForce() map[string]string {
 	shown := map[string]string{}
 	s.flags.VisitAll(func(flag *pflag.Flag) { shown[flag.Name] = flag.Value.String() })
-	if at := strings.LastIndex(s.upstreamProxy, "@"); at >= 0 {
-		shown[upstreamProxyFlag] = "http://" + s.upstreamProxy[at+1:]
-	}
-	if s.usesPostgres() {
-		shown[databaseFlag] = "postgres"
-		// The query may hold a password too.
-		if parsed, err := url.Parse(s.database); err == nil {
-			shown[databaseFlag] = (&url.URL{Scheme: parsed.Scheme, Host: parsed.Host, Path: parsed.Path}).String()
-		}
-	}
+	s.Redact(shown)
 	return shown
 }
-
-func (s *settings) usesPostgres() bool { return strings.Contains(s.database, "://") }
 
 // asEnvironment passes the flags to another process, where ps does not show them.
 func (s *settings) asEnvironment() (env []string) {
@@ -146,7 +113,8 @@ func (s *seconds) String() string {
 func (s *seconds) Set(text string) error {
 	const least, most = 0.05, 86400
 	n, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
-	if inRange := n >= least && n <= most; err != nil || !inRange {
+	inRange := n >= least && n <= most // false for NaN
+	if err != nil || !inRange {
 		return errors.New("want a number of seconds from 0.05 to 86400")
 	}
 	*s = seconds(n * float64(time.Second))

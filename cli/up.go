@@ -5,20 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
-	"github.com/openshell/openshell/agent"
-	"github.com/openshell/openshell/internal/instance"
+	"github.com/openshell/openshell/daemon"
 	"github.com/openshell/openshell/internal/text"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
 
 func (a *app) upCommand() *cobra.Command {
 	var detach, detached bool
-	s := newSettings(bothHalves)
+	s := newSettings(bothParts)
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Start the gateway and the agent, in one process",
@@ -35,23 +32,40 @@ serves root, the group "openshell", and the user whose sudo started it.`,
 			if err := a.needRoot("start the daemon", "up"); err != nil {
 				return err
 			}
-			d := a.newDaemon(bothHalves, s)
-			if detached {
-				log := &logFile{}
-				d.log, d.ready = log, func() error { return log.takeOverStreams(d.inst.Log()) }
-			}
-			return d.serve(cmd.Context())
+			return a.serve(cmd.Context(), bothParts, s, detached)
 		},
 	}
 	cmd.Flags().AddFlagSet(s.flags)
 	cmd.Flags().BoolVarP(&detach, "detach", "d", false, "return once the daemon serves, and leave it running")
-	cmd.Flags().BoolVar(&detached, detachedFlag, false, "")
-	must(cmd.Flags().MarkHidden(detachedFlag))
+	cmd.Flags().BoolVar(&detached, daemon.DetachedFlag, false, "")
+	must(cmd.Flags().MarkHidden(daemon.DetachedFlag))
 	return cmd
 }
 
-func (a *app) newDaemon(of halves, s *settings) *daemon {
-	return &daemon{app: a, halves: of, settings: s, log: a.stderr, ready: func() error { return nil }}
+// serve runs a daemon in this process, until it stops.
+func (a *app) serve(ctx context.Context, parts daemon.Parts, s *settings, detached bool) (err error) {
+	config := daemon.Config{
+		Parts: parts, Settings: s.Settings, Network: a.network(), Shown: s.inForce(),
+		Log: a.stderr, Detached: detached, Notice: a.notice, CommandLine: a.commandLine,
+	}
+	config.MetricsGiven = isGiven(s.flags.Lookup("metrics"))
+	if parts.Gateway {
+		a.choice.takeLocal()
+	} else if a.choice.isGiven() { // not root's own selection, which is for its commands
+		if config.Remote, err = a.choice.remote(); err != nil {
+			return err
+		}
+	}
+	if config.Remote != nil {
+		config.Shown[endpointFlag] = config.Remote.Endpoints
+	}
+	if config.Instance, err = a.instance(); err != nil {
+		return err
+	}
+	if config.Starter, err = callerUID(); err != nil {
+		return err
+	}
+	return daemon.Serve(ctx, config)
 }
 
 func (a *app) upDetached(ctx context.Context, s *settings) error {
@@ -77,16 +91,17 @@ func (a *app) upDetached(ctx context.Context, s *settings) error {
 }
 
 func (a *app) gatewayCommand() *cobra.Command {
-	cmd := a.halfCommand(halves{gateway: true}, "gateway", "stores proposals and decisions", "openshell gateway serve")
-	cmd.AddCommand(a.gatewayAddCommand(), a.gatewaySelectCommand(), a.gatewayListCommand(), a.gatewayRemoveCommand(), a.tokenCommand(), a.certCommand())
+	cmd := a.partCommand(daemon.Parts{Gateway: true}, "gateway", "stores proposals and decisions", "openshell gateway serve")
+	cmd.AddCommand(a.gatewayAddCommand(), a.gatewaySelectCommand(), a.gatewayListCommand(), a.gatewayRemoveCommand())
+	cmd.AddCommand(a.tokenCommand(), a.certCommand())
 	return cmd
 }
 
 func (a *app) agentCommand() *cobra.Command {
-	return a.halfCommand(halves{agent: true}, "agent", "starts runs and enforces their policies", "sudo openshell agent serve")
+	return a.partCommand(daemon.Parts{Agent: true}, "agent", "starts runs and enforces their policies", "sudo openshell agent serve")
 }
 
-func (a *app) halfCommand(of halves, name, job, example string) *cobra.Command {
+func (a *app) partCommand(of daemon.Parts, name, job, example string) *cobra.Command {
 	s := newSettings(of)
 	serve := &cobra.Command{
 		Use:     "serve",
@@ -94,10 +109,12 @@ func (a *app) halfCommand(of halves, name, job, example string) *cobra.Command {
 		Example: "  " + example,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := a.needRoot("start the agent", name, "serve"); err != nil && of.agent {
-				return err
+			if of.Agent {
+				if err := a.needRoot("start the agent", name, "serve"); err != nil {
+					return err
+				}
 			}
-			return a.newDaemon(of, s.adopt(cmd.Flags())).serve(cmd.Context())
+			return a.serve(cmd.Context(), of, s.adopt(cmd.Flags()), false)
 		},
 	}
 	serve.Flags().AddFlagSet(s.flags)
@@ -136,11 +153,11 @@ Sandboxes, with their policies and history, stay stored.`,
 }
 
 func (a *app) down(ctx context.Context) (stopped bool, runsEnded int, err error) {
-	daemon, err := a.agent()
+	agent, err := a.agent()
 	if err != nil {
 		return false, 0, err
 	}
-	response, err := daemon.Shutdown(ctx, &agentv1.ShutdownRequest{})
+	response, err := agent.Shutdown(ctx, &agentv1.ShutdownRequest{})
 	if isAbsent(err) && !insideSandbox() {
 		runsEnded, err = a.purge()
 		return false, runsEnded, err
@@ -150,7 +167,7 @@ func (a *app) down(ctx context.Context) (stopped bool, runsEnded int, err error)
 	for _, attached := range response.GetDetached() {
 		a.notice("detached %s, which has its whole network again", attached.GetCgroup())
 	}
-	return true, int(response.GetRunsEnded()), awaitExit(int(response.GetPid()))
+	return true, int(response.GetRunsEnded()), daemon.AwaitExit(int(response.GetPid()))
 }
 
 // purge removes what a daemon that was killed has left.
@@ -165,31 +182,14 @@ func (a *app) purge() (runsEnded int, err error) {
 	if err := a.needRoot("remove what the last daemon left", "down"); err != nil {
 		return 0, err
 	}
-	lock, err := inst.TryLock("agent")
-	if errors.Is(err, instance.ErrLocked) {
-		return 0, errors.New("the daemon is starting or stopping just now; try again")
-	} else if err != nil {
-		return 0, err
-	}
-	defer lock.Close()
-	return agent.Purge(inst)
+	return daemon.Purge(inst)
 }
 
-func awaitExit(pid int) error {
-	const patience = 30 * time.Second
-	process, err := unix.PidfdOpen(pid, 0)
-	if errors.Is(err, unix.ESRCH) {
-		return nil
-	} else if err != nil {
-		return err
+func (a *app) needRoot(purpose string, command ...string) error {
+	if insideSandbox() {
+		return fmt.Errorf("cannot %s from inside a sandbox", purpose)
+	} else if os.Geteuid() != 0 {
+		return fmt.Errorf("only root can %s; use: sudo %s", purpose, a.commandLine(command...))
 	}
-	defer unix.Close(process)
-	for {
-		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(process), Events: unix.POLLIN}}, int(patience.Milliseconds()))
-		if ready == 0 && err == nil {
-			return fmt.Errorf("the daemon, pid %d, has ended its runs but has not exited in %s", pid, patience)
-		} else if !errors.Is(err, unix.EINTR) {
-			return err
-		}
-	}
+	return nil
 }
