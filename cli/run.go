@@ -12,8 +12,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/openshell/openshell/cli/internal/bundles"
+	"github.com/openshell/openshell/internal/confine"
 	"github.com/openshell/openshell/internal/supervisor"
 	"github.com/openshell/openshell/internal/text"
+	"github.com/openshell/openshell/internal/tty"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
@@ -167,10 +169,10 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 
 // takeSurroundings notes what only this process can see of what confines it, and of what it has inherited.
 func (r *runner) takeSurroundings() (err error) {
-	if !insideSandbox() && supervisor.UnderLandlock() {
+	if !insideSandbox() && confine.UnderLandlock() {
 		return errors.New("the caller has a Landlock ruleset, which a run cannot keep; use a filesystem_policy instead")
 	}
-	if r.inherited, err = supervisor.InheritedDescriptors(); err != nil {
+	if r.inherited, err = tty.InheritedDescriptors(); err != nil {
 		return fmt.Errorf("list the inherited descriptors: %w", err)
 	}
 	return nil
@@ -230,7 +232,7 @@ func (r *runner) execute(
 	r.tellOfMode()
 	watch := r.watch(ctx, daemon, sandbox.GetMetadata().GetName(), run.GetRunId())
 	defer watch.stop()
-	caller := supervisor.Caller{
+	caller := tty.Caller{
 		Streams: [3]*os.File{r.stdin, r.stdout, r.stderr}, Inherited: r.inherited, Notices: watch.notices,
 	}
 	command := supervisor.Command{Args: args, Env: asList(env), Dir: directory, TrustFiles: trustFiles}

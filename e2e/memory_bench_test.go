@@ -13,6 +13,7 @@ import (
 
 	"github.com/openshell/openshell/internal/client"
 	"github.com/openshell/openshell/internal/supervisor"
+	"github.com/openshell/openshell/internal/tty"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 )
@@ -121,7 +122,7 @@ func BenchmarkIdleSandboxes(b *testing.B) {
 		opened := must(gateway.OpenSandbox(b.Context(), &controlv1.OpenSandboxRequest{Name: fmt.Sprint("idle", i), Place: &controlv1.Place{Directory: "/"}}))
 		run := must(agent.StartRun(b.Context(), &agentv1.StartRunRequest{SandboxId: opened.GetSandbox().GetMetadata().GetId(), Directory: []byte("/")}))
 		callers.Go(func() {
-			_, _ = supervisor.Caller{Streams: [3]*os.File{null, null, null}}.Run(b.Context(), run.GetSupervisorSocket(), supervisor.Command{Args: []string{"/bin/sleep", "3600"}, Dir: "/"})
+			_, _ = tty.Caller{Streams: [3]*os.File{null, null, null}}.Run(b.Context(), run.GetSupervisorSocket(), supervisor.Command{Args: []string{"/bin/sleep", "3600"}, Dir: "/"})
 		})
 	}
 	var supervisors float64

@@ -3,7 +3,6 @@ package supervisor
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -64,7 +63,7 @@ func (s *session) endLeftovers() (terminated, killed Processes) {
 		return terminated, killed
 	}
 	select {
-	case <-s.impatient: // that one was for the command
+	case <-s.endRequested: // that one was for the command
 	default:
 	}
 	gone := make(chan struct{})
@@ -76,18 +75,18 @@ func (s *session) endLeftovers() (terminated, killed Processes) {
 		select {
 		case <-gone:
 			return false
-		case <-s.impatient:
+		case <-s.endRequested:
 		case <-time.After(timeout):
 		}
 		return true
 	}
 	const everyProcess = -1 // of this PID namespace
 	if outlast(finishTimeout) {
-		terminated = s.mounts.listProcesses()
+		terminated = s.listProcesses()
 		_ = unix.Kill(everyProcess, unix.SIGTERM)
 		_ = unix.Kill(everyProcess, unix.SIGCONT) // one that is stopped could not obey
 		if outlast(terminateTimeout) {
-			killed = s.mounts.listProcesses()
+			killed = s.listProcesses()
 			_ = unix.Kill(everyProcess, unix.SIGKILL)
 		}
 	}
@@ -109,20 +108,9 @@ func reapChildren(options int) bool {
 }
 
 // listProcesses describes the run's living processes, but for the supervisor.
-func (r *runMounts) listProcesses() (found Processes) {
-	entries, _ := r.listProc()
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry); err != nil || pid == 1 {
-			continue
-		}
-		fd, err := unix.Openat(int(r.proc.Fd()), entry+"/stat", unix.O_RDONLY|unix.O_CLOEXEC, 0)
-		if err != nil {
-			continue
-		}
-		file := os.NewFile(uintptr(fd), "stat")
-		stat, _ := readAll(file)
-		file.Close()
-		if name, alive := parseStat(string(stat)); alive {
+func (s *session) listProcesses() (found Processes) {
+	for _, stat := range s.mounts.ProcessStats() {
+		if name, alive := parseStat(stat); alive {
 			found.add(name)
 		}
 	}

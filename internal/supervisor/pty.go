@@ -9,7 +9,7 @@ import (
 
 // openTerminal makes the run's own terminal in a devpts, with this process as its session
 // leader. The command never holds the caller's, so it cannot type into it.
-func openTerminal(devpts *os.File, spec *terminalSpec, user syscall.Credential) (master, terminal *os.File, err error) {
+func openTerminal(devpts *os.File, spec *TerminalSpec, user syscall.Credential) (master, terminal *os.File, err error) {
 	const flags = unix.O_RDWR | unix.O_NOCTTY | unix.O_CLOEXEC
 	masterFD, err := unix.Openat(int(devpts.Fd()), "ptmx", flags, 0)
 	if err != nil {

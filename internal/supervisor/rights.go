@@ -7,11 +7,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxFiles is as many as the kernel takes in one message.
-const maxFiles = 253
+// MaxFiles is as many as the kernel takes in one message.
+const MaxFiles = 253
 
-// sendFiles sends one byte, with any descriptors attached.
-func sendFiles(conn *net.UnixConn, fds ...int) error {
+// SendFiles sends one byte, with any descriptors attached.
+func SendFiles(conn *net.UnixConn, fds ...int) error {
 	var rights []byte
 	if len(fds) > 0 {
 		rights = unix.UnixRights(fds...)
@@ -20,8 +20,9 @@ func sendFiles(conn *net.UnixConn, fds ...int) error {
 	return err
 }
 
-func receiveFiles(conn *net.UnixConn) ([]*os.File, error) {
-	control := make([]byte, unix.CmsgSpace(4*maxFiles))
+// ReceiveFiles takes what one call of [SendFiles] has sent.
+func ReceiveFiles(conn *net.UnixConn) ([]*os.File, error) {
+	control := make([]byte, unix.CmsgSpace(4*MaxFiles))
 	_, length, _, _, err := conn.ReadMsgUnix(make([]byte, 1), control)
 	if err != nil {
 		return nil, err

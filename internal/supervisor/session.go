@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/openshell/openshell/internal/confine"
 )
 
 // maxDescriptor bounds the numbers of a command's descriptors.
@@ -18,20 +20,20 @@ const maxDescriptor = 1<<16 - 1
 
 // A session is a command that has been handed over.
 type session struct {
-	entry
-	mounts   *runMounts
+	execInput
+	mounts   *confine.Mounts
 	events   *gob.Encoder
 	pid      int
 	keyboard *keyboard // nil if there is no terminal
-	// impatient has a value when the caller has asked the run to end.
-	impatient chan struct{}
+	// endRequested has a value when the caller has asked the run to end.
+	endRequested chan struct{}
 	// keysWanted has the caller's answer to KeysLeft.
 	keysWanted chan bool
 }
 
-// start takes the files that came with the handover.
+// start starts the command. It takes the files that came with the handover.
 func (s *session) start(files []*os.File) error {
-	if err := s.mounts.mountTrustFiles(s.Handover.Command.TrustFiles); err != nil {
+	if err := s.mounts.MountTrustFiles(s.Handover.Command.TrustFiles); err != nil {
 		return err
 	}
 	s.Handover.Command.TrustFiles = nil
@@ -39,14 +41,14 @@ func (s *session) start(files []*os.File) error {
 	if len(files) < len(passed) || (spec != nil && len(files) == len(passed)) {
 		return errors.New("a descriptor is missing")
 	}
-	defer closeAll(files[:len(passed)])
+	defer confine.CloseAll(files[:len(passed)])
 	byNumber := map[int]*os.File{}
 	for i, number := range passed {
 		byNumber[number] = files[i]
 	}
 	attributes := &syscall.SysProcAttr{Setpgid: true, UseCgroupFD: true, CgroupFD: cgroupFD}
 	if spec != nil {
-		master, terminal, err := openTerminal(s.mounts.devpts, spec, s.Spec.User)
+		master, terminal, err := openTerminal(s.mounts.Devpts(), spec, s.Spec.User)
 		if err != nil {
 			return fmt.Errorf("open a terminal: %w", err)
 		}
@@ -60,7 +62,7 @@ func (s *session) start(files []*os.File) error {
 	if err != nil {
 		return err
 	}
-	return s.startEntrant(table, attributes)
+	return s.startExecStage(table, attributes)
 }
 
 // descriptorTable lays files out by number, as ForkExec takes them.
@@ -82,26 +84,28 @@ func descriptorTable(byNumber map[int]*os.File) ([]uintptr, error) {
 	return table, nil
 }
 
-// startEntrant runs in the agent's view of the files. The entrant starts as root, so
+// startExecStage starts the process that becomes the command, in the agent's view of the files.
+// It starts as root, so
 // neither the caller's environment nor its libraries may reach it.
-func (s *session) startEntrant(table []uintptr, attributes *syscall.SysProcAttr) error {
+func (s *session) startExecStage(table []uintptr, attributes *syscall.SysProcAttr) error {
 	reader, writer, err := os.Pipe()
 	if err != nil {
 		return err
 	}
 	defer writer.Close()
-	args := []string{entrantName, strconv.Itoa(len(table))}
+	args := []string{execStageName, strconv.Itoa(len(table))}
 	table = append(table, reader.Fd(), s.mounts.Namespace.Fd(), s.mounts.Root.Fd())
 	s.pid, err = syscall.ForkExec("/proc/self/exe", args, &syscall.ProcAttr{Files: table, Sys: attributes})
 	reader.Close()
 	if err != nil {
 		return fmt.Errorf("start the command: %w", err)
 	}
-	return gob.NewEncoder(writer).Encode(s.entry)
+	return gob.NewEncoder(writer).Encode(s.execInput)
 }
 
-// obey ignores failures: they mean that the command has ended or moved on.
-func (s *session) obey(o order) {
+// control carries out a message of the caller. It ignores failures:
+// they mean that the command has ended or moved on.
+func (s *session) control(o Control) {
 	switch {
 	case o.ReadKeys && s.keyboard != nil:
 		notify(s.keyboard.requests)
@@ -115,12 +119,12 @@ func (s *session) obey(o order) {
 	}
 }
 
-func (s *session) signal(o order) {
+func (s *session) signal(o Control) {
 	if o.Foreground && s.keyboard != nil {
 		_ = unix.IoctlSetPointerInt(int(s.keyboard.terminal.Fd()), unix.TIOCSPGRP, s.pid)
 	}
 	if slices.Contains([]unix.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM}, o.Signal) {
-		notify(s.impatient)
+		notify(s.endRequested)
 	}
 	if !o.ToGroup || unix.Kill(-s.pid, o.Signal) != nil {
 		_ = unix.Kill(s.pid, o.Signal)
@@ -138,7 +142,7 @@ func notify(c chan<- struct{}) {
 // finish waits for the command, ends what it left behind, and reports to the caller.
 func (s *session) finish() error {
 	if s.keyboard != nil {
-		go s.keyboard.serve(func() { _ = s.events.Encode(event{KeysRead: true}) }, s.impatient)
+		go s.keyboard.serve(func() { _ = s.events.Encode(Event{KeysRead: true}) }, s.endRequested)
 	}
 	status, err := s.awaitCommand()
 	if err != nil {
@@ -152,7 +156,7 @@ func (s *session) finish() error {
 	if s.keyboard != nil {
 		s.offerKeys()
 	}
-	return s.events.Encode(event{Ended: &result})
+	return s.events.Encode(Event{Ended: &result})
 }
 
 // awaitCommand collects orphans too, as the first process must.
@@ -168,7 +172,7 @@ func (s *session) awaitCommand() (unix.WaitStatus, error) {
 		case !status.Stopped():
 			return status, nil
 		default:
-			if err := s.events.Encode(event{Stopped: status.StopSignal()}); err != nil {
+			if err := s.events.Encode(Event{Stopped: status.StopSignal()}); err != nil {
 				return 0, err
 			}
 		}
@@ -182,7 +186,7 @@ func (s *session) offerKeys() {
 	if len(keys) == 0 && !hasInput(s.keyboard.outer) {
 		return
 	}
-	if err := s.events.Encode(event{KeysLeft: true}); err != nil {
+	if err := s.events.Encode(Event{KeysLeft: true}); err != nil {
 		return
 	}
 	select {

@@ -16,20 +16,20 @@ const (
 	maskBytes     = 8
 )
 
-// signalState is what exec keeps of a process's signals. Signal n is bit n-1.
-type signalState struct{ Ignored, Blocked uint64 }
+// SignalState is what exec keeps of a process's signals. Signal n is bit n-1.
+type SignalState struct{ Ignored, Blocked uint64 }
 
 func bitOf(s unix.Signal) uint64 { return 1 << (s - 1) }
 
-// inheritedSignals returns what is left of the state in which this process was started. Call it before signal.Notify.
+// InheritedSignals returns what is left of the state in which this process was started. Call it before signal.Notify.
 //
 // Go's runtime changes that state before any other code runs, and has no call that tells what it was.
 // It goes on ignoring only SIGHUP, SIGINT and the signals of job control, and it unblocks
 // those that would end the program, SIGCHLD, SIGURG and SIGPROF.
-func inheritedSignals() signalState {
+func InheritedSignals() SignalState {
 	var mask unix.Sigset_t
 	_ = unix.PthreadSigmask(unix.SIG_BLOCK, nil, &mask) // with no new mask, it cannot fail
-	state := signalState{Blocked: mask.Val[0]}
+	state := SignalState{Blocked: mask.Val[0]}
 	for s := unix.Signal(1); s <= lastSignal; s++ {
 		var current sigaction
 		swapSigaction(s, nil, &current)
@@ -40,9 +40,11 @@ func inheritedSignals() signalState {
 	return state
 }
 
-func (s signalState) ignores(signal unix.Signal) bool { return s.Ignored&bitOf(signal) != 0 }
+// Ignores reports whether a signal is ignored.
+func (s SignalState) Ignores(signal unix.Signal) bool { return s.Ignored&bitOf(signal) != 0 }
 
-func (s signalState) without(signals ...unix.Signal) signalState {
+// Without returns the state with some signals neither ignored nor blocked.
+func (s SignalState) Without(signals ...unix.Signal) SignalState {
 	for _, signal := range signals {
 		s.Ignored &^= bitOf(signal)
 		s.Blocked &^= bitOf(signal)
@@ -51,11 +53,11 @@ func (s signalState) without(signals ...unix.Signal) signalState {
 }
 
 // apply gives the state to this thread, which is about to exec.
-func (s signalState) apply() error {
+func (s SignalState) apply() error {
 	for signal := unix.Signal(1); signal <= lastSignal; signal++ {
 		var current sigaction
 		swapSigaction(signal, nil, &current)
-		if s.ignores(signal) {
+		if s.Ignores(signal) {
 			swapSigaction(signal, &sigaction{handler: ignoreHandler}, nil)
 		} else if current.handler == ignoreHandler { // as the agent was started
 			swapSigaction(signal, &sigaction{}, nil)
@@ -86,7 +88,15 @@ func (r Result) Raise() {
 	_ = unix.Tgkill(os.Getpid(), unix.Gettid(), r.Status.Signal()) // the first process of a container lives on
 }
 
-// As the kernel has it. The zero value is the default action.
+// UseDefaultAction gives a signal its default action until restore is called.
+// signal.Reset would leave Go's handler in place.
+func UseDefaultAction(s unix.Signal) (restore func()) {
+	var handler sigaction
+	swapSigaction(s, &sigaction{}, &handler)
+	return func() { swapSigaction(s, &handler, nil) }
+}
+
+// sigaction is the kernel's struct of that name. The zero value is the default action.
 type sigaction struct{ handler, _, _, _ uint64 }
 
 func swapSigaction(s unix.Signal, next, last *sigaction) {

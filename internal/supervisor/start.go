@@ -21,43 +21,56 @@ import (
 const (
 	listenerFD = 3 + iota
 	cgroupFD
-	lifelineFD
+	livenessFD
 	// The fields of the caller's View.
 	namespaceFD
 	rootFD
 	tableFD
 )
 
-// The supervisor holds this FIFO open while it lives, which any later agent can see.
-func lifelineIn(folder string) string { return filepath.Join(folder, "lifeline") }
+// livenessFIFO returns the path of a FIFO that the supervisor holds open while it lives.
+// An agent of any later version looks for it, so its name must stay.
+func livenessFIFO(folder string) string { return filepath.Join(folder, "lifeline") }
 
-// Start starts a supervisor in the cgroup home, for a command in the cgroup run
+// Start starts a supervisor in the cgroup own, for a command in the cgroup run
 // that has its caller's view of the files. It keeps its socket in folder. The supervisor
 // outlives this process, and ends with the command, with its caller, or when no caller comes.
-func Start(spec Spec, caller View, folder string, home, run cgroup.Group) error {
+func Start(spec Spec, caller View, folder string, own, run cgroup.Group) error {
 	listener, err := peer.Listen(SocketIn(folder))
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
-	if err := unix.Mkfifo(lifelineIn(folder), 0o600); err != nil {
+	if err := unix.Mkfifo(livenessFIFO(folder), 0o600); err != nil {
 		return fmt.Errorf("make a FIFO in %s: %w", folder, err)
 	}
-	socket, socketErr := listener.File()
-	runFile, runErr := run.Open()
-	lifeline, lifelineErr := os.OpenFile(lifelineIn(folder), os.O_RDWR, 0)
-	homeFile, homeErr := home.Open()
-	defer closeAll([]*os.File{socket, runFile, lifeline, homeFile})
-	if err := errors.Join(socketErr, runErr, lifelineErr, homeErr); err != nil {
+	socket, err := listener.File()
+	if err != nil {
 		return err
 	}
+	defer socket.Close()
+	liveness, err := os.OpenFile(livenessFIFO(folder), os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer liveness.Close()
+	runFile, err := run.Open()
+	if err != nil {
+		return err
+	}
+	defer runFile.Close()
+	ownFile, err := own.Open()
+	if err != nil {
+		return err
+	}
+	defer ownFile.Close()
 	cmd := &exec.Cmd{
 		Path: "/proc/self/exe", Args: []string{supervisorName}, Env: []string{}, Dir: "/",
-		ExtraFiles: []*os.File{socket, runFile, lifeline, caller.Namespace, caller.Root, caller.Table},
+		ExtraFiles: []*os.File{socket, runFile, liveness, caller.Namespace, caller.Root, caller.Table},
 		SysProcAttr: &syscall.SysProcAttr{
 			Setsid:      true,
 			Cloneflags:  unix.CLONE_NEWPID | unix.CLONE_NEWIPC,
-			UseCgroupFD: true, CgroupFD: int(homeFile.Fd()),
+			UseCgroupFD: true, CgroupFD: int(ownFile.Fd()),
 		},
 	}
 	input, err := cmd.StdinPipe()
@@ -75,21 +88,21 @@ func Start(spec Spec, caller View, folder string, home, run cgroup.Group) error 
 
 // Await returns nil once the supervisor that was started with folder has ended.
 func Await(ctx context.Context, folder string) error {
-	lifeline, err := os.OpenFile(lifelineIn(folder), os.O_RDONLY|unix.O_NONBLOCK, 0)
+	liveness, err := os.OpenFile(livenessFIFO(folder), os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	defer lifeline.Close()
-	defer context.AfterFunc(ctx, func() { lifeline.Close() })()
-	_, err = io.Copy(io.Discard, lifeline)
+	defer liveness.Close()
+	defer context.AfterFunc(ctx, func() { liveness.Close() })()
+	_, err = io.Copy(io.Discard, liveness)
 	return err
 }
 
 // Alive reports whether the supervisor that was started with folder still runs.
 func Alive(folder string) bool {
-	fd, err := unix.Open(lifelineIn(folder), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	fd, err := unix.Open(livenessFIFO(folder), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return false
 	}

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/openshell/openshell/internal/confine"
 	"github.com/openshell/openshell/internal/peer"
 )
 
@@ -31,12 +32,12 @@ func supervise() error {
 	if err := unix.CloseRange(listenerFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
 		return err
 	}
-	s := &session{impatient: make(chan struct{}, 1), keysWanted: make(chan bool, 1)}
+	s := &session{endRequested: make(chan struct{}, 1), keysWanted: make(chan bool, 1)}
 	if err := gob.NewDecoder(os.Stdin).Decode(&s.Spec); err != nil {
 		return err
 	}
 	var mountErr error
-	s.mounts, mountErr = arrangeMounts(s.Spec, View{
+	s.mounts, mountErr = confine.NewMounts(s.Spec, View{
 		Namespace: os.NewFile(namespaceFD, "the caller's mount namespace"),
 		Root:      os.NewFile(rootFD, "the caller's root"),
 		Table:     os.NewFile(tableFD, "the caller's mountinfo"),
@@ -45,14 +46,14 @@ func supervise() error {
 	if err != nil {
 		return err
 	}
-	files, err := receiveFiles(conn)
+	files, err := ReceiveFiles(conn)
 	if err != nil {
 		return err
 	}
 	limited := &io.LimitedReader{R: conn, N: maxHandoverBytes}
-	orders := gob.NewDecoder(limited)
+	decoder := gob.NewDecoder(limited)
 	s.events = gob.NewEncoder(conn)
-	if err := orders.Decode(&s.Handover); err != nil {
+	if err := decoder.Decode(&s.Handover); err != nil {
 		return err
 	}
 	if mountErr != nil {
@@ -65,8 +66,13 @@ func supervise() error {
 		return err
 	}
 	go func() {
-		for next := (order{}); orders.Decode(&next) == nil; next, limited.N = (order{}), maxHandoverBytes {
-			s.obey(next)
+		for {
+			var next Control
+			if err := decoder.Decode(&next); err != nil {
+				break
+			}
+			limited.N = maxHandoverBytes
+			s.control(next)
 		}
 		unix.Exit(0) // the caller is gone
 	}()
@@ -75,10 +81,10 @@ func supervise() error {
 
 // refuse tells the caller why the command did not start.
 func (s *session) refuse(conn *net.UnixConn, cause error) error {
-	if err := sendFiles(conn); err != nil {
+	if err := SendFiles(conn); err != nil {
 		return err
 	}
-	return s.events.Encode(event{Failure: cause.Error()})
+	return s.events.Encode(Event{Failure: cause.Error()})
 }
 
 // accept tells the caller that the command has started, and gives it the master of the run's terminal.
@@ -87,7 +93,7 @@ func (s *session) accept(conn *net.UnixConn) error {
 	if s.keyboard != nil {
 		master = append(master, int(s.keyboard.master.Fd()))
 	}
-	if err := sendFiles(conn, master...); err != nil {
+	if err := SendFiles(conn, master...); err != nil {
 		return err
 	}
 	return conn.SetDeadline(time.Time{})
@@ -113,10 +119,4 @@ func acceptCaller(uid uint32) (*net.UnixConn, error) {
 		conn.Close()
 	}
 	return nil, err
-}
-
-func closeAll(files []*os.File) {
-	for _, file := range files {
-		file.Close()
-	}
 }

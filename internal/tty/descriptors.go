@@ -1,4 +1,4 @@
-package supervisor
+package tty
 
 import (
 	"fmt"
@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
+	"github.com/openshell/openshell/internal/supervisor"
 	"github.com/openshell/openshell/internal/text"
 )
 
@@ -155,8 +156,8 @@ func prepareDescriptors(streams [3]*os.File, inherited []int, isTerminal func(nu
 		d.warnings = append(d.warnings, fmt.Sprintf(format, text.Abridged(fds), kind))
 	}
 	slices.Sort(d.warnings)
-	if len(d.files) >= maxFiles { // one more is the terminal
-		return nil, fmt.Errorf("%d descriptors are open, and a command can inherit %d", len(d.files), maxFiles-1)
+	if len(d.files) >= supervisor.MaxFiles { // one more is the terminal
+		return nil, fmt.Errorf("%d descriptors are open, and a command can inherit %d", len(d.files), supervisor.MaxFiles-1)
 	}
 	return d, nil
 }

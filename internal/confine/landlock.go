@@ -1,4 +1,4 @@
-package supervisor
+package confine
 
 import (
 	"errors"
@@ -66,9 +66,9 @@ const (
 	fileAccess = ll.AccessFSExecute | ll.AccessFSReadFile | ll.AccessFSWriteFile | ll.AccessFSTruncate
 )
 
-// restrictFiles applies as much as the kernel has. The agent has already said,
+// restrictFiles applies as much of Landlock as the kernel has. The agent has already said,
 // or refused, what is missing.
-func restrictFiles(spec Spec) error {
+func restrictFiles(spec Spec, warn func(string)) error {
 	version := LandlockVersion()
 	if version < LandlockFiles {
 		return nil
@@ -77,11 +77,12 @@ func restrictFiles(spec Spec) error {
 	handled := landlock.AccessFSSet(ll.AccessFSRefer)
 	rules := []landlock.Rule{landlock.PathAccess(handled, "/")}
 	if spec.Filesystem != nil {
-		if handled = ll.AccessFSTruncate - 1; version >= LandlockTruncate {
+		handled = ll.AccessFSTruncate - 1 // every right that is older
+		if version >= LandlockTruncate {
 			handled |= ll.AccessFSTruncate
 		}
 		var err error
-		if rules, err = filesystemRules(spec, handled); err != nil {
+		if rules, err = filesystemRules(spec, handled, warn); err != nil {
 			return err
 		}
 	}
@@ -114,7 +115,8 @@ func restrictFiles(spec Spec) error {
 // OpenSocketFile returns an O_PATH descriptor of a Unix socket. It follows no link,
 // which an earlier run could have put in the place of a socket that is let through.
 func OpenSocketFile(path string) (int, error) {
-	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, how)
 	if errors.Is(err, unix.ELOOP) {
 		return -1, errors.New("it has become a symbolic link")
 	} else if err != nil {
@@ -128,10 +130,10 @@ func OpenSocketFile(path string) (int, error) {
 	return fd, nil
 }
 
-func filesystemRules(spec Spec, all landlock.AccessFSSet) ([]landlock.Rule, error) {
+func filesystemRules(spec Spec, all landlock.AccessFSSet, warn func(string)) ([]landlock.Rule, error) {
 	// These terminals are the run's own.
-	rules := []landlock.Rule{landlock.PathAccess(ll.AccessFSReadFile|ll.AccessFSWriteFile, "/dev/tty", "/dev/ptmx", "/dev/pts").IgnoreIfMissing()}
-	rules = append(rules, landlock.PathAccess(ll.AccessFSReadFile, spec.TrustFolder))
+	terminals := landlock.PathAccess(ll.AccessFSReadFile|ll.AccessFSWriteFile, "/dev/tty", "/dev/ptmx", "/dev/pts")
+	rules := []landlock.Rule{terminals.IgnoreIfMissing(), landlock.PathAccess(ll.AccessFSReadFile, spec.TrustFolder)}
 	for _, list := range []struct {
 		paths  []string
 		access landlock.AccessFSSet
@@ -143,7 +145,7 @@ func filesystemRules(spec Spec, all landlock.AccessFSSet) ([]landlock.Rule, erro
 				if spec.Strict {
 					return nil, errors.New(problem + ", and landlock.compatibility is hard_requirement")
 				}
-				say("warning: " + problem + "; it is left out")
+				warn(problem + "; it is left out")
 			} else if info.IsDir() {
 				rules = append(rules, landlock.PathAccess(list.access, path))
 			} else {

@@ -1,4 +1,4 @@
-package supervisor
+package confine
 
 import (
 	"fmt"
@@ -14,11 +14,11 @@ import (
 // SpareFolder is in a Spec's RuntimeFolder, and can serve as its TrustFolder.
 const SpareFolder = "tls"
 
-// nscd would send the sandbox's queries for it.
+// nscdFolders are hidden, because nscd would send the sandbox's queries for it.
 var nscdFolders = []string{"/run/nscd", "/var/run/nscd"}
 
-// runMounts is a run's view of the files: a copy of its caller's, with the run's own mounts on top.
-type runMounts struct {
+// Mounts is a run's view of the files: a copy of its caller's, with the run's own mounts on top.
+type Mounts struct {
 	View
 	spec   Spec
 	caller View
@@ -36,9 +36,9 @@ type runMounts struct {
 	proc, devpts, resolverFiles *os.File
 }
 
-// arrangeMounts makes the run's view, and keeps it up to date for as long as this process lives.
-func arrangeMounts(spec Spec, caller View) (_ *runMounts, err error) {
-	r := &runMounts{spec: spec, caller: caller}
+// NewMounts makes the run's view, and keeps it up to date for as long as this process lives.
+func NewMounts(spec Spec, caller View) (_ *Mounts, err error) {
+	r := &Mounts{spec: spec, caller: caller}
 	if r.agentProc, err = os.Open("/proc"); err != nil {
 		return nil, err
 	}
@@ -58,7 +58,7 @@ func arrangeMounts(spec Spec, caller View) (_ *runMounts, err error) {
 }
 
 // build runs on a thread of its own, which the first step moves into the new namespace.
-func (r *runMounts) build() error {
+func (r *Mounts) build() error {
 	for _, step := range []func() error{
 		r.copyCallersMounts,
 		r.hideAndChroot,
@@ -75,7 +75,7 @@ func (r *runMounts) build() error {
 	return nil
 }
 
-func (r *runMounts) locateHidden() error {
+func (r *Mounts) locateHidden() error {
 	mounts, err := readTable(r.agentProc)
 	if err != nil {
 		return err
@@ -88,8 +88,9 @@ func (r *runMounts) locateHidden() error {
 	return err
 }
 
-// copyCallersMounts leaves this thread at the root of the copy, with the caller's root as its working directory.
-func (r *runMounts) copyCallersMounts() (err error) {
+// copyCallersMounts makes the run's mount namespace.
+// It leaves this thread at the root of the copy, with the caller's root as its working directory.
+func (r *Mounts) copyCallersMounts() (err error) {
 	if err := r.caller.enterNamespace(); err != nil {
 		return err
 	}
@@ -112,8 +113,9 @@ func (r *runMounts) copyCallersMounts() (err error) {
 	return err
 }
 
-// hideAndChroot covers hidden files first, because inside a chroot the table lacks the mount that the root is on.
-func (r *runMounts) hideAndChroot() error {
+// hideAndChroot covers the hidden files, and enters the caller's root.
+// It covers them first, because inside a chroot the table lacks the mount that the root is on.
+func (r *Mounts) hideAndChroot() error {
 	root, err := unix.Getwd()
 	if err != nil {
 		return fmt.Errorf("find the caller's root among its mounts: %w", err)
@@ -145,7 +147,7 @@ func (r *runMounts) hideAndChroot() error {
 	return unix.Chroot(".")
 }
 
-func (r *runMounts) hideFolders() error {
+func (r *Mounts) hideFolders() error {
 	for _, folder := range slices.Concat(nscdFolders, r.spec.Hidden) {
 		if err := hide(folder); err != nil {
 			return err
@@ -156,14 +158,14 @@ func (r *runMounts) hideFolders() error {
 	return nil
 }
 
-func (r *runMounts) reserve(path string) {
+func (r *Mounts) reserve(path string) {
 	if resolved, err := filepath.EvalSymlinks(path); err == nil {
 		r.reserved = append(r.reserved, resolved)
 	}
 }
 
 // mountDevpts gives the run terminals of its own. In the host's devpts, the user's others could be read and written.
-func (r *runMounts) mountDevpts() (err error) {
+func (r *Mounts) mountDevpts() (err error) {
 	r.devpts, err = newMount("devpts", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC, "ptmxmode=0666", "mode=0600")
 	if err != nil {
 		return err
@@ -176,8 +178,11 @@ func (r *runMounts) mountDevpts() (err error) {
 	return ifPresent(bind(int(r.devpts.Fd()), "ptmx", "/dev/ptmx", followLink))
 }
 
-// mountTrustFiles puts the caller's certificate bundles where the command will look for them.
-func (r *runMounts) mountTrustFiles(files map[string][]byte) error {
+// Devpts returns the root of the file system that holds the run's terminals.
+func (r *Mounts) Devpts() *os.File { return r.devpts }
+
+// MountTrustFiles puts the caller's certificate bundles where the command will look for them.
+func (r *Mounts) MountTrustFiles(files map[string][]byte) error {
 	folder, err := newFolder(files)
 	if err != nil {
 		return err

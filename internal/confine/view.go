@@ -1,4 +1,4 @@
-package supervisor
+package confine
 
 import (
 	"fmt"
@@ -11,7 +11,7 @@ import (
 
 // View is the files as some process sees them: a mount namespace, and a root in it.
 //
-// The supervisor and the entrant are started in the agent's view, and only single threads enter
+// The supervisor and the exec stage are started in the agent's view, and only single threads enter
 // another. A caller may own the folders of its view, so root starts no program there, and writes
 // there only through the descriptors of file systems that it has just made.
 type View struct {
@@ -21,7 +21,7 @@ type View struct {
 }
 
 // Close closes the files that are set.
-func (v View) Close() { closeAll([]*os.File{v.Namespace, v.Root, v.Table}) }
+func (v View) Close() { CloseAll([]*os.File{v.Namespace, v.Root, v.Table}) }
 
 // do calls work on a thread that is in the view.
 func (v View) do(work func() error) error {

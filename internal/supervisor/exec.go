@@ -13,35 +13,36 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/openshell/openshell/internal/confine"
 )
 
-// The entrant's own descriptors come after the command's. Its argument is the number of the first.
+// execInput is what the supervisor tells the exec stage.
+type execInput struct {
+	Spec     Spec
+	Handover Handover
+}
+
+// The exec stage's own descriptors come after the command's. Its argument is the number of the first.
 const (
-	entryOffset = iota
+	inputOffset = iota
 	namespaceOffset
 	rootOffset
 )
 
-// enter becomes the command. Most of what it gives up is per thread, and exec
+// execStage confines this process, and becomes the command.
+// Most of what it gives up is per thread, and exec
 // keeps only the calling thread.
-func enter() error {
+func execStage() error {
 	runtime.LockOSThread()
-	e, mounts, err := readEntry()
+	e, mounts, err := readInput()
 	if err != nil {
 		return err
 	}
 	command := e.Handover.Command
-	if err := e.Spec.Inherited.apply(); err != nil {
-		return err
-	}
-	if err := mounts.enter(); err != nil {
-		return err
-	}
 	unix.Umask(e.Handover.Umask)
-	if err := becomeUserIn(command.Dir, e.Spec); err != nil {
-		return err
-	}
-	if err := restrictFiles(e.Spec); err != nil {
+	warn := func(message string) { say("warning: " + message) }
+	if err := confine.Enter(e.Spec, mounts, command.Dir, warn); err != nil {
 		return err
 	}
 	if err := e.Handover.Signals.apply(); err != nil {
@@ -52,7 +53,7 @@ func enter() error {
 			return fmt.Errorf("keep the caller's ban on writable code: %w", err)
 		}
 	}
-	if err := filterSyscalls(e.Spec.Inherited.SeccompFilters); err != nil {
+	if err := confine.FilterSyscalls(e.Spec.Inherited.SeccompFilters); err != nil {
 		return err
 	}
 	err = execute(command)
@@ -66,59 +67,24 @@ func enter() error {
 	return nil
 }
 
-// readEntry takes what the supervisor has passed, and keeps it from the command.
-func readEntry() (e entry, mounts View, err error) {
+// readInput takes what the supervisor has passed, and keeps it from the command.
+func readInput() (e execInput, mounts View, err error) {
 	first, err := strconv.Atoi(os.Args[len(os.Args)-1])
 	if err != nil {
-		return e, mounts, errors.New("an entrant is started only by a supervisor")
+		return e, mounts, errors.New("the exec stage is started only by a supervisor")
 	}
 	if err := unix.CloseRange(uint(first), math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
 		return e, mounts, err
 	}
 	mounts.Namespace = os.NewFile(uintptr(first+namespaceOffset), "mount namespace")
 	mounts.Root = os.NewFile(uintptr(first+rootOffset), "root")
-	if err := gob.NewDecoder(os.NewFile(uintptr(first+entryOffset), "entry")).Decode(&e); err != nil {
+	if err := gob.NewDecoder(os.NewFile(uintptr(first+inputOffset), "input")).Decode(&e); err != nil {
 		return e, mounts, fmt.Errorf("read the command: %w", err)
 	}
 	if len(e.Handover.Command.Args) == 0 {
 		return e, mounts, errors.New("there is no command")
 	}
 	return e, mounts, nil
-}
-
-// becomeUserIn enters the working directory with root's power only if the caller has that power.
-func becomeUserIn(directory string, spec Spec) error {
-	if spec.Inherited.EntersAnyFolder {
-		if err := os.Chdir(directory); err != nil {
-			return err
-		}
-	}
-	if err := dropPrivileges(spec.User); err != nil {
-		return fmt.Errorf("drop privileges: %w", err)
-	}
-	if spec.Inherited.EntersAnyFolder {
-		return nil
-	}
-	return os.Chdir(directory)
-}
-
-func dropPrivileges(user syscall.Credential) error {
-	for capability := uintptr(0); ; capability++ {
-		if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); errors.Is(err, unix.EINVAL) && capability > 0 {
-			break
-		} else if err != nil {
-			return err
-		}
-	}
-	groups := make([]int, len(user.Groups))
-	for i, group := range user.Groups {
-		groups[i] = int(group)
-	}
-	var none [2]unix.CapUserData
-	return cmp.Or(
-		syscall.Setgroups(groups), syscall.Setgid(int(user.Gid)), syscall.Setuid(int(user.Uid)),
-		unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]),
-		unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
 }
 
 // execute searches as execvp does, and returns only if it failed.

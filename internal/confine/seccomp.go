@@ -1,4 +1,4 @@
-package supervisor
+package confine
 
 import (
 	"fmt"
@@ -95,8 +95,8 @@ func syscallFilter() program {
 	return append(p, unknown...)
 }
 
-// filterSyscalls installs the run's filter, and then the caller's, which may forbid any further one.
-func filterSyscalls(ofCaller [][]unix.SockFilter) error {
+// FilterSyscalls installs the run's filter, and then the caller's, which may forbid any further one.
+func FilterSyscalls(ofCaller [][]unix.SockFilter) error {
 	raw, err := bpf.Assemble(syscallFilter())
 	if err != nil {
 		return err

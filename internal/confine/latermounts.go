@@ -1,4 +1,4 @@
-package supervisor
+package confine
 
 import (
 	"errors"
@@ -14,7 +14,7 @@ import (
 // once it has looked at it. Only autofs goes on propagating, since a program waits for its mounts.
 
 // stopPropagation makes this thread's mounts private, and returns them as they are from then on.
-func (r *runMounts) stopPropagation() (mountTable, error) {
+func (r *Mounts) stopPropagation() (mountTable, error) {
 	table, err := readTable(r.agentProc)
 	if err != nil {
 		return nil, err
@@ -33,7 +33,8 @@ func (r *runMounts) stopPropagation() (mountTable, error) {
 	return readTable(r.agentProc)
 }
 
-// isAutomountPoint leaves out the one that systemd keeps in /proc, which the run's own covers.
+// isAutomountPoint recognises autofs.
+// It leaves out the one that systemd keeps in /proc, which the run's own covers.
 func isAutomountPoint(m *mountinfo.Info) bool {
 	return m.FSType == "autofs" && !isWithin(m.Mountpoint, "/proc")
 }
@@ -59,7 +60,7 @@ func makePrivate(mount *os.File) error {
 
 // followCaller repeats the caller's mounts and unmounts in the run. It starts from the text of an earlier table.
 // What it fails to copy stays absent.
-func (r *runMounts) followCaller(known []byte) {
+func (r *Mounts) followCaller(known []byte) {
 	for {
 		watched := []unix.PollFd{{Fd: int32(r.caller.Table.Fd()), Events: unix.POLLPRI}}
 		if _, err := unix.Poll(watched, -1); errors.Is(err, unix.EINTR) {
@@ -81,7 +82,7 @@ func (r *runMounts) followCaller(known []byte) {
 	}
 }
 
-func (r *runMounts) repeatChanges(before, after mountTable) {
+func (r *Mounts) repeatChanges(before, after mountTable) {
 	for _, m := range slices.Backward(before.without(after)) {
 		if r.mayChange(m) {
 			_ = r.do(func() error { return r.unmount(m) })
@@ -114,7 +115,7 @@ func sameSource(a, b *mountinfo.Info) bool {
 }
 
 // mayChange reports whether a mount of the caller's may come to the run, or go from it.
-func (r *runMounts) mayChange(m *mountinfo.Info) bool {
+func (r *Mounts) mayChange(m *mountinfo.Info) bool {
 	touches := func(path string) bool { return isWithin(path, m.Mountpoint) || isWithin(m.Mountpoint, path) }
 	shows := func(file hiddenFile) bool { return file.shownBy(m) != "" }
 	return !slices.Contains(absentKinds, m.FSType) &&
@@ -123,7 +124,7 @@ func (r *runMounts) mayChange(m *mountinfo.Info) bool {
 }
 
 // copyMount brings a mount of the caller's to the run. It is read-only before it arrives, if its kind must be.
-func (r *runMounts) copyMount(m *mountinfo.Info) error {
+func (r *Mounts) copyMount(m *mountinfo.Info) error {
 	var copied *os.File
 	err := r.caller.do(func() (err error) {
 		copied, err = r.cloneCallers(m)
@@ -146,7 +147,7 @@ func (r *runMounts) copyMount(m *mountinfo.Info) error {
 	return r.do(func() error { return r.attachCopy(copied, m) })
 }
 
-func (r *runMounts) cloneCallers(m *mountinfo.Info) (*os.File, error) {
+func (r *Mounts) cloneCallers(m *mountinfo.Info) (*os.File, error) {
 	original, err := openMount(m)
 	if err != nil {
 		return nil, err
@@ -163,7 +164,7 @@ func (r *runMounts) cloneCallers(m *mountinfo.Info) (*os.File, error) {
 	return cloneMount(int(original.Fd()), "")
 }
 
-func (r *runMounts) attachCopy(copied *os.File, of *mountinfo.Info) error {
+func (r *Mounts) attachCopy(copied *os.File, of *mountinfo.Info) error {
 	table, err := readTable(r.agentProc)
 	if err != nil {
 		return err
@@ -185,7 +186,7 @@ func (r *runMounts) attachCopy(copied *os.File, of *mountinfo.Info) error {
 }
 
 // callersMount returns the mount that has an id now, or nil.
-func (r *runMounts) callersMount(id int) (*mountinfo.Info, error) {
+func (r *Mounts) callersMount(id int) (*mountinfo.Info, error) {
 	text, err := readAll(r.caller.Table)
 	if err != nil {
 		return nil, err
@@ -195,7 +196,7 @@ func (r *runMounts) callersMount(id int) (*mountinfo.Info, error) {
 }
 
 // unmount removes the run's copy of a mount, unless that would uncover another, which has not been disarmed.
-func (r *runMounts) unmount(gone *mountinfo.Info) error {
+func (r *Mounts) unmount(gone *mountinfo.Info) error {
 	table, err := readTable(r.agentProc)
 	if err != nil {
 		return err
@@ -208,7 +209,7 @@ func (r *runMounts) unmount(gone *mountinfo.Info) error {
 }
 
 // adoptAutomount stops propagation into a mount that the kernel has brought through autofs.
-func (r *runMounts) adoptAutomount(arrived *mountinfo.Info) error {
+func (r *Mounts) adoptAutomount(arrived *mountinfo.Info) error {
 	table, err := readTable(r.agentProc)
 	if err != nil {
 		return err

@@ -1,4 +1,4 @@
-package supervisor
+package tty
 
 import (
 	"errors"
@@ -12,6 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
+
+	"github.com/openshell/openshell/internal/supervisor"
 )
 
 // A screen joins the caller's terminal to the run's, and shows notices on stderr.
@@ -19,7 +21,7 @@ import (
 // In a pipeline, or with its streams redirected, another program may want the keyboard. So there
 // the command starts in the background of its terminal, and gets the keys only once it asks for them.
 type screen struct {
-	spec   *terminalSpec // nil if the caller has no terminal
+	spec   *supervisor.TerminalSpec // nil if the caller has no terminal
 	stderr *os.File
 	outer  *os.File
 	master *os.File
@@ -53,7 +55,7 @@ func newScreen(streams [3]*os.File, inherited []int) *screen {
 	if s.outer == nil {
 		return s
 	}
-	s.spec = &terminalSpec{}
+	s.spec = &supervisor.TerminalSpec{}
 	for number, file := range streams {
 		if sameTerminal(int(file.Fd()), s.fd()) {
 			s.spec.Descriptors = append(s.spec.Descriptors, number)
@@ -72,7 +74,8 @@ func newScreen(streams [3]*os.File, inherited []int) *screen {
 	}
 	s.shared = !s.serves(unix.Stdin) || !s.serves(unix.Stdout)
 	s.wanted = !s.shared && s.inForeground()
-	if s.spec.Foreground = s.wanted; !s.wanted {
+	s.spec.Foreground = s.wanted
+	if !s.wanted {
 		// The shell, or a pager, may have the terminal in raw mode just now.
 		s.spec.Modes.Lflag |= unix.ICANON | unix.ECHO | unix.ISIG
 		s.spec.Modes.Iflag |= unix.ICRNL
@@ -87,7 +90,8 @@ func isControlling(terminal int) bool {
 	return err == nil
 }
 
-// sameTerminal also knows a terminal that was opened as /dev/tty. The master of a terminal is not the same.
+// sameTerminal reports whether two descriptors are one terminal, also if one was opened as /dev/tty.
+// The master of a terminal is not the same.
 func sameTerminal(a, b int) bool {
 	if !term.IsTerminal(a) || isMaster(a) != isMaster(b) {
 		return false
@@ -110,7 +114,8 @@ func (s *screen) serves(number int) bool {
 // inUse reports whether the command has the terminal open from the start, or has asked for its keys.
 func (s *screen) inUse() bool { return s.spec != nil && (len(s.spec.Descriptors) > 0 || s.wanted) }
 
-// A terminal that is not the controlling one has no background.
+// inForeground reports whether this job has the terminal.
+// One that is not the controlling one has no background.
 func (s *screen) inForeground() bool {
 	group, err := unix.IoctlGetInt(s.fd(), unix.TIOCGPGRP)
 	return err != nil || int32(group) == int32(unix.Getpgrp())
@@ -212,7 +217,8 @@ func (s *screen) commandDraws() bool {
 }
 
 func (s *screen) notice(line string) {
-	if s.held = append(s.held, line); s.commandDraws() {
+	s.held = append(s.held, line)
+	if s.commandDraws() {
 		_, _ = s.stderr.WriteString("\a")
 	}
 	s.refresh()
@@ -232,5 +238,13 @@ func (s *screen) close() {
 	s.release()
 	if len(s.held) > 0 {
 		s.print(s.held...)
+	}
+}
+
+// notify puts a value in a channel, unless it is full.
+func notify(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
 	}
 }

@@ -1,4 +1,4 @@
-package supervisor
+package confine
 
 import (
 	"errors"
@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
@@ -22,8 +23,9 @@ var (
 	absentKinds = []string{"bpf", "proc", "devpts"}
 )
 
-// disarmKernelMounts leaves what is at and below /proc to mountProc, which covers it.
-func (r *runMounts) disarmKernelMounts() error {
+// disarmKernelMounts removes the kernel's file systems, or makes them read-only.
+// It leaves what is at and below /proc to mountProc, which covers it.
+func (r *Mounts) disarmKernelMounts() error {
 	// A mount that is removed may have covered another, so this goes on until none is.
 	for removed := true; removed; {
 		removed = false
@@ -50,7 +52,7 @@ func (r *runMounts) disarmKernelMounts() error {
 
 // detach unmounts by descriptor, because a folder on the mount's path could be swapped for a link to
 // another mount. It changes the thread's working directory.
-func (r *runMounts) detach(mount *os.File) error {
+func (r *Mounts) detach(mount *os.File) error {
 	if err := r.agentProc.Chdir(); err != nil {
 		return err
 	}
@@ -59,9 +61,9 @@ func (r *runMounts) detach(mount *os.File) error {
 
 // mountProc shows only the run's processes, and none of the kernel's knobs as writable.
 // What the caller cannot see of its own /proc stays out of sight.
-func (r *runMounts) mountProc() error {
+func (r *Mounts) mountProc() error {
 	masks, err := r.cloneProcMasks()
-	defer closeAll(masks)
+	defer CloseAll(masks)
 	if err != nil {
 		return err
 	}
@@ -93,7 +95,7 @@ func isProcOfProcessesOnly(m *mountinfo.Info) bool {
 }
 
 // cloneProcMasks copies what the caller has mounted over parts of /proc. Each copy is named by its path.
-func (r *runMounts) cloneProcMasks() (masks []*os.File, err error) {
+func (r *Mounts) cloneProcMasks() (masks []*os.File, err error) {
 	for _, m := range r.table {
 		ofKernel := m.FSType == "autofs" || slices.Contains(absentKinds, m.FSType) || slices.Contains(readOnlyKinds, m.FSType)
 		if ofKernel || !strings.HasPrefix(m.Mountpoint, "/proc/") {
@@ -111,7 +113,7 @@ func (r *runMounts) cloneProcMasks() (masks []*os.File, err error) {
 }
 
 // lockProc mounts each folder and writable file at the top of /proc over itself, read-only.
-func (r *runMounts) lockProc() error {
+func (r *Mounts) lockProc() error {
 	proc := int(r.proc.Fd())
 	names, err := r.listProc()
 	if err != nil {
@@ -146,7 +148,7 @@ func bindReadOnly(folder int, name string) error {
 }
 
 // listProc returns the names at the top of the run's /proc.
-func (r *runMounts) listProc() ([]string, error) {
+func (r *Mounts) listProc() ([]string, error) {
 	fd, err := unix.Openat(int(r.proc.Fd()), ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
@@ -154,4 +156,23 @@ func (r *runMounts) listProc() ([]string, error) {
 	folder := os.NewFile(uintptr(fd), "/proc")
 	defer folder.Close()
 	return folder.Readdirnames(0)
+}
+
+// ProcessStats returns the text of /proc/PID/stat for each process of the run but the first.
+func (r *Mounts) ProcessStats() (stats []string) {
+	entries, _ := r.listProc()
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry); err != nil || pid == 1 {
+			continue
+		}
+		fd, err := unix.Openat(int(r.proc.Fd()), entry+"/stat", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			continue
+		}
+		file := os.NewFile(uintptr(fd), "stat")
+		stat, _ := readAll(file)
+		file.Close()
+		stats = append(stats, string(stat))
+	}
+	return stats
 }

@@ -1,4 +1,4 @@
-package supervisor
+package confine
 
 import (
 	"io"
@@ -27,7 +27,7 @@ func resolverFiles(nsswitch string) map[string]string {
 
 // readAsUser returns the start of a regular file that the command's user may read, or else nothing.
 // In a chroot the caller may have put a link, a FIFO or a device there.
-func (r *runMounts) readAsUser(path string) string {
+func (r *Mounts) readAsUser(path string) string {
 	const maxBytes = 64 << 10
 	user := r.spec.User
 	// These calls change only this thread, which ends once the mounts are made.
@@ -49,7 +49,7 @@ func (r *runMounts) readAsUser(path string) string {
 }
 
 // mountResolverFiles covers the runtime folder, keeps the files there, and mounts them over those in /etc.
-func (r *runMounts) mountResolverFiles() (err error) {
+func (r *Mounts) mountResolverFiles() (err error) {
 	r.resolverFiles, err = newFolder(resolverFiles(r.readAsUser("/etc/nsswitch.conf")), SpareFolder)
 	if err != nil {
 		return err
@@ -82,8 +82,9 @@ func (r *runMounts) mountResolverFiles() (err error) {
 	return nil
 }
 
-// coverResolverFiles mounts on a symbolic link itself, whose target may be missing or replaced.
-func (r *runMounts) coverResolverFiles() error {
+// coverResolverFiles mounts the run's files over those in /etc.
+// It mounts on a symbolic link itself, whose target may be missing or replaced.
+func (r *Mounts) coverResolverFiles() error {
 	folder := int(r.resolverFiles.Fd())
 	for _, name := range resolverFileNames {
 		var ours, theirs unix.Stat_t

@@ -1,4 +1,4 @@
-package supervisor
+package confine
 
 import (
 	"bytes"
@@ -120,7 +120,8 @@ func openWithoutLinks(path string) (*os.File, error) {
 	return os.NewFile(uintptr(fd), path), nil
 }
 
-// mountID asks for no field, as the kernel gives this one anyway, so it waits for no file system.
+// mountID returns the id of the mount that a file is on.
+// It asks for no field, as the kernel gives this one anyway, so it waits for no file system.
 func mountID(file *os.File) (int, error) {
 	var stat unix.Statx_t
 	if err := unix.Statx(int(file.Fd()), "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, 0, &stat); err != nil {
