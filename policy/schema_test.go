@@ -8,27 +8,23 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/santhosh-tekuri/jsonschema/v6"
+	"github.com/google/jsonschema-go/jsonschema"
 	"go.yaml.in/yaml/v3"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
-func compiledSchema(t *testing.T) *jsonschema.Schema {
+func parsedSchema(t *testing.T) *jsonschema.Schema {
 	t.Helper()
-	document, err := jsonschema.UnmarshalJSON(strings.NewReader(Schema()))
-	compiler := jsonschema.NewCompiler()
-	if err == nil {
-		err = compiler.AddResource("schema.json", document)
-	}
-	if err != nil {
+	var root jsonschema.Schema
+	if err := json.Unmarshal([]byte(Schema()), &root); err != nil {
 		t.Fatal(err)
 	}
-	return compiler.MustCompile("schema.json")
+	return &root
 }
 
-func validate(schema *jsonschema.Schema, document string) error {
+func validate(schema *jsonschema.Resolved, document string) error {
 	var value any
 	if err := yaml.Unmarshal([]byte(document), &value); err != nil {
 		return err
@@ -36,23 +32,33 @@ func validate(schema *jsonschema.Schema, document string) error {
 	return schema.Validate(value)
 }
 
-// inner returns the schema of a value, or of the entries of a list or a map.
-func inner(s *jsonschema.Schema, field protoreflect.FieldDescriptor) *jsonschema.Schema {
-	if field.IsMap() {
-		s, _ = s.AdditionalProperties.(*jsonschema.Schema)
-	} else if field.IsList() {
-		s, _ = s.Items.(*jsonschema.Schema)
-	}
-	if s != nil && s.Ref != nil {
-		return s.Ref
+// follow returns the definition that a schema refers to, or else that schema.
+func follow(root, s *jsonschema.Schema) *jsonschema.Schema {
+	if s != nil && s.Ref != "" {
+		return root.Definitions[strings.TrimPrefix(s.Ref, "#/definitions/")]
 	}
 	return s
+}
+
+// inner returns the schema of a value, or of the entries of a list or a map.
+func inner(root, s *jsonschema.Schema, field protoreflect.FieldDescriptor) *jsonschema.Schema {
+	if field.IsMap() {
+		s = s.AdditionalProperties
+	} else if field.IsList() {
+		s = s.Items
+	}
+	return follow(root, s)
+}
+
+func allowsType(s *jsonschema.Schema, name string) bool {
+	return (s.Type == "" && s.Types == nil) || s.Type == name || slices.Contains(s.Types, name)
 }
 
 func TestTheSchemaHasTheParsersKeysAndTypes(t *testing.T) {
 	types := map[protoreflect.Kind]string{
 		protoreflect.BoolKind: "boolean", protoreflect.StringKind: "string", protoreflect.Uint32Kind: "integer", protoreflect.Int32Kind: "integer", protoreflect.MessageKind: "object",
 	}
+	root := parsedSchema(t)
 	var visit func(*jsonschema.Schema, protoreflect.MessageDescriptor)
 	visit = func(s *jsonschema.Schema, message protoreflect.MessageDescriptor) {
 		keys := keysOf(message)
@@ -61,33 +67,34 @@ func TestTheSchemaHasTheParsersKeysAndTypes(t *testing.T) {
 			want = append(want, "max_body_bytes")
 		}
 		slices.Sort(want)
-		if got := slices.Sorted(maps.Keys(s.Properties)); !slices.Equal(got, want) || s.AdditionalProperties != false {
+		others, _ := json.Marshal(s.AdditionalProperties)
+		if got := slices.Sorted(maps.Keys(s.Properties)); !slices.Equal(got, want) || string(others) != "false" {
 			t.Fatalf("%s: the schema has %q, and the parser %q", message.Name(), got, want)
 		}
 		for key, field := range keys.fields {
-			value := inner(s.Properties[key], field)
+			value := inner(root, s.Properties[key], field)
 			if field.IsMap() {
 				field = field.MapValue()
 			}
-			if value == nil || (value.Types != nil && !slices.Contains(value.Types.ToStrings(), types[field.Kind()])) {
+			if value == nil || !allowsType(value, types[field.Kind()]) {
 				t.Errorf("%s.%s: the schema has another type than %s", message.Name(), key, field.Kind())
 			} else if field.Message() != nil && field.Message().Name() != "Struct" {
 				visit(value, field.Message())
 			}
 		}
 	}
-	visit(compiledSchema(t), (&sandboxv1.SandboxPolicy{}).ProtoReflect().Descriptor())
+	visit(root, (&sandboxv1.SandboxPolicy{}).ProtoReflect().Descriptor())
 }
 
 func TestTheSchemaHasTheParsersWords(t *testing.T) {
-	root := compiledSchema(t)
+	root := parsedSchema(t)
 	entries := func(key string) *jsonschema.Schema {
-		return root.Properties[key].AdditionalProperties.(*jsonschema.Schema).Ref
+		return follow(root, root.Properties[key].AdditionalProperties)
 	}
 	for file, s := range map[string]*jsonschema.Schema{
 		"landlock: {%s: nonsense-word}": root.Properties["landlock"],
 		"network_middlewares: {m: {middleware: m, endpoints: {include: [a.test]}, %s: nonsense-word}}": entries("network_middlewares"),
-		withEndpoint("host: a.test, port: 1, %s: nonsense-word"):                                       entries("network_policies").Properties["endpoints"].Items.(*jsonschema.Schema).Ref,
+		withEndpoint("host: a.test, port: 1, %s: nonsense-word"):                                       follow(root, entries("network_policies").Properties["endpoints"].Items),
 	} {
 		for key, property := range s.Properties {
 			var parsers, schemas string
@@ -95,7 +102,7 @@ func TestTheSchemaHasTheParsersWords(t *testing.T) {
 				_, parsers, _ = strings.Cut(strings.Split(err.Error(), "\n")[0], "want one of: ")
 			}
 			if property.Enum != nil {
-				words, _ := json.Marshal(property.Enum.Values)
+				words, _ := json.Marshal(property.Enum)
 				schemas = strings.ReplaceAll(strings.Trim(string(words), `["]`), `","`, ", ")
 			}
 			if parsers != schemas {
@@ -106,7 +113,10 @@ func TestTheSchemaHasTheParsersWords(t *testing.T) {
 }
 
 func TestTheSchemaAndTheParserAgreeOnFiles(t *testing.T) {
-	schema := compiledSchema(t)
+	schema, err := parsedSchema(t).Resolve(nil)
+	if err != nil {
+		t.Fatal(err)
+	}
 	for document, valid := range map[string]bool{
 		"version: 1\nnetwork_policies:\n":                        true,
 		"preset: {name: x}\nprocess: {run_as_user: 1000}":        true,
