@@ -26,7 +26,7 @@ type app struct {
 	writeErr      error // the first failure to write a result
 	answers       *bufio.Reader
 	connection    *client.Gateway
-	agentLink     *client.Agent
+	agentClient   *client.Agent
 	lastRun       supervisor.Result // how the command of `run` ended
 }
 
@@ -57,17 +57,17 @@ func (a *app) gateway() (*client.Gateway, error) {
 	return a.connection, err
 }
 
-// agent is like gateway.
+// agent returns a client of the agent that lasts as long as the command.
 func (a *app) agent() (*client.Agent, error) {
-	if a.agentLink != nil {
-		return a.agentLink, nil
+	if a.agentClient != nil {
+		return a.agentClient, nil
 	}
 	inst, err := a.instance()
 	if err != nil {
 		return nil, err
 	}
-	a.agentLink, err = client.NewAgent(inst.AgentSocket())
-	return a.agentLink, err
+	a.agentClient, err = client.NewAgent(inst.AgentSocket())
+	return a.agentClient, err
 }
 
 func (a *app) network() policy.Network {
@@ -79,8 +79,8 @@ func (a *app) close() {
 	if a.connection != nil {
 		a.connection.Close()
 	}
-	if a.agentLink != nil {
-		a.agentLink.Close()
+	if a.agentClient != nil {
+		a.agentClient.Close()
 	}
-	a.connection, a.agentLink = nil, nil
+	a.connection, a.agentClient = nil, nil
 }

@@ -30,7 +30,9 @@ func completion(word, description string) cobra.Completion {
 	return cobra.CompletionWithDesc(text.Printable(word), text.Printable(description))
 }
 
-func (a *app) completeFirstSandbox(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+func (a *app) completeFirstSandbox(
+	cmd *cobra.Command, args []string, typed string,
+) ([]cobra.Completion, cobra.ShellCompDirective) {
 	if len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
@@ -38,7 +40,9 @@ func (a *app) completeFirstSandbox(cmd *cobra.Command, args []string, typed stri
 }
 
 // completeSandboxes offers the sandbox names that are not in args yet.
-func (a *app) completeSandboxes(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+func (a *app) completeSandboxes(
+	cmd *cobra.Command, args []string, typed string,
+) ([]cobra.Completion, cobra.ShellCompDirective) {
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
 	sandboxes, _ := a.allSandboxes(ctx)
@@ -65,7 +69,8 @@ func (a *app) completeChunks(purpose intent, statuses ...string) cobra.Completio
 		length := max(uniqueIDLength(draft.GetChunks()), len(typed))
 		for _, chunk := range draft.GetChunks() {
 			if strings.HasPrefix(chunk.GetId(), typed) && slices.Contains(statuses, chunk.GetStatus()) {
-				offers = append(offers, completion(prefix(chunk.GetId(), length), chunk.GetStatus()+" "+present.Chunk(chunk)))
+				offers = append(offers,
+					completion(prefix(chunk.GetId(), length), chunk.GetStatus()+" "+present.Chunk(chunk)))
 			}
 		}
 		return offers, cobra.ShellCompDirectiveNoFileComp

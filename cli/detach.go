@@ -20,15 +20,19 @@ func (a *app) agentStatus(ctx context.Context) (*agentv1.GetAgentStatusResponse,
 }
 
 // ensureDaemon starts a daemon in the background, unless one answers.
-func (a *app) ensureDaemon(ctx context.Context, s *settings) (running *agentv1.GetAgentStatusResponse, started bool, err error) {
+func (a *app) ensureDaemon(
+	ctx context.Context, s *settings,
+) (running *agentv1.GetAgentStatusResponse, started bool, err error) {
 	if running, err = a.agentStatus(ctx); !isAbsent(err) || insideSandbox() {
 		return running, false, err
 	}
 	if unit := daemon.EnabledUnit(); unit != "" && a.home == "" {
-		return nil, false, fmt.Errorf("no daemon is running, and here systemd starts it; use: sudo systemctl start %s", unit)
+		return nil, false, fmt.Errorf("no daemon is running, and here systemd starts it; use: sudo systemctl start %s",
+			unit)
 	}
 	if os.Geteuid() != 0 {
-		return nil, false, fmt.Errorf("no daemon is running, and only root can start one; use: sudo %s", a.commandLine("up", "--detach"))
+		return nil, false, fmt.Errorf("no daemon is running, and only root can start one; use: sudo %s",
+			a.commandLine("up", "--detach"))
 	}
 	inst, err := a.instance()
 	if err == nil {

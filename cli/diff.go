@@ -100,7 +100,9 @@ func otherKeysYAML(p *sandboxv1.SandboxPolicy) (string, error) {
 	return strings.Replace(string(encoded), "\nnetwork_policies: {}\n", "\n", 1), err
 }
 
-func (a *app) printMarked(part func(*sandboxv1.SandboxPolicy) (string, error), before, after *sandboxv1.SandboxPolicy) error {
+func (a *app) printMarked(
+	part func(*sandboxv1.SandboxPolicy) (string, error), before, after *sandboxv1.SandboxPolicy,
+) error {
 	was, err := part(before)
 	if err != nil {
 		return err

@@ -50,7 +50,8 @@ running, root is needed to try the eBPF programs.`,
 					Protections []findingJSON `json:"protections"`
 				}{verdict == nil, checks, protections}))
 			}
-			if a.write(findingsTable("CHECK", "ok", "FAILED", checks)); len(protections) > 0 {
+			a.write(findingsTable("CHECK", "ok", "FAILED", checks))
+			if len(protections) > 0 {
 				a.write("\n" + findingsTable("PROTECTION", "active", "MISSING", protections))
 			}
 			return verdict
@@ -102,11 +103,13 @@ func (a *app) findProtections(ctx context.Context) ([]*agentv1.Protection, findi
 	running, err := a.agentStatus(ctx)
 	switch {
 	case err == nil:
-		return running.GetProtections(), finding(name, fmt.Sprintf("the daemon, pid %d, serves this user", running.GetPid()), nil, "")
+		return running.GetProtections(), finding(name,
+			fmt.Sprintf("the daemon, pid %d, serves this user", running.GetPid()), nil, "")
 	case !isAbsent(err) || insideSandbox():
 		return nil, finding(name, "", errors.New(a.explain(err)), "sudo "+a.commandLine("doctor"))
 	case os.Geteuid() != 0:
-		return nil, finding(name, "", errors.New("no daemon is running, and only root can start one"), "sudo "+a.commandLine("doctor"))
+		return nil, finding(name, "", errors.New("no daemon is running, and only root can start one"),
+			"sudo "+a.commandLine("doctor"))
 	}
 	protections, err := agent.Probe()
 	const remedy = "use Linux 6.1 or later, on the host or in a container with --privileged"

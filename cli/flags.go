@@ -58,7 +58,8 @@ func (c choice) Type() string   { return "word" }
 func (c choice) String() string { return *c.value }
 
 func (c choice) Set(word string) error {
-	if word = strings.ToLower(word); !slices.Contains(c.words, word) {
+	word = strings.ToLower(word)
+	if !slices.Contains(c.words, word) {
 		return errors.New("want one of: " + strings.Join(c.words, ", "))
 	}
 	*c.value = word

@@ -20,7 +20,9 @@ func (a *app) certCommand() *cobra.Command {
   openshell gateway cert client runner-1 --role agent --sandbox 'ci-*' --authority ca --out runner-1`,
 		Args: cobra.ExactArgs(1),
 	}, false, func(signer pki.Authority, out string, life time.Duration, args []string) error {
-		return signer.IssueClient(out, pki.Identity{Name: args[0], Role: pki.Role(who.role), Sandboxes: who.sandboxes}, life)
+		return signer.IssueClient(out, pki.Identity{
+			Name: args[0], Role: pki.Role(who.role), Sandboxes: who.sandboxes,
+		}, life)
 	})
 	who.add(client)
 	server := a.issuing(&cobra.Command{
@@ -38,10 +40,14 @@ func (a *app) certCommand() *cobra.Command {
 	}, true, func(signer pki.Authority, out string, life time.Duration, hosts []string) error {
 		return signer.IssueServer(out, hosts, life)
 	})
-	return parent(&cobra.Command{Use: "cert", Short: "Make the certificates of a fleet; this needs no daemon", Example: server.Example}, server, client)
+	return parent(&cobra.Command{
+		Use: "cert", Short: "Make the certificates of a fleet; this needs no daemon", Example: server.Example,
+	}, server, client)
 }
 
-func (a *app) issuing(cmd *cobra.Command, mayCreate bool, issue func(signer pki.Authority, out string, life time.Duration, args []string) error) *cobra.Command {
+func (a *app) issuing(
+	cmd *cobra.Command, mayCreate bool, issue func(signer pki.Authority, out string, life time.Duration, args []string) error,
+) *cobra.Command {
 	var authority, out string
 	life := span(365 * 24 * time.Hour)
 	cmd.Flags().StringVar(&authority, "authority", "", "the `DIR` with ca.crt and ca.key")
@@ -54,7 +60,8 @@ func (a *app) issuing(cmd *cobra.Command, mayCreate bool, issue func(signer pki.
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		signer, created, err := pki.OpenAuthority(authority, mayCreate)
 		if created {
-			a.notice("made a new authority in %s; whoever has its ca.key is an admin, so keep that off the fleet", authority)
+			a.notice("made a new authority in %s; whoever has its ca.key is an admin, so keep that off the fleet",
+				authority)
 		}
 		if err == nil {
 			err = issue(signer, out, time.Duration(life), args)

@@ -51,7 +51,8 @@ func (c *gatewayChoice) addFlags(root *cobra.Command) {
 	c.flags.StringVarP(&c.name, gatewayFlag, "g", "", "use the gateway that was added as `NAME`, or local")
 	bindEnv(c.flags, gatewayFlag, "OPENSHELL_GATEWAY")
 	completeFlag(root, gatewayFlag, completeGateways)
-	c.flags.StringVar(&c.endpoint, endpointFlag, "", "use the gateway at `URL`, with $"+tokenVariable+" or $OPENSHELL_TLS_CERT, _KEY and _CA")
+	c.flags.StringVar(&c.endpoint, endpointFlag, "",
+		"use the gateway at `URL`, with $"+tokenVariable+" or $OPENSHELL_TLS_CERT, _KEY and _CA")
 	bindEnv(c.flags, endpointFlag, "OPENSHELL_GATEWAY_ENDPOINT")
 }
 

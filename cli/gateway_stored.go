@@ -24,7 +24,8 @@ func gatewayNames() []string {
 }
 
 func completeGateways(*cobra.Command, []string, string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	return listOf(gatewayNames(), func(name string) cobra.Completion { return completion(name, "") }), cobra.ShellCompDirectiveNoFileComp
+	names := listOf(gatewayNames(), func(name string) cobra.Completion { return completion(name, "") })
+	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
 func storeFiles(files map[string]string) error {
@@ -32,7 +33,10 @@ func storeFiles(files map[string]string) error {
 		return errors.New("this is kept in your own config folder; set HOME, and leave out sudo")
 	}
 	for name, content := range files {
-		if err := errors.Join(os.MkdirAll(filepath.Dir(configPath(name)), 0o700), os.WriteFile(configPath(name), []byte(content), 0o600)); err != nil {
+		if err := os.MkdirAll(filepath.Dir(configPath(name)), 0o700); err != nil {
+			return err
+		}
+		if err := os.WriteFile(configPath(name), []byte(content), 0o600); err != nil {
 			return err
 		}
 	}
@@ -52,13 +56,18 @@ func (a *app) gatewayAddCommand() *cobra.Command {
 			if _, _, err := (client.Remote{Endpoints: args[1]}).Addresses(); err != nil {
 				return err
 			} else if !pki.IsName(name) || name == localGateway {
-				return fmt.Errorf("%q cannot name a gateway; use letters, digits and dashes, and not %q", name, localGateway)
+				return fmt.Errorf("%q cannot name a gateway; use letters, digits and dashes, and not %q", name,
+					localGateway)
 			} else if ifExists(configPath(folder)) != "" {
-				return fmt.Errorf("there is a gateway named %q; to replace it, first run: openshell gateway remove %s", name, name)
+				return fmt.Errorf("there is a gateway named %q; to replace it, first run: openshell gateway remove %s",
+					name, name)
 			}
 			given := pki.Files{Authority: authority}
 			if certs != "" {
-				given = pki.Files{Authority: filepath.Join(certs, pki.AuthorityFile), Certificate: filepath.Join(certs, pki.CertificateFile), Key: filepath.Join(certs, pki.KeyFile)}
+				given = pki.Files{
+					Authority:   filepath.Join(certs, pki.AuthorityFile),
+					Certificate: filepath.Join(certs, pki.CertificateFile), Key: filepath.Join(certs, pki.KeyFile),
+				}
 			}
 			if _, err := given.Config(); err != nil {
 				return err
@@ -68,7 +77,9 @@ func (a *app) gatewayAddCommand() *cobra.Command {
 			if token != "" && err == nil {
 				files[filepath.Join(folder, tokenFile)], err = readToken(token)
 			}
-			for stored, path := range map[string]string{pki.AuthorityFile: given.Authority, pki.CertificateFile: given.Certificate, pki.KeyFile: given.Key} {
+			for stored, path := range map[string]string{
+				pki.AuthorityFile: given.Authority, pki.CertificateFile: given.Certificate, pki.KeyFile: given.Key,
+			} {
 				if path != "" {
 					files[filepath.Join(folder, mtlsFolder, stored)] = readWord(path) + "\n"
 				}
@@ -83,7 +94,8 @@ func (a *app) gatewayAddCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&certs, "certs", "", "the `DIR` with your ca.crt, tls.crt and tls.key")
-	cmd.Flags().StringVar(&authority, "ca", "", "the `FILE` of the authority that vouches for the gateway (default: the system's)")
+	cmd.Flags().StringVar(&authority, "ca", "",
+		"the `FILE` of the authority that vouches for the gateway (default: the system's)")
 	cmd.Flags().StringVar(&token, "token-file", "", "the `FILE` with your token, such as /dev/stdin")
 	cmd.MarkFlagsMutuallyExclusive("certs", "ca")
 	for _, flag := range []string{"certs", "ca", "token-file"} {
@@ -119,10 +131,13 @@ func (a *app) gatewayRemoveCommand() *cobra.Command {
 		RunE: func(_ *cobra.Command, args []string) (err error) {
 			if !pki.IsName(args[0]) || ifExists(configPath(gatewaysFolder, args[0])) == "" {
 				return fmt.Errorf("no gateway has been added as %q; see: openshell gateway list", args[0])
-			} else if readWord(configPath(activeFile)) == args[0] {
-				err = os.Remove(configPath(activeFile))
 			}
-			return errors.Join(err, os.RemoveAll(configPath(gatewaysFolder, args[0])))
+			if readWord(configPath(activeFile)) == args[0] {
+				if err := os.Remove(configPath(activeFile)); err != nil {
+					return err
+				}
+			}
+			return os.RemoveAll(configPath(gatewaysFolder, args[0]))
 		},
 	}
 }

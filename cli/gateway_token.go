@@ -13,7 +13,9 @@ import (
 )
 
 func (a *app) tokenCommand() *cobra.Command {
-	return parent(&cobra.Command{Use: "token", Short: "Manage the tokens of remote callers", Example: "  openshell gateway token list"},
+	return parent(&cobra.Command{
+		Use: "token", Short: "Manage the tokens of remote callers", Example: "  openshell gateway token list",
+	},
 		a.tokenCreateCommand(), a.tokenListCommand(), a.tokenRevokeCommand())
 }
 
@@ -28,7 +30,8 @@ func (f *identityFlags) add(cmd *cobra.Command) {
 	choiceFlag(cmd.Flags(), &f.role, "role", "", "", "its `ROLE`", roles...)
 	must(cmd.MarkFlagRequired("role"))
 	completeFlag(cmd, "role", completeWords(roles...))
-	cmd.Flags().StringSliceVar(&f.sandboxes, "sandbox", nil, "for an agent: a `NAME` that it may use, in which * stands for any text; may repeat")
+	cmd.Flags().StringSliceVar(&f.sandboxes, "sandbox", nil,
+		"for an agent: a `NAME` that it may use, in which * stands for any text; may repeat")
 }
 
 type tokenJSON struct {
@@ -43,7 +46,10 @@ type tokenJSON struct {
 }
 
 func toTokenJSON(k *controlv1.Token) tokenJSON {
-	return tokenJSON{k.GetName(), k.GetRole(), orEmpty(k.GetSandboxes()), k.GetCreatedBy(), k.GetCreatedAtMs(), k.GetExpiresAtMs(), k.GetRevokedAtMs(), ""}
+	return tokenJSON{
+		k.GetName(), k.GetRole(), orEmpty(k.GetSandboxes()), k.GetCreatedBy(), k.GetCreatedAtMs(), k.GetExpiresAtMs(),
+		k.GetRevokedAtMs(), "",
+	}
 }
 
 func (a *app) tokenCreateCommand() *cobra.Command {
@@ -60,12 +66,15 @@ func (a *app) tokenCreateCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			made, err := gateway.CreateToken(cmd.Context(), &controlv1.CreateTokenRequest{TokenName: args[0], Role: who.role, Sandboxes: who.sandboxes, DurationMs: life.milliseconds()})
+			made, err := gateway.CreateToken(cmd.Context(), &controlv1.CreateTokenRequest{
+				TokenName: args[0], Role: who.role, Sandboxes: who.sandboxes, DurationMs: life.milliseconds(),
+			})
 			if err != nil {
 				return err
 			}
 			token := toTokenJSON(made.GetToken())
-			if token.Secret = made.GetSecret(); a.wantsJSON() {
+			token.Secret = made.GetSecret()
+			if a.wantsJSON() {
 				return a.printJSON(token)
 			}
 			a.result("%s", token.Secret)
@@ -105,7 +114,8 @@ func (a *app) tokenListCommand() *cobra.Command {
 				} else if k.ExpiresAtMs > 0 && k.ExpiresAtMs < time.Now().UnixMilli() {
 					state = "expired"
 				}
-				t.add(k.Name, state, k.Role, cmp.Or(strings.Join(k.Sandboxes, ","), "all"), k.CreatedBy, cmp.Or(present.Timestamp(k.ExpiresAtMs), "never"))
+				t.add(k.Name, state, k.Role, cmp.Or(strings.Join(k.Sandboxes, ","), "all"), k.CreatedBy,
+					cmp.Or(present.Timestamp(k.ExpiresAtMs), "never"))
 			}
 			a.write(t.String())
 			return nil

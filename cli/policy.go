@@ -53,7 +53,9 @@ type revisionJSON struct {
 }
 
 func toRevisionJSON(r *openshellv1.SandboxPolicyRevision) revisionJSON {
-	return revisionJSON{r.GetVersion(), r.GetPolicyHash(), revisionStatus(r), r.GetLoadError(), r.GetCreatedAtMs(), r.GetLoadedAtMs()}
+	return revisionJSON{
+		r.GetVersion(), r.GetPolicyHash(), revisionStatus(r), r.GetLoadError(), r.GetCreatedAtMs(), r.GetLoadedAtMs(),
+	}
 }
 
 func revisionStatus(r *openshellv1.SandboxPolicyRevision) string {
@@ -91,7 +93,10 @@ func (a *app) policyGetCommand() *cobra.Command {
 				revisionJSON
 				Policy     json.RawMessage `json:"policy"`
 				BasePolicy json.RawMessage `json:"base_policy,omitempty"`
-			}{Sandbox: sandbox.name, revisionJSON: toRevisionJSON(revision), Policy: policy.EncodeJSON(revision.GetPolicy())}
+			}{
+				Sandbox: sandbox.name, revisionJSON: toRevisionJSON(revision),
+				Policy: policy.EncodeJSON(revision.GetPolicy()),
+			}
 			if base {
 				result.BasePolicy = policy.EncodeJSON(response.GetBasePolicy())
 			}
@@ -133,7 +138,8 @@ func (a *app) policyListCommand() *cobra.Command {
 	cmd.Flags().Uint32Var(&limit, "limit", 20, "list at most `N` revisions; 0 lists all")
 	return a.onSandbox(toShow, cmd, func(ctx context.Context, sandbox target) error {
 		revisions, err := allPages(limit, func(offset, size uint32) ([]*openshellv1.SandboxPolicyRevision, error) {
-			page, err := sandbox.ListSandboxPolicies(ctx, &openshellv1.ListSandboxPoliciesRequest{Name: sandbox.name, Offset: offset, Limit: size})
+			page, err := sandbox.ListSandboxPolicies(ctx,
+				&openshellv1.ListSandboxPoliciesRequest{Name: sandbox.name, Offset: offset, Limit: size})
 			return page.GetRevisions(), err
 		})
 		if err != nil {
@@ -147,7 +153,8 @@ func (a *app) policyListCommand() *cobra.Command {
 		}
 		t := newTable("VERSION", "HASH", "STATUS", "CREATED")
 		for _, r := range revisions {
-			t.add(fmt.Sprint(r.GetVersion()), prefix(r.GetPolicyHash(), shortHashLength), revisionStatus(r), present.Timestamp(r.GetCreatedAtMs()))
+			t.add(fmt.Sprint(r.GetVersion()), prefix(r.GetPolicyHash(), shortHashLength), revisionStatus(r),
+				present.Timestamp(r.GetCreatedAtMs()))
 			if r.GetLoadError() != "" {
 				t.remark("! " + r.GetLoadError())
 			}
@@ -169,7 +176,8 @@ func allPages[T any](limit uint32, fetch func(offset, size uint32) ([]T, error))
 		if err != nil {
 			return nil, err
 		}
-		if items = append(items, page...); len(page) < int(size) || len(items) == int(limit) {
+		items = append(items, page...)
+		if len(page) < int(size) || len(items) == int(limit) {
 			return items, nil
 		}
 	}

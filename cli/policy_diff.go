@@ -30,8 +30,11 @@ or one --rev, with a file, and like an export leaves out approvals that end by t
 			if len(versions) > 0 && !cmd.Flags().Changed(policyFlag) {
 				files = nil // the command line wins over the environment
 			}
-			if len(versions)+min(len(files), 1) > 2 || slices.ContainsFunc(versions, func(v uint) bool { return v == 0 || v > math.MaxUint32 }) {
-				return exitError{exitUsage, errors.New("give at most two of --rev N and --policy FILE; revisions count from 1")}
+			if len(versions)+min(len(files), 1) > 2 ||
+				slices.ContainsFunc(versions, func(v uint) bool { return v == 0 || v > math.MaxUint32 }) {
+				return exitError{
+					exitUsage, errors.New("give at most two of --rev N and --policy FILE; revisions count from 1"),
+				}
 			}
 			return nil
 		},
@@ -74,7 +77,8 @@ func compareRevisions(ctx context.Context, sandbox target, from, to uint32) (dif
 	if err != nil {
 		return difference{}, err
 	}
-	return compare(revisionName(before), before.GetRevision().GetPolicy(), revisionName(after), after.GetRevision().GetPolicy()), nil
+	return compare(revisionName(before), before.GetRevision().GetPolicy(), revisionName(after),
+		after.GetRevision().GetPolicy()), nil
 }
 
 func (a *app) compareWithFiles(ctx context.Context, sandbox target, version uint32, files []string) (difference, error) {

@@ -44,7 +44,8 @@ Approvals that end by themselves are left out.`,
 			if err := policy.CheckLimits(exported); err != nil {
 				return err
 			}
-			a.notice("this adds %s that nobody has approved; read the file before you use it", text.Count(len(pending), "proposal"))
+			a.notice("this adds %s that nobody has approved; read the file before you use it",
+				text.Count(len(pending), "proposal"))
 		}
 		if a.wantsJSON() {
 			return a.printJSON(policy.EncodeJSON(exported))
@@ -62,13 +63,16 @@ func (a *app) lastingPart(response *openshellv1.GetSandboxPolicyStatusResponse) 
 }
 
 func (a *app) pendingRules(ctx context.Context, sandbox target) (rules []*sandboxv1.NetworkPolicyRule, err error) {
-	draft, err := sandbox.GetDraftPolicy(ctx, &openshellv1.GetDraftPolicyRequest{Name: sandbox.name, StatusFilter: present.Pending})
+	draft, err := sandbox.GetDraftPolicy(ctx,
+		&openshellv1.GetDraftPolicyRequest{Name: sandbox.name, StatusFilter: present.Pending})
 	for _, chunk := range draft.GetChunks() {
 		if present.NeedsOwnApproval(chunk) {
-			a.notice("left out %s (%s): it can only be approved by its id", present.ShortID(chunk.GetId()), present.Chunk(chunk))
+			a.notice("left out %s (%s): it can only be approved by its id", present.ShortID(chunk.GetId()),
+				present.Chunk(chunk))
 			continue
 		}
-		if rules = append(rules, chunk.GetProposedRule()); chunk.GetSecurityNotes() != "" {
+		rules = append(rules, chunk.GetProposedRule())
+		if chunk.GetSecurityNotes() != "" {
 			a.notice("security notes on %s: %s", present.Chunk(chunk), chunk.GetSecurityNotes())
 		}
 	}

@@ -59,7 +59,8 @@ func (a *app) lint(files []string) error {
 		for _, problem := range problems {
 			a.result("%s", problem)
 		}
-		a.notice("%s and %s in %s", text.Count(summary.Errors, "error"), text.Count(summary.Warnings, "warning"), text.Count(len(files), "file"))
+		a.notice("%s and %s in %s", text.Count(summary.Errors, "error"), text.Count(summary.Warnings, "warning"),
+			text.Count(len(files), "file"))
 	}
 	if summary.Errors > 0 {
 		return exitError{code: exitFailure}

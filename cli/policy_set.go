@@ -17,7 +17,7 @@ const loadPollInterval = 250 * time.Millisecond
 
 func (a *app) policySetCommand() *cobra.Command {
 	var files []string
-	var waiting patience
+	var waiting waitFlags
 	cmd := &cobra.Command{
 		Use:   "set [NAME] --policy FILE",
 		Short: "Replace the base policy; approvals stay",
@@ -45,18 +45,20 @@ more than ten seconds. With --wait it then waits on, and exits 124 if time runs 
 	})
 }
 
-// patience is how long a new base policy may take to load.
-type patience struct {
+// waitFlags say how long a new base policy may take to load.
+type waitFlags struct {
 	wait    bool
 	seconds uint32
 }
 
-func (p *patience) addFlags(cmd *cobra.Command) {
+func (p *waitFlags) addFlags(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&p.wait, "wait", false, "wait for an agent that is late")
 	cmd.Flags().Uint32Var(&p.seconds, "timeout", 60, "how many `SECONDS` --wait waits")
 }
 
-func (a *app) setBase(ctx context.Context, sandbox target, request *openshellv1.UpdateConfigRequest, waiting patience) error {
+func (a *app) setBase(
+	ctx context.Context, sandbox target, request *openshellv1.UpdateConfigRequest, waiting waitFlags,
+) error {
 	deadline := time.Now().Add(time.Duration(waiting.seconds) * time.Second)
 	response, err := sandbox.UpdateConfig(ctx, request)
 	if err != nil {
@@ -65,7 +67,10 @@ func (a *app) setBase(ctx context.Context, sandbox target, request *openshellv1.
 	if waiting.wait {
 		err = awaitLoad(ctx, sandbox, response.GetRollout(), deadline)
 	}
-	return cmp.Or(a.printNewBase(sandbox, response), a.checkRollout(response.GetRollout()), err)
+	// The revision is stored, so it is shown even if the wait has failed.
+	printErr := a.printNewBase(sandbox, response)
+	rolloutErr := a.checkRollout(response.GetRollout())
+	return cmp.Or(printErr, rolloutErr, err)
 }
 
 // awaitLoad waits until no agent of a rollout is late, and updates it with the outcome.
@@ -78,7 +83,9 @@ func awaitLoad(ctx context.Context, sandbox target, rollout *openshellv1.Rollout
 		case revision.GetStatus() != openshellv1.PolicyStatus_POLICY_STATUS_PENDING:
 			rollout.SilentAgents, rollout.LoadError = nil, revision.GetLoadError()
 		case time.Now().After(deadline):
-			return exitError{exitTimeout, fmt.Errorf("timed out waiting for policy version %d to load", rollout.GetVersion())}
+			return exitError{
+				exitTimeout, fmt.Errorf("timed out waiting for policy version %d to load", rollout.GetVersion()),
+			}
 		default:
 			time.Sleep(loadPollInterval)
 		}

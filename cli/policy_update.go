@@ -21,7 +21,7 @@ func (a *app) policyUpdateCommand() *cobra.Command {
 	var request amend.Request
 	var amendment amend.Amendment
 	var dryRun bool
-	var waiting patience
+	var waiting waitFlags
 	cmd := &cobra.Command{
 		Use:   "update [NAME]",
 		Short: "Change the base policy without a file",
@@ -46,7 +46,8 @@ websocket-credential-rewrite, request-body-credential-rewrite, allow-uninspected
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringArrayVar(&request.AddEndpoints, "add-endpoint", nil, "let each --binary reach `HOST:PORT[:ACCESS[:PROTOCOL[:ENFORCEMENT[:OPTIONS]]]]`")
+	flags.StringArrayVar(&request.AddEndpoints, "add-endpoint", nil,
+		"let each --binary reach `HOST:PORT[:ACCESS[:PROTOCOL[:ENFORCEMENT[:OPTIONS]]]]`")
 	flags.StringArrayVar(&request.Binaries, "binary", nil, "`PATH` of a program for the new endpoints")
 	completeFlag(cmd, "binary", cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault))
 	flags.StringVar(&request.RuleName, "rule-name", "", "put the new endpoints in the rule with this `KEY`")
@@ -71,7 +72,9 @@ websocket-credential-rewrite, request-body-credential-rewrite, allow-uninspected
 	})
 }
 
-func (a *app) amendBase(ctx context.Context, sandbox target, amendment amend.Amendment, dryRun bool, waiting patience) (warnings []string, err error) {
+func (a *app) amendBase(
+	ctx context.Context, sandbox target, amendment amend.Amendment, dryRun bool, waiting waitFlags,
+) (warnings []string, err error) {
 	found, err := sandbox.GetSandbox(ctx, &openshellv1.GetSandboxRequest{Name: sandbox.name})
 	if err != nil {
 		return nil, err
@@ -79,18 +82,23 @@ func (a *app) amendBase(ctx context.Context, sandbox target, amendment amend.Ame
 	base := found.GetSandbox().GetSpec().GetPolicy()
 	next, warnings, err := amendment.Apply(base)
 	if err != nil {
-		return nil, fmt.Errorf("%w\nnothing was changed; see the base policy with: %s", err, a.commandLine("policy", "get", sandbox.name, "--base"))
+		return nil, fmt.Errorf("%w\nnothing was changed; see the base policy with: %s", err,
+			a.commandLine("policy", "get", sandbox.name, "--base"))
 	}
 	if dryRun {
 		return warnings, a.printDifference(compare("the base policy", base, "the update", next))
 	}
-	request := &openshellv1.UpdateConfigRequest{Name: sandbox.name, Policy: next, ExpectedResourceVersion: found.GetSandbox().GetMetadata().GetResourceVersion()}
+	request := &openshellv1.UpdateConfigRequest{
+		Name: sandbox.name, Policy: next, ExpectedResourceVersion: found.GetSandbox().GetMetadata().GetResourceVersion(),
+	}
 	return warnings, a.setBase(ctx, sandbox, request, waiting)
 }
 
 // tellOfApprovals names the chunks that go on allowing what an update was meant to remove.
 func (a *app) tellOfApprovals(ctx context.Context, sandbox target, amendment amend.Amendment) {
-	draft, _ := sandbox.GetDraftPolicy(ctx, &openshellv1.GetDraftPolicyRequest{Name: sandbox.name, StatusFilter: present.Approved}) // only advice
+	draft, _ := sandbox.GetDraftPolicy(ctx, &openshellv1.GetDraftPolicyRequest{
+		Name: sandbox.name, StatusFilter: present.Approved,
+	}) // only advice
 	for _, chunk := range slices.Backward(draft.GetChunks()) {
 		if amendment.Removes(chunk.GetProposedRule()) {
 			a.notice("%s is an approval, not part of the base; revoke it with: %s", present.Chunk(chunk),

@@ -10,8 +10,8 @@ import (
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 )
 
-// callerPlace returns the project that the caller is in, and who the caller is.
-func callerPlace() (*controlv1.Place, error) {
+// callerProject returns the project that the caller is in, and who the caller is.
+func callerProject() (*controlv1.Place, error) {
 	directory, err := os.Getwd()
 	if err == nil {
 		directory, err = filepath.EvalSymlinks(directory)

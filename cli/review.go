@@ -22,9 +22,12 @@ type review struct {
 	skipped   []*openshellv1.PolicyChunk
 }
 
-func (r *review) decide(ctx context.Context, verdict controlv1.Verdict, chunks []*openshellv1.DraftChunkApproval, reason string) error {
+func (r *review) decide(
+	ctx context.Context, verdict controlv1.Verdict, chunks []*openshellv1.DraftChunkApproval, reason string,
+) error {
 	response, err := r.sandbox.DecideChunks(ctx, &controlv1.DecideChunksRequest{
-		Name: r.sandbox.name, Verdict: verdict, Chunks: chunks, Reason: reason, DurationMs: r.duration.milliseconds(), AsLastShown: true,
+		Name: r.sandbox.name, Verdict: verdict, Chunks: chunks, Reason: reason, DurationMs: r.duration.milliseconds(),
+		AsLastShown: true,
 	})
 	if err != nil {
 		return r.showIfChanged(ctx, r.sandbox, err)
@@ -48,7 +51,8 @@ func (r *review) record(decided []*controlv1.Decided, rollout *openshellv1.Rollo
 	}
 	for _, d := range decided {
 		if rule := d.GetStillAllowedBy(); rule != "" {
-			r.notice("%s is still allowed by rule %q; see it with: %s", present.Chunk(d.GetChunk()), rule, r.commandLine("policy", "export", r.sandbox.name))
+			r.notice("%s is still allowed by rule %q; see it with: %s", present.Chunk(d.GetChunk()), rule,
+				r.commandLine("policy", "export", r.sandbox.name))
 		}
 	}
 	r.decided, r.rollout = append(r.decided, decided...), rollout
@@ -70,12 +74,14 @@ func (r *review) offerFollowUps(ctx context.Context, ask bool) error {
 		return nil
 	}
 	for _, chunk := range response.GetFollowUps() {
-		r.notice("%s is still blocked: it needs follow-up %s, which allows %s", present.Endpoint(chunk), present.ShortID(chunk.GetId()), present.Chunk(chunk))
+		r.notice("%s is still blocked: it needs follow-up %s, which allows %s", present.Endpoint(chunk),
+			present.ShortID(chunk.GetId()), present.Chunk(chunk))
 		if notes := chunk.GetSecurityNotes(); notes != "" {
 			r.notice("  ! %s", notes)
 		}
 		if ask && r.confirm("Approve the follow-up?") {
-			if err := r.decide(ctx, controlv1.Verdict_VERDICT_APPROVE, []*openshellv1.DraftChunkApproval{present.AsShown(chunk)}, ""); err != nil {
+			if err := r.decide(ctx, controlv1.Verdict_VERDICT_APPROVE,
+				[]*openshellv1.DraftChunkApproval{present.AsShown(chunk)}, ""); err != nil {
 				return fmt.Errorf("approve the follow-up: %w", err)
 			}
 			continue

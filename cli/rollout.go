@@ -39,7 +39,8 @@ func (a *app) checkRollout(r *openshellv1.Rollout) error {
 		a.notice("loaded on %s: %s", text.Count(len(loaded), "host"), text.Abridged(loaded))
 	}
 	if absent := r.GetAbsentAgents(); len(absent) > 0 {
-		a.notice("warning: not loaded on %s that lost the gateway, and may still go by an older policy: %s", text.Count(len(absent), "host"), strings.Join(absent, ", "))
+		a.notice("warning: not loaded on %s that lost the gateway, and may still go by an older policy: %s",
+			text.Count(len(absent), "host"), strings.Join(absent, ", "))
 	}
 	if silent := r.GetSilentAgents(); len(silent) > 0 {
 		a.notice("warning: policy version %d is stored, but may not be in force yet: no answer from agent %s; check it with: %s",

@@ -100,7 +100,8 @@ func (a *app) addGlobalFlags(root *cobra.Command) {
 	choiceFlag(flags, &a.output, "output", "o", formatTable, "`FORMAT` of results", formatTable, formatJSON)
 	completeFlag(root, "output", completeWords(formatTable, formatJSON))
 
-	flags.Var((*rangeList)(&a.publicRanges), "public-cidrs", "special-use `RANGES` that count as public, with commas between")
+	flags.Var((*rangeList)(&a.publicRanges), "public-cidrs",
+		"special-use `RANGES` that count as public, with commas between")
 	bindEnv(flags, "public-cidrs", "OPENSHELL_PUBLIC_CIDRS")
 
 	a.standIns = policy.DefaultStandIns()

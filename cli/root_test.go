@@ -113,7 +113,7 @@ func TestAResultThatCannotBeWrittenIsAFailure(t *testing.T) {
 	}
 }
 
-func TestCallerPlace(t *testing.T) {
+func TestCallerProject(t *testing.T) {
 	s := newShell(t)
 	s.file("api/.git", "gitdir: elsewhere")
 	s.file("api/src/deep/x", "")
@@ -124,7 +124,7 @@ func TestCallerPlace(t *testing.T) {
 		"api": "api", "api/src/deep": "api", "link": "api", "plain/src": "plain/src", "caf\xe9": `caf\xe9`,
 	} {
 		t.Chdir(filepath.Join(s.directory, directory))
-		if place, err := callerPlace(); err != nil || place.GetDirectory() != filepath.Join(s.directory, want) {
+		if place, err := callerProject(); err != nil || place.GetDirectory() != filepath.Join(s.directory, want) {
 			t.Errorf("in %q: got %v, %v; want %q", directory, place, err, want)
 		}
 	}

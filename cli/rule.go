@@ -53,7 +53,8 @@ func (a *app) ruleGetCommand() *cobra.Command {
 	choiceFlag(cmd.Flags(), &status, "status", "", "", "list only proposals with this `STATUS`", chunkStatuses...)
 	completeFlag(cmd, "status", completeWords(chunkStatuses...))
 	return a.onSandbox(toShow, cmd, func(ctx context.Context, sandbox target) error {
-		draft, err := sandbox.GetDraftPolicy(ctx, &openshellv1.GetDraftPolicyRequest{Name: sandbox.name, StatusFilter: status})
+		draft, err := sandbox.GetDraftPolicy(ctx,
+			&openshellv1.GetDraftPolicyRequest{Name: sandbox.name, StatusFilter: status})
 		if slices.ContainsFunc(draft.GetChunks(), isPending) {
 			a.noteShown(ctx, sandbox, "", draft.GetDraftVersion())
 		}
@@ -66,7 +67,8 @@ func (a *app) ruleGetCommand() *cobra.Command {
 				Chunks  []chunkJSON `json:"chunks"`
 			}{sandbox.name, listOf(draft.GetChunks(), toChunkJSON)})
 		case len(draft.GetChunks()) == 0:
-			a.notice("sandbox %q has no %s; %s", sandbox.name, strings.TrimSpace(status+" proposals"), a.howToGetChunks(sandbox))
+			a.notice("sandbox %q has no %s; %s", sandbox.name, strings.TrimSpace(status+" proposals"),
+				a.howToGetChunks(sandbox))
 		default:
 			a.write(chunkTable(draft.GetChunks(), time.Now()).String())
 			a.pointToGroups(sandbox, draft.GetChunks())
@@ -129,7 +131,8 @@ func (a *app) ruleHistoryCommand() *cobra.Command {
 		}
 		t := newTable("TIME", "EVENT", "PROPOSAL", "ACTOR", "DESCRIPTION")
 		for _, e := range history.GetEntries() {
-			t.add(present.Timestamp(e.GetTimestampMs()), e.GetEventType(), present.ShortID(e.GetChunkId()), e.GetActor(), e.GetDescription())
+			t.add(present.Timestamp(e.GetTimestampMs()), e.GetEventType(), present.ShortID(e.GetChunkId()),
+				e.GetActor(), e.GetDescription())
 		}
 		a.write(t.String())
 		return nil

@@ -57,7 +57,9 @@ const (
 
 func (r *review) approveAll(ctx context.Context, mode flaggedMode) error {
 	ask := mode == askIfFlagged
-	draft, err := r.sandbox.GetDraftPolicy(ctx, &openshellv1.GetDraftPolicyRequest{Name: r.sandbox.name, StatusFilter: present.Pending})
+	draft, err := r.sandbox.GetDraftPolicy(ctx, &openshellv1.GetDraftPolicyRequest{
+		Name: r.sandbox.name, StatusFilter: present.Pending,
+	})
 	if err != nil {
 		return err
 	}
@@ -76,7 +78,9 @@ func (r *review) approveAll(ctx context.Context, mode flaggedMode) error {
 }
 
 // choose returns the chunks to approve, oldest first, and prints their notes.
-func (r *review) choose(pending []*openshellv1.PolicyChunk, mode flaggedMode) (chosen []*openshellv1.PolicyChunk, flagged int) {
+func (r *review) choose(
+	pending []*openshellv1.PolicyChunk, mode flaggedMode,
+) (chosen []*openshellv1.PolicyChunk, flagged int) {
 	var warned []*openshellv1.PolicyChunk
 	for _, chunk := range slices.Backward(pending) {
 		switch notes := chunk.GetSecurityNotes(); {
@@ -113,8 +117,11 @@ func (r *review) approveNothing(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.rollout = &openshellv1.Rollout{Version: current.GetRevision().GetVersion(), PolicyHash: current.GetRevision().GetPolicyHash()}
-	r.notice("nothing to approve in sandbox %q; see its proposals with: %s", r.sandbox.name, r.commandLine("rule", "get", r.sandbox.name))
+	r.rollout = &openshellv1.Rollout{
+		Version: current.GetRevision().GetVersion(), PolicyHash: current.GetRevision().GetPolicyHash(),
+	}
+	r.notice("nothing to approve in sandbox %q; see its proposals with: %s", r.sandbox.name,
+		r.commandLine("rule", "get", r.sandbox.name))
 	return nil
 }
 

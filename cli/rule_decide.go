@@ -43,7 +43,8 @@ proposal with that address is approved too. On a terminal, this command offers i
 		},
 	}
 	cmd.Flags().Var(&duration, "for", "end the approval after `DURATION`, such as 30m, 8h or 7d")
-	cmd.Flags().StringArrayVar(&tokens, "token", nil, "approve only the rule with this review_token `TOKEN`, as -o json gives it")
+	cmd.Flags().StringArrayVar(&tokens, "token", nil,
+		"approve only the rule with this review_token `TOKEN`, as -o json gives it")
 	a.addChunkOrGroupFlags(cmd, &ids, &group, present.Pending, present.Rejected)
 	return a.onSandbox(toChange, cmd, func(ctx context.Context, sandbox target) error {
 		r, approvals := &review{app: a, sandbox: sandbox, duration: duration}, listOf(ids, byID)
@@ -81,7 +82,8 @@ that blocks the rest.`,
 		r := &review{app: a, sandbox: sandbox, duration: duration}
 		err := r.decide(ctx, controlv1.Verdict_VERDICT_INSPECT, listOf(ids, byID), "")
 		if err == nil {
-			a.notice("every request passes for now; run the command, and then see what it asked for with: %s", a.commandLine("rule", "get", sandbox.name))
+			a.notice("every request passes for now; run the command, and then see what it asked for with: %s",
+				a.commandLine("rule", "get", sandbox.name))
 			err = r.offerFollowUps(ctx, a.canAsk())
 		}
 		return r.conclude(err)

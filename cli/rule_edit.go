@@ -135,10 +135,12 @@ func (e edit) inEditor(ctx context.Context) error {
 		if err = e.fromFile(ctx, file); err == nil {
 			return os.Remove(file)
 		}
-		if _, isBad := errors.AsType[policy.Problems](err); !e.canAsk() || (!isBad && status.Code(err) != codes.InvalidArgument) {
+		if _, isBad := errors.AsType[policy.Problems](err); !e.canAsk() ||
+			(!isBad && status.Code(err) != codes.InvalidArgument) {
 			break
 		}
-		if e.complain(err); !e.confirm("Edit it again?") {
+		e.complain(err)
+		if !e.confirm("Edit it again?") {
 			err = errors.New("the proposal is unchanged")
 			break
 		}
@@ -156,7 +158,8 @@ func (e edit) writeDraft() (path string, err error) {
 	if err != nil {
 		return "", err
 	}
-	_, err = fmt.Fprintf(file, "# Denied: %s\n# Change the rule, save and quit. The proposal stays pending until you approve it.\n%s",
+	_, err = fmt.Fprintf(file,
+		"# Denied: %s\n# Change the rule, save and quit. The proposal stays pending until you approve it.\n%s",
 		text.Printable(present.Endpoint(e.chunk)+" for "+e.chunk.GetBinary()), rule)
 	return file.Name(), errors.Join(err, file.Close())
 }

@@ -18,17 +18,20 @@ const groupFlag = "group"
 func (a *app) addChunkOrGroupFlags(cmd *cobra.Command, ids *[]string, group *string, statuses ...string) {
 	addChunkIDFlag(cmd, ids, a.completeChunks(toChange, statuses...))
 	delete(cmd.Flag(chunkIDFlag).Annotations, cobra.BashCompOneRequiredFlag)
-	cmd.Flags().StringVar(group, groupFlag, "", "all proposals of the group with this `ID`, or a unique start of it, or this title")
+	cmd.Flags().StringVar(group, groupFlag, "",
+		"all proposals of the group with this `ID`, or a unique start of it, or this title")
 	cmd.MarkFlagsOneRequired(chunkIDFlag, groupFlag)
 	cmd.MarkFlagsMutuallyExclusive(chunkIDFlag, groupFlag)
 }
 
 func (r *review) decideGroup(ctx context.Context, verdict controlv1.Verdict, group, reason string) error {
 	response, err := r.sandbox.DecideChunks(ctx, &controlv1.DecideChunksRequest{
-		Name: r.sandbox.name, Verdict: verdict, Group: group, Reason: reason, DurationMs: r.duration.milliseconds(), AsLastShown: true,
+		Name: r.sandbox.name, Verdict: verdict, Group: group, Reason: reason, DurationMs: r.duration.milliseconds(),
+		AsLastShown: true,
 	})
 	if len(status.Convert(err).Details()) > 0 {
-		return fmt.Errorf("%w\nnothing was changed; see the group with: %s", err, r.commandLine("rule", "get", r.sandbox.name))
+		return fmt.Errorf("%w\nnothing was changed; see the group with: %s", err,
+			r.commandLine("rule", "get", r.sandbox.name))
 	} else if err != nil {
 		return err
 	}
@@ -42,7 +45,8 @@ func (a *app) pointToGroups(sandbox target, chunks []*openshellv1.PolicyChunk) {
 	sizes := map[string]int{}
 	for _, chunk := range chunks {
 		if id := chunk.GetGroupId(); id != "" && isPending(chunk) {
-			if sizes[id]++; sizes[id] == 2 {
+			sizes[id]++
+			if sizes[id] == 2 {
 				firsts = append(firsts, chunk)
 			}
 		}

@@ -22,11 +22,13 @@ This sends nothing, and works with no model set.`,
 		Example: "  openshell rule prompt myproject",
 	}
 	return a.onSandbox(toShow, cmd, func(ctx context.Context, sandbox target) error {
-		draft, err := sandbox.GetDraftPolicy(ctx, &openshellv1.GetDraftPolicyRequest{Name: sandbox.name, StatusFilter: present.Pending})
+		draft, err := sandbox.GetDraftPolicy(ctx,
+			&openshellv1.GetDraftPolicyRequest{Name: sandbox.name, StatusFilter: present.Pending})
 		if err != nil {
 			return err
 		}
-		chunks := slices.DeleteFunc(draft.GetChunks(), func(chunk *openshellv1.PolicyChunk) bool { return !prompt.IsAsked(chunk) })
+		chunks := slices.DeleteFunc(draft.GetChunks(),
+			func(chunk *openshellv1.PolicyChunk) bool { return !prompt.IsAsked(chunk) })
 		slices.Reverse(chunks)
 		daemon, err := a.agent()
 		if err != nil {
@@ -39,9 +41,12 @@ This sends nothing, and works with no model set.`,
 		case settings[inferenceURLFlag] == "":
 			a.notice("no model is set, so nothing is sent; to set one, start the daemon with OPENSHELL_INFERENCE_URL and OPENSHELL_INFERENCE_MODEL")
 		}
+		model := cmp.Or(running.GetSettings()["inference-model"], "MODEL")
 		for batch := range slices.Chunk(chunks, prompt.MaxChunks) {
-			err = cmp.Or(err, a.printJSON(prompt.For(cmp.Or(running.GetSettings()["inference-model"], "MODEL"), batch)))
+			if err := a.printJSON(prompt.For(model, batch)); err != nil {
+				return err
+			}
 		}
-		return err
+		return nil
 	})
 }

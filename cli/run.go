@@ -78,7 +78,8 @@ func (a *app) withRunFlags(cmd *cobra.Command) *cobra.Command {
 	flags.StringVar(&r.name, "name", "", "the sandbox's `NAME` (default: that of the git root, or else of the directory)")
 	completeFlag(cmd, "name", a.completeSandboxes)
 	addPolicyFlag(cmd, &r.policies, "make `FILE` the base policy; approvals stay")
-	flags.StringArrayVar(&r.sockets, "allow-socket", nil, "let the command reach the host's Unix socket at `PATH`; the sandbox remembers it")
+	flags.StringArrayVar(&r.sockets, "allow-socket", nil,
+		"let the command reach the host's Unix socket at `PATH`; the sandbox remembers it")
 	completeFlag(cmd, "allow-socket", cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault))
 	flags.BoolVar(&r.sshAgent, "ssh-agent", false, "let the command reach the ssh agent; the sandbox remembers it")
 	flags.BoolVar(&r.forgetSockets, "forget-sockets", false, "hide the sockets that the sandbox remembers")
@@ -87,7 +88,8 @@ func (a *app) withRunFlags(cmd *cobra.Command) *cobra.Command {
 	flags.StringArrayVarP(&r.env, "env", "e", nil, "set `NAME[=VALUE]` for the command")
 	flags.BoolVarP(&r.quiet, "quiet", "q", false, "print no notices and no summary")
 	for flag, variable := range map[string]string{
-		"name": "NAME", "allow-socket": "ALLOW_SOCKET", "ssh-agent": "SSH_AGENT", "transparent": "TRANSPARENT", "user": "USER", "quiet": "QUIET",
+		"name": "NAME", "allow-socket": "ALLOW_SOCKET", "ssh-agent": "SSH_AGENT", "transparent": "TRANSPARENT",
+		"user": "USER", "quiet": "QUIET",
 	} {
 		bindEnv(flags, flag, "OPENSHELL_"+variable)
 	}
@@ -97,7 +99,7 @@ func (a *app) withRunFlags(cmd *cobra.Command) *cobra.Command {
 	return failsWith(supervisor.ExitFailed, cmd)
 }
 
-// inform is for what --quiet leaves out.
+// inform prints a notice, unless --quiet is given.
 func (r *runner) inform(format string, args ...any) {
 	if !r.quiet {
 		r.notice(format, args...)
@@ -115,7 +117,13 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 		}
 	}
 	opening, err := r.prepareOpening()
-	if err = errors.Join(err, r.checkEnv(), applyEnv(wanted.flags)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := r.checkEnv(); err != nil {
+		return err
+	}
+	if err := applyEnv(wanted.flags); err != nil {
 		return err
 	}
 	mode, err := r.prepareMode(opening, args)
@@ -128,7 +136,7 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	if len(args) > 0 || !r.choice.isRemote() {
-		if err := r.meetAgent(ctx, wanted.adopt(cmd.Flags())); err != nil {
+		if err := r.connectAgent(ctx, wanted.adopt(cmd.Flags())); err != nil {
 			return err
 		}
 	}
@@ -150,7 +158,8 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 		return errors.Join(err, discardReports(reports)) // the command may have forged one
 	}
 	status := result.Status
-	if failed := status.Exited() && status.ExitStatus() != 0 && status.ExitStatus() < supervisor.ExitFailed; failed && summary != nil && summary.GetDenials() == 0 && !opened.GetCreated() {
+	failed := status.Exited() && status.ExitStatus() != 0 && status.ExitStatus() < supervisor.ExitFailed
+	if failed && summary != nil && summary.GetDenials() == 0 && !opened.GetCreated() {
 		r.tellOfHiddenSockets(sandbox.GetSpec().GetSockets(), false)
 	}
 	report := newReport(sandbox.GetMetadata().GetName(), args[0], mode, summary)
@@ -183,12 +192,15 @@ func failIfDenied(summary *agentv1.RunSummary) error {
 		return errors.New("--fail-on-denial: the command succeeded, but the daemon did not say whether anything was denied")
 	}
 	if n := summary.GetUnexpected(); n > 0 {
-		return exitError{exitDenials, fmt.Errorf("the command succeeded, but had %s; allow each, or name it with --expect-denied", text.Count(n, "denial"))}
+		return exitError{
+			exitDenials, fmt.Errorf("the command succeeded, but had %s; allow each, or name it with --expect-denied",
+				text.Count(n, "denial")),
+		}
 	}
 	return nil
 }
 
-// execute returns no summary if the agent gave none.
+// execute runs the command. It returns no summary if the agent gave none.
 func (r *runner) execute(
 	ctx context.Context, sandbox *openshellv1.Sandbox, args []string, mode *agentv1.RunMode, isNew bool,
 ) (result supervisor.Result, _ *agentv1.RunSummary, _ error) {
@@ -207,7 +219,8 @@ func (r *runner) execute(
 	}
 	run, err := daemon.StartRun(ctx, &agentv1.StartRunRequest{
 		SandboxId: sandbox.GetMetadata().GetId(), User: r.user, SudoUser: sudoUser(), Directory: []byte(directory),
-		AllowedSockets: r.socketPaths(sandbox.GetSpec().GetSockets()), Mode: mode, ExtraRoots: roots, CredentialsFolder: credentialsFolder(),
+		AllowedSockets: r.socketPaths(sandbox.GetSpec().GetSockets()), Mode: mode, ExtraRoots: roots,
+		CredentialsFolder: credentialsFolder(),
 	})
 	if err != nil {
 		return result, nil, err

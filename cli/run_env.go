@@ -42,10 +42,13 @@ func (r *runner) environment(run *agentv1.StartRunResponse) map[string]string {
 		env[name] = value
 	}
 	// The caller's own proxy is out of reach, and the daemon's secrets are no business of the command.
-	for _, name := range slices.Concat(proxyVariables, noProxyVariables, []string{"all_proxy", "OPENSHELL_DATABASE", "OPENSHELL_UPSTREAM_PROXY", daemon.InferenceKeyVariable, tokenVariable}) {
+	for _, name := range slices.Concat(proxyVariables, noProxyVariables, []string{
+		"all_proxy", "OPENSHELL_DATABASE", "OPENSHELL_UPSTREAM_PROXY", daemon.InferenceKeyVariable, tokenVariable,
+	}) {
 		delete(env, name)
 	}
-	if env[sandboxVariable] = "1"; !r.transparent {
+	env[sandboxVariable] = "1"
+	if !r.transparent {
 		env["NODE_USE_ENV_PROXY"] = "1"
 		for _, name := range proxyVariables {
 			env[name] = run.GetProxyUrl()

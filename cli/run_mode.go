@@ -28,13 +28,18 @@ func (m *modeFlags) addModeFlags(cmd *cobra.Command) {
 	flags.Var(&m.ask, "ask", "hold a denied connection for up to `DURATION` while a person decides")
 	flags.Lookup("ask").NoOptDefVal = "60s"
 	flags.BoolVar(&m.learn, "learn", false, "let public destinations through, and propose each; the run is not confined")
-	flags.StringSliceVar(&m.learnPrivate, "learn-private", nil, "like --learn, and let `CIDR` or localhost:PORT through too")
-	flags.BoolVar(&m.locked, "locked", false, "enforce exactly the --policy files: ignore approvals and rejections, and store no base")
+	flags.StringSliceVar(&m.learnPrivate, "learn-private", nil,
+		"like --learn, and let `CIDR` or localhost:PORT through too")
+	flags.BoolVar(&m.locked, "locked", false,
+		"enforce exactly the --policy files: ignore approvals and rejections, and store no base")
 	flags.StringSliceVar(&m.expected, "expect-denied", nil, "deny `HOST[:PORT]` with no notice and no failure")
 	flags.BoolVar(&m.failOnDenial, "fail-on-denial", false, "exit 3 if the command succeeded but something was denied")
-	flags.StringArrayVar(&m.reports, reportFlag, nil, "write what was denied to `FILE`: Markdown for .md, else JSON; may repeat")
+	flags.StringArrayVar(&m.reports, reportFlag, nil,
+		"write what was denied to `FILE`: Markdown for .md, else JSON; may repeat")
 	completeFlag(cmd, reportFlag, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault))
-	for _, name := range []string{"ask", "learn", "learn-private", "locked", "expect-denied", "fail-on-denial", reportFlag} {
+	for _, name := range []string{
+		"ask", "learn", "learn-private", "locked", "expect-denied", "fail-on-denial", reportFlag,
+	} {
 		bindEnv(flags, name, "OPENSHELL_"+strings.ToUpper(strings.ReplaceAll(name, "-", "_")))
 	}
 }
@@ -43,7 +48,9 @@ func (m *modeFlags) learns() bool { return m.learn || len(m.learnPrivate) > 0 }
 
 // prepareMode takes the policy out of the opening of a locked run, so that none is stored.
 func (r *runner) prepareMode(o opening, args []string) (*agentv1.RunMode, error) {
-	mode := &agentv1.RunMode{AskMs: r.ask.milliseconds(), Learn: r.learn, LearnPrivate: r.learnPrivate, ExpectDenied: r.expected}
+	mode := &agentv1.RunMode{
+		AskMs: r.ask.milliseconds(), Learn: r.learn, LearnPrivate: r.learnPrivate, ExpectDenied: r.expected,
+	}
 	switch {
 	case len(args) == 0 && (r.ask != 0 || r.learns() || r.locked || r.failOnDenial || len(r.expected)+len(r.reports) > 0):
 		return nil, errors.New("--ask, --learn, --locked and the flags for CI are for one run, and are not stored; give a command after --")
@@ -64,9 +71,14 @@ func (r *runner) prepareMode(o opening, args []string) (*agentv1.RunMode, error)
 func unstableFolders(project string) (folders []string) {
 	home, _ := os.UserHomeDir()
 	cache, _ := os.UserCacheDir()
-	for _, folder := range []string{project, "/tmp", "/var/tmp", os.TempDir(), os.Getenv("GOTMPDIR"), os.Getenv("GOCACHE"), filepath.Join(cache, "go-build")} {
+	for _, folder := range []string{
+		project, "/tmp", "/var/tmp", os.TempDir(), os.Getenv("GOTMPDIR"), os.Getenv("GOCACHE"),
+		filepath.Join(cache, "go-build"),
+	} {
 		// The programs of a home folder and of the system stay where they are.
-		if path := realPath(folder); filepath.IsAbs(path) && !slices.Contains([]string{"/", "/usr", "/usr/bin", "/usr/local", "/opt", "/home", realPath(home)}, path) {
+		if path := realPath(folder); filepath.IsAbs(path) && !slices.Contains([]string{
+			"/", "/usr", "/usr/bin", "/usr/local", "/opt", "/home", realPath(home),
+		}, path) {
 			folders = append(folders, asUTF8(path))
 		}
 	}

@@ -26,7 +26,7 @@ type opening struct {
 // prepareOpening reads every file first, so that a mistake starts and stores nothing.
 func (r *runner) prepareOpening() (o opening, err error) {
 	o.OpenSandboxRequest = &controlv1.OpenSandboxRequest{Name: r.name, ForgetSockets: r.forgetSockets}
-	if o.Place, err = callerPlace(); err != nil {
+	if o.Place, err = callerProject(); err != nil {
 		return o, err
 	}
 	if o.Sockets, err = r.givenSockets(); err != nil {
@@ -61,18 +61,20 @@ func configPath(parts ...string) string {
 	return filepath.Join(folder, "openshell", filepath.Join(parts...))
 }
 
-// meetAgent starts a daemon if none runs. From then on the gateway is the agent's, whichever was chosen.
-func (r *runner) meetAgent(ctx context.Context, wanted *settings) error {
+// connectAgent starts a daemon if none runs. From then on the gateway is the agent's, whichever was chosen.
+func (r *runner) connectAgent(ctx context.Context, wanted *settings) error {
 	if r.choice.isGiven() && r.choice.isRemote() {
 		if running, err := r.agentStatus(ctx); isAbsent(err) || (err == nil && running.GetSettings()[endpointFlag] == "") {
-			return fmt.Errorf("no agent on this machine uses the gateway %s; start one with: sudo %s", r.choice.String(), r.commandLine("agent", "serve"))
+			return fmt.Errorf("no agent on this machine uses the gateway %s; start one with: sudo %s",
+				r.choice.String(), r.commandLine("agent", "serve"))
 		}
 	}
 	running, started, err := r.ensureDaemon(ctx, wanted)
 	if err != nil {
 		return err
 	}
-	if r.choice.takeLocal(); started {
+	r.choice.takeLocal()
+	if started {
 		r.inform("started the daemon, pid %d; stop it with: %s", running.GetPid(), r.commandLine("down"))
 	} else {
 		r.warnOfOthers(wanted, running.GetSettings())
@@ -87,7 +89,8 @@ func (r *runner) open(ctx context.Context, o opening) (*controlv1.OpenSandboxRes
 	}
 	opened, err := gateway.OpenSandbox(ctx, o.OpenSandboxRequest)
 	if isAbsent(err) {
-		return nil, fmt.Errorf("the agent is running, but its gateway is not; start it with: %s", r.commandLine("gateway", "serve"))
+		return nil, fmt.Errorf("the agent is running, but its gateway is not; start it with: %s",
+			r.commandLine("gateway", "serve"))
 	} else if err != nil {
 		return nil, err
 	}

@@ -68,7 +68,10 @@ func (r *runner) tellOfHiddenSockets(allowed *openshellv1.HostSockets, always bo
 	if _, err := sshAgentSocket(); err == nil && !allowed.GetSshAgent() {
 		hidden = append(hidden, "the ssh agent (--ssh-agent)")
 	}
-	for _, pattern := range []string{"/run/docker.sock", "/run/podman/podman.sock", "/run/postgresql/.s.PGSQL.*", "/tmp/.s.PGSQL.*", "/run/mysqld/mysqld.sock"} {
+	for _, pattern := range []string{
+		"/run/docker.sock", "/run/podman/podman.sock", "/run/postgresql/.s.PGSQL.*", "/tmp/.s.PGSQL.*",
+		"/run/mysqld/mysqld.sock",
+	} {
 		matches, _ := filepath.Glob(pattern)
 		for _, match := range matches {
 			if path, err := socketAt(match); err == nil && !slices.Contains(allowed.GetPaths(), path) {
@@ -77,7 +80,8 @@ func (r *runner) tellOfHiddenSockets(allowed *openshellv1.HostSockets, always bo
 		}
 	}
 	if len(hidden) > 0 {
-		r.inform("the host's Unix sockets are hidden, such as %s; let one through with --allow-socket PATH", strings.Join(hidden, ", "))
+		r.inform("the host's Unix sockets are hidden, such as %s; let one through with --allow-socket PATH",
+			strings.Join(hidden, ", "))
 	} else if always {
 		r.inform("the host's Unix sockets are hidden; let one through with --allow-socket PATH")
 	}

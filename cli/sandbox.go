@@ -95,7 +95,8 @@ func (a *app) sandboxListCommand() *cobra.Command {
 			}
 			t, now := newTable("NAME", "VERSION", "PENDING", "APPROVED", "LAST USED", "DIRECTORY"), time.Now()
 			for _, s := range sandboxes {
-				t.add(s.Name, fmt.Sprint(s.PolicyVersion), fmt.Sprint(s.PendingChunks), fmt.Sprint(s.ApprovedChunks), present.Ago(s.LastUsedMs, now), s.Directory)
+				t.add(s.Name, fmt.Sprint(s.PolicyVersion), fmt.Sprint(s.PendingChunks), fmt.Sprint(s.ApprovedChunks),
+					present.Ago(s.LastUsedMs, now), s.Directory)
 			}
 			a.write(t.String())
 			return nil

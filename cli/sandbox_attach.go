@@ -38,7 +38,8 @@ func (w workload) find(ctx context.Context) (cgroup.Group, error) {
 	case err != nil:
 		return "", err
 	case w.unit != "":
-		shown, err := exec.CommandContext(ctx, "systemctl", "show", "--property=ControlGroup", "--value", "--", w.unit).CombinedOutput()
+		shown, err := exec.CommandContext(ctx, "systemctl", "show", "--property=ControlGroup", "--value", "--",
+			w.unit).CombinedOutput()
 		path := strings.TrimSpace(string(shown))
 		if err != nil {
 			return "", fmt.Errorf("ask systemctl about %s: %w %s", w.unit, err, path)
@@ -50,7 +51,8 @@ func (w workload) find(ctx context.Context) (cgroup.Group, error) {
 		return root.Of(w.pid)
 	}
 	whole, _ := filepath.Abs(w.cgroup)
-	if whole, err := filepath.EvalSymlinks(whole); err == nil && (root.Holds(cgroup.Group(whole)) || ifExists(string(root.Child(w.cgroup))) == "") {
+	if whole, err := filepath.EvalSymlinks(whole); err == nil &&
+		(root.Holds(cgroup.Group(whole)) || ifExists(string(root.Child(w.cgroup))) == "") {
 		return cgroup.Group(whole), nil
 	} else if ifExists(string(root.Child(w.cgroup))) == "" {
 		return "", fmt.Errorf("there is no cgroup %s; they are below %s", w.cgroup, root)
@@ -109,7 +111,8 @@ Only new outgoing connections are judged. The other guards need "openshell run".
 				return errors.Join(err, a.printJSON(shown))
 			}
 			a.result("attached %s", shown)
-			a.notice("processes in it now: %d; review with: %s", attached.GetProcesses(), a.commandLine("rule", "get", shown.Sandbox))
+			a.notice("processes in it now: %d; review with: %s", attached.GetProcesses(),
+				a.commandLine("rule", "get", shown.Sandbox))
 			return err
 		},
 	}
@@ -119,8 +122,10 @@ Only new outgoing connections are judged. The other guards need "openshell run".
 	completeFlag(cmd, "name", a.completeSandboxes)
 	addPolicyFlag(cmd, &r.policies, "make `FILE` the base policy; approvals stay")
 	cmd.Flags().BoolVar(&r.learn, "learn", false, "let public destinations through, and propose each; it is not confined")
-	cmd.Flags().StringSliceVar(&r.learnPrivate, "learn-private", nil, "like --learn, and let `CIDR` or localhost:PORT through too")
-	cmd.Flags().StringVar(&authorityFile, "write-authority", "", "write the certificate that signs for inspected endpoints to `FILE`")
+	cmd.Flags().StringSliceVar(&r.learnPrivate, "learn-private", nil,
+		"like --learn, and let `CIDR` or localhost:PORT through too")
+	cmd.Flags().StringVar(&authorityFile, "write-authority", "",
+		"write the certificate that signs for inspected endpoints to `FILE`")
 	return cmd
 }
 
@@ -141,7 +146,7 @@ func (r *runner) attach(cmd *cobra.Command, w workload) (*agentv1.AttachCgroupRe
 	if err = errors.Join(err, applyEnv(wanted.flags)); err != nil {
 		return nil, err
 	}
-	if err := r.meetAgent(ctx, wanted.adopt(cmd.Flags())); err != nil {
+	if err := r.connectAgent(ctx, wanted.adopt(cmd.Flags())); err != nil {
 		return nil, err
 	}
 	daemon, err := r.agent()
@@ -149,7 +154,9 @@ func (r *runner) attach(cmd *cobra.Command, w workload) (*agentv1.AttachCgroupRe
 		return nil, err
 	}
 	// With no sandbox the agent only checks, so that a refusal stores nothing.
-	attach := &agentv1.AttachCgroupRequest{Cgroup: string(target), Mode: &agentv1.RunMode{Learn: r.learn, LearnPrivate: r.learnPrivate}}
+	attach := &agentv1.AttachCgroupRequest{
+		Cgroup: string(target), Mode: &agentv1.RunMode{Learn: r.learn, LearnPrivate: r.learnPrivate},
+	}
 	if _, err := daemon.AttachCgroup(ctx, attach); err != nil {
 		return nil, err
 	}
@@ -180,11 +187,13 @@ them. Connections that were made under the policy get ten seconds to finish.`,
 			if err != nil {
 				return err
 			}
-			response, err := daemon.DetachCgroups(cmd.Context(), &agentv1.DetachCgroupsRequest{Sandbox: args[0], Cgroup: string(only)})
+			response, err := daemon.DetachCgroups(cmd.Context(),
+				&agentv1.DetachCgroupsRequest{Sandbox: args[0], Cgroup: string(only)})
 			if err != nil {
 				return err
 			} else if a.wantsJSON() {
-				return a.printJSON(map[string][]attachmentJSON{"detached": listOf(response.GetDetached(), toAttachmentJSON)})
+				return a.printJSON(map[string][]attachmentJSON{"detached": listOf(response.GetDetached(),
+					toAttachmentJSON)})
 			}
 			for _, detached := range response.GetDetached() {
 				a.result("detached %s", detached.GetCgroup())

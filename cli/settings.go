@@ -32,21 +32,30 @@ func newSettings(of daemon.Parts) *settings {
 	s.FlushInterval, s.PollInterval = 10*time.Second, 10*time.Second
 	s.flags.StringVar(&s.Metrics, "metrics", daemon.DefaultMetrics, "serve Prometheus metrics at `ADDRESS`, or off")
 	if of.Gateway {
-		s.flags.StringVar(&s.Database, "database", "", "a postgres:// `URL` or an SQLite file (default: a file of the instance)")
-		s.flags.StringVar(&s.Listen, "listen", "", "serve remote callers at `ADDRESS`, such as :17670; each needs a token or a client certificate")
-		s.flags.StringVar(&s.ListenFiles.Certificate, "listen-cert", "", "the `FILE` with the TLS certificate for --listen; only loopback may do without")
+		s.flags.StringVar(&s.Database, "database", "",
+			"a postgres:// `URL` or an SQLite file (default: a file of the instance)")
+		s.flags.StringVar(&s.Listen, "listen", "",
+			"serve remote callers at `ADDRESS`, such as :17670; each needs a token or a client certificate")
+		s.flags.StringVar(&s.ListenFiles.Certificate, "listen-cert", "",
+			"the `FILE` with the TLS certificate for --listen; only loopback may do without")
 		s.flags.StringVar(&s.ListenFiles.Key, "listen-key", "", "the `FILE` with that certificate's key")
-		s.flags.StringVar(&s.ListenFiles.Authority, "client-ca", "", "take client certificates from the authority in `FILE`")
-		s.flags.Uint32Var(&s.KeepRevisions, "keep-revisions", 0, "keep only each sandbox's latest `N` revisions; the history stays (default: all)")
+		s.flags.StringVar(&s.ListenFiles.Authority, "client-ca", "",
+			"take client certificates from the authority in `FILE`")
+		s.flags.Uint32Var(&s.KeepRevisions, "keep-revisions", 0,
+			"keep only each sandbox's latest `N` revisions; the history stays (default: all)")
 	}
 	if of.Agent {
 		s.flags.Var((*seconds)(&s.FlushInterval), "denial-flush-interval-secs", "how often repeated denials are submitted")
-		s.flags.Var((*seconds)(&s.PollInterval), "policy-poll-interval-secs", "how often the policy is polled, in case a push was lost")
-		choiceFlag(s.flags, &s.ResolveDenied, "resolve-denied", "", agent.ResolveInternal, "`WHICH` denied names are looked up for their proposal",
+		s.flags.Var((*seconds)(&s.PollInterval), "policy-poll-interval-secs",
+			"how often the policy is polled, in case a push was lost")
+		choiceFlag(s.flags, &s.ResolveDenied, "resolve-denied", "", agent.ResolveInternal,
+			"`WHICH` denied names are looked up for their proposal",
 			agent.ResolveInternal, agent.ResolveAll, agent.ResolveNone)
-		s.flags.Var((*domainList)(&s.InternalDomains), "internal-domains", "`DOMAINS` whose look-ups no outsider can see, with commas between")
+		s.flags.Var((*domainList)(&s.InternalDomains), "internal-domains",
+			"`DOMAINS` whose look-ups no outsider can see, with commas between")
 		s.flags.StringVar(&s.UpstreamProxy, "upstream-proxy", "", "send allowed traffic through the HTTP proxy at `URL`")
-		s.flags.StringVar(&s.UpstreamExceptions, "upstream-no-proxy", "", "`HOSTS` that are reached without that proxy, written as in NO_PROXY")
+		s.flags.StringVar(&s.UpstreamExceptions, "upstream-no-proxy", "",
+			"`HOSTS` that are reached without that proxy, written as in NO_PROXY")
 		s.addAdvisorFlags()
 	}
 	s.flags.VisitAll(func(flag *pflag.Flag) {
@@ -59,7 +68,8 @@ func (s *settings) addAdvisorFlags() {
 	s.InferenceTimeout = 2 * time.Minute
 	s.flags.StringVar(&s.Patterns, "patterns", "", "a `FILE` of jobs to recognise, beside the built-in ones")
 	s.flags.BoolVar(&s.PolicyLocal, "policy-local", true, "let a sandboxed program ask for rules at http://policy.local")
-	s.flags.StringVar(&s.InferenceURL, inferenceURLFlag, "", "`URL` of an OpenAI-compatible server that explains proposals; its key is $"+daemon.InferenceKeyVariable)
+	s.flags.StringVar(&s.InferenceURL, inferenceURLFlag, "",
+		"`URL` of an OpenAI-compatible server that explains proposals; its key is $"+daemon.InferenceKeyVariable)
 	s.flags.StringVar(&s.InferenceModel, "inference-model", "", "`NAME` of the model on that server")
 	s.flags.Var((*seconds)(&s.InferenceTimeout), "inference-timeout-secs", "how long the model may take")
 }
@@ -98,7 +108,8 @@ func (a *app) warnOfOthers(own *settings, daemons map[string]string) {
 	wanted := own.inForce()
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
 		if has, known := daemons[name]; known && has != wanted[name] && isGiven(own.flags.Lookup(name)) {
-			a.notice("warning: the daemon runs with %s %q, not %q; to change it, restart the daemon: %s", name, has, wanted[name], a.commandLine("down"))
+			a.notice("warning: the daemon runs with %s %q, not %q; to change it, restart the daemon: %s", name, has,
+				wanted[name], a.commandLine("down"))
 		}
 	}
 }

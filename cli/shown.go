@@ -18,7 +18,8 @@ import (
 // The note is a write, and a command that only reads must not wait long for one.
 const noteTimeout = 2 * time.Second
 
-// noteShown binds this user's next approval of a chunk, or with an empty id of any, to the rule as it was at a draft version.
+// noteShown binds this user's next approval of a chunk, or with an empty id of any, to the rule as it was at
+// a draft version.
 func (a *app) noteShown(ctx context.Context, sandbox target, chunkID string, draftVersion uint64) {
 	const warning = "warning: an approval will not be bound to what is shown here: %s"
 	ctx, cancel := context.WithTimeout(ctx, noteTimeout)

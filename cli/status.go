@@ -105,7 +105,8 @@ func (a *app) gatherStatus(ctx context.Context) (s statusJSON, absent, err error
 	}
 	for _, err := range []error{gatewayErr, agentErr} {
 		// An agent that is cut off or refused still has something to say.
-		if err != nil && !isAbsent(err) && (agentErr != nil || agent.GetGatewayConnected() && status.Code(err) != codes.Unavailable) {
+		if err != nil && !isAbsent(err) &&
+			(agentErr != nil || agent.GetGatewayConnected() && status.Code(err) != codes.Unavailable) {
 			return s, nil, err
 		}
 	}
@@ -113,13 +114,16 @@ func (a *app) gatherStatus(ctx context.Context) (s statusJSON, absent, err error
 		s.Gateway.Error = client.CauseOf(status.Convert(gatewayErr))
 	}
 	s.PID = cmp.Or(agent.GetPid(), gateway.GetPid())
-	s.Gateway.processJSON, s.Gateway.DatabaseError = processJSON{gatewayErr == nil, gateway.GetPid(), gateway.GetVersion()}, gateway.GetDatabaseError()
+	s.Gateway.processJSON, s.Gateway.DatabaseError = processJSON{
+		gatewayErr == nil, gateway.GetPid(), gateway.GetVersion(),
+	}, gateway.GetDatabaseError()
 	s.Agent.processJSON = processJSON{agentErr == nil, agent.GetPid(), agent.GetVersion()}
 	s.Agent.GatewayConnected, s.Agent.ProxyAddress = agent.GetGatewayConnected(), agent.GetProxyAddress()
 	s.Sandboxes = listOf(agent.GetSandboxes(), func(h *agentv1.SandboxHealth) healthJSON {
 		return healthJSON{h.GetName(), h.GetRuns(), h.GetPolicyVersion(), h.GetLoadError()}
 	})
-	s.Gateway.Caller, s.Gateway.Role, s.Attachments = gateway.GetCaller(), gateway.GetRole(), listOf(agent.GetAttachments(), toAttachmentJSON)
+	s.Gateway.Caller, s.Gateway.Role, s.Attachments = gateway.GetCaller(), gateway.GetRole(), listOf(agent.GetAttachments(),
+		toAttachmentJSON)
 	s.Settings = map[string]string{}
 	maps.Copy(s.Settings, gateway.GetSettings())
 	maps.Copy(s.Settings, agent.GetSettings())
@@ -159,7 +163,8 @@ func (s statusJSON) table() string {
 	}
 	sandboxes := newTable("SANDBOX", "RUNS", "POLICY VERSION")
 	for _, health := range s.Sandboxes {
-		if sandboxes.add(health.Name, fmt.Sprint(health.Runs), fmt.Sprint(health.PolicyVersion)); health.LoadError != "" {
+		sandboxes.add(health.Name, fmt.Sprint(health.Runs), fmt.Sprint(health.PolicyVersion))
+		if health.LoadError != "" {
 			sandboxes.remark(health.LoadError)
 		}
 	}

@@ -48,7 +48,8 @@ func (a *app) onSandbox(purpose intent, cmd *cobra.Command, run func(context.Con
 
 // whereToLook adds to a NOT_FOUND the command that lists what there is.
 func (a *app) whereToLook(cmd *cobra.Command, sandbox target, err error) error {
-	if status.Code(err) == codes.InvalidArgument && cmd.Flags().Changed(chunkIDFlag) && strings.Contains(err.Error(), "is ambiguous") {
+	if status.Code(err) == codes.InvalidArgument && cmd.Flags().Changed(chunkIDFlag) &&
+		strings.Contains(err.Error(), "is ambiguous") {
 		return fmt.Errorf("%w\ngive more of the id; see: %s", err, a.commandLine("rule", "get", sandbox.name))
 	}
 	if status.Code(err) != codes.NotFound {
@@ -85,7 +86,7 @@ func (a *app) lookUpTarget(ctx context.Context, args []string, purpose intent) (
 	case len(args) > 0:
 		return target{gateway, args[0]}, false, nil
 	}
-	place, err := callerPlace()
+	place, err := callerProject()
 	if err != nil {
 		return target{}, false, err
 	}
@@ -97,7 +98,8 @@ func (a *app) lookUpTarget(ctx context.Context, args []string, purpose intent) (
 	case missing && purpose == toShow:
 		return target{}, false, errNoSandbox
 	case missing:
-		return target{}, false, fmt.Errorf("%s has no sandbox; give the name of one from: %s", place.GetDirectory(), a.commandLine("sandbox", "list"))
+		return target{}, false, fmt.Errorf("%s has no sandbox; give the name of one from: %s", place.GetDirectory(),
+			a.commandLine("sandbox", "list"))
 	case err != nil:
 		return target{}, false, err
 	}

@@ -91,14 +91,16 @@ func (a *app) upDetached(ctx context.Context, s *settings) error {
 }
 
 func (a *app) gatewayCommand() *cobra.Command {
-	cmd := a.partCommand(daemon.Parts{Gateway: true}, "gateway", "stores proposals and decisions", "openshell gateway serve")
+	cmd := a.partCommand(daemon.Parts{Gateway: true}, "gateway", "stores proposals and decisions",
+		"openshell gateway serve")
 	cmd.AddCommand(a.gatewayAddCommand(), a.gatewaySelectCommand(), a.gatewayListCommand(), a.gatewayRemoveCommand())
 	cmd.AddCommand(a.tokenCommand(), a.certCommand())
 	return cmd
 }
 
 func (a *app) agentCommand() *cobra.Command {
-	return a.partCommand(daemon.Parts{Agent: true}, "agent", "starts runs and enforces their policies", "sudo openshell agent serve")
+	return a.partCommand(daemon.Parts{Agent: true}, "agent", "starts runs and enforces their policies",
+		"sudo openshell agent serve")
 }
 
 func (a *app) partCommand(of daemon.Parts, name, job, example string) *cobra.Command {

@@ -97,7 +97,8 @@ func isProcOfProcessesOnly(m *mountinfo.Info) bool {
 // cloneProcMasks copies what the caller has mounted over parts of /proc. Each copy is named by its path.
 func (r *Mounts) cloneProcMasks() (masks []*os.File, err error) {
 	for _, m := range r.table {
-		ofKernel := m.FSType == "autofs" || slices.Contains(absentKinds, m.FSType) || slices.Contains(readOnlyKinds, m.FSType)
+		ofKernel := m.FSType == "autofs" || slices.Contains(absentKinds, m.FSType) ||
+			slices.Contains(readOnlyKinds, m.FSType)
 		if ofKernel || !strings.HasPrefix(m.Mountpoint, "/proc/") {
 			continue
 		}

@@ -38,7 +38,8 @@ func newMount(kind string, attributes int, options ...string) (*os.File, error) 
 // cloneMount makes a bind mount of a file below a folder, or with no name of the folder itself.
 // It is not attached anywhere yet.
 func cloneMount(folder int, name string) (*os.File, error) {
-	fd, err := unix.OpenTree(folder, name, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_NO_AUTOMOUNT)
+	fd, err := unix.OpenTree(folder, name,
+		unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_NO_AUTOMOUNT)
 	if err != nil {
 		return nil, &fs.PathError{Op: "bind", Path: name, Err: err}
 	}
@@ -101,7 +102,9 @@ func fillFolder[Content string | []byte](mount *os.File, files map[string]Conten
 	}
 	for name, content := range files {
 		// A caller chooses the names.
-		how := &unix.OpenHow{Flags: unix.O_WRONLY | unix.O_CREAT | unix.O_CLOEXEC, Mode: 0o644, Resolve: unix.RESOLVE_BENEATH}
+		how := &unix.OpenHow{
+			Flags: unix.O_WRONLY | unix.O_CREAT | unix.O_CLOEXEC, Mode: 0o644, Resolve: unix.RESOLVE_BENEATH,
+		}
 		fd, err := unix.Openat2(int(mount.Fd()), name, how)
 		if err != nil {
 			return &fs.PathError{Op: "create", Path: name, Err: err}

@@ -21,8 +21,9 @@ type abi struct {
 }
 
 var nativeABI = abi{
-	clone: unix.SYS_CLONE, unshare: unix.SYS_UNSHARE, ioctl: unix.SYS_IOCTL, socket: unix.SYS_SOCKET, socketpair: unix.SYS_SOCKETPAIR,
-	forbidden: []uint32{unix.SYS_SETNS, unix.SYS_BPF, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY, unix.SYS_KEYCTL},
+	clone: unix.SYS_CLONE, unshare: unix.SYS_UNSHARE, ioctl: unix.SYS_IOCTL, socket: unix.SYS_SOCKET,
+	socketpair: unix.SYS_SOCKETPAIR,
+	forbidden:  []uint32{unix.SYS_SETNS, unix.SYS_BPF, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY, unix.SYS_KEYCTL},
 }
 
 func abis() []abi {
@@ -69,7 +70,8 @@ func (a abi) filter() program {
 	// The cgroup hooks see only IP sockets. Netlink serves to list interfaces and sockets.
 	knownFamilies := slices.Concat(loadArgument(0),
 		whenAny([]uint32{unix.AF_UNIX, unix.AF_INET, unix.AF_INET6}, allow),
-		when(bpf.JumpEqual, unix.AF_NETLINK, loadArgument(2), whenAny([]uint32{unix.NETLINK_ROUTE, unix.NETLINK_SOCK_DIAG}, allow), refuse),
+		when(bpf.JumpEqual, unix.AF_NETLINK, loadArgument(2),
+			whenAny([]uint32{unix.NETLINK_ROUTE, unix.NETLINK_SOCK_DIAG}, allow), refuse),
 		refuse)
 	p := slices.Concat(loadNumber,
 		when(bpf.JumpGreaterOrEqual, x32Bit, unknown),
@@ -82,7 +84,8 @@ func (a abi) filter() program {
 		whenAny([]uint32{unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER}, refuse),
 		whenAny(a.forbidden, refuse))
 	if a.socketcall != 0 { // it hides the family
-		p = append(p, when(bpf.JumpEqual, a.socketcall, loadArgument(0), whenAny([]uint32{socketcallSocket, socketcallPair}, refuse), allow)...)
+		p = append(p, when(bpf.JumpEqual, a.socketcall, loadArgument(0),
+			whenAny([]uint32{socketcallSocket, socketcallPair}, refuse), allow)...)
 	}
 	return append(p, allow...)
 }

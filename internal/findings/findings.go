@@ -33,7 +33,8 @@ func WithNotes(typed []policy.Finding, notes string) []policy.Finding {
 		notes = strings.Replace(notes, finding.Text, "", 1)
 	}
 	for sentence := range strings.SplitAfterSeq(notes, ". ") {
-		if sentence = strings.TrimSpace(sentence); sentence != "" {
+		sentence = strings.TrimSpace(sentence)
+		if sentence != "" {
 			all = append(all, policy.Finding{Code: NoteCode, Severity: policy.Warning, Text: sentence})
 		}
 	}
@@ -50,7 +51,9 @@ func Add(chunk *openshellv1.PolicyChunk, more ...policy.Finding) {
 func Messages(list []policy.Finding) []*openshellv1.Finding {
 	var messages []*openshellv1.Finding
 	for _, finding := range list {
-		messages = append(messages, &openshellv1.Finding{Code: finding.Code, Severity: string(finding.Severity), Text: finding.Text})
+		messages = append(messages, &openshellv1.Finding{
+			Code: finding.Code, Severity: string(finding.Severity), Text: finding.Text,
+		})
 	}
 	return messages
 }

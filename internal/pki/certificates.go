@@ -53,7 +53,9 @@ func OpenAuthority(folder string, mayCreate bool) (_ Authority, created bool, er
 
 // IssueServer writes a gateway's files to a folder.
 func (a Authority) IssueServer(folder string, hosts []string, life time.Duration) error {
-	template := &x509.Certificate{Subject: pkix.Name{CommonName: "openshell gateway"}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}}
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: "openshell gateway"}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	}
 	for _, host := range hosts {
 		if ip := net.ParseIP(host); ip != nil {
 			template.IPAddresses = append(template.IPAddresses, ip)
@@ -70,7 +72,9 @@ func (a Authority) IssueClient(folder string, who Identity, life time.Duration) 
 		return err
 	}
 	subject := pkix.Name{CommonName: who.Name, OrganizationalUnit: []string{string(who.Role)}, Organization: who.Sandboxes}
-	return a.issueInto(folder, &x509.Certificate{Subject: subject, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}, life)
+	return a.issueInto(folder, &x509.Certificate{
+		Subject: subject, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}, life)
 }
 
 func (a Authority) issueInto(folder string, template *x509.Certificate, life time.Duration) error {
@@ -78,7 +82,8 @@ func (a Authority) issueInto(folder string, template *x509.Certificate, life tim
 	if err := a.issue(template, life, filepath.Join(folder, CertificateFile), filepath.Join(folder, KeyFile)); err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(folder, AuthorityFile), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.pair.Leaf.Raw}), 0o644)
+	return os.WriteFile(filepath.Join(folder, AuthorityFile),
+		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.pair.Leaf.Raw}), 0o644)
 }
 
 // issue replaces no key. The zero Authority has a certificate sign itself.
@@ -92,15 +97,27 @@ func (a Authority) issue(template *x509.Certificate, life time.Duration, certifi
 		parent, signer = a.pair.Leaf, a.pair.PrivateKey
 	}
 	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(life)
-	signed, signErr := x509.CreateCertificate(rand.Reader, template, parent, key.Public(), signer)
+	signed, err := x509.CreateCertificate(rand.Reader, template, parent, key.Public(), signer)
+	if err != nil {
+		return err
+	}
 	secret, err := x509.MarshalPKCS8PrivateKey(key)
-	if err = errors.Join(signErr, err, os.MkdirAll(filepath.Dir(keyPath), 0o700)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(keyPath), 0o700); err != nil {
 		return err
 	}
 	file, err := os.OpenFile(keyPath, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return fmt.Errorf("%w; a key is never replaced, so take another folder", err)
 	}
-	return errors.Join(pem.Encode(file, &pem.Block{Type: "PRIVATE KEY", Bytes: secret}), file.Close(),
-		os.WriteFile(certificatePath, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: signed}), 0o644))
+	defer file.Close()
+	if err := pem.Encode(file, &pem.Block{Type: "PRIVATE KEY", Bytes: secret}); err != nil {
+		return err
+	}
+	if err := file.Close(); err != nil {
+		return err
+	}
+	return os.WriteFile(certificatePath, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: signed}), 0o644)
 }

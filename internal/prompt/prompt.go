@@ -48,11 +48,14 @@ func For(model string, chunks []*openshellv1.PolicyChunk) openai.ChatCompletionN
 	connections := make([]connection, len(chunks))
 	for i, chunk := range chunks {
 		ancestors := chunk.GetAncestors()
-		connections[i] = connection{i + 1, chunk.GetHost(), chunk.GetPort(), chunk.GetBinary(), ancestors[:min(len(ancestors), maxAncestors)], nil}
+		connections[i] = connection{
+			i + 1, chunk.GetHost(), chunk.GetPort(), chunk.GetBinary(), ancestors[:min(len(ancestors), maxAncestors)], nil,
+		}
 		for _, endpoint := range chunk.GetProposedRule().GetEndpoints() {
 			for _, rule := range endpoint.GetRules() {
 				if len(connections[i].Requests) < maxRequests {
-					connections[i].Requests = append(connections[i].Requests, rule.GetAllow().GetMethod()+" "+rule.GetAllow().GetPath())
+					connections[i].Requests = append(connections[i].Requests,
+						rule.GetAllow().GetMethod()+" "+rule.GetAllow().GetPath())
 				}
 			}
 		}
@@ -60,9 +63,13 @@ func For(model string, chunks []*openshellv1.PolicyChunk) openai.ChatCompletionN
 	listed, _ := json.Marshal(connections) // only text and numbers
 	return openai.ChatCompletionNewParams{
 		Model: model, MaxCompletionTokens: openai.Int(maxTokens),
-		Messages: []openai.ChatCompletionMessageParamUnion{openai.SystemMessage(instructions), openai.UserMessage(string(listed))},
+		Messages: []openai.ChatCompletionMessageParamUnion{
+			openai.SystemMessage(instructions), openai.UserMessage(string(listed)),
+		},
 		ResponseFormat: openai.ChatCompletionNewParamsResponseFormatUnion{OfJSONSchema: &shared.ResponseFormatJSONSchemaParam{
-			JSONSchema: shared.ResponseFormatJSONSchemaJSONSchemaParam{Name: "review", Strict: openai.Bool(true), Schema: json.RawMessage(AnswerSchema)},
+			JSONSchema: shared.ResponseFormatJSONSchemaJSONSchemaParam{
+				Name: "review", Strict: openai.Bool(true), Schema: json.RawMessage(AnswerSchema),
+			},
 		}},
 	}
 }

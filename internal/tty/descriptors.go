@@ -179,7 +179,8 @@ func (d *descriptors) addStream(number int, streams [3]*os.File) error {
 	case kind == plainFile, kind == device:
 		d.pass(fd, number)
 		return nil
-	case number == unix.Stderr && slices.Contains(d.numbers, unix.Stdout) && sameFile(streams[unix.Stdout], streams[number]):
+	case number == unix.Stderr && slices.Contains(d.numbers, unix.Stdout) &&
+		sameFile(streams[unix.Stdout], streams[number]):
 		d.pass(d.files[len(d.files)-1], number) // one pipe keeps their order
 		return nil
 	}

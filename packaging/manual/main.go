@@ -2,7 +2,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -37,11 +36,17 @@ func write(prefix string) error {
 	root := cli.Commands()
 	root.DisableAutoGenTag = true
 	escape(root)
-	return errors.Join(
-		doc.GenManTree(root, &doc.GenManHeader{Source: "openshell", Manual: "openshell manual"}, in(pages, "")),
-		root.GenBashCompletionFileV2(in(bash, "openshell"), true),
-		root.GenZshCompletionFile(in(zsh, "_openshell")),
-		root.GenFishCompletionFile(in(fish, "openshell.fish"), true))
+	header := &doc.GenManHeader{Source: "openshell", Manual: "openshell manual"}
+	if err := doc.GenManTree(root, header, in(pages, "")); err != nil {
+		return err
+	}
+	if err := root.GenBashCompletionFileV2(in(bash, "openshell"), true); err != nil {
+		return err
+	}
+	if err := root.GenZshCompletionFile(in(zsh, "_openshell")); err != nil {
+		return err
+	}
+	return root.GenFishCompletionFile(in(fish, "openshell.fish"), true)
 }
 
 // escape keeps help as it is written: the generator takes it for Markdown.

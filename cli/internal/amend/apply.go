@@ -1,7 +1,6 @@
 package amend
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -34,13 +33,14 @@ func (a Amendment) Apply(base *sandboxv1.SandboxPolicy) (_ *sandboxv1.SandboxPol
 		d.removeEndpoint(to)
 	}
 	for _, rule := range a.rules {
-		err = cmp.Or(err, d.addRule(proto.CloneOf(rule), a.byName))
+		if err := d.addRule(proto.CloneOf(rule), a.byName); err != nil {
+			return nil, nil, err
+		}
 	}
 	for _, rule := range a.requests {
-		err = cmp.Or(err, d.addRequestRule(rule))
-	}
-	if err != nil {
-		return nil, nil, err
+		if err := d.addRequestRule(rule); err != nil {
+			return nil, nil, err
+		}
 	}
 	_, known, _ := policy.Normalize(base, a.network) // its faults are the result's too
 	next, problems, err := policy.Normalize(d.SandboxPolicy, a.network)
@@ -59,7 +59,8 @@ func (a Amendment) Apply(base *sandboxv1.SandboxPolicy) (_ *sandboxv1.SandboxPol
 // Removes reports whether a rule has a name or an endpoint that is to go.
 func (a Amendment) Removes(rule *sandboxv1.NetworkPolicyRule) bool {
 	return slices.Contains(a.removeRules, rule.GetName()) ||
-		slices.ContainsFunc(a.remove, func(to destination) bool { return slices.ContainsFunc(rule.GetEndpoints(), to.isIn) })
+		slices.ContainsFunc(a.remove,
+			func(to destination) bool { return slices.ContainsFunc(rule.GetEndpoints(), to.isIn) })
 }
 
 func endpointsAt(p *sandboxv1.SandboxPolicy, to destination) (found []*sandboxv1.NetworkEndpoint) {
@@ -83,7 +84,9 @@ func (d *draft) removeEndpoint(to destination) {
 				e.Port, e.Ports = 0, slices.DeleteFunc(e.Ports, func(port uint32) bool { return port == to.port })
 			}
 		}
-		if rule.Endpoints = slices.DeleteFunc(rule.Endpoints, func(e *sandboxv1.NetworkEndpoint) bool { return len(e.Ports) == 0 }); len(rule.Endpoints) == 0 {
+		rule.Endpoints = slices.DeleteFunc(rule.Endpoints,
+			func(e *sandboxv1.NetworkEndpoint) bool { return len(e.Ports) == 0 })
+		if len(rule.Endpoints) == 0 {
 			delete(d.NetworkPolicies, key)
 		}
 	}
@@ -105,7 +108,8 @@ func (d *draft) addRule(added *sandboxv1.NetworkPolicyRule, byName bool) error {
 			return nil
 		}
 		if byName {
-			return fmt.Errorf("rule %q cannot take this: %w; add that to the flags, or choose another --rule-name", key, err)
+			return fmt.Errorf("rule %q cannot take this: %w; add that to the flags, or choose another --rule-name", key,
+				err)
 		}
 	}
 	d.SandboxPolicy = policy.Merge(d.SandboxPolicy, []*sandboxv1.NetworkPolicyRule{added})
@@ -116,7 +120,8 @@ func (d *draft) addRequestRule(r requestRule) error {
 	found := endpointsAt(d.SandboxPolicy, r.destination)
 	switch {
 	case len(found) != 1:
-		return fmt.Errorf("a request rule needs exactly one endpoint %s in the base policy, which has %d", r.destination, len(found))
+		return fmt.Errorf("a request rule needs exactly one endpoint %s in the base policy, which has %d",
+			r.destination, len(found))
 	case !takesRequestRules(found[0], r.deny):
 		return fmt.Errorf("%s takes no request rules; first add it as %[1]s:read-only", r.destination)
 	case len(found[0].Ports) > 1 && !r.deny:
@@ -127,7 +132,8 @@ func (d *draft) addRequestRule(r requestRule) error {
 		e.DenyRules = withOne(e.DenyRules, &sandboxv1.L7DenyRule{Method: r.method, Path: r.path})
 		return nil
 	}
-	e.Access, e.Rules = "", withOne(policy.AllowRules(e), &sandboxv1.L7Rule{Allow: &sandboxv1.L7Allow{Method: r.method, Path: r.path}})
+	e.Access, e.Rules = "", withOne(policy.AllowRules(e),
+		&sandboxv1.L7Rule{Allow: &sandboxv1.L7Allow{Method: r.method, Path: r.path}})
 	return nil
 }
 

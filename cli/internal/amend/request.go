@@ -82,7 +82,9 @@ func (r Request) Parse(network policy.Network) (a Amendment, err error) {
 		case err != nil:
 			return a, fmt.Errorf("--add-endpoint %q: %w", spec, err)
 		case !a.byName || len(a.rules) == 0:
-			a.rules = append(a.rules, &sandboxv1.NetworkPolicyRule{Name: cmp.Or(r.RuleName, text.RuleName(to.host, uint16(to.port))), Binaries: binaries})
+			a.rules = append(a.rules, &sandboxv1.NetworkPolicyRule{
+				Name: cmp.Or(r.RuleName, text.RuleName(to.host, uint16(to.port))), Binaries: binaries,
+			})
 		}
 		last := a.rules[len(a.rules)-1]
 		last.Endpoints = append(last.Endpoints, endpoint)
@@ -98,7 +100,8 @@ func (r Request) Parse(network policy.Network) (a Amendment, err error) {
 		to, rest, err := a.parseDestination(spec)
 		method, glob, _ := strings.Cut(rest, ":")
 		if err != nil || method == "" || (!strings.HasPrefix(glob, "/") && glob != "**") {
-			return a, fmt.Errorf("the request rule %q: %w", spec, cmp.Or(err, errors.New("want HOST:PORT:METHOD:GLOB, such as example.com:443:GET:/v1/**")))
+			return a, fmt.Errorf("the request rule %q: %w", spec,
+				cmp.Or(err, errors.New("want HOST:PORT:METHOD:GLOB, such as example.com:443:GET:/v1/**")))
 		}
 		a.requests = append(a.requests, requestRule{to, strings.ToUpper(method), glob, i >= len(r.AddAllows)})
 	}
@@ -132,7 +135,9 @@ func (a Amendment) parseEndpoint(spec string) (destination, *sandboxv1.NetworkEn
 		return to, nil, err
 	}
 	parts := append(strings.SplitN(strings.ToLower(rest), ":", 4), "", "", "")
-	e := &sandboxv1.NetworkEndpoint{Host: to.host, Port: to.port, Ports: []uint32{to.port}, Access: parts[0], Protocol: parts[1], Enforcement: parts[2]}
+	e := &sandboxv1.NetworkEndpoint{
+		Host: to.host, Port: to.port, Ports: []uint32{to.port}, Access: parts[0], Protocol: parts[1], Enforcement: parts[2],
+	}
 	if !slices.Contains([]string{"", "read-only", "read-write", "full", "none"}, e.Access) {
 		return to, nil, fmt.Errorf("unknown access %q; want read-only, read-write, full or none", e.Access)
 	}

@@ -20,7 +20,9 @@ func sameAs(added *sandboxv1.NetworkEndpoint) func(*sandboxv1.NetworkEndpoint) b
 }
 
 // unite returns one rule for two. It fails if a program would gain what the added rule does not spell out.
-func unite(existing, added *sandboxv1.NetworkPolicyRule) (merged *sandboxv1.NetworkPolicyRule, warnings []string, err error) {
+func unite(
+	existing, added *sandboxv1.NetworkPolicyRule,
+) (merged *sandboxv1.NetworkPolicyRule, warnings []string, err error) {
 	merged = proto.CloneOf(existing)
 	for _, endpoint := range added.Endpoints {
 		at := slices.IndexFunc(merged.Endpoints, sameAs(endpoint))
@@ -29,7 +31,8 @@ func unite(existing, added *sandboxv1.NetworkPolicyRule) (merged *sandboxv1.Netw
 			continue
 		}
 		united, kept := uniteEndpoints(merged.Endpoints[at], endpoint)
-		if warnings = append(warnings, kept...); len(united.Ports) == 1 {
+		warnings = append(warnings, kept...)
+		if len(united.Ports) == 1 {
 			merged.Endpoints[at] = united
 		} else if !proto.Equal(united, merged.Endpoints[at]) { // the other ports stay as they are
 			was := merged.Endpoints[at]
@@ -38,7 +41,10 @@ func unite(existing, added *sandboxv1.NetworkPolicyRule) (merged *sandboxv1.Netw
 			merged.Endpoints = append(merged.Endpoints, united)
 		}
 	}
-	if other := slices.IndexFunc(existing.Binaries, func(b *sandboxv1.NetworkBinary) bool { return !has(added.Binaries, b) }); other >= 0 && !proto.Equal(merged, existing) {
+	if other := slices.IndexFunc(existing.Binaries, func(b *sandboxv1.NetworkBinary) bool {
+		return !has(added.Binaries,
+			b)
+	}); other >= 0 && !proto.Equal(merged, existing) {
 		return nil, nil, fmt.Errorf("it would also apply to %s", existing.Binaries[other].GetPath())
 	}
 	for _, binary := range added.Binaries {
@@ -63,7 +69,8 @@ func unspelled(existing, added *sandboxv1.NetworkPolicyRule) string {
 					return addresses
 				}
 			}
-			if wanted := added.Endpoints[at].Access; wanted != "" && (e.Access != "" || len(e.Rules) > 0) && e.Access != wanted {
+			if wanted := added.Endpoints[at].Access; wanted != "" && (e.Access != "" || len(e.Rules) > 0) &&
+				e.Access != wanted {
 				return text.Endpoint(e.Host, port) + " with " + cmp.Or(e.Access, "other") + " access"
 			}
 		}
@@ -76,7 +83,8 @@ func uniteEndpoints(existing, added *sandboxv1.NetworkEndpoint) (e *sandboxv1.Ne
 	e = proto.CloneOf(existing)
 	keep := func(key, is, wanted string) string {
 		if is != "" && wanted != "" && is != wanted {
-			warnings = append(warnings, fmt.Sprintf("%s keeps its %s, %s; to change that, also give --remove-endpoint", text.Endpoint(e.Host, added.Port), key, is))
+			warnings = append(warnings, fmt.Sprintf("%s keeps its %s, %s; to change that, also give --remove-endpoint",
+				text.Endpoint(e.Host, added.Port), key, is))
 		}
 		return cmp.Or(is, wanted)
 	}

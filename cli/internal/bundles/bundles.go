@@ -22,15 +22,25 @@ const begin = "-----BEGIN "
 
 var (
 	// Each of these takes the place of a client's roots.
-	replacing = []string{"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"}
+	replacing = []string{
+		"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+	}
 	// These add to them.
 	adding = []string{"NODE_EXTRA_CA_CERTS", "DENO_CERT"}
 	// These would win over the others, so they matter only if the caller has set them.
-	overriding = []string{"PIP_CERT", "AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO", "NIX_SSL_CERT_FILE", "npm_config_cafile", "NPM_CONFIG_CAFILE"}
+	overriding = []string{
+		"PIP_CERT", "AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO", "NIX_SSL_CERT_FILE", "npm_config_cafile", "NPM_CONFIG_CAFILE",
+	}
 
-	systemBundles = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
+	systemBundles = []string{
+		"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem",
+		"/etc/ssl/cert.pem",
+	}
 	// git and pip let the variables win over their own settings.
-	settingFiles  = []string{"/etc/gitconfig", "~/.gitconfig", "~/.config/git/config", "/etc/pip.conf", "~/.config/pip/pip.conf", "~/.pip/pip.conf"}
+	settingFiles = []string{
+		"/etc/gitconfig", "~/.gitconfig", "~/.config/git/config", "/etc/pip.conf", "~/.config/pip/pip.conf",
+		"~/.pip/pip.conf",
+	}
 	bundleSetting = regexp.MustCompile(`(?im)^\s*(?:sslCAInfo|cert)\s*[=:]\s*"?(.*?)"?\s*$`)
 )
 
@@ -51,7 +61,8 @@ type Trust struct {
 func Read(env map[string]string) *Trust {
 	t := &Trust{byPath: map[string][]byte{}, byVariable: map[string][]byte{}}
 	for _, path := range systemBundles {
-		if t.system, _ = t.readCertificates(path); len(t.system) > 0 {
+		t.system, _ = t.readCertificates(path)
+		if len(t.system) > 0 {
 			break
 		}
 	}
@@ -109,7 +120,8 @@ func join(except []byte, bundles ...[]byte) []byte {
 			end := []byte("-----END " + string(label) + "-----")
 			body, _, whole := bytes.Cut(block, end)
 			if hash := maphash.Bytes(seed, body); whole && bytes.HasSuffix(label, []byte("CERTIFICATE")) && !seen[hash] {
-				if seen[hash] = true; i > 0 {
+				seen[hash] = true
+				if i > 0 {
 					kept = append(kept, []byte(begin), body, append(end, '\n'))
 				}
 			}
@@ -129,7 +141,9 @@ func (t *Trust) Extra() ([]byte, error) {
 
 // Add returns the files that the command is to find in a folder, and points env at them.
 // inspects says that the authority is needed from the start.
-func (t *Trust) Add(env map[string]string, authority []byte, folder string, inspects bool) (files map[string][]byte, err error) {
+func (t *Trust) Add(
+	env map[string]string, authority []byte, folder string, inspects bool,
+) (files map[string][]byte, err error) {
 	const alone, common = "openshell-ca.pem", "ca-bundle.pem"
 	roots := join(nil, t.system, t.byVariable["SSL_CERT_FILE"], t.byVariable["CURL_CA_BUNDLE"], t.configured)
 	files = map[string][]byte{alone: authority, common: slices.Concat(roots, authority)}
@@ -140,7 +154,8 @@ func (t *Trust) Add(env map[string]string, authority []byte, folder string, insp
 		case own != nil && bytes.Equal(own, roots):
 			name = common
 		case own != nil:
-			if name = names[env[variable]]; name == "" {
+			name = names[env[variable]]
+			if name == "" {
 				name = fmt.Sprintf("own-%d.pem", len(names)+1)
 				names[env[variable]], files[name] = name, slices.Concat(own, authority)
 			}

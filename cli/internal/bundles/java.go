@@ -73,10 +73,13 @@ func (t *Trust) addJavaStore(env map[string]string, files map[string][]byte, fol
 	}
 	var entries []pkcs12.TrustStoreEntry
 	for block, rest := pem.Decode(join(nil, bundle)); block != nil; block, rest = pem.Decode(rest) {
-		entries = append(entries, pkcs12.TrustStoreEntry{Cert: &x509.Certificate{Raw: block.Bytes}, FriendlyName: fmt.Sprint("root", len(entries))})
+		entries = append(entries, pkcs12.TrustStoreEntry{
+			Cert: &x509.Certificate{Raw: block.Bytes}, FriendlyName: fmt.Sprint("root", len(entries)),
+		})
 	}
 	files[name], err = pkcs12.Passwordless.EncodeTrustStoreEntries(entries, "")
-	options := fmt.Sprintf(`%s -Djavax.net.ssl.trustStore="%s" -Djavax.net.ssl.trustStoreType=PKCS12`, javaProperty.ReplaceAllString(env[javaVariable], ""), filepath.Join(folder, name))
+	options := fmt.Sprintf(`%s -Djavax.net.ssl.trustStore="%s" -Djavax.net.ssl.trustStoreType=PKCS12`,
+		javaProperty.ReplaceAllString(env[javaVariable], ""), filepath.Join(folder, name))
 	env[javaVariable] = strings.TrimSpace(options)
 	return err
 }

@@ -23,7 +23,8 @@ func Request(d *agentv1.Denial) string { return strings.TrimSpace(d.GetMethod() 
 
 // Attempt says which program tried to reach what.
 func Attempt(d *agentv1.Denial) string {
-	return strings.TrimSpace(d.GetMethod()+" "+Destination(d)) + d.GetPath() + " for " + cmp.Or(d.GetBinary(), "an unknown program")
+	return strings.TrimSpace(d.GetMethod()+" "+Destination(d)) + d.GetPath() + " for " + cmp.Or(d.GetBinary(),
+		"an unknown program")
 }
 
 // Denial says what was denied, why, and how often if more than once.

@@ -37,7 +37,8 @@ func (m *model) decide(verdict controlv1.Verdict, length time.Duration, chunks .
 		d.DecideChunksResponse, d.err = m.Gateway.DecideChunks(ctx, request)
 		for _, detail := range status.Convert(d.err).Details() {
 			if stale, ok := detail.(*openshellv1.DraftChunkApproval); ok {
-				latest, _ := m.Gateway.GetChunk(ctx, &controlv1.GetChunkRequest{Name: d.sandbox, ChunkId: stale.GetChunkId()}) // d.err says enough
+				latest, _ := m.Gateway.GetChunk(ctx,
+					&controlv1.GetChunkRequest{Name: d.sandbox, ChunkId: stale.GetChunkId()}) // d.err says enough
 				d.changed = latest.GetChunk()
 			}
 		}
@@ -60,7 +61,9 @@ func (m *model) takeDecision(d decision) tea.Cmd {
 	case len(rollout.GetSilentAgents()) > 0:
 		m.message = message{"Stored, but no answer from agent " + strings.Join(rollout.GetSilentAgents(), ", "), true}
 	case len(rollout.GetAbsentAgents()) > 0:
-		m.message = message{"Stored, but not loaded on hosts that lost the gateway: " + text.Abridged(rollout.GetAbsentAgents()), true}
+		m.message = message{
+			"Stored, but not loaded on hosts that lost the gateway: " + text.Abridged(rollout.GetAbsentAgents()), true,
+		}
 	case d.GetDecided()[0].GetStillAllowedBy() != "":
 		m.message = message{"Rejected, but still allowed by rule " + d.GetDecided()[0].GetStillAllowedBy(), true}
 	default:
@@ -90,7 +93,9 @@ func (m *model) awaitFollowUps(d decision) tea.Cmd {
 		if len(found.GetFollowUps()) == 0 {
 			return nil
 		}
-		return message{"Still blocked, until its follow-up is approved too: " + present.Chunk(found.GetFollowUps()[0]), true}
+		return message{
+			"Still blocked, until its follow-up is approved too: " + present.Chunk(found.GetFollowUps()[0]), true,
+		}
 	}
 }
 
@@ -107,7 +112,8 @@ func (m *model) approvable() (chunks []*openshellv1.PolicyChunk) {
 // pendingInGroup returns those of the selected chunk's group, whatever the filter shows.
 func (m *model) pendingInGroup() (chunks []*openshellv1.PolicyChunk) {
 	for _, r := range m.rows.all {
-		if id := r.chunk.GetGroupId(); id != "" && id == m.selectedChunk().GetGroupId() && r.chunk.GetStatus() == present.Pending {
+		if id := r.chunk.GetGroupId(); id != "" && id == m.selectedChunk().GetGroupId() &&
+			r.chunk.GetStatus() == present.Pending {
 			chunks = append(chunks, r.chunk)
 		}
 	}
@@ -141,6 +147,8 @@ func (m *model) askToApprove(chunks []*openshellv1.PolicyChunk, which string) te
 	if withNotes > 0 {
 		question += fmt.Sprintf(", %d with security notes", withNotes)
 	}
-	m.popup = &popup{kind: questionPopup, title: question + "?", page: page{text: flagged.String() + others.String()}, chunks: chunks}
+	m.popup = &popup{
+		kind: questionPopup, title: question + "?", page: page{text: flagged.String() + others.String()}, chunks: chunks,
+	}
 	return nil
 }

@@ -55,7 +55,8 @@ func (m *model) watchGateway() {
 
 // load fetches the current place. Only one fetch is under way at a time, so none overtakes another.
 func (m *model) load() tea.Cmd {
-	if m.stale = m.loading; m.loading {
+	m.stale = m.loading
+	if m.loading {
 		return nil
 	}
 	m.loading = true
@@ -118,7 +119,8 @@ func (m *model) take(s snapshot) tea.Cmd {
 func (m *model) show(s snapshot) {
 	first := !m.loaded
 	m.current, m.loaded = s.current, true
-	m.showsHolds = slices.ContainsFunc(s.chunks, func(chunk *openshellv1.PolicyChunk) bool { return chunk.GetHeldConnections() > 0 })
+	m.showsHolds = slices.ContainsFunc(s.chunks,
+		func(chunk *openshellv1.PolicyChunk) bool { return chunk.GetHeldConnections() > 0 })
 	switch s.view {
 	case sandboxesView:
 		m.sandboxes.replace(sandboxRows(s.sandboxes))

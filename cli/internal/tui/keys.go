@@ -61,14 +61,17 @@ func (m *model) bindings() []binding {
 		return append(m.filterKeys(), always...)
 	case m.popup != nil && m.popup.kind == questionPopup:
 		approve := func() tea.Cmd { return m.decide(controlv1.Verdict_VERDICT_APPROVE, 0, m.popup.chunks...) }
-		return append(always, bind("approve all", approve, "y", "Y", "enter"), bind("cancel", closePopup, "n", "N", "esc", "q"))
+		return append(always, bind("approve all", approve, "y", "Y", "enter"),
+			bind("cancel", closePopup, "n", "N", "esc", "q"))
 	case m.popup != nil && m.popup.kind == chunkPopup:
 		always = append(m.decisionKeys(), always...)
 		fallthrough
 	case m.popup != nil:
 		return append(always, bind("close", closePopup, "esc", "enter", "?"), bind("quit", quit, "q"))
 	}
-	return slices.Concat(m.decisionKeys(), m.listKeys(), m.viewKeys(), always, []binding{bind("help", just(m.openHelp), "?"), bind("quit", quit, "q")})
+	return slices.Concat(m.decisionKeys(), m.listKeys(), m.viewKeys(), always, []binding{
+		bind("help", just(m.openHelp), "?"), bind("quit", quit, "q"),
+	})
 }
 
 func (m *model) movement() []binding {
@@ -86,7 +89,8 @@ func (m *model) movement() []binding {
 	}
 	screen := max(m.bodyHeight()-2, 2)
 	return []binding{
-		bind("", by(1), "j", "down"), bind("", by(-1), "k", "up"), bind("", by(screen), "pgdown", "space"), bind("", by(-screen), "pgup"),
+		bind("", by(1), "j", "down"), bind("", by(-1), "k", "up"), bind("", by(screen), "pgdown", "space"),
+		bind("", by(-screen), "pgup"),
 		bind("", by(math.MaxInt32), "G", "end"), bind("", by(-math.MaxInt32), "g", "home"),
 	}
 }
@@ -100,7 +104,8 @@ func (m *model) decisionKeys() (keys []binding) {
 		return func() tea.Cmd { return m.decide(v, length, m.seen) }
 	}
 	if chunk.GetStatus() != present.Approved {
-		keys = append(keys, bind("approve", verdict(controlv1.Verdict_VERDICT_APPROVE, 0), "a"), bind("", verdict(controlv1.Verdict_VERDICT_APPROVE, time.Hour), "t"))
+		keys = append(keys, bind("approve", verdict(controlv1.Verdict_VERDICT_APPROVE, 0), "a"),
+			bind("", verdict(controlv1.Verdict_VERDICT_APPROVE, time.Hour), "t"))
 	}
 	var inspectLabel string
 	if m.popup != nil { // only there has the footer room for it
@@ -133,10 +138,15 @@ func (m *model) listKeys() (keys []binding) {
 	case r.chunk != nil:
 		keys = append(keys, bind("details", just(func() { m.openChunk(r.chunk) }), "enter"))
 	default:
-		keys = append(keys, bind("details", just(func() { m.popup = &popup{title: views[m.view].title, page: page{text: fieldLines(r.fields())}} }), "enter"))
+		keys = append(keys, bind("details", just(func() {
+			m.popup = &popup{
+				title: views[m.view].title, page: page{text: fieldLines(r.fields())},
+			}
+		}), "enter"))
 	}
 	if l.filter != "" {
-		return append(keys, bind("", just(func() { m.typing = true }), "/"), bind("show all", just(func() { l.setFilter("") }), "esc"))
+		return append(keys, bind("", just(func() { m.typing = true }), "/"),
+			bind("show all", just(func() { l.setFilter("") }), "esc"))
 	}
 	if len(l.all) > 0 {
 		keys = append(keys, bind("filter", just(func() { m.typing = true }), "/"))

@@ -57,7 +57,8 @@ func (l *list) replace(rows []row) {
 
 func (l *list) setFilter(filter string) {
 	l.filter = filter
-	if l.replace(l.all); l.selected() == nil {
+	l.replace(l.all)
+	if l.selected() == nil {
 		l.move(-len(l.all))
 	}
 }

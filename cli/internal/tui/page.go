@@ -61,7 +61,8 @@ func fieldLines(fields []present.Field) string {
 	var b strings.Builder
 	for _, field := range fields {
 		if field.Value != "" {
-			b.WriteString(field.Label + strings.Repeat(" ", width+2-len(field.Label)) + hang + text.Printable(field.Value) + "\n")
+			padding := strings.Repeat(" ", width+2-len(field.Label))
+			b.WriteString(field.Label + padding + hang + text.Printable(field.Value) + "\n")
 		}
 	}
 	return b.String()

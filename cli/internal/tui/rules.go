@@ -18,7 +18,8 @@ func byUrgency(chunks []*openshellv1.PolicyChunk) []*openshellv1.PolicyChunk {
 	rank := func(chunk *openshellv1.PolicyChunk) int {
 		return slices.Index([]bool{chunk.GetHeldConnections() > 0, chunk.GetStatus() == present.Pending, true}, true)
 	}
-	return slices.SortedStableFunc(slices.Values(chunks), func(a, b *openshellv1.PolicyChunk) int { return rank(a) - rank(b) })
+	return slices.SortedStableFunc(slices.Values(chunks),
+		func(a, b *openshellv1.PolicyChunk) int { return rank(a) - rank(b) })
 }
 
 // showChunks keeps the rows in their order, whatever becomes of them. New ones come first.
@@ -29,7 +30,10 @@ func (m *model) showChunks(chunks []*openshellv1.PolicyChunk) {
 	}
 	rows := make([]row, len(chunks))
 	for i, chunk := range byUrgency(chunks) {
-		rows[i] = row{id: chunk.GetId(), chunk: chunk, words: wordsOf(chunk), cells: func(now time.Time) []cell { return chunkCells(chunk, now) }}
+		rows[i] = row{
+			id: chunk.GetId(), chunk: chunk, words: wordsOf(chunk),
+			cells: func(now time.Time) []cell { return chunkCells(chunk, now) },
+		}
 	}
 	slices.SortStableFunc(rows, func(a, b row) int { return positions[a.id] - positions[b.id] })
 	m.rows.replace(rows)
@@ -58,7 +62,10 @@ func (m *model) noteSelection() {
 }
 
 func wordsOf(chunk *openshellv1.PolicyChunk) string {
-	return strings.Join([]string{chunk.GetStatus(), badge(chunk).text, present.Chunk(chunk), chunk.GetId(), chunk.GetSecurityNotes(), present.Group(chunk), present.Origin(chunk)}, " ")
+	return strings.Join([]string{
+		chunk.GetStatus(), badge(chunk).text, present.Chunk(chunk), chunk.GetId(), chunk.GetSecurityNotes(),
+		present.Group(chunk), present.Origin(chunk),
+	}, " ")
 }
 
 func badge(chunk *openshellv1.PolicyChunk) cell {
@@ -68,11 +75,19 @@ func badge(chunk *openshellv1.PolicyChunk) cell {
 	case chunk.GetStatus() == present.Approved && present.Requests(chunk) == "in audit mode":
 		return cell{"auditing", good}
 	case chunk.GetStatus() == present.Pending && present.Origin(chunk) != "denial":
-		return cell{map[string]string{"suggested": "expected", "program": "asked", "offer": "offer"}[present.Origin(chunk)], waiting}
+		return cell{
+			map[string]string{
+				"suggested": "expected", "program": "asked", "offer": "offer",
+			}[present.Origin(chunk)], waiting,
+		}
 	case chunk.GetExpired():
 		return cell{"expired", quiet}
 	}
-	return cell{chunk.GetStatus(), map[string]tone{present.Pending: waiting, present.Approved: good, present.Rejected: bad}[chunk.GetStatus()]}
+	return cell{
+		chunk.GetStatus(), map[string]tone{
+			present.Pending: waiting, present.Approved: good, present.Rejected: bad,
+		}[chunk.GetStatus()],
+	}
 }
 
 func chunkCells(chunk *openshellv1.PolicyChunk, now time.Time) []cell {

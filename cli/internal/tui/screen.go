@@ -92,7 +92,8 @@ func (m *model) drawBody(height int) (lines []string, position string) {
 		return m.drawTable(views[m.view].columns, l, height), position
 	}
 	height -= previewHeight + 1
-	lines = append(toHeight(m.drawTable(views[m.view].columns, l, height), height), m.theme[quiet].Render(strings.Repeat("─", m.width)))
+	lines = append(toHeight(m.drawTable(views[m.view].columns, l, height), height),
+		m.theme[quiet].Render(strings.Repeat("─", m.width)))
 	return append(lines, m.drawPreview()...), position
 }
 

@@ -94,7 +94,10 @@ type message struct {
 type tick time.Time
 
 func newModel(ctx context.Context, options Options) *model {
-	m := &model{Options: options, ctx: ctx, theme: newTheme(options.Theme), now: time.Now(), width: 80, height: 24, stopDenials: func() {}}
+	m := &model{
+		Options: options, ctx: ctx, theme: newTheme(options.Theme), now: time.Now(), width: 80, height: 24,
+		stopDenials: func() {},
+	}
 	if options.Sandbox != "" {
 		m.place = place{overviewView, options.Sandbox}
 	}

@@ -21,20 +21,25 @@ var views = map[view]struct {
 	columns          []column
 }{
 	sandboxesView: {"Sandboxes", "There is no sandbox yet. Make one with: openshell run -- COMMAND", []column{
-		{heading: "NAME", share: 2}, {heading: "PENDING", width: 7, alignRight: true}, {heading: "APPROVED", width: 9, alignRight: true},
+		{heading: "NAME", share: 2}, {heading: "PENDING", width: 7, alignRight: true},
+		{heading: "APPROVED", width: 9, alignRight: true},
 		{heading: "LAST USED", width: 10, alignRight: true}, {heading: " DIRECTORY", share: 3, keepEnd: true},
 	}},
 	overviewView: {title: "Overview"},
 	rulesView: {"Network Rules", "Nothing has been proposed. A denial appears here at once.", []column{
-		{heading: "STATUS", width: 8}, {width: 1}, {heading: "ENDPOINT", share: 3, keepEnd: true}, {heading: "PROGRAM", share: 2, keepEnd: true},
-		{heading: "HITS", width: 5, alignRight: true}, {heading: "FIRST", width: 7, alignRight: true}, {heading: "LAST", width: 7, alignRight: true},
+		{heading: "STATUS", width: 8}, {width: 1}, {heading: "ENDPOINT", share: 3, keepEnd: true},
+		{heading: "PROGRAM", share: 2, keepEnd: true},
+		{heading: "HITS", width: 5, alignRight: true}, {heading: "FIRST", width: 7, alignRight: true},
+		{heading: "LAST", width: 7, alignRight: true},
 	}},
 	policyView: {title: "Policy"},
 	historyView: {"History", "Nothing has happened yet.", []column{
-		{heading: "WHEN", width: 7}, {heading: "EVENT", width: 11}, {heading: "ACTOR", share: 1}, {heading: "DESCRIPTION", share: 6},
+		{heading: "WHEN", width: 7}, {heading: "EVENT", width: 11}, {heading: "ACTOR", share: 1},
+		{heading: "DESCRIPTION", share: 6},
 	}},
 	denialsView: {"Denials", "Nothing has been denied since the daemon started.", []column{
-		{heading: "WHEN", width: 7}, {heading: "DESTINATION", share: 4, keepEnd: true}, {heading: "PROGRAM", share: 2, keepEnd: true},
+		{heading: "WHEN", width: 7}, {heading: "DESTINATION", share: 4, keepEnd: true},
+		{heading: "PROGRAM", share: 2, keepEnd: true},
 		{heading: "COUNT", width: 5, alignRight: true}, {heading: "REASON OR REQUEST", share: 4},
 	}},
 }
@@ -52,7 +57,8 @@ func compact[N int64 | uint64](n N) string {
 
 // shortName keeps a mark of any folder but the system's, so that /tmp/curl cannot pass for curl.
 func shortName(program string) string {
-	if short := present.Program(program); !strings.Contains(short, "/") || len(short) <= len(path.Base(program))+len("/tmp/") {
+	if short := present.Program(program); !strings.Contains(short, "/") ||
+		len(short) <= len(path.Base(program))+len("/tmp/") {
 		return short
 	}
 	return "…/" + path.Base(program)
@@ -66,7 +72,10 @@ func sandboxRows(sandboxes []*openshellv1.Sandbox) (rows []row) {
 			if s.GetPendingChunks() > 0 {
 				pending.tone = waiting
 			}
-			return []cell{{name, plain}, pending, {fmt.Sprint(s.GetApprovedChunks()), plain}, {present.Ago(s.GetLastUsedMs(), now), quiet}, {" " + s.GetDirectory(), quiet}}
+			return []cell{
+				{name, plain}, pending, {fmt.Sprint(s.GetApprovedChunks()), plain},
+				{present.Ago(s.GetLastUsedMs(), now), quiet}, {" " + s.GetDirectory(), quiet},
+			}
 		}})
 	}
 	slices.SortFunc(rows, func(a, b row) int { return cmp.Compare(a.id, b.id) })
@@ -79,7 +88,8 @@ func overview(sandbox *openshellv1.Sandbox, chunks []*openshellv1.PolicyChunk) s
 	var preview string
 	for _, chunk := range byUrgency(chunks) {
 		counts[chunk.GetStatus()]++
-		if held += chunk.GetHeldConnections(); chunk.GetStatus() == present.Pending && counts[present.Pending] <= previewed {
+		held += chunk.GetHeldConnections()
+		if chunk.GetStatus() == present.Pending && counts[present.Pending] <= previewed {
 			preview += "  " + hang + text.Printable(present.Chunk(chunk)) + "\n"
 		}
 	}
@@ -89,9 +99,13 @@ func overview(sandbox *openshellv1.Sandbox, chunks []*openshellv1.PolicyChunk) s
 		{Label: "Directory", Value: s.GetDirectory()},
 		{Label: "Last used", Value: present.Timestamp(s.GetLastUsedMs())},
 		{Label: "Policy", Value: fmt.Sprintf("version %d: %s in its base, and %s", s.GetCurrentPolicyVersion(),
-			text.Count(len(sandbox.GetSpec().GetPolicy().GetNetworkPolicies()), "rule"), text.Count(counts[present.Approved], "approval"))},
+			text.Count(len(sandbox.GetSpec().GetPolicy().GetNetworkPolicies()), "rule"),
+			text.Count(counts[present.Approved], "approval"))},
 		{Label: "Sockets", Value: present.Sockets(sandbox.GetSpec().GetSockets())},
-		{Label: "Proposals", Value: fmt.Sprintf("%d pending, %d approved, %d rejected", counts[present.Pending], counts[present.Approved], counts[present.Rejected])},
+		{
+			Label: "Proposals", Value: fmt.Sprintf("%d pending, %d approved, %d rejected", counts[present.Pending],
+				counts[present.Approved], counts[present.Rejected]),
+		},
 		{Label: "Waiting", Value: present.Waiting(&openshellv1.PolicyChunk{HeldConnections: held})},
 	})
 	if more := counts[present.Pending] - previewed; more > 0 {
@@ -108,14 +122,21 @@ var eventTones = map[string]tone{"proposed": waiting, "approved": good, "rejecte
 func historyRows(entries []*openshellv1.DraftHistoryEntry) (rows []row) {
 	for i, e := range slices.Backward(entries) {
 		rows = append(rows, row{
-			id: strconv.Itoa(i), words: strings.Join([]string{e.GetEventType(), e.GetActor(), e.GetDescription(), e.GetChunkId()}, " "),
+			id: strconv.Itoa(i), words: strings.Join([]string{
+				e.GetEventType(), e.GetActor(), e.GetDescription(), e.GetChunkId(),
+			}, " "),
 			cells: func(now time.Time) []cell {
-				return []cell{{present.Ago(e.GetTimestampMs(), now), quiet}, {e.GetEventType(), eventTones[e.GetEventType()]}, {e.GetActor(), plain}, {e.GetDescription(), plain}}
+				return []cell{
+					{present.Ago(e.GetTimestampMs(), now), quiet}, {e.GetEventType(), eventTones[e.GetEventType()]},
+					{e.GetActor(), plain}, {e.GetDescription(), plain},
+				}
 			},
 			fields: func() []present.Field {
 				return []present.Field{
-					{Label: "Event", Value: e.GetEventType()}, {Label: "Time", Value: present.Timestamp(e.GetTimestampMs())},
-					{Label: "Actor", Value: e.GetActor()}, {Label: "Proposal", Value: e.GetChunkId()}, {Label: "What", Value: e.GetDescription()},
+					{Label: "Event", Value: e.GetEventType()},
+					{Label: "Time", Value: present.Timestamp(e.GetTimestampMs())},
+					{Label: "Actor", Value: e.GetActor()}, {Label: "Proposal", Value: e.GetChunkId()},
+					{Label: "What", Value: e.GetDescription()},
 				}
 			},
 		})
@@ -132,15 +153,21 @@ func denialRows(denials []*agentv1.Denial, before int) (rows []row) {
 				if d.GetOutcome() == runmode.Denied {
 					reason.tone = bad
 				}
-				return []cell{{present.Ago(d.GetTimeMs(), now), quiet}, {present.Destination(d), plain}, {shortName(d.GetBinary()), plain}, {compact(d.GetCount()), plain}, reason}
+				return []cell{
+					{present.Ago(d.GetTimeMs(), now), quiet}, {present.Destination(d), plain},
+					{shortName(d.GetBinary()), plain}, {compact(d.GetCount()), plain}, reason,
+				}
 			},
 			fields: func() []present.Field {
 				return []present.Field{
-					{Label: "Destination", Value: present.Destination(d)}, {Label: "Program", Value: cmp.Or(d.GetBinary(), "unknown")},
+					{
+						Label: "Destination", Value: present.Destination(d),
+					}, {Label: "Program", Value: cmp.Or(d.GetBinary(), "unknown")},
 					{Label: "Request", Value: present.Request(d)}, {Label: "Reason", Value: d.GetReason()},
 					{Label: "Stage", Value: d.GetStage()}, {Label: "Outcome", Value: d.GetOutcome()},
 					{Label: "Proposed", Value: map[bool]string{true: "yes", false: "no"}[d.GetProposed()]},
-					{Label: "Count", Value: fmt.Sprint(d.GetCount())}, {Label: "Time", Value: present.Timestamp(d.GetTimeMs())},
+					{Label: "Count", Value: fmt.Sprint(d.GetCount())},
+					{Label: "Time", Value: present.Timestamp(d.GetTimeMs())},
 				}
 			},
 		})
