@@ -17,7 +17,7 @@ var shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
 // operationsBlocks returns the lines of each block of commands on the operations page.
 func operationsBlocks(t *testing.T) (gateway, laptop, postgres, sqlite []string) {
 	var blocks [][]string
-	for _, block := range shellBlock.FindAllStringSubmatch(string(must(os.ReadFile("../docs/operations.md"))), -1) {
+	for _, block := range shellBlock.FindAllStringSubmatch(string(must(os.ReadFile("../docs/guide/operations.md"))), -1) {
 		blocks = append(blocks, strings.Split(strings.TrimSpace(block[1]), "\n"))
 	}
 	if len(blocks) != 4 {

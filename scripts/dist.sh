@@ -14,7 +14,9 @@ install -Dm644 -t $tree/lib/systemd/system packaging/systemd/*.service
 install -Dm644 packaging/systemd/sysusers.conf $tree/lib/sysusers.d/openshell.conf
 install -Dm644 -t $tree/share/openshell packaging/monitoring/{alerts.yaml,dashboard.json} packaging/etc/*
 install -Dm644 -t $tree/share/doc/openshell README.md
-install -Dm644 -t $tree/share/doc/openshell/docs docs/*.md
+for part in guide reference internals; do
+	install -Dm644 -t "$tree/share/doc/openshell/docs/$part" "docs/$part"/*.md
+done
 
 for ARCH; do
 	CGO_ENABLED=0 GOARCH=$ARCH go build -trimpath -buildvcs=true -ldflags=-s -o $tree/bin/openshell .

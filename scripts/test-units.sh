@@ -1,5 +1,5 @@
 #!/bin/bash
-# Boots systemd in QEMU, installs the deb of dist/, and uses each unit as docs/operations.md says.
+# Boots systemd in QEMU, installs the deb of dist/, and uses each unit as docs/guide/operations.md says.
 set -Eeuo pipefail
 
 if [[ ${1-} != inside ]]; then

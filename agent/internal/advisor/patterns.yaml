@@ -1,4 +1,4 @@
-# The jobs that the advisor recognises. The first that matches counts. docs/advisor.md has the format.
+# The jobs that the advisor recognises. The first that matches counts. docs/reference/advisor.md has the format.
 - job: pip or uv installing Python packages
   programs: [pip, "pip[0-9]*", pipx, uv, uvx, poetry, pdm, "python", "python[0-9]*"]
   hosts: [pypi.org]

@@ -336,7 +336,7 @@ func (x *PolicyChunk) GetKind() string {
 // What a reviewer should know before approving a chunk.
 type Finding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Up to 64 lower-case letters, digits and underscores. docs/advisor.md lists the codes.
+	// Up to 64 lower-case letters, digits and underscores. docs/reference/advisor.md lists the codes.
 	Code string `protobuf:"bytes,1,opt,name=code,proto3" json:"code,omitempty"`
 	// "notice" or "warning". Anything else counts as a warning.
 	Severity      string `protobuf:"bytes,2,opt,name=severity,proto3" json:"severity,omitempty"`

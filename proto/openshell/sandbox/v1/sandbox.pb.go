@@ -5,7 +5,7 @@
 // source: openshell/sandbox/v1/sandbox.proto
 
 // The policy model. Field numbers below 100 are NVIDIA OpenShell's.
-// docs/policy.md says what each key means.
+// docs/reference/policy.md says what each key means.
 
 package sandboxv1
 
