@@ -1,8 +1,8 @@
 version: v2
 plugins:
   - local: [go, tool, protoc-gen-go]
-    out: proto
-    opt: paths=source_relative
+    out: .
+    opt: module=github.com/openshell/openshell
   - local: [go, tool, protoc-gen-go-grpc]
-    out: proto
-    opt: paths=source_relative
+    out: .
+    opt: module=github.com/openshell/openshell

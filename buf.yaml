@@ -1,6 +1,7 @@
 version: v2
 modules:
   - path: proto
+  - path: agent/internal/state/schema
 lint:
   use: [STANDARD]
   # These names are fixed by NVIDIA OpenShell's wire format.

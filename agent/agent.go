@@ -20,16 +20,16 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/openshell/openshell/agent/internal/advisor"
-	"github.com/openshell/openshell/agent/internal/host"
-	"github.com/openshell/openshell/agent/internal/inference"
-	"github.com/openshell/openshell/agent/internal/link"
-	"github.com/openshell/openshell/agent/internal/metrics"
+	"github.com/openshell/openshell/agent/internal/advisor/llm"
+	"github.com/openshell/openshell/agent/internal/advisor/selfservice"
+	"github.com/openshell/openshell/agent/internal/egress"
+	"github.com/openshell/openshell/agent/internal/gatewaysync"
 	"github.com/openshell/openshell/agent/internal/proxy"
-	"github.com/openshell/openshell/agent/internal/sandbox"
-	"github.com/openshell/openshell/agent/internal/selfservice"
+	"github.com/openshell/openshell/agent/internal/report"
+	"github.com/openshell/openshell/agent/internal/workload"
 	"github.com/openshell/openshell/internal/client"
-	"github.com/openshell/openshell/internal/door"
 	"github.com/openshell/openshell/internal/instance"
+	"github.com/openshell/openshell/internal/localauth"
 	"github.com/openshell/openshell/policy"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
@@ -41,18 +41,18 @@ const (
 	ResolveNone     = "none"
 )
 
-// Config says how an agent runs. Metrics, the lists and what follows ReviewCommand may be left out.
+// Config says how an agent runs. Metrics, the lists and what follows CommandLine may be left out.
 type Config struct {
 	Instance                    instance.Instance
 	Network                     policy.Network
-	Door                        door.Door
+	LocalAuth                   localauth.Checker
 	FlushInterval, PollInterval time.Duration
 	ResolveDenied               string
 	InternalDomains             []string
 	// OwnPorts are the product's other listeners, which no rule can allow.
 	OwnPorts []uint16
-	// ReviewCommand gives the command that shows a sandbox's proposals.
-	ReviewCommand func(sandbox string) string
+	// CommandLine returns what a user would type to call this instance with some arguments.
+	CommandLine func(args ...string) string
 	// Patterns is a user's file of them, or empty.
 	Patterns []byte
 	// Without InferenceURL there is no model.
@@ -72,106 +72,103 @@ type Config struct {
 // SettingError is a fault of the Config, and not of the machine.
 type SettingError struct{ error }
 
-// Agent holds an instance's cgroups and hooks. Only one may at a time.
+// Agent is the daemon's service for one instance. Only one may be open at a time.
 type Agent struct {
 	agentv1.UnsafeAgentServiceServer
-	config   Config
-	layout   layout
-	boundary boundary
-	registry *sandbox.Registry
-	link     *link.Link
-	proxy    *proxy.Server
-
-	// ctx outlasts Serve's, so that the last denials can be flushed.
-	ctx      context.Context
-	stop     context.CancelFunc
+	config    Config
+	network   *egress.Network
+	reports   *report.Sink
+	gateway   *gatewaysync.Client
+	proxy     *proxy.Proxy
+	workloads *workload.Manager
+	// shutdown makes Serve return.
 	shutdown context.CancelFunc
-	work     sync.WaitGroup
-
-	attached attached
-
-	mu        sync.Mutex
-	sandboxes map[string]*activeSandbox
-	runs      map[string]*activeRun
-	// starting is held for reading while a run is set up, and guards closing.
-	starting sync.RWMutex
-	closing  bool
 }
 
-// Open attaches the hooks, and takes over the runs that an earlier agent left.
-func Open(c Config) (_ *Agent, err error) {
+// Open attaches the hooks, and takes over the workloads that an earlier agent has left.
+func Open(c Config) (*Agent, error) {
 	patterns, err := advisor.LoadPatterns(c.Patterns)
 	if err != nil {
 		return nil, SettingError{fmt.Errorf("OPENSHELL_PATTERNS: %w", err)}
 	}
-	model, err := inference.NewServer(c.InferenceURL, c.InferenceModel, c.InferenceKey, c.InferenceTimeout)
+	model, err := llm.NewServer(c.InferenceURL, c.InferenceModel, c.InferenceKey, c.InferenceTimeout)
+	if err != nil {
+		return nil, SettingError{err}
+	}
+	network, err := c.hostNetwork()
+	if err != nil {
+		return nil, SettingError{err}
+	}
+	gateway, err := c.dialGateway()
 	if err != nil {
 		return nil, SettingError{err}
 	}
 	raiseDescriptorLimit()
-	c.Network.StandIns = cmp.Or(c.Network.StandIns, policy.DefaultStandIns())
-	a := &Agent{config: c, sandboxes: map[string]*activeSandbox{}, runs: map[string]*activeRun{}}
-	a.ctx, a.stop = context.WithCancel(context.Background())
-	a.registry = &sandbox.Registry{Network: &host.Network{Site: c.Network, InternalDomains: c.InternalDomains}, Metrics: metrics.New(c.Metrics), Logger: c.Logger}
-	for _, port := range c.OwnPorts {
-		a.registry.Network.Reserve(port)
+	machine, _ := os.Hostname()
+	metrics := report.NewMetrics(c.Metrics)
+	mapper := advisor.Mapper{Site: network.Site, Patterns: patterns, LookUp: c.lookUpDenied, Classify: network.Classify}
+	a := &Agent{
+		config: c, network: network, reports: &report.Sink{Metrics: metrics, Logger: c.Logger},
+		proxy: proxy.New(proxy.Config{Upstream: network.Proxy, InferenceSite: model, TakesProposals: !c.NoPolicyLocal}),
+		gateway: &gatewaysync.Client{
+			Gateway: gateway, AgentID: fmt.Sprintf("%.40s-%.8s", machine, rand.Text()), Remote: c.Gateway != nil,
+			FlushInterval: c.FlushInterval, PollInterval: c.PollInterval, Mapper: mapper, Metrics: metrics, Logger: c.Logger,
+			Model: &llm.Queue{Server: model, Mapper: mapper, Metrics: metrics, Logger: c.Logger},
+		},
 	}
-	if a.layout, err = newLayout(c.Instance); err != nil {
+	a.workloads, err = workload.Open(workload.Config{
+		Instance: c.Instance, Network: network, Reports: a.reports, Gateway: a.gateway, Proxy: a.proxy,
+		PolicySite:  &selfservice.Service{Gateway: gateway, Recent: &a.reports.Recent, Mapper: mapper, Off: c.NoPolicyLocal},
+		CommandLine: c.CommandLine, Logger: c.Logger,
+	})
+	if err != nil {
+		a.proxy.Close()
+		gateway.Close()
 		return nil, err
 	}
-	gateway, err := c.reachOut(a.registry.Network)
-	if err != nil {
-		return nil, SettingError{err}
-	}
-	machine, _ := os.Hostname()
-	a.link = &link.Link{
-		Gateway: gateway, AgentID: fmt.Sprintf("%.40s-%.8s", machine, rand.Text()), Registry: a.registry,
-		Mapper:        advisor.Mapper{Site: c.Network, Patterns: patterns, LookUp: c.lookUpDenied, Classify: a.registry.Network.Classify},
-		FlushInterval: c.FlushInterval, PollInterval: c.PollInterval, Model: model, Remote: c.Gateway != nil,
-	}
-	if a.registry.Hooks, err = a.layout.attach(a.registry.Denied); err != nil {
-		return nil, errors.Join(err, gateway.Close(), a.layout.removeIfIdle())
-	}
-	a.boundary = findBoundary(a.registry.Hooks)
-	self := &selfservice.Service{Gateway: gateway, Journal: &a.registry.Journal, Mapper: a.link.Mapper, Off: c.NoPolicyLocal}
-	local := proxy.Local{Policy: self.Serve, Inference: model, TakesProposals: !c.NoPolicyLocal}
-	if a.proxy, err = proxy.Listen(a.registry, c.ReviewCommand, local); err != nil {
-		return nil, errors.Join(err, a.release())
-	}
-	a.takeOver()
-	a.attached.records, a.attached.networks = a.layout.attachments(), map[uint64]func(){}
-	a.tendAttached()
-	a.registry.Hooks.Start(a.proxy.Sockets())
-	a.proxy.Start()
 	return a, nil
 }
 
-// reachOut also keeps sandboxes from the gateway, and from the proxy, which would carry them anywhere.
-func (c Config) reachOut(network *host.Network) (_ *client.Gateway, err error) {
-	if network.Detour, err = host.NewDetour(c.UpstreamProxy, c.UpstreamExceptions); err != nil {
+// hostNetwork keeps sandboxes from the product's own listeners, and from the upstream proxy, which would carry them anywhere.
+func (c Config) hostNetwork() (*egress.Network, error) {
+	upstream, err := egress.NewProxy(c.UpstreamProxy, c.UpstreamExceptions)
+	if err != nil {
 		return nil, err
-	} else if network.Detour != nil {
-		network.Forbid(network.Detour.URL.Host)
 	}
+	network := &egress.Network{Site: c.Network, InternalDomains: c.InternalDomains, Proxy: upstream}
+	network.Site.StandIns = cmp.Or(c.Network.StandIns, policy.DefaultStandIns())
+	for _, port := range c.OwnPorts {
+		network.ReservePort(port)
+	}
+	if upstream != nil {
+		network.ReserveEndpoint(upstream.URL.Host)
+	}
+	if c.Gateway != nil {
+		addresses, _, _ := c.Gateway.Addresses() // dialGateway says what is wrong with them
+		for _, address := range addresses {
+			network.ReserveEndpoint(address)
+		}
+	}
+	return network, nil
+}
+
+func (c Config) dialGateway() (*client.Gateway, error) {
 	if c.Gateway == nil {
 		return client.NewGateway(c.Instance.GatewaySocket())
-	}
-	addresses, _, _ := c.Gateway.Addresses() // the client says what is wrong with them
-	for _, address := range addresses {
-		network.Forbid(address)
 	}
 	return client.NewRemoteGateway(*c.Gateway)
 }
 
-func (c Config) lookUpDenied(ctx context.Context, name string, inRule bool) (ips []netip.Addr) {
+// lookUpDenied returns the addresses of a denied name, as far as the settings let a query for it leave the host.
+func (c Config) lookUpDenied(ctx context.Context, name string, inRule bool) []netip.Addr {
 	switch {
 	case c.ResolveDenied == ResolveNone:
-	case c.ResolveDenied == ResolveAll, inRule, host.IsInternal(name, c.InternalDomains):
-		ips, _ = host.Resolve(ctx, name)
-	default:
-		ips, _ = host.ResolveOffline(ctx, name)
+		return nil
+	case c.ResolveDenied == ResolveAll, inRule, egress.IsInternal(name, c.InternalDomains):
+		answer, _ := egress.Resolve(ctx, name)
+		return answer.IPs
 	}
-	return ips
+	return egress.ResolveOffline(ctx, name)
 }
 
 // Each connection of a sandbox takes two descriptors. Go has raised the limit as far as needs no privilege.
@@ -183,60 +180,49 @@ func raiseDescriptorLimit() {
 	}
 }
 
-// CountDenials brings the metrics up to date with the kernel's counters, those of direct connections too.
-func (a *Agent) CountDenials() {
-	if len(a.registry.Runs()) == 0 {
-		return
-	}
-	stamp := host.CurrentStamp()
-	for _, s := range a.activeSandboxes() {
-		s.SweepGrants(stamp)
-	}
-	if err := a.registry.Hooks.Sweep(); err != nil && a.ctx.Err() == nil {
-		a.config.Logger.Warn("denials not read from the kernel", "error", err)
-	}
+// RefreshMetrics brings the metrics up to date with the kernel's counters, and drops those of deleted sandboxes.
+func (a *Agent) RefreshMetrics(ctx context.Context) {
+	a.workloads.Sweep()
+	a.gateway.ForgetDeleted(ctx)
 }
 
-// Serve answers calls on a Unix socket until ctx ends or Shutdown is called. Then
-// it lets go of everything. Runs that are left stay closed until the next agent.
+// Serve answers calls on a Unix socket until ctx ends or Shutdown is called. Then it
+// lets go of everything. Workloads that are left make no new connection until the next agent.
 func (a *Agent) Serve(ctx context.Context, l net.Listener) error {
+	const grace = 200 * time.Millisecond
 	ctx, a.shutdown = context.WithCancel(ctx)
 	defer a.shutdown()
-	a.work.Go(func() { a.link.Run(a.ctx) })
-	a.work.Go(func() { a.link.Consult(a.ctx) })
-	server := grpc.NewServer(append(a.config.Door.ServerOptions(), grpc.WaitForHandlers(true), grpc.MaxRecvMsgSize(2*policy.MaxBytes+1<<20))...)
+	defer a.gateway.Gateway.Close()
+	defer a.proxy.Close()
+	var syncing sync.WaitGroup
+	syncing.Go(func() { a.gateway.Run(ctx) })
+	options := append(a.config.LocalAuth.ServerOptions(), grpc.WaitForHandlers(true), grpc.MaxRecvMsgSize(2*policy.MaxBytes+1<<20))
+	server := grpc.NewServer(options...)
 	agentv1.RegisterAgentServiceServer(server, a)
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(l) }()
 
-	var err error
-	for sweeps := time.Tick(time.Second); ctx.Err() == nil && err == nil; {
+	var serveErr error
+	for ticks := time.Tick(time.Second); ctx.Err() == nil; {
 		select {
-		case <-sweeps:
-			a.CountDenials()
-			a.tendAttached()
-		case err = <-failed:
+		case <-ticks:
+			a.workloads.Reconcile()
+		case serveErr = <-failed:
+			a.shutdown()
 		case <-ctx.Done():
 		}
 	}
-	a.refuseRuns()
-	a.awaitDeliveries()
-	a.proxy.Close()
-	a.flushAll()
-	const grace = 200 * time.Millisecond
-	defer time.AfterFunc(grace, server.Stop).Stop()
+	a.workloads.Drain()
+	forced := time.AfterFunc(grace, server.Stop)
 	server.GracefulStop()
-	return errors.Join(err, a.release())
+	forced.Stop()
+	syncing.Wait()
+	closeErr := a.workloads.Close()
+	return errors.Join(serveErr, closeErr)
 }
 
-func (a *Agent) refuseRuns() {
-	a.starting.Lock()
-	defer a.starting.Unlock()
-	a.closing = true
-}
+// Purge ends the runs of an instance that has no agent, and removes its cgroups and pins.
+func Purge(inst instance.Instance) (runsEnded int, err error) { return workload.Purge(inst) }
 
-func (a *Agent) release() error {
-	a.stop()
-	a.work.Wait()
-	return errors.Join(a.link.Gateway.Close(), a.registry.Hooks.Close(), a.layout.removeIfIdle())
-}
+// Probe finds out which protections an agent would have here. It needs root, and leaves nothing behind.
+func Probe() ([]*agentv1.Protection, error) { return workload.Probe() }

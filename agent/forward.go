@@ -18,7 +18,7 @@ import (
 // Forward passes the calls on a Unix socket to the remote gateway, as the agent's own, until
 // ctx ends. So the host's users need no credential to start a run, and gain none to approve with.
 func (a *Agent) Forward(ctx context.Context, l net.Listener) error {
-	server := grpc.NewServer(append(a.config.Door.ServerOptions(), grpc.MaxRecvMsgSize(policy.MaxBytes+1<<20), grpc.UnknownServiceHandler(a.forward))...)
+	server := grpc.NewServer(append(a.config.LocalAuth.ServerOptions(), grpc.MaxRecvMsgSize(policy.MaxBytes+1<<20), grpc.UnknownServiceHandler(a.forward))...)
 	defer context.AfterFunc(ctx, server.Stop)()
 	if err := server.Serve(l); !errors.Is(err, grpc.ErrServerStopped) {
 		return err
@@ -33,7 +33,7 @@ func (a *Agent) forward(_ any, from grpc.ServerStream) error {
 	if err := from.RecvMsg(&message); err != nil {
 		return err
 	}
-	to, err := a.link.Gateway.NewStream(from.Context(), &grpc.StreamDesc{ServerStreams: true}, method)
+	to, err := a.gateway.Gateway.NewStream(from.Context(), &grpc.StreamDesc{ServerStreams: true}, method)
 	if err == nil {
 		err = to.SendMsg(&message)
 	}

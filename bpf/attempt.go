@@ -2,6 +2,7 @@ package bpf
 
 import (
 	"errors"
+	"maps"
 	"net/netip"
 	"path"
 	"slices"
@@ -10,25 +11,16 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/openshell/openshell/internal/access"
 )
 
 // Attempt is a process's try at a destination, as the kernel saw it at that moment.
 type Attempt struct {
+	access.Subject
 	Run RunID
 	To  netip.AddrPort
 	UDP bool
-	// Chain is the same for two attempts only if their run, program, ancestors and scripts are.
-	Chain uint64
-	// Program is the path of the executable, or empty if it has none.
-	Program string
-	// Ancestors are the executables of its living parents in the run, nearest first.
-	Ancestors []string
-	// Scripts are the paths by which it and they were started, where those were scripts.
-	Scripts []string
-	// Script is the program's own among those, or empty.
-	Script string
-
-	ids *hooksAttempt // the kernel's, for all of these
 }
 
 // As in maps.h.
@@ -58,15 +50,13 @@ func (h *Hooks) identify(raw *hooksAttempt) Attempt {
 		}
 		return slices.Clip(paths)
 	}
-	return Attempt{
-		Run:       RunID(raw.Key.Run),
+	return Attempt{Run: RunID(raw.Key.Run), Subject: access.Subject{
 		Chain:     raw.Key.ChainHash,
 		Program:   h.pathOf(raw.Programs[0]),
 		Ancestors: known(raw.Programs[1:]),
 		Scripts:   known(raw.Scripts[:]),
 		Script:    h.pathOf(raw.Scripts[0]),
-		ids:       new(*raw),
-	}
+	}}
 }
 
 func (h *Hooks) pathOf(id uint64) string {
@@ -115,20 +105,35 @@ func climbsAfterAName(written string) bool {
 	return false
 }
 
-// reclaimPaths moves a run's paths to the cache once it has used half of its share.
-// The kernel adds those that are still in use again.
-func (h *Hooks) reclaimPaths(run RunID, added uint64) error {
-	var removed uint64
-	if err := h.maps.Reclaimed.Lookup(run, &removed); err != nil || added-removed < pathsPerRun/2 {
-		return err
+// reclaimPaths moves paths from the kernel to the cache: those of each run that has used half of its share,
+// and all of them once the runs together have used an eighth of the table. The kernel adds those that are still in use again.
+func (h *Hooks) reclaimPaths(usages map[RunID]hooksUsage) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	removed, total := map[RunID]uint64{}, uint64(0)
+	for run, usage := range usages {
+		var count uint64
+		if h.maps.Reclaimed.Lookup(run, &count) == nil {
+			removed[run] = count
+			total += usage.PathsAdded - min(count, usage.PathsAdded)
+		}
+	}
+	if total < uint64(h.maps.Paths.MaxEntries()/8) {
+		maps.DeleteFunc(removed, func(run RunID, count uint64) bool { return usages[run].PathsAdded < count+pathsPerRun/2 })
+	}
+	if len(removed) == 0 {
+		return nil
 	}
 	err := removeIf(h.maps.Paths, func(id uint64, text *hooksPathText) bool {
-		if RunID(text.Run) != run || text.State == pathFilling {
+		if _, isChosen := removed[RunID(text.Run)]; !isChosen || text.State == pathFilling {
 			return false
 		}
 		h.paths.Add(id, text.path())
-		removed++
+		removed[RunID(text.Run)]++
 		return true
 	})
-	return errors.Join(err, h.maps.Reclaimed.Put(run, removed))
+	for run, count := range removed {
+		err = errors.Join(err, h.maps.Reclaimed.Put(run, count))
+	}
+	return err
 }

@@ -1,6 +1,7 @@
 package bpf
 
 import (
+	"cmp"
 	"errors"
 	"unsafe"
 )
@@ -18,7 +19,7 @@ type Denial struct {
 // are never reset: that would lose what the hook adds in between.
 type tally struct {
 	counters map[hooksAttemptKey]*counter
-	// unsettled holds the counters that have moved since the last Checkpoint.
+	// unsettled holds the counters that have moved since the last Checkpoint. It is guarded by Hooks.mu.
 	unsettled map[hooksAttemptKey]uint64
 }
 
@@ -32,13 +33,15 @@ func newTally() *tally {
 }
 
 func (h *Hooks) loadTallies() error {
-	return errors.Join(
-		each(h.maps.Runs, func(run RunID, _ *hooksRun) { h.tallies[run] = newTally() }),
-		each(h.maps.Settled, func(key hooksAttemptKey, passed *uint64) {
-			if t := h.tallies[RunID(key.Run)]; t != nil {
-				t.counters[key] = &counter{passed: *passed}
-			}
-		}))
+	err := each(h.maps.Runs, func(run RunID, _ *hooksRun) { h.tallies[run] = newTally() })
+	if err != nil {
+		return err
+	}
+	return each(h.maps.Settled, func(key hooksAttemptKey, passed *uint64) {
+		if t := h.tallies[RunID(key.Run)]; t != nil {
+			t.counters[key] = &counter{passed: *passed}
+		}
+	})
 }
 
 // Checkpoint notes how many of a run's denials have been passed on. Once the
@@ -57,16 +60,23 @@ func (h *Hooks) Checkpoint(run RunID) (settle func() error) {
 			return nil
 		}
 		for key, total := range totals {
-			err = errors.Join(err, h.maps.Settled.Put(key, total))
+			err = cmp.Or(h.maps.Settled.Put(key, total), err)
 		}
 		return err
 	}
 }
 
-// Start begins the calls of onDenial, and of sockets. Until then their events wait in the kernel.
-func (h *Hooks) Start(sockets SocketHandler) {
+// Handler hears of the kernel's events. Denied has a goroutine of its own, and must not call [Hooks.Sweep].
+type Handler interface {
+	SocketHandler
+	Denied(Denial)
+}
+
+// Start begins the calls of a handler. Until then the events wait in the kernel.
+func (h *Hooks) Start(handler Handler) {
+	h.handler = handler
 	h.denialRing.start(h.handleDenial)
-	h.socketRing.start(func(record []byte) { h.handleSocketEvent(record, sockets) })
+	h.socketRing.start(func(record []byte) { h.handleSocketEvent(record, handler) })
 }
 
 // Sweep passes on every denial that happened before it was called. Without it,
@@ -77,7 +87,7 @@ func (h *Hooks) Sweep() error { return h.denialRing.afterBacklog(h.sweepCounters
 func (h *Hooks) handleDenial(record []byte) {
 	switch event := (*hooksAttempt)(unsafe.Pointer(&record[0])); {
 	case event.Count > 0:
-		h.onDenial(Denial{Attempt: h.decode(event), Count: event.Count})
+		h.handler.Denied(Denial{Attempt: h.decode(event), Count: event.Count})
 	case h.maps.Denials.Lookup(event.Key, event) == nil:
 		h.pass(event)
 	}
@@ -91,20 +101,16 @@ func (h *Hooks) sweepCounters() error {
 	}
 	for run, usage := range usages {
 		h.pass(&hooksAttempt{Key: hooksAttemptKey{Run: uint64(run)}, Count: usage.LostDenials})
-		h.mu.Lock()
-		if h.tallies[run] != nil {
-			err = errors.Join(err, h.reclaimPaths(run, usage.PathsAdded))
-		}
-		h.mu.Unlock()
 	}
-	return err
+	return errors.Join(err, h.reclaimPaths(usages))
 }
 
 // pass reports what a counter has gained. A key with no protocol stands for the lost denials.
+// Only the goroutine of the denials' ring calls it.
 func (h *Hooks) pass(total *hooksAttempt) {
 	h.mu.Lock()
-	defer h.mu.Unlock()
 	t := h.tallies[RunID(total.Key.Run)]
+	h.mu.Unlock()
 	if t == nil {
 		return
 	}
@@ -119,6 +125,9 @@ func (h *Hooks) pass(total *hooksAttempt) {
 	if c.attempt == nil {
 		c.attempt = new(h.decode(total))
 	}
-	h.onDenial(Denial{Attempt: *c.attempt, Count: total.Count - c.passed, Lost: total.Key.Protocol == 0})
-	c.passed, t.unsettled[total.Key] = total.Count, total.Count
+	h.handler.Denied(Denial{Attempt: *c.attempt, Count: total.Count - c.passed, Lost: total.Key.Protocol == 0})
+	c.passed = total.Count
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	t.unsettled[total.Key] = total.Count
 }

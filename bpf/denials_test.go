@@ -48,7 +48,8 @@ child and os.wait()`)
 		count += total(r.swept())
 	}
 	check(t, <-done)
-	if count += total(r.swept()); count != 40000 {
+	count += total(r.swept())
+	if count != 40000 {
 		t.Errorf("counted %d of 40000", count)
 	}
 }
@@ -56,8 +57,8 @@ child and os.wait()`)
 func TestPinnedHooksDenyAndCountWithoutTheirLoader(t *testing.T) {
 	r := newRig(t)
 	run := r.newRun(1)
-	standIn := netip.MustParseAddr("198.18.0.9")
-	check(t, r.Table(1).SaveName(standIn, "example.com"))
+	synthetic := netip.MustParseAddr("198.18.0.9")
+	check(t, r.Table(1).SaveName(synthetic, "example.com"))
 	const attempt = "create_connection(('192.0.2.1', 80))"
 	run.expect(attempt, "EPERM")
 	r.onlyDenial()
@@ -72,7 +73,7 @@ func TestPinnedHooksDenyAndCountWithoutTheirLoader(t *testing.T) {
 	if d := r.onlyDenial(); d.Count != 2 || d.Program == "" {
 		t.Errorf("want the two denials since the checkpoint, got %+v", d)
 	}
-	if names, err := r.Table(1).Names(); err != nil || names[standIn] != "example.com" {
+	if names, err := r.Table(1).Names(); err != nil || names[synthetic] != "example.com" {
 		t.Errorf("names are %v, %v", names, err)
 	}
 }

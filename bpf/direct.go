@@ -4,72 +4,87 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 )
 
-// GrantID names the kernel's permission for connections to one server.
-type GrantID uint64
+// PermitID names the kernel's permission for connections to one server.
+type PermitID uint64
 
-// AddGrant lets nothing through until the attempts that are like this one get a shortcut to it.
-// name is the one that its TLS clients may ask for.
-func (h *Hooks) AddGrant(like Attempt, name string, server netip.Addr) (GrantID, error) {
-	id, grant := GrantID(rand.Uint64()|1), newGrant(name, server)
-	grant.Attempt = hooksAttempt{Key: like.key(), Programs: like.ids.Programs, Scripts: like.ids.Scripts}
-	return id, h.maps.Grants.Update(id, grant, ebpf.UpdateNoExist)
+// ShortcutKey is the connects of one chain of programs in a run to one destination.
+type ShortcutKey struct {
+	Run   RunID
+	Chain uint64
+	To    netip.AddrPort
 }
 
-func newGrant(name string, server netip.Addr) *hooksGrant {
-	grant := &hooksGrant{Server: toAddress(server)}
-	grant.NameLength = uint32(copy(grant.Name.Text[:len(grant.Name.Text)-1], name))
-	return grant
+func (k ShortcutKey) raw() hooksAttemptKey {
+	return hooksAttemptKey{
+		Run: uint64(k.Run), ChainHash: k.Chain, Address: toAddress(k.To.Addr()), Port: k.To.Port(), Protocol: unix.IPPROTO_TCP,
+	}
 }
 
-func (a Attempt) key() hooksAttemptKey {
-	return hooksAttemptKey{Run: uint64(a.Run), ChainHash: a.Chain, Address: toAddress(a.To.Addr()), Port: a.To.Port(), Protocol: unix.IPPROTO_TCP}
+// AddPermit lets nothing through until its key gets a shortcut to it. name is the one that its TLS clients may ask for.
+func (h *Hooks) AddPermit(key ShortcutKey, name string, server netip.Addr) (PermitID, error) {
+	id, permit := PermitID(rand.Uint64()|1), newPermit(name, server)
+	permit.Key = key.raw()
+	return id, h.maps.Permits.Update(id, permit, ebpf.UpdateNoExist)
 }
 
-// AddShortcut sends the attempts that are like this one straight to a grant's server, for
-// a while. The server's address must be of the same family as the attempt's.
-func (h *Hooks) AddShortcut(like Attempt, grant GrantID, life time.Duration) error {
+func newPermit(name string, server netip.Addr) *hooksPermit {
+	permit := &hooksPermit{Server: toAddress(server)}
+	permit.NameLength = uint32(copy(permit.Name.Text[:len(permit.Name.Text)-1], name))
+	return permit
+}
+
+// AddShortcut sends a key's connects straight to a permit's server, for
+// a while. The server's address must be of the same family as the key's.
+func (h *Hooks) AddShortcut(key ShortcutKey, permit PermitID, life time.Duration) error {
 	var now unix.Timespec
 	if err := unix.ClockGettime(unix.CLOCK_BOOTTIME, &now); err != nil {
 		return err
 	}
-	return h.maps.Shortcuts.Put(like.key(), hooksShortcut{Grant: uint64(grant), Until: uint64(now.Nano() + life.Nanoseconds())})
+	return h.maps.Shortcuts.Put(key.raw(), hooksShortcut{Permit: uint64(permit), Until: uint64(now.Nano() + life.Nanoseconds())})
 }
 
 // RemoveShortcut leaves the connections that have taken it open.
-func (h *Hooks) RemoveShortcut(like Attempt) error { return remove(h.maps.Shortcuts, like.key()) }
+func (h *Hooks) RemoveShortcut(key ShortcutKey) error { return remove(h.maps.Shortcuts, key.raw()) }
 
-// Uses returns how many connections a grant has had, and how many of them are open.
-func (h *Hooks) Uses(id GrantID) (opened, open uint64) {
-	var grant hooksGrant
-	_ = h.maps.Grants.Lookup(id, &grant) // one that is gone has none
-	return grant.Opened, grant.Opened - grant.Closed
+// Uses returns how many connections a permit has had, and how many of them are open.
+func (h *Hooks) Uses(id PermitID) (opened, open uint64) {
+	var permit hooksPermit
+	_ = h.maps.Permits.Lookup(id, &permit) // one that is gone has none
+	return permit.Opened, permit.Opened - permit.Closed
 }
 
-// Cut ends some grants, and resets their connections.
-func (h *Hooks) Cut(ids ...GrantID) (err error) {
-	ended := map[uint64]bool{}
+// Revoke removes some permits, and resets their connections.
+func (h *Hooks) Revoke(ids ...PermitID) (err error) {
 	for _, id := range ids {
-		ended[uint64(id)], err = true, errors.Join(err, remove(h.maps.Grants, id))
+		err = errors.Join(err, remove(h.maps.Permits, id))
 	}
-	if len(ids) == 0 {
-		return nil
-	}
-	return errors.Join(err, h.links.reset(func(grant uint64) bool { return ended[grant] }))
+	return errors.Join(err, h.conns.reset(isAmong(ids)))
 }
 
-// cutAll is for when nobody knows any longer why the grants were made.
-func (h *Hooks) cutAll() error {
+// RevokeAllBut revokes every other permit, and removes all shortcuts. It resets all referred
+// connections too, since the agent that has read their first bytes is gone.
+func (h *Hooks) RevokeAllBut(kept []PermitID) error {
+	isKept := isAmong(kept)
 	return errors.Join(
 		removeIf(h.maps.Shortcuts, func(hooksAttemptKey, *hooksShortcut) bool { return true }),
-		removeIf(h.maps.Grants, func(uint64, *hooksGrant) bool { return true }),
+		removeIf(h.maps.Permits, func(id uint64, _ *hooksPermit) bool { return !isKept(&hooksConn{Permit: id}) }),
 		removeIf(h.maps.Clearances, func(hooksStreamKey, *hooksClearance) bool { return true }),
-		h.links.reset(func(uint64) bool { return true }))
+		h.conns.reset(func(conn *hooksConn) bool { return !isKept(conn) || Opening(conn.Stream.Stage) == Referred }))
+}
+
+func isAmong(permits []PermitID) func(*hooksConn) bool {
+	set := map[PermitID]bool{}
+	for _, id := range permits {
+		set[id] = true
+	}
+	return func(conn *hooksConn) bool { return set[PermitID(conn.Permit)] }
 }
 
 // Opening is what the kernel makes of a client's first bytes.
@@ -84,22 +99,32 @@ const (
 )
 
 const (
-	// MaxTrialBytes is the largest packet that TryOpening takes.
+	// MaxTrialBytes is how much of a packet TryOpening reads.
 	MaxTrialBytes = 3072
-	// MaxUndecidedBytes is how much a direct connection may send before it is either understood or referred.
-	MaxUndecidedBytes = len(hooksLink{}.Prefix)
+	// maxUndecidedBytes is how much a direct connection may send before it is either understood or referred.
+	maxUndecidedBytes = len(hooksConn{}.Prefix)
 
 	ethernetHeaderBytes = 14
 )
+
+// CanJudge reports whether the kernel would pass a connection that began with these packets, without the agent.
+func (h *Hooks) CanJudge(name string, packets [][]byte) bool {
+	opening := h.TryOpening(name, packets)
+	if opening < OpensTLS {
+		return len(slices.Concat(packets...)) <= maxUndecidedBytes
+	}
+	return opening != Referred
+}
 
 // TryOpening runs the very check of a direct connection on some packets' payloads.
 func (h *Hooks) TryOpening(name string, packets [][]byte) Opening {
 	h.trying.Lock()
 	defer h.trying.Unlock()
 	var stage uint32
-	err := h.maps.Trials.Put(uint32(0), &hooksTrial{Grant: *newGrant(name, netip.IPv6Unspecified())})
+	err := h.maps.Trials.Put(uint32(0), &hooksTrial{Permit: *newPermit(name, netip.IPv6Unspecified())})
 	for _, packet := range packets {
 		if err == nil && len(packet) > 0 {
+			packet = packet[:min(len(packet), MaxTrialBytes)]
 			stage, err = h.tryOpening.Run(&ebpf.RunOptions{Data: append(make([]byte, ethernetHeaderBytes), packet...)})
 		}
 	}

@@ -42,7 +42,8 @@ func (h *Hooks) Register(service Service, socket syscall.Conn, at netip.AddrPort
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	_ = h.maps.Services.Lookup(key, &ports) // the first family finds none
-	if ports.Foreign = 0; foreign {
+	ports.Foreign = 0
+	if foreign {
 		ports.Foreign = 1
 	}
 	if at.Addr().Unmap().Is4() {

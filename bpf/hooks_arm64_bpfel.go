@@ -63,35 +63,10 @@ type hooksClearance struct {
 	IsFinal uint32
 }
 
-type hooksConnectEvent struct {
-	_       structs.HostLayout
-	Socket  hooksSocketEvent
-	Attempt hooksAttempt
-}
-
-type hooksFlowKey struct {
-	_          structs.HostLayout
-	Client     hooksAddress
-	Server     hooksAddress
-	ClientPort uint16
-	ServerPort uint16
-}
-
-type hooksGrant struct {
-	_          structs.HostLayout
-	Opened     uint64
-	Closed     uint64
-	Server     hooksAddress
-	NameLength uint32
-	Name       hooksName
-	Pad        uint32
-	Attempt    hooksAttempt
-}
-
-type hooksLink struct {
+type hooksConn struct {
 	_      structs.HostLayout
 	Holder uint64
-	Grant  uint64
+	Permit uint64
 	Run    uint64
 	Prefix [64]uint8
 	Stream struct {
@@ -112,6 +87,20 @@ type hooksLink struct {
 	Pad      uint32
 }
 
+type hooksConnectEvent struct {
+	_       structs.HostLayout
+	Socket  hooksSocketEvent
+	Attempt hooksAttempt
+}
+
+type hooksFlowKey struct {
+	_          structs.HostLayout
+	Client     hooksAddress
+	Server     hooksAddress
+	ClientPort uint16
+	ServerPort uint16
+}
+
 type hooksName struct {
 	_    structs.HostLayout
 	Text [256]uint8
@@ -129,6 +118,17 @@ type hooksPathText struct {
 	Length uint32
 	State  uint32
 	Parts  [4352]int8
+}
+
+type hooksPermit struct {
+	_          structs.HostLayout
+	Opened     uint64
+	Closed     uint64
+	Server     hooksAddress
+	NameLength uint32
+	Name       hooksName
+	Pad        uint32
+	Key        hooksAttemptKey
 }
 
 type hooksPorts struct {
@@ -171,9 +171,9 @@ type hooksServiceKey struct {
 }
 
 type hooksShortcut struct {
-	_     structs.HostLayout
-	Grant uint64
-	Until uint64
+	_      structs.HostLayout
+	Permit uint64
+	Until  uint64
 }
 
 type hooksSocketChange uint32
@@ -190,7 +190,7 @@ type hooksSocketEvent struct {
 	_      structs.HostLayout
 	Change uint32
 	Error  uint32
-	Grant  uint64
+	Permit uint64
 	Flow   hooksFlowKey
 	Header [60]uint8
 }
@@ -241,7 +241,7 @@ type hooksTrial struct {
 		Reported     uint8
 		AwaitsServer uint8
 	}
-	Grant hooksGrant
+	Permit hooksPermit
 }
 
 type hooksUsage struct {
@@ -253,7 +253,7 @@ type hooksUsage struct {
 	Period      uint64
 	Calls       uint64
 	Throttled   uint64
-	Links       int64
+	Conns       int64
 	SharesPages uint64
 }
 
@@ -264,14 +264,15 @@ const (
 	hooksMapAskers           = "askers"
 	hooksMapBlank            = "blank"
 	hooksMapClearances       = "clearances"
+	hooksMapConns            = "conns"
 	hooksMapDenials          = "denials"
 	hooksMapEvents           = "events"
+	hooksMapFallbacks        = "fallbacks"
 	hooksMapFlows            = "flows"
-	hooksMapGrants           = "grants"
-	hooksMapLinks            = "links"
 	hooksMapLsmCalled        = "lsm_called"
 	hooksMapNames            = "names"
 	hooksMapPaths            = "paths"
+	hooksMapPermits          = "permits"
 	hooksMapReclaimed        = "reclaimed"
 	hooksMapRoutes           = "routes"
 	hooksMapRuns             = "runs"
@@ -391,14 +392,15 @@ type hooksMapSpecs struct {
 	Askers       *ebpf.MapSpec `ebpf:"askers"`
 	Blank        *ebpf.MapSpec `ebpf:"blank"`
 	Clearances   *ebpf.MapSpec `ebpf:"clearances"`
+	Conns        *ebpf.MapSpec `ebpf:"conns"`
 	Denials      *ebpf.MapSpec `ebpf:"denials"`
 	Events       *ebpf.MapSpec `ebpf:"events"`
+	Fallbacks    *ebpf.MapSpec `ebpf:"fallbacks"`
 	Flows        *ebpf.MapSpec `ebpf:"flows"`
-	Grants       *ebpf.MapSpec `ebpf:"grants"`
-	Links        *ebpf.MapSpec `ebpf:"links"`
 	LsmCalled    *ebpf.MapSpec `ebpf:"lsm_called"`
 	Names        *ebpf.MapSpec `ebpf:"names"`
 	Paths        *ebpf.MapSpec `ebpf:"paths"`
+	Permits      *ebpf.MapSpec `ebpf:"permits"`
 	Reclaimed    *ebpf.MapSpec `ebpf:"reclaimed"`
 	Routes       *ebpf.MapSpec `ebpf:"routes"`
 	Runs         *ebpf.MapSpec `ebpf:"runs"`
@@ -448,14 +450,15 @@ type hooksMaps struct {
 	Askers       *ebpf.Map `ebpf:"askers"`
 	Blank        *ebpf.Map `ebpf:"blank"`
 	Clearances   *ebpf.Map `ebpf:"clearances"`
+	Conns        *ebpf.Map `ebpf:"conns"`
 	Denials      *ebpf.Map `ebpf:"denials"`
 	Events       *ebpf.Map `ebpf:"events"`
+	Fallbacks    *ebpf.Map `ebpf:"fallbacks"`
 	Flows        *ebpf.Map `ebpf:"flows"`
-	Grants       *ebpf.Map `ebpf:"grants"`
-	Links        *ebpf.Map `ebpf:"links"`
 	LsmCalled    *ebpf.Map `ebpf:"lsm_called"`
 	Names        *ebpf.Map `ebpf:"names"`
 	Paths        *ebpf.Map `ebpf:"paths"`
+	Permits      *ebpf.Map `ebpf:"permits"`
 	Reclaimed    *ebpf.Map `ebpf:"reclaimed"`
 	Routes       *ebpf.Map `ebpf:"routes"`
 	Runs         *ebpf.Map `ebpf:"runs"`
@@ -476,14 +479,15 @@ func (m *hooksMaps) Close() error {
 		m.Askers,
 		m.Blank,
 		m.Clearances,
+		m.Conns,
 		m.Denials,
 		m.Events,
+		m.Fallbacks,
 		m.Flows,
-		m.Grants,
-		m.Links,
 		m.LsmCalled,
 		m.Names,
 		m.Paths,
+		m.Permits,
 		m.Reclaimed,
 		m.Routes,
 		m.Runs,

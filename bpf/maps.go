@@ -35,6 +35,13 @@ func each[K comparable, V comparable](m *ebpf.Map, visit func(K, *V)) error {
 	return entries.Err()
 }
 
+func addIfMissing[K comparable, V comparable](m *ebpf.Map, key K, value V) error {
+	if err := m.Update(&key, &value, ebpf.UpdateNoExist); !errors.Is(err, ebpf.ErrKeyExist) {
+		return err
+	}
+	return nil
+}
+
 func remove[K comparable](m *ebpf.Map, key K) error {
 	if err := m.Delete(&key); !errors.Is(err, ebpf.ErrKeyNotExist) {
 		return err

@@ -20,7 +20,8 @@ func (diagRequest) Len() int { return 56 }
 
 func (r diagRequest) Serialize() []byte {
 	b := make([]byte, r.Len())
-	if b[0], b[1] = unix.AF_INET6, unix.IPPROTO_TCP; r.local.Addr().Is4() { // this finds a mapped socket too
+	b[0], b[1] = unix.AF_INET6, unix.IPPROTO_TCP
+	if r.local.Addr().Is4() { // this finds a mapped socket too
 		b[0] = unix.AF_INET
 	}
 	binary.BigEndian.PutUint16(b[8:], r.local.Port())
@@ -40,9 +41,9 @@ func (r diagRequest) destroy() error {
 	return err
 }
 
-func (l *hooksLink) reset() error {
-	f := l.Flow
-	err := diagRequest{netip.AddrPortFrom(f.Client.addr(), f.ClientPort), netip.AddrPortFrom(f.Server.addr(), f.ServerPort), l.Holder >> phaseBits}.destroy()
+func (c *hooksConn) reset() error {
+	f := c.Flow
+	err := diagRequest{netip.AddrPortFrom(f.Client.addr(), f.ClientPort), netip.AddrPortFrom(f.Server.addr(), f.ServerPort), c.Holder >> phaseBits}.destroy()
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ESTALE) { // it has closed meanwhile
 		return nil
 	}
@@ -57,13 +58,23 @@ func probeReset() error {
 		return err
 	}
 	defer unix.Close(fd)
-	listenErr := errors.Join(unix.Bind(fd, &unix.SockaddrInet4{Addr: loopback.As4()}), unix.Listen(fd, 0))
-	cookie, cookieErr := unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_COOKIE)
-	bound, err := unix.Getsockname(fd)
-	if err = errors.Join(listenErr, cookieErr, err); err == nil {
-		err = diagRequest{netip.AddrPortFrom(loopback, uint16(bound.(*unix.SockaddrInet4).Port)), netip.AddrPortFrom(netip.IPv4Unspecified(), 0), cookie}.destroy()
+	if err := unix.Bind(fd, &unix.SockaddrInet4{Addr: loopback.As4()}); err != nil {
+		return err
 	}
+	if err := unix.Listen(fd, 0); err != nil {
+		return err
+	}
+	cookie, err := unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_COOKIE)
 	if err != nil {
+		return err
+	}
+	bound, err := unix.Getsockname(fd)
+	if err != nil {
+		return err
+	}
+	local := netip.AddrPortFrom(loopback, uint16(bound.(*unix.SockaddrInet4).Port))
+	request := diagRequest{local, netip.AddrPortFrom(netip.IPv4Unspecified(), 0), cookie}
+	if err := request.destroy(); err != nil {
 		return fmt.Errorf("reset a socket: %w", err)
 	}
 	return nil

@@ -64,7 +64,7 @@ func newPausedRig(t *testing.T) *rig {
 		if r.Hooks != nil {
 			check(t, r.Close())
 		}
-		check(t, Detach(r.pins))
+		check(t, Unpin(r.pins))
 	})
 	r.attach()
 	return r
@@ -77,15 +77,18 @@ func newRig(t *testing.T) *rig {
 }
 
 func (r *rig) attach() {
-	hooks, err := Attach(string(r.top), r.pins, func(d Denial) {
-		r.heard.Lock()
-		defer r.heard.Unlock()
-		r.denials = append(r.denials, d)
-	})
+	hooks, err := Open(string(r.top), r.pins)
 	if err != nil {
 		r.Fatalf("%+v", err)
 	}
 	r.Hooks = hooks
+	check(r.T, r.Activate())
+}
+
+func (r *rig) Denied(d Denial) {
+	r.heard.Lock()
+	defer r.heard.Unlock()
+	r.denials = append(r.denials, d)
 }
 
 func (r *rig) Connecting(_ Flow, _ []byte, by Attempt) {
@@ -94,10 +97,10 @@ func (r *rig) Connecting(_ Flow, _ []byte, by Attempt) {
 	r.held = append(r.held, by)
 }
 
-func (*rig) Abandoned(Flow)                {}
-func (*rig) Failed(GrantID, syscall.Errno) {}
-func (*rig) Referred(Chunk)                {}
-func (*rig) Acknowledged(Flow)             {}
+func (*rig) Abandoned(Flow)                 {}
+func (*rig) Failed(PermitID, syscall.Errno) {}
+func (*rig) Referred(DroppedPacket)         {}
+func (*rig) Acknowledged(Flow)              {}
 
 // takeHeld returns the connects that were held since the last call.
 func (r *rig) takeHeld() []Attempt {

@@ -28,11 +28,11 @@ type Run struct {
 	ProxyPort uint16
 	// RelayAll sends to [Relay] also what has no route.
 	RelayAll bool
-	// Attached is for a cgroup that is given to [Hooks.Cover].
+	// Attached is for a cgroup that is given to [Hooks.Attach].
 	Attached bool
 }
 
-// AddRun makes a cgroup a run.
+// AddRun makes a cgroup a run. If it is one already, it keeps its counts.
 func (h *Hooks) AddRun(run RunID, how Run) error {
 	entry := hooksRun{Sandbox: uint64(how.Sandbox), Routes: uint64(cmp.Or(how.Routes, how.Sandbox)), ProxyPort: how.ProxyPort}
 	if how.RelayAll {
@@ -43,8 +43,13 @@ func (h *Hooks) AddRun(run RunID, how Run) error {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.tallies[run] = newTally()
-	err := errors.Join(h.maps.Reclaimed.Put(run, uint64(0)), h.maps.Usages.Put(run, hooksUsage{}))
+	if h.tallies[run] == nil {
+		h.tallies[run] = newTally()
+	}
+	err := addIfMissing(h.maps.Reclaimed, run, uint64(0))
+	if err == nil {
+		err = addIfMissing(h.maps.Usages, run, hooksUsage{})
+	}
 	if err == nil {
 		err = h.maps.Runs.Put(run, entry)
 	}
@@ -72,8 +77,7 @@ func (h *Hooks) RemoveRun(run RunID) error {
 		removeIf(h.maps.Paths, func(_ uint64, text *hooksPathText) bool { return text.Run == id }),
 		removeIf(h.maps.Denials, func(key hooksAttemptKey, _ *hooksAttempt) bool { return key.Run == id }),
 		removeIf(h.maps.Settled, func(key hooksAttemptKey, _ *uint64) bool { return key.Run == id }),
-		removeIf(h.maps.SocketFiles, func(file hooksSocketFile, _ *uint8) bool { return file.Run == id }),
-		removeIf(h.maps.Askers, func(_ hooksFlowKey, asker *uint64) bool { return *asker == id }))
+		removeIf(h.maps.SocketFiles, func(file hooksSocketFile, _ *uint8) bool { return file.Run == id }))
 }
 
 // Throttled returns how many of a run's connections and queries came too fast for the agent.
@@ -93,18 +97,24 @@ type Table struct {
 // Table returns a sandbox's routes and names.
 func (h *Hooks) Table(sandbox SandboxID) Table { return Table{&h.maps, h.owns, uint64(sandbox)} }
 
-// AnyAddress in a route stands for every address but 127.0.0.1 and ::1.
-func AnyAddress() netip.Addr { return netip.IPv6Unspecified() }
-
 func (t Table) route(to netip.AddrPort) hooksRoute {
 	return hooksRoute{Sandbox: t.sandbox, Address: toAddress(to.Addr()), Port: to.Port()}
 }
 
 // AddRoute sends connections to a destination to [Relay], where they were refused at once.
+// The unspecified IPv6 address stands for every address but 127.0.0.1 and ::1.
 func (t Table) AddRoute(to netip.AddrPort) error { return t.maps.Routes.Put(t.route(to), uint8(1)) }
 
 // RemoveRoute undoes AddRoute.
 func (t Table) RemoveRoute(to netip.AddrPort) error { return remove(t.maps.Routes, t.route(to)) }
+
+// SetFallback has every destination count as routed, or no longer.
+func (t Table) SetFallback(on bool) error {
+	if on {
+		return t.maps.Fallbacks.Put(t.sandbox, uint8(1))
+	}
+	return remove(t.maps.Fallbacks, t.sandbox)
+}
 
 // Routes lists what AddRoute has added, in this process or an earlier one.
 func (t Table) Routes() (routes []netip.AddrPort, err error) {
@@ -126,16 +136,16 @@ func (t Table) OwnsListener(at netip.AddrPort) bool {
 	return err == nil && answer == 1
 }
 
-// SaveName keeps the name behind a stand-in address for the next agent.
-func (t Table) SaveName(standIn netip.Addr, name string) error {
+// SaveName keeps the name behind a synthetic address for the next agent.
+func (t Table) SaveName(synthetic netip.Addr, name string) error {
 	var value hooksName
 	copy(value.Text[:len(value.Text)-1], name)
-	return t.maps.Names.Put(hooksNameKey{Sandbox: t.sandbox, Address: toAddress(standIn)}, &value)
+	return t.maps.Names.Put(hooksNameKey{Sandbox: t.sandbox, Address: toAddress(synthetic)}, &value)
 }
 
 // RemoveName undoes SaveName.
-func (t Table) RemoveName(standIn netip.Addr) error {
-	return remove(t.maps.Names, hooksNameKey{Sandbox: t.sandbox, Address: toAddress(standIn)})
+func (t Table) RemoveName(synthetic netip.Addr) error {
+	return remove(t.maps.Names, hooksNameKey{Sandbox: t.sandbox, Address: toAddress(synthetic)})
 }
 
 // Names returns what SaveName has kept.
@@ -147,11 +157,4 @@ func (t Table) Names() (map[netip.Addr]string, error) {
 		}
 	})
 	return names, err
-}
-
-// Clear removes the sandbox's routes and names.
-func (t Table) Clear() error {
-	return errors.Join(
-		removeIf(t.maps.Routes, func(route hooksRoute, _ *uint8) bool { return route.Sandbox == t.sandbox }),
-		removeIf(t.maps.Names, func(key hooksNameKey, _ *hooksName) bool { return key.Sandbox == t.sandbox }))
 }

@@ -15,9 +15,9 @@ type SocketHandler interface {
 	// Abandoned is called when such a socket no longer waits for an answer.
 	Abandoned(flow Flow)
 	// Failed is called when a direct connect ends unanswered. cause is zero if its program gave up.
-	Failed(grant GrantID, cause syscall.Errno)
+	Failed(permit PermitID, cause syscall.Errno)
 	// Referred passes on bytes of a direct connection that wait for [Hooks.Clear].
-	Referred(chunk Chunk)
+	Referred(packet DroppedPacket)
 	// Acknowledged is called when a server has all of the agent's copy of a connection's shared bytes.
 	Acknowledged(flow Flow)
 }
@@ -35,10 +35,10 @@ type Stream struct{ key hooksStreamKey }
 // Start returns the sequence number of the connection's first byte.
 func (s Stream) Start() uint32 { return s.key.Start }
 
-// Chunk is the next bytes of a direct connection that the hook cannot judge by itself.
-type Chunk struct {
+// DroppedPacket is the next bytes of a direct connection that the hook cannot judge by itself.
+type DroppedPacket struct {
 	Stream Stream
-	Grant  GrantID
+	Permit PermitID
 	Flow   Flow
 	Bytes  []byte
 	// IsFirst and IsLast mark the start of the stream, and its FIN.
@@ -72,18 +72,18 @@ func (h *Hooks) handleSocketEvent(record []byte, handler SocketHandler) {
 	case hooksSocketChangeSOCKET_ABANDONED:
 		handler.Abandoned(event.Flow.flow())
 	case hooksSocketChangeSOCKET_FAILED:
-		handler.Failed(GrantID(event.Grant), syscall.Errno(event.Error))
+		handler.Failed(PermitID(event.Permit), syscall.Errno(event.Error))
 	case hooksSocketChangeSOCKET_REFERRED:
-		handler.Referred((*hooksBytesEvent)(at).chunk())
+		handler.Referred((*hooksBytesEvent)(at).packet())
 	case hooksSocketChangeSOCKET_ACKNOWLEDGED:
 		handler.Acknowledged(event.Flow.flow())
 	}
 }
 
-func (e *hooksBytesEvent) chunk() Chunk {
+func (e *hooksBytesEvent) packet() DroppedPacket {
 	has := func(flag hooksBytesFlag) bool { return hooksBytesFlag(e.Flags)&flag != 0 }
-	return Chunk{
-		Stream: Stream{e.Stream}, Grant: GrantID(e.Socket.Grant), Flow: e.Socket.Flow.flow(),
+	return DroppedPacket{
+		Stream: Stream{e.Stream}, Permit: PermitID(e.Socket.Permit), Flow: e.Socket.Flow.flow(),
 		Bytes:   slices.Clone(e.Bytes[:e.Length]),
 		IsFirst: has(hooksBytesFlagBYTES_FIRST), IsLast: has(hooksBytesFlagBYTES_END),
 		IsShared: has(hooksBytesFlagBYTES_SHARED), IsUnreadable: has(hooksBytesFlagBYTES_UNREADABLE),
@@ -108,8 +108,8 @@ func (h *Hooks) Clear(stream Stream, until uint32, isFinal bool) error {
 
 // IsReferred reports whether a connection is open, and still goes by what Clear has said.
 func (h *Hooks) IsReferred(stream Stream) bool {
-	link, open := h.links.find(stream.key)
-	return open && Opening(link.Stream.Stage) == Referred
+	conn, open := h.conns.find(stream.key)
+	return open && Opening(conn.Stream.Stage) == Referred
 }
 
 // EndReferral forgets what Clear has said. It resets the connection if that still goes by it.
@@ -117,8 +117,8 @@ func (h *Hooks) EndReferral(stream Stream) error {
 	if err := remove(h.maps.Clearances, stream.key); err != nil {
 		return err
 	}
-	if link, open := h.links.find(stream.key); open && Opening(link.Stream.Stage) == Referred {
-		return link.reset()
+	if conn, open := h.conns.find(stream.key); open && Opening(conn.Stream.Stage) == Referred {
+		return conn.reset()
 	}
 	return nil
 }

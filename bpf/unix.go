@@ -13,7 +13,7 @@ import (
 // GuardUnixSockets keeps every run from the Unix sockets that were made outside
 // it. It fails on a kernel without the BPF security module.
 func (h *Hooks) GuardUnixSockets() error {
-	if err := h.loader.attach(ebpf.LSM); err != nil {
+	if err := h.loader.attach(h.cgroup, "", ofTypes(ebpf.LSM)); err != nil {
 		return err
 	}
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
@@ -23,8 +23,11 @@ func (h *Hooks) GuardUnixSockets() error {
 	defer unix.Close(pair[0])
 	defer unix.Close(pair[1])
 	var called uint32
-	_, err = unix.Write(pair[0], []byte{0})
-	if err = errors.Join(err, h.maps.LsmCalled.Lookup(uint32(0), &called)); err == nil && called == 0 {
+	if _, err := unix.Write(pair[0], []byte{0}); err != nil {
+		return err
+	}
+	err = h.maps.LsmCalled.Lookup(uint32(0), &called)
+	if err == nil && called == 0 {
 		return errors.New("the kernel's BPF security module is off")
 	}
 	return err

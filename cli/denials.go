@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -66,7 +65,8 @@ The daemon keeps them in memory until it stops. With -o json, each is one line.`
 		request := &agentv1.WatchDenialsRequest{SandboxId: found.GetSandbox().GetMetadata().GetId(), Follow: follow}
 		for everHeard := false; ; time.Sleep(reconnectPause) {
 			heard, err := a.printDenials(ctx, sandbox, request)
-			if everHeard = everHeard || heard; !follow || !everHeard || status.Code(err) != codes.Unavailable {
+			everHeard = everHeard || heard
+			if !follow || !everHeard || status.Code(err) != codes.Unavailable {
 				return err
 			}
 			if heard {
@@ -83,24 +83,32 @@ func (a *app) printDenials(ctx context.Context, sandbox target, request *agentv1
 		return false, err
 	}
 	stream, err := daemon.WatchDenials(ctx, request)
-	for ; err == nil; heard = true {
-		var news *agentv1.WatchDenialsResponse
-		if news, err = stream.Recv(); err != nil {
-			break
+	if err != nil {
+		return false, err
+	}
+	for {
+		news, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return heard, nil
 		}
+		if err != nil {
+			return heard, err
+		}
+		heard = true
 		if n := news.GetMissed(); n > 0 {
 			a.notice("not kept: %s before these", text.Count(n, "record"))
 		} else if len(news.GetDenials()) == 0 && !request.GetFollow() {
 			a.notice("sandbox %q has had no denials since the daemon started; for its proposals, see: %s", sandbox.name, a.commandLine("rule", "get", sandbox.name))
 		}
 		for _, d := range news.GetDenials() {
-			err = cmp.Or(err, a.printDenial(d), a.writeErr)
+			if err := a.printDenial(d); err != nil {
+				return heard, err
+			}
+			if a.writeErr != nil {
+				return heard, a.writeErr
+			}
 		}
 	}
-	if errors.Is(err, io.EOF) {
-		return heard, nil
-	}
-	return heard, err
 }
 
 func (a *app) printDenial(d *agentv1.Denial) error {

@@ -34,21 +34,28 @@ running, root is needed to try the eBPF programs.`,
   openshell doctor -o json`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			found, access := a.findProtections(cmd.Context())
+			running, access := a.findProtections(cmd.Context())
 			checks := []findingJSON{checkKernel(), checkBTF(), checkCgroups(), access}
-			protections := listOf(found, func(p *agentv1.Protection) findingJSON {
+			protections := listOf(running.GetProtections(), func(p *agentv1.Protection) findingJSON {
 				return findingJSON{p.GetName(), p.GetActive(), p.GetDetail(), p.GetRemedy()}
 			})
+			for _, warning := range running.GetWarnings() {
+				a.notice("warning: %s", warning)
+			}
 			var verdict error
 			if slices.ContainsFunc(checks, func(f findingJSON) bool { return !f.OK }) {
 				verdict = exitError{code: exitFailure}
 			}
 			if a.wantsJSON() {
-				return errors.Join(verdict, a.printJSON(struct {
+				err := a.printJSON(struct {
 					OK          bool          `json:"ok"`
 					Checks      []findingJSON `json:"checks"`
 					Protections []findingJSON `json:"protections"`
-				}{verdict == nil, checks, protections}))
+				}{verdict == nil, checks, protections})
+				if err != nil {
+					return err
+				}
+				return verdict
 			}
 			a.write(findingsTable("CHECK", "ok", "FAILED", checks))
 			if len(protections) > 0 {
@@ -98,12 +105,13 @@ func checkCgroups() findingJSON {
 	return finding("cgroup v2", string(root), err, "mount it, or start the container with --privileged")
 }
 
-func (a *app) findProtections(ctx context.Context) ([]*agentv1.Protection, findingJSON) {
+// findProtections returns the running agent's status. If none runs, that holds only the protections that one would have.
+func (a *app) findProtections(ctx context.Context) (*agentv1.GetAgentStatusResponse, findingJSON) {
 	const name = "privileges"
 	running, err := a.agentStatus(ctx)
 	switch {
 	case err == nil:
-		return running.GetProtections(), finding(name,
+		return running, finding(name,
 			fmt.Sprintf("the daemon, pid %d, serves this user", running.GetPid()), nil, "")
 	case !isAbsent(err) || insideSandbox():
 		return nil, finding(name, "", errors.New(a.explain(err)), "sudo "+a.commandLine("doctor"))
@@ -113,5 +121,6 @@ func (a *app) findProtections(ctx context.Context) ([]*agentv1.Protection, findi
 	}
 	protections, err := agent.Probe()
 	const remedy = "use Linux 6.1 or later, on the host or in a container with --privileged"
-	return protections, finding(name, "root can attach the eBPF programs", err, remedy)
+	probed := &agentv1.GetAgentStatusResponse{Protections: protections}
+	return probed, finding(name, "root can attach the eBPF programs", err, remedy)
 }

@@ -136,7 +136,8 @@ func (p *project) startAgent(loadError string) {
 
 func (p *project) actAsAgent(ctx context.Context, config *sandboxv1.GetSandboxConfigResponse, loadError string) error {
 	report := &openshellv1.ReportPolicyStatusRequest{SandboxId: p.id, AgentId: "test", Version: config.GetVersion(), LoadError: loadError}
-	if report.Status = openshellv1.PolicyStatus_POLICY_STATUS_LOADED; loadError != "" {
+	report.Status = openshellv1.PolicyStatus_POLICY_STATUS_LOADED
+	if loadError != "" {
 		report.Status = openshellv1.PolicyStatus_POLICY_STATUS_FAILED
 	}
 	if _, err := p.rpc.ReportPolicyStatus(ctx, report); err != nil {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -48,21 +47,6 @@ func TestALongProgramKeepsBothEnds(t *testing.T) {
 func TestDiffLines(t *testing.T) {
 	if got := diffLines("a\nb\nc\n", "a\nc\nd\n"); got != " a\n-b\n c\n+d\n" {
 		t.Errorf("got %q", got)
-	}
-}
-
-func TestAllPages(t *testing.T) {
-	items := make([]int, 2*maxPageSize)
-	for i := range items {
-		items[i] = i
-	}
-	for limit, want := range map[uint32]int{0: len(items), 5: 5, maxPageSize + 1: maxPageSize + 1, 9999: len(items)} {
-		got, err := allPages(limit, func(offset, size uint32) ([]int, error) {
-			return items[offset:min(int(offset+min(size, maxPageSize)), len(items))], nil
-		})
-		if err != nil || !slices.Equal(got, items[:want]) {
-			t.Errorf("limit %d: got %d items, %v", limit, len(got), err)
-		}
 	}
 }
 

@@ -13,11 +13,7 @@ import (
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
-const (
-	shortHashLength = 12
-	// maxPageSize is the most that the gateway returns from one call.
-	maxPageSize = 1000
-)
+const shortHashLength = 12
 
 func (a *app) policyCommand() *cobra.Command {
 	return parent(&cobra.Command{
@@ -137,14 +133,11 @@ func (a *app) policyListCommand() *cobra.Command {
 	}
 	cmd.Flags().Uint32Var(&limit, "limit", 20, "list at most `N` revisions; 0 lists all")
 	return a.onSandbox(toShow, cmd, func(ctx context.Context, sandbox target) error {
-		revisions, err := allPages(limit, func(offset, size uint32) ([]*openshellv1.SandboxPolicyRevision, error) {
-			page, err := sandbox.ListSandboxPolicies(ctx,
-				&openshellv1.ListSandboxPoliciesRequest{Name: sandbox.name, Offset: offset, Limit: size})
-			return page.GetRevisions(), err
-		})
+		list, err := sandbox.ListSandboxPolicies(ctx, &openshellv1.ListSandboxPoliciesRequest{Name: sandbox.name, Limit: limit})
 		if err != nil {
 			return err
 		}
+		revisions := list.GetRevisions()
 		if a.wantsJSON() {
 			return a.printJSON(struct {
 				Sandbox   string         `json:"sandbox"`
@@ -162,25 +155,6 @@ func (a *app) policyListCommand() *cobra.Command {
 		a.write(t.String())
 		return nil
 	})
-}
-
-// allPages fetches up to limit items, or all of them if limit is 0.
-func allPages[T any](limit uint32, fetch func(offset, size uint32) ([]T, error)) ([]T, error) {
-	var items []T
-	for {
-		offset, size := uint32(len(items)), uint32(maxPageSize)
-		if limit > 0 {
-			size = min(size, limit-offset)
-		}
-		page, err := fetch(offset, size)
-		if err != nil {
-			return nil, err
-		}
-		items = append(items, page...)
-		if len(page) < int(size) || len(items) == int(limit) {
-			return items, nil
-		}
-	}
 }
 
 func (a *app) policySchemaCommand() *cobra.Command {

@@ -5,14 +5,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
+	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
@@ -58,6 +61,9 @@ to a private address. With --policy it needs neither root nor a daemon.`,
 			active, err := a.policyToCheck(cmd, args[:len(args)-1], files)
 			if err != nil {
 				return err
+			}
+			if len(args) == 2 || len(files) == 0 {
+				connection = a.asAgentSees(cmd.Context(), connection)
 			}
 			return a.check(cmd.Context(), active, connection)
 		},
@@ -112,6 +118,26 @@ func (a *app) policyToCheck(cmd *cobra.Command, name, files []string) (*sandboxv
 	return response.GetRevision().GetPolicy(), a.whereToLook(cmd, sandbox, err)
 }
 
+// asAgentSees adds what this host's agent knows of a destination. Without an agent it changes nothing.
+func (a *app) asAgentSees(ctx context.Context, c policy.Connection) policy.Connection {
+	agent, err := a.agent()
+	if err != nil {
+		return c
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	seen, err := agent.DescribeDestination(ctx, &agentv1.DescribeDestinationRequest{Host: c.Host, Port: uint32(c.Port)})
+	if err != nil {
+		return c
+	}
+	c.Host, c.Reserved = seen.GetHost(), seen.GetReserved()
+	for address, class := range seen.GetClasses() {
+		ip, _ := netip.ParseAddr(address) // the engine denies an invalid one
+		c.Addresses = append(c.Addresses, policy.Address{IP: ip, Class: policy.Class(class)})
+	}
+	return c
+}
+
 func (a *app) check(ctx context.Context, active *sandboxv1.SandboxPolicy, c policy.Connection) error {
 	engine, err := policy.NewEngine(active, a.network())
 	if err != nil {
@@ -145,6 +171,9 @@ func (a *app) printVerdict(c policy.Connection, decision policy.Decision) error 
 	verdict, reason := "deny", decision.Reason.Explain()
 	if decision.Allows() {
 		verdict, reason = "allow", fmt.Sprintf("rule %q allows it", decision.Rule)
+	}
+	if decision.Allows() && decision.Rule == "" {
+		reason = "it needs no rule"
 	}
 	if decision.Audit != "" {
 		reason = fmt.Sprintf("rule %q only audits it; enforced, it would be denied: %s", decision.Rule, decision.Audit.Explain())

@@ -45,7 +45,8 @@ or one --rev, with a file, and like an export leaves out approvals that end by t
 	cmd.Flags().BoolVar(&exitCode, "exit-code", false, "exit 1 if there is a difference; an error exits 2")
 	return failsWith(exitCheckError, a.onSandbox(toShow, cmd, func(ctx context.Context, sandbox target) (err error) {
 		var d difference
-		if from, to := append(versions, 0)[0], append(versions, 0, 0)[1]; len(files) > 0 {
+		from, to := append(versions, 0)[0], append(versions, 0, 0)[1]
+		if len(files) > 0 {
 			d, err = a.compareWithFiles(ctx, sandbox, uint32(from), files)
 		} else {
 			d, err = compareRevisions(ctx, sandbox, uint32(from), uint32(to))

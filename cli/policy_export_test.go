@@ -37,7 +37,8 @@ func TestAnExportGivesTheSameVerdicts(t *testing.T) {
 		p.run("policy set "+name+" --policy", p.file("base.yaml", base)).exits(0)
 		for range rapid.IntRange(0, 8).Draw(t, "chunks") {
 			chunk := proposal(rapid.SampledFrom(hosts).Draw(t, "host"), rapid.SampledFrom(programs).Draw(t, "program"))
-			if chunk.RuleName = strings.ReplaceAll(chunk.RuleName, "-", "_"); strings.HasSuffix(chunk.Host, "test") {
+			chunk.RuleName = strings.ReplaceAll(chunk.RuleName, "-", "_")
+			if strings.HasSuffix(chunk.Host, "test") {
 				chunk.ProposedRule.Endpoints[0].AllowedIps = rapid.SliceOfN(rapid.SampledFrom([]string{"10.0.0.7", "10.9.0.1"}), 0, 1).Draw(t, "addresses")
 			}
 			submitted, err := p.rpc.SubmitPolicyAnalysis(t.Context(), &openshellv1.SubmitPolicyAnalysisRequest{Name: name, ProposedChunks: []*openshellv1.PolicyChunk{chunk}})

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/openshell/openshell/internal/runmode"
+	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/internal/text"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
@@ -38,13 +38,13 @@ func newReport(sandbox, command string, mode *agentv1.RunMode, summary *agentv1.
 	}
 	for _, attempt := range summary.GetAttempts() {
 		switch attempt.GetOutcome() {
-		case runmode.Held: // in the end it was allowed, or is listed as denied
-		case runmode.Sending, runmode.Undelivered:
-		case runmode.Unreachable:
+		case access.Held: // in the end it was allowed, or is listed as denied
+		case access.Sending, access.Undelivered:
+		case access.Unreachable:
 			r.Unreachable = append(r.Unreachable, toDenialJSON(attempt))
-		case runmode.Learned:
+		case access.Learned:
 			r.Learned = append(r.Learned, toDenialJSON(attempt))
-		case runmode.Audited:
+		case access.Audited:
 			r.Audited = append(r.Audited, toDenialJSON(attempt))
 		default:
 			r.Denials, r.Unlisted = append(r.Denials, toDenialJSON(attempt)), r.Unlisted-attempt.GetCount()
@@ -80,7 +80,7 @@ func (r report) markdown() string {
 	}
 	var loud, quiet []denialJSON
 	for _, d := range r.Denials {
-		if d.Outcome == runmode.Denied {
+		if d.Outcome == access.Denied {
 			loud = append(loud, d)
 		} else {
 			quiet = append(quiet, d)

@@ -102,11 +102,17 @@ func (f reportFile) write(content string) error {
 	if err != nil {
 		return err
 	}
-	if uid, _ := callerUID(); f.folder != nil && sudoUser() != "" {
-		err = file.Chown(int(uid), -1)
+	defer file.Close()
+	if _, err := file.WriteString(content); err != nil {
+		return err
 	}
-	_, writeErr := file.WriteString(content)
-	return errors.Join(err, writeErr, file.Close())
+	uid, _ := callerUID()
+	if f.folder != nil && sudoUser() != "" {
+		if err := file.Chown(int(uid), -1); err != nil {
+			return err
+		}
+	}
+	return file.Close()
 }
 
 func (f reportFile) create() (*os.File, error) {

@@ -10,8 +10,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/openshell/openshell/cli/internal/present"
+	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/internal/client"
-	"github.com/openshell/openshell/internal/runmode"
 	"github.com/openshell/openshell/internal/text"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
@@ -34,13 +34,16 @@ func (r *runner) watch(ctx context.Context, daemon *client.Agent, sandbox, id st
 	w := &runWatch{notices: make(chan string)}
 	ctx, w.stop = context.WithCancel(ctx)
 	shown := map[string]bool{}
+	send := func(line string) {
+		select {
+		case w.notices <- "openshell: " + text.Printable(line):
+		case <-ctx.Done():
+		}
+	}
 	show := func(line string) {
 		if line != "" && !r.quiet && !shown[line] {
 			shown[line] = true
-			select {
-			case w.notices <- "openshell: " + text.Printable(line):
-			case <-ctx.Done():
-			}
+			send(line)
 		}
 	}
 	tell := func(d *agentv1.Denial) { show(r.noticeOf(sandbox, d)) }
@@ -48,7 +51,11 @@ func (r *runner) watch(ctx context.Context, daemon *client.Agent, sandbox, id st
 		defer close(w.notices)
 		for {
 			wasOver := w.over.Load()
-			if w.summary, w.err = followRun(ctx, daemon, id, tell); status.Code(w.err) != codes.Unavailable || wasOver {
+			w.summary, w.err = followRun(ctx, daemon, id, tell)
+			if w.wasNotTakenOver() {
+				send("warning: " + status.Convert(w.err).Message())
+			}
+			if status.Code(w.err) != codes.Unavailable || wasOver {
 				return
 			}
 			time.Sleep(100 * time.Millisecond)
@@ -59,6 +66,9 @@ func (r *runner) watch(ctx context.Context, daemon *client.Agent, sandbox, id st
 	}()
 	return w
 }
+
+// wasNotTakenOver reports whether a new agent could not resume the run, which then has no network until it ends.
+func (w *runWatch) wasNotTakenOver() bool { return status.Code(w.err) == codes.FailedPrecondition }
 
 func followRun(ctx context.Context, daemon *client.Agent, id string, tell func(*agentv1.Denial)) (*agentv1.RunSummary, error) {
 	stream, err := daemon.WatchRun(ctx, &agentv1.WatchRunRequest{RunId: id})
@@ -76,16 +86,16 @@ func followRun(ctx context.Context, daemon *client.Agent, id string, tell func(*
 // noticeOf returns nothing for what is denied quietly.
 func (r *runner) noticeOf(sandbox string, d *agentv1.Denial) string {
 	switch d.GetOutcome() {
-	case runmode.Denied:
+	case access.Denied:
 		return fmt.Sprintf("denied %s (%s)", present.Attempt(d), d.GetReason())
-	case runmode.Learned:
+	case access.Learned:
 		return "learned " + present.Attempt(d)
-	case runmode.Unreachable:
+	case access.Unreachable:
 		return fmt.Sprintf("%s is allowed, but did not answer (%s)", present.Attempt(d), d.GetReason())
-	case runmode.Sending:
+	case access.Sending:
 		return fmt.Sprintf("%s has not taken all that was sent yet; the daemon goes on sending, and if that fails, it shows in: %s",
 			text.Endpoint(d.GetHost(), uint16(d.GetPort())), r.commandLine("denials", sandbox))
-	case runmode.Held:
+	case access.Held:
 		answer := "review with: " + r.commandLine("rule", "get", sandbox)
 		if id := d.GetChunkId(); id != "" {
 			answer = "allow it with: " + r.commandLine("rule", "approve", sandbox, "--"+chunkIDFlag, present.ShortID(id))
@@ -101,6 +111,9 @@ func (r *runner) summarize(w *runWatch, sandbox string) *agentv1.RunSummary {
 	defer time.AfterFunc(summaryTimeout, w.stop).Stop()
 	for line := range w.notices {
 		fmt.Fprintln(r.stderr, line)
+	}
+	if w.wasNotTakenOver() { // a notice has said so
+		return nil
 	}
 	if w.err != nil {
 		r.notice("warning: this run's denials may not be stored yet: %s", r.explain(w.err))

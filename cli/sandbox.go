@@ -65,10 +65,8 @@ func (a *app) allSandboxes(ctx context.Context) ([]*openshellv1.Sandbox, error) 
 	if err != nil {
 		return nil, err
 	}
-	return allPages(0, func(offset, size uint32) ([]*openshellv1.Sandbox, error) {
-		page, err := gateway.ListSandboxes(ctx, &openshellv1.ListSandboxesRequest{Offset: offset, Limit: size})
-		return page.GetSandboxes(), err
-	})
+	list, err := gateway.ListSandboxes(ctx, &openshellv1.ListSandboxesRequest{})
+	return list.GetSandboxes(), err
 }
 
 func (a *app) sandboxListCommand() *cobra.Command {
@@ -160,9 +158,10 @@ commands. This cannot be undone, so NAME has no default.`,
 		RunE: func(cmd *cobra.Command, names []string) error {
 			deleted, err := a.deleteSandboxes(cmd, slices.Compact(slices.Sorted(slices.Values(names))))
 			if a.wantsJSON() && len(deleted) > 0 {
-				return cmp.Or(err, a.printJSON(struct {
+				printErr := a.printJSON(struct {
 					Deleted []string `json:"deleted"`
-				}{deleted}))
+				}{deleted})
+				return cmp.Or(err, printErr)
 			}
 			for _, name := range deleted {
 				a.result("deleted sandbox %q", name)

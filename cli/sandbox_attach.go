@@ -73,6 +73,9 @@ func toAttachmentJSON(m *agentv1.Attachment) attachmentJSON {
 
 func (j attachmentJSON) String() string {
 	shown := fmt.Sprintf("%s to sandbox %q", j.Cgroup, j.Sandbox)
+	if j.Sandbox == "" { // its record could not be read
+		shown = j.Cgroup
+	}
 	if j.Sealed {
 		return shown + "; it has lost its policy, and is denied everything until it is attached again or detached"
 	} else if j.Learning {
@@ -108,7 +111,8 @@ Only new outgoing connections are judged. The other guards need "openshell run".
 			}
 			shown := toAttachmentJSON(attached.GetAttachment())
 			if a.wantsJSON() {
-				return errors.Join(err, a.printJSON(shown))
+				printErr := a.printJSON(shown)
+				return errors.Join(err, printErr)
 			}
 			a.result("attached %s", shown)
 			a.notice("processes in it now: %d; review with: %s", attached.GetProcesses(),
@@ -143,7 +147,10 @@ func (r *runner) attach(cmd *cobra.Command, w workload) (*agentv1.AttachCgroupRe
 		request.Place = &controlv1.Place{Directory: asUTF8(strings.TrimSuffix(string(target), ".service"))}
 	}
 	request.Policy, err = r.loadPolicies(r.policies)
-	if err = errors.Join(err, applyEnv(wanted.flags)); err != nil {
+	if err != nil {
+		return nil, err
+	}
+	if err := applyEnv(wanted.flags); err != nil {
 		return nil, err
 	}
 	if err := r.connectAgent(ctx, wanted.adopt(cmd.Flags())); err != nil {

@@ -52,6 +52,8 @@ type statusJSON struct {
 	Sandboxes   []healthJSON      `json:"sandboxes"`
 	Attachments []attachmentJSON  `json:"attachments"`
 	Settings    map[string]string `json:"settings"`
+	// Warnings name the runs and cgroups that the agent could not take over, and say what to do.
+	Warnings []string `json:"warnings"`
 }
 
 func (a *app) statusCommand() *cobra.Command {
@@ -64,15 +66,20 @@ func (a *app) statusCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			s, absent, err := a.gatherStatus(cmd.Context())
-			switch {
-			case err != nil:
+			if err != nil {
 				return err
-			case a.wantsJSON():
-				return cmp.Or(a.printJSON(s), absent, s.failure())
-			case absent == nil:
+			}
+			if a.wantsJSON() {
+				if err := a.printJSON(s); err != nil {
+					return err
+				}
+			} else if absent == nil {
 				a.write(s.table())
 			}
-			return cmp.Or(absent, s.failure())
+			if absent != nil {
+				return absent
+			}
+			return s.failure()
 		},
 	}
 }
@@ -114,16 +121,16 @@ func (a *app) gatherStatus(ctx context.Context) (s statusJSON, absent, err error
 		s.Gateway.Error = client.CauseOf(status.Convert(gatewayErr))
 	}
 	s.PID = cmp.Or(agent.GetPid(), gateway.GetPid())
-	s.Gateway.processJSON, s.Gateway.DatabaseError = processJSON{
-		gatewayErr == nil, gateway.GetPid(), gateway.GetVersion(),
-	}, gateway.GetDatabaseError()
+	s.Gateway.processJSON = processJSON{gatewayErr == nil, gateway.GetPid(), gateway.GetVersion()}
+	s.Gateway.DatabaseError = gateway.GetDatabaseError()
 	s.Agent.processJSON = processJSON{agentErr == nil, agent.GetPid(), agent.GetVersion()}
 	s.Agent.GatewayConnected, s.Agent.ProxyAddress = agent.GetGatewayConnected(), agent.GetProxyAddress()
 	s.Sandboxes = listOf(agent.GetSandboxes(), func(h *agentv1.SandboxHealth) healthJSON {
 		return healthJSON{h.GetName(), h.GetRuns(), h.GetPolicyVersion(), h.GetLoadError()}
 	})
-	s.Gateway.Caller, s.Gateway.Role, s.Attachments = gateway.GetCaller(), gateway.GetRole(), listOf(agent.GetAttachments(),
-		toAttachmentJSON)
+	s.Gateway.Caller, s.Gateway.Role = gateway.GetCaller(), gateway.GetRole()
+	s.Attachments = listOf(agent.GetAttachments(), toAttachmentJSON)
+	s.Warnings = orEmpty(agent.GetWarnings())
 	s.Settings = map[string]string{}
 	maps.Copy(s.Settings, gateway.GetSettings())
 	maps.Copy(s.Settings, agent.GetSettings())
@@ -153,6 +160,9 @@ func (s statusJSON) table() string {
 	}
 	for _, attached := range s.Attachments {
 		halves.field("Attached", attached.String())
+	}
+	for _, warning := range s.Warnings {
+		halves.field("Warning", warning)
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Settings)) {
 		settings.add(name, s.Settings[name])

@@ -22,8 +22,8 @@ import (
 	"github.com/openshell/openshell/agent"
 	"github.com/openshell/openshell/gateway"
 	"github.com/openshell/openshell/internal/client"
-	"github.com/openshell/openshell/internal/door"
 	"github.com/openshell/openshell/internal/instance"
+	"github.com/openshell/openshell/internal/localauth"
 	"github.com/openshell/openshell/internal/peer"
 	"github.com/openshell/openshell/policy"
 )
@@ -147,7 +147,7 @@ func (d *daemon) startGateway(ctx context.Context) error {
 		Database:      d.Database,
 		KeepRevisions: d.KeepRevisions,
 		Network:       d.Network,
-		Door:          door.Door{Starter: d.Starter},
+		LocalAuth:     localauth.Checker{Starter: d.Starter},
 		Settings:      d.Shown,
 		Logger:        d.logger,
 		Metrics:       d.registry,
@@ -200,7 +200,7 @@ func (d *daemon) agentConfig(patterns []byte) agent.Config {
 	return agent.Config{
 		Instance:           d.Instance,
 		Network:            d.Network,
-		Door:               door.Door{Starter: d.Starter},
+		LocalAuth:          localauth.Checker{Starter: d.Starter},
 		OwnPorts:           d.ownPorts,
 		Settings:           d.Shown,
 		Logger:             d.logger,
@@ -218,6 +218,6 @@ func (d *daemon) agentConfig(patterns []byte) agent.Config {
 		Gateway:            d.Remote,
 		UpstreamProxy:      d.UpstreamProxy,
 		UpstreamExceptions: d.UpstreamExceptions,
-		ReviewCommand:      func(sandbox string) string { return d.CommandLine("rule", "get", sandbox) },
+		CommandLine:        d.CommandLine,
 	}
 }

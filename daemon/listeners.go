@@ -36,7 +36,7 @@ func (d *daemon) serveMetrics() error {
 	routes, series := http.NewServeMux(), promhttp.HandlerFor(d.registry, promhttp.HandlerOpts{})
 	routes.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) {
 		if running := d.runningAgent.Load(); running != nil {
-			running.CountDenials()
+			running.RefreshMetrics(r.Context())
 		}
 		series.ServeHTTP(w, r)
 	})

@@ -33,7 +33,7 @@ func TestAnUnreachableHostIsNoDenial(t *testing.T) {
 	outside.point("closed.example.com", refusingIP)
 	l.setRules(allow("host: '*.example.com', ports: [80, 443]", curl))
 	for _, host := range []string{"gone.example.com", "closed.example.com"} {
-		l.curl("-i", "http://"+host).prints("502", "upstream_unreachable").omits("denied")
+		l.curl("http://" + host).fails().gives("").says("did not answer").omits("denied")
 		l.curl("https://" + host).fails().says("502")
 		l.capturedCurl("http://" + host).fails().omits("denied")
 	}
@@ -72,6 +72,6 @@ func TestARuleWithoutAHostGoesByAddress(t *testing.T) {
 	l.setRules(allow("port: 7777, allowed_ips: [10.42.0.20/32]", python))
 	p := l.probe()
 	p.gets("ping(tcp('"+privateIP+"')) + ping(tcp('db.internal'))", "xx")
-	p.gets("ping(tcp('"+privateIP2+"'))", "ECONNRESET", "EPIPE")
+	p.gets("tcp('"+privateIP2+"')", "ECONNREFUSED")
 	p.gets("tcp('"+privateIP+"', 5432)", "EPERM")
 }

@@ -34,7 +34,8 @@ func certificateFor(name string) *x509.Certificate {
 // certify gives a name that starts with "forged" a certificate that nobody trusts.
 func (a *authority) certify(name string) *tls.Certificate {
 	leaf, issuer := certificateFor("lab server"), a.root
-	if leaf.DNSNames = []string{name}; name == "" {
+	leaf.DNSNames = []string{name}
+	if name == "" {
 		leaf.DNSNames = nil
 	} else if strings.HasPrefix(name, "forged") {
 		issuer = leaf

@@ -46,7 +46,8 @@ func (l *lab) toggle(chunks []chunk, decided chan<- struct{}) {
 	defer gateway.Close()
 	for i := range 100_000 {
 		var err error
-		if id := chunks[i%len(chunks)].ID; i/len(chunks)%2 == 0 {
+		id := chunks[i%len(chunks)].ID
+		if i/len(chunks)%2 == 0 {
 			_, err = gateway.ApproveDraftChunk(context.Background(), &openshellv1.ApproveDraftChunkRequest{Name: l.name, ChunkId: id})
 		} else {
 			_, err = gateway.RejectDraftChunk(context.Background(), &openshellv1.RejectDraftChunkRequest{Name: l.name, ChunkId: id})
@@ -70,7 +71,8 @@ func (l *lab) checkWhole() []chunk {
 	}
 	revisions, last := 1, map[string]string{}
 	for _, e := range decoded[struct{ Entries []entry }](l.call("rule", "history", l.name, "-o", "json")).Entries {
-		if last[e.Chunk] = e.Type; e.Type == "approved" || e.Type == "revoked" {
+		last[e.Chunk] = e.Type
+		if e.Type == "approved" || e.Type == "revoked" {
 			revisions++
 		}
 	}

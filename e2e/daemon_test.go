@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"fmt"
 	"net"
 	"os"
 	"os/exec"
@@ -111,7 +110,7 @@ func TestThePollFindsAChangeThatWasNotPushed(t *testing.T) {
 func TestANewAgentTakesOver(t *testing.T) {
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
 		t.Run(signal.String(), func(t *testing.T) {
-			l := newBareLab(t).up()
+			l := newBareLab(t).with("OPENSHELL_DENIAL_FLUSH_INTERVAL_SECS=0.1").up()
 			l.setRules(allow("host: a.example.com, port: 7777", python))
 			p, stranger := l.probe(), l.hostProbe()
 			p.gets("allowed, denied = gethostbyname('a.example.com'), gethostbyname('b.example.com')", "ok")
@@ -183,24 +182,6 @@ func TestABadPolicyLeavesTheLastOneInForce(t *testing.T) {
 	for _, content := range []string{"", "\n# nothing\n", good[:len(good)-20]} {
 		l.call("policy", "set", l.name, "--policy", l.file("bad.yaml", content)).exits(1).says("bad.yaml")
 	}
-	// This one is stored, but is more than the kernel is given for one sandbox.
-	var rules []string
-	for i := range 66 {
-		ports := strings.Trim(strings.Join(strings.Fields(fmt.Sprint(countTo(1000))), ","), "[]")
-		rules = append(rules, allow(fmt.Sprintf("host: 10.1.0.%d, ports: [%s]", i, ports), python))
-	}
-	l.call("policy", "set", l.name, "--policy", l.file("big.yaml", policyText(rules...))).exits(1).says("could not load", "65536 destinations")
-	l.call("status").prints("cannot be loaded")
-	l.expect(l.metric("openshell_policy_reload_failures_total") == 1, "the failure was not counted")
 	p.gets("ping(open_one) + ping(tcp('a.example.com'))", "xx")
-	p.gets("tcp('10.1.0.1', 5)", "EPERM")
-	l.run("true").succeeds().says("version 1 stays in force")
 	p.end()
-}
-
-func countTo(last int) (numbers []int) {
-	for i := range last {
-		numbers = append(numbers, i+1)
-	}
-	return numbers
 }

@@ -81,7 +81,7 @@ type way struct {
 func (c *comparison) hold(client scriptedClient, host string, w way, d dialogue) (seen string, isDirect bool) {
 	c.Helper()
 	check(client.calls.Encode(scriptedCall{Address: fmt.Sprint(host, ":", w.port), Proxy: w.proxy, TLS: w.tls, Steps: d.client}))
-	check(c.listeners[w.port].SetDeadline(time.Now().Add(kerneltest.Patience)))
+	check(c.listeners[w.port].SetDeadline(time.Now().Add(kerneltest.Timeout)))
 	conn, err := c.listeners[w.port].AcceptTCP()
 	c.expect(err == nil, "%s: the server was not reached: %v", w.name, err)
 	var secure func(net.Conn) *tls.Conn

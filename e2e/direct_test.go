@@ -146,10 +146,10 @@ func TestWhatStaysOnTheRelay(t *testing.T) {
 func TestADirectPathIsOneProgramsInOneRun(t *testing.T) {
 	l := newLab(t)
 	p := l.directProbe()
-	standIn := p.try("gethostbyname('a.example.com')")
+	synthetic := p.try("gethostbyname('a.example.com')")
 	p.gets("tcp('a.example.com', 5432)", "EPERM")
-	l.beside().probe().gets("gethostbyname('a.example.com') and tcp('"+standIn+"')", "EPERM")
-	l.probe("--locked", "--policy", l.file("none.yaml", "version: 1")).gets("tcp('"+standIn+"')", "EPERM")
+	l.beside().probe().gets("gethostbyname('a.example.com') and tcp('"+synthetic+"')", "EPERM")
+	l.probe("--locked", "--policy", l.file("none.yaml", "version: 1")).gets("tcp('"+synthetic+"')", "EPERM")
 	l.unreached("tcp")
 
 	parent := l.copyOf(bash, "parent")
@@ -224,8 +224,22 @@ func TestNothingNewGoesDirectWithoutAnAgent(t *testing.T) {
 	p.prime(echoOnce)
 	p.gets("live = tcp(to)", "ok")
 	l.signalDaemon(syscall.SIGTERM)
-	p.gets("live.recv(1)", cut)
+	p.gets("tcp(to)", "ECONNREFUSED")
 	l.up()
+}
+
+func TestADirectConnectionOutlastsAnOrderlyRestartAndCanStillBeRevoked(t *testing.T) {
+	l := newBareLab(t).up()
+	p := l.directProbe()
+	p.gets("live = tcp('a.example.com'); assert is_direct(live); live.send(b'\\xff'); live.recv(1)", "ok")
+	for range 2 {
+		l.signalDaemon(syscall.SIGTERM)
+		p.gets("ping(live)", "x")
+		l.up()
+		p.gets("ping(live)", "x")
+	}
+	l.call("policy", "set", l.name, "--policy", l.file("none.yaml", "version: 1\n")).succeeds()
+	p.gets("live.recv(1)", cut)
 }
 
 func TestTheDirectPathOnAHostWithOnlyIPv6(t *testing.T) {

@@ -108,10 +108,10 @@ func TestASandboxCannotReviewItself(t *testing.T) {
 	l.run(program, "rule", "approve-all", l.name).fails().says("inside a sandbox")
 	l.run(program, "run", "--", "true").exits(125).says("inside a sandbox")
 	// Not even with the socket let through, under another name.
-	door := l.directory + "/door/run/gateway.sock"
-	check(os.MkdirAll(l.directory+"/door/run", 0o755))
-	check(os.Link(l.home+"/run/gateway.sock", door))
-	l.run("--allow-socket", door, "--", program, "rule", "approve-all", l.name, "--home", l.directory+"/door").fails().says("a sandbox may not call")
+	linked := l.directory + "/linked/run/gateway.sock"
+	check(os.MkdirAll(l.directory+"/linked/run", 0o755))
+	check(os.Link(l.home+"/run/gateway.sock", linked))
+	l.run("--allow-socket", linked, "--", program, "rule", "approve-all", l.name, "--home", l.directory+"/linked").fails().says("a sandbox may not call")
 	l.chunk("pending")
 }
 

@@ -90,7 +90,8 @@ func BenchmarkFleetGrowth(b *testing.B) {
 			}
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(seconds[i], "s")
-			if b.ReportMetric(kib[i]/1024, "gateways-MiB"); i > 0 {
+			b.ReportMetric(kib[i]/1024, "gateways-MiB")
+			if i > 0 {
 				b.ReportMetric(seconds[i]/seconds[0], "time/small")
 				b.ReportMetric(kib[i]/kib[0], "memory/small")
 			}

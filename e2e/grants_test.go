@@ -102,12 +102,12 @@ func TestSandboxesShareNothing(t *testing.T) {
 	l := newLab(t)
 	l.setRules(allow("host: a.example.com, port: 7777", python))
 	ours, sibling, theirs := l.probe(), l.probe(), l.beside().probe()
-	standIn := ours.try("gethostbyname('a.example.com')")
+	synthetic := ours.try("gethostbyname('a.example.com')")
 	ours.gets("server = create_server(('127.0.0.1', 7301)); ping(tcp('a.example.com'))", "ok")
 	sibling.gets("tcp('127.0.0.1', 7301)", "ok")
 	theirs.gets("tcp('127.0.0.1', 7301)", "EPERM")
-	theirs.gets("gethostbyaddr('"+standIn+"')", "EPERM", "herror") // h_errno 1 is "host not found"
-	theirs.gets("tcp('"+standIn+"')", "EPERM")
+	theirs.gets("gethostbyaddr('"+synthetic+"')", "EPERM", "herror") // h_errno 1 is "host not found"
+	theirs.gets("tcp('"+synthetic+"')", "EPERM")
 	theirs.gets("tcp('a.example.com')", "EPERM")
 	theirs.gets("tunnel('localhost:7301')", "EPERM")
 	sibling.gets("tunnel('localhost:7301')", "ok")

@@ -90,7 +90,8 @@ func (l *lab) with(env ...string) *lab {
 
 func (l *lab) as(uid uint32) *lab {
 	changed := *l
-	if changed.user = (&syscall.Credential{Uid: uid, Gid: uid}); uid == bob {
+	changed.user = (&syscall.Credential{Uid: uid, Gid: uid})
+	if uid == bob {
 		changed.user.Groups = []uint32{4300}
 	}
 	return &changed
@@ -125,7 +126,7 @@ func (l *lab) copyOf(source, name string) string {
 
 func (l *lab) command(ctx context.Context, name string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, name, args...)
-	cmd.Dir, cmd.Env, cmd.WaitDelay = l.directory, append([]string{"OPENSHELL_HOME=" + l.home}, l.env...), kerneltest.Patience
+	cmd.Dir, cmd.Env, cmd.WaitDelay = l.directory, append([]string{"OPENSHELL_HOME=" + l.home}, l.env...), kerneltest.Timeout
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: l.user, Setsid: true}
 	return cmd
 }
@@ -139,7 +140,7 @@ type outcome struct {
 
 func (l *lab) exec(name string, args ...string) outcome {
 	l.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), 3*kerneltest.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 3*kerneltest.Timeout)
 	defer cancel()
 	return l.finish(l.command(ctx, name, args...))
 }
@@ -148,7 +149,8 @@ func (l *lab) finish(cmd *exec.Cmd) outcome {
 	l.Helper()
 	var stdout, stderr bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	if err := cmd.Run(); cmd.ProcessState == nil {
+	err := cmd.Run()
+	if cmd.ProcessState == nil {
 		l.Fatalf("%q: %v", cmd.Args, err)
 	}
 	return outcome{l.TB, cmd.Args, cmd.ProcessState.ExitCode(), stdout.String(), stderr.String()}

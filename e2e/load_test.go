@@ -138,7 +138,8 @@ func timeRequests(address string, distinctPaths bool) {
 				}
 				answer, err := web.Get(fmt.Sprint("https://bench.example.com:8443/items/", item))
 				check(err)
-				if must(io.Copy(io.Discard, answer.Body)); answer.StatusCode != http.StatusOK || answer.Body.Close() != nil {
+				must(io.Copy(io.Discard, answer.Body))
+				if answer.StatusCode != http.StatusOK || answer.Body.Close() != nil {
 					panic(answer.Status)
 				}
 			}
@@ -159,7 +160,8 @@ func serveReverseProxy(address, certificateFile, keyFile string) {
 func holdTunnels(dial func() net.Conn, count int, download bool) {
 	held := make([]net.Conn, count)
 	for i := range held {
-		if held[i] = echoOver(dial()); download {
+		held[i] = echoOver(dial())
+		if download {
 			must(held[i].Write([]byte{askForBurst}))
 			must(io.CopyN(io.Discard, held[i], burstBytes))
 		}

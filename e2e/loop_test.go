@@ -82,11 +82,11 @@ func TestAGrantIsForItsOwnProgramAndItsChildren(t *testing.T) {
 	l := newLab(t)
 	l.setRules("endpoints: [{host: a.example.com, port: 7777}, {host: b.example.com, port: 7777}], binaries: [{path: " + curl + "}]")
 	p := l.probe()
-	p.gets("ping(tcp('a.example.com'))", "ECONNRESET", "EPIPE")
+	p.gets("tcp('a.example.com')", "ECONNREFUSED")
 	p.awaitNotice("a rule has this endpoint, but not this program")
 	l.approve(l.chunk("a.example.com", python))
 	p.gets("ping(tcp('a.example.com'))", "x")
-	p.gets("ping(tcp('b.example.com'))", "ECONNRESET", "EPIPE")
+	p.gets("tcp('b.example.com')", "ECONNREFUSED")
 	p.gets(`subprocess.getoutput("bash -c 'exec 3<>/dev/tcp/a.example.com/7777; echo child >&3; head -1 <&3'")`, "child")
 }
 

@@ -57,7 +57,7 @@ func (p *probe) start(line string) { fmt.Fprintln(p.input, line) }
 
 func (p *probe) answer() string {
 	p.Helper()
-	check(p.output.SetReadDeadline(time.Now().Add(2 * kerneltest.Patience)))
+	check(p.output.SetReadDeadline(time.Now().Add(2 * kerneltest.Timeout)))
 	answer, err := p.answers.ReadString('\n')
 	p.expect(err == nil, "the probe did not answer: %v\n%s", err, p.stderr())
 	return strings.TrimSuffix(answer, "\n")

@@ -2,8 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"io"
-	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -115,11 +113,9 @@ func (l *lab) status() daemonStatus {
 // metric sums the series of this sandbox that hold all the parts.
 func (l *lab) metric(name string, parts ...string) (sum int) {
 	l.Helper()
-	response, err := http.Get("http://" + l.status().Settings["metrics"] + "/metrics")
-	check(err)
-	defer response.Body.Close()
-	for line := range strings.Lines(string(must(io.ReadAll(response.Body)))) {
-		if fields := strings.Fields(line); holdsAll(line, append(parts, name+"{", `sandbox="`+l.name+`"`)) {
+	for line := range strings.Lines(l.metrics()) {
+		fields := strings.Fields(line)
+		if holdsAll(line, append(parts, name+"{", `sandbox="`+l.name+`"`)) {
 			sum += int(must(strconv.ParseFloat(fields[len(fields)-1], 64)))
 		}
 	}

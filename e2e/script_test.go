@@ -56,7 +56,7 @@ func (c *scriptedConn) Read(p []byte) (int, error) {
 
 // play takes the steps, closes the connection, and returns what it has seen. secure is nil for cleartext.
 func play(socket *net.TCPConn, secure func(net.Conn) *tls.Conn, steps []step) (seen []string) {
-	_ = socket.SetDeadline(time.Now().Add(kerneltest.Patience))
+	_ = socket.SetDeadline(time.Now().Add(kerneltest.Timeout))
 	below := &scriptedConn{Conn: socket}
 	conn, closeWrite := net.Conn(below), socket.CloseWrite
 	if secure != nil {
@@ -84,7 +84,7 @@ func play(socket *net.TCPConn, secure func(net.Conn) *tls.Conn, steps []step) (s
 		case listen:
 			_ = conn.SetReadDeadline(time.Now().Add(50 * time.Millisecond))
 			got, err = io.ReadAll(conn)
-			_ = conn.SetReadDeadline(time.Now().Add(kerneltest.Patience))
+			_ = conn.SetReadDeadline(time.Now().Add(kerneltest.Timeout))
 		case shutdown:
 			err = closeWrite()
 		case dropTLS:
@@ -121,7 +121,7 @@ func sendFromFile(socket *net.TCPConn, content []byte) error {
 
 // awaitAcknowledged makes it certain which bytes a reset comes after.
 func awaitAcknowledged(socket *net.TCPConn) {
-	deadline := time.Now().Add(kerneltest.Patience)
+	deadline := time.Now().Add(kerneltest.Timeout)
 	for queued := 1; queued > 0 && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		check(must(socket.SyscallConn()).Control(func(fd uintptr) { queued = must(unix.IoctlGetInt(int(fd), unix.SIOCOUTQ)) }))
 	}

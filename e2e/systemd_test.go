@@ -17,7 +17,7 @@ func TestTheDaemonTellsSystemdWhenItIsReadyAndStops(t *testing.T) {
 	defer manager.Close()
 	hears := func(want string) {
 		message := make([]byte, 100)
-		check(manager.SetDeadline(time.Now().Add(kerneltest.Patience)))
+		check(manager.SetDeadline(time.Now().Add(kerneltest.Timeout)))
 		n, _, err := manager.ReadFrom(message)
 		l.expect(string(message[:n]) == want, "got %q and %v, want %s", message[:n], err, want)
 	}

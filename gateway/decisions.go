@@ -19,7 +19,7 @@ func (s *service) DecideChunks(
 	var decisions review.Decisions
 	group := request.GetGroup()
 	if group != "" && (len(request.GetChunks()) > 0 || request.GetVerdict() == controlv1.Verdict_VERDICT_INSPECT) {
-		return nil, status.Error(codes.InvalidArgument, "a group is approved or rejected by itself, without chunks")
+		return nil, status.Error(codes.InvalidArgument, "a group is approved or rejected by itself, without proposals")
 	}
 	switch request.GetVerdict() {
 	case controlv1.Verdict_VERDICT_APPROVE, controlv1.Verdict_VERDICT_INSPECT:

@@ -82,8 +82,8 @@ func programsShareARule(t *testing.T, b *bench) {
 
 func chunksBelongToOneSandbox(t *testing.T, b *bench) {
 	id, other := b.propose(denial("example.com", curl)), b.in("other")
-	fails(t, errorOf(other.decide(controlv1.Verdict_VERDICT_APPROVE, id)), codes.NotFound, `"other" has no chunk`)
-	fails(t, errorOf(other.decide(controlv1.Verdict_VERDICT_REJECT, id)), codes.NotFound, `"other" has no chunk`)
+	fails(t, errorOf(other.decide(controlv1.Verdict_VERDICT_APPROVE, id)), codes.NotFound, `"other" has no proposal`)
+	fails(t, errorOf(other.decide(controlv1.Verdict_VERDICT_REJECT, id)), codes.NotFound, `"other" has no proposal`)
 	must(b.ReportChecks(b.ctx, &controlv1.ReportChecksRequest{SandboxId: other.id, CoveredChunkIds: []string{id}}))(t)
 	other.grant(denial("example.com", curl))
 	equal(t, "still pending", b.ids("pending"), []string{id})
@@ -102,7 +102,7 @@ func prefixesMustBeUnique(t *testing.T, b *bench) {
 		}
 		equal(t, "by prefix", b.chunk(strings.ToUpper(ids[0][:13])).GetId(), ids[0])
 		for _, pattern := range []string{digit + "%", "_" + ids[0][1:], ids[0] + "0"} {
-			fails(t, errorOf(b.decide(controlv1.Verdict_VERDICT_APPROVE, pattern)), codes.NotFound, "no chunk")
+			fails(t, errorOf(b.decide(controlv1.Verdict_VERDICT_APPROVE, pattern)), codes.NotFound, "no proposal")
 		}
 	}
 	equal(t, "approved", len(b.ids("approved")), 0)
@@ -119,7 +119,7 @@ func decisionsAreAllOrNothing(t *testing.T, b *bench) {
 }
 
 func approveAllSkipsWhatItShould(t *testing.T, b *bench) {
-	fails(t, errorOf(b.approveAll(true)), codes.FailedPrecondition, "no pending chunks")
+	fails(t, errorOf(b.approveAll(true)), codes.FailedPrecondition, "no pending proposals")
 	plain, flagged := b.propose(denial("a.example", curl)), b.propose(denial("db.lan", curl, at("10.0.0.1")))
 	stale, rejected := b.propose(denial("b.example", curl)), b.propose(denial("c.example", curl))
 	b.reject(rejected)

@@ -26,7 +26,7 @@ func anEditStaysAsItWasWritten(t *testing.T, b *bench) {
 	equal(t, "a repeat", b.propose(denial("a.corp.test", curl, at("10.0.0.2"))), id)
 	equal(t, "rule", b.chunk(id).GetProposedRule(), edited.GetChunk().GetProposedRule())
 	b.approve(id)
-	fails(t, errorOf(b.edit(sibling, allow("b.test", 443, curl))), codes.NotFound, "no chunk")
+	fails(t, errorOf(b.edit(sibling, allow("b.test", 443, curl))), codes.NotFound, "no proposal")
 	contains(t, "history", b.history()[len(b.history())-2].GetDescription(), "*.corp.test:443 for "+curl+", "+python)
 	followUp := b.chunk(b.propose(denial("a.corp.test", curl, at("10.0.0.2"))))
 	equal(t, "a follow-up is no wider than what was seen", []int{len(endpointOf(followUp).GetHost()), len(followUp.GetProposedRule().GetBinaries())}, []int{len("a.corp.test"), 1})

@@ -28,7 +28,7 @@ import (
 	"github.com/openshell/openshell/gateway/internal/store"
 	"github.com/openshell/openshell/gateway/internal/watch"
 	"github.com/openshell/openshell/internal/client"
-	"github.com/openshell/openshell/internal/door"
+	"github.com/openshell/openshell/internal/localauth"
 	"github.com/openshell/openshell/policy"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
@@ -50,8 +50,8 @@ type Config struct {
 	// Database is a postgres:// or postgresql:// URL, or else the path of an SQLite file.
 	Database string
 	Network  policy.Network
-	// Door says who may call on the local socket.
-	Door door.Door
+	// LocalAuth says who may call on the local socket.
+	LocalAuth localauth.Checker
 	// KeepRevisions is how many each sandbox keeps. Zero keeps all.
 	KeepRevisions uint32
 	// Settings is reported by GetGatewayStatus as it is.
@@ -162,7 +162,7 @@ func (g *Gateway) Serve(ctx context.Context, local net.Listener, remotes ...Remo
 	}
 	work.Go(func() error { s.expire(ctx); return nil })
 	work.Go(func() error { s.resync(ctx); return nil })
-	work.Go(func() error { return s.serve(ctx, local, g.config.Door.ServerOptions()...) })
+	work.Go(func() error { return s.serve(ctx, local, g.config.LocalAuth.ServerOptions()...) })
 	for _, remote := range remotes {
 		options := []grpc.ServerOption{
 			grpc.ConnectionTimeout(handshakeTimeout), grpc.MaxHeaderListSize(maxHeaderBytes),

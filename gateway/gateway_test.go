@@ -137,7 +137,7 @@ func TestDecisionsAreCountedAndLogged(t *testing.T) {
 	b.reject(id)
 	b.propose(denial("example.com", curl))
 	err := testutil.GatherAndCompare(b.registry, strings.NewReader(`
-# HELP openshell_decisions_total Chunks that were approved, rejected or revoked.
+# HELP openshell_decisions_total Proposals that were approved, rejected or revoked.
 # TYPE openshell_decisions_total counter
 openshell_decisions_total{decision="approved",sandbox="box"} 1
 openshell_decisions_total{decision="revoked",sandbox="box"} 1

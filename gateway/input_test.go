@@ -78,7 +78,7 @@ func everyCallRefusesABadSandbox(t *testing.T, b *bench) {
 					fails(t, call("sandbox_id", value), codes.NotFound, "with the id")
 				}
 				if fields.ByName("chunk_id") != nil {
-					fails(t, call("chunk_id", value), codes.NotFound, "no chunk")
+					fails(t, call("chunk_id", value), codes.NotFound, "no proposal")
 				}
 				if fields.ByName("workspace") != nil {
 					fails(t, call("workspace", value), codes.NotFound, "no workspace")
@@ -118,9 +118,9 @@ func badRequestsChangeNothing(t *testing.T, b *bench) {
 		"batch number":               errorOf(b.SubmitPolicyAnalysis(ctx, &submitted{Name: name, SenderId: "s", BatchNumber: math.MaxUint64})),
 		"10001 proposals":            errorOf(b.SubmitPolicyAnalysis(ctx, &submitted{Name: name, ProposedChunks: make([]*chunk, 10_001)})),
 		"want pending":               errorOf(b.GetDraftPolicy(ctx, &openshellv1.GetDraftPolicyRequest{Name: name, StatusFilter: "open\x00"})),
-		"chunk id is required":       errorOf(b.ApproveDraftChunk(ctx, &openshellv1.ApproveDraftChunkRequest{Name: name})),
-		"a chunk id":                 errorOf(b.decide(controlv1.Verdict_VERDICT_REJECT)),
-		"10001 chunk ids":            errorOf(b.decide(controlv1.Verdict_VERDICT_APPROVE, slices.Repeat([]string{id}, 10_001)...)),
+		"proposal id is required":    errorOf(b.ApproveDraftChunk(ctx, &openshellv1.ApproveDraftChunkRequest{Name: name})),
+		"a proposal id":              errorOf(b.decide(controlv1.Verdict_VERDICT_REJECT)),
+		"10001 proposal ids":         errorOf(b.decide(controlv1.Verdict_VERDICT_APPROVE, slices.Repeat([]string{id}, 10_001)...)),
 		"APPROVE, REJECT or INSPECT": errorOf(b.decide(controlv1.Verdict_VERDICT_UNSPECIFIED, id)),
 		"reason must be":             errorOf(b.RejectDraftChunk(ctx, &openshellv1.RejectDraftChunkRequest{Name: name, ChunkId: id, Reason: "\x00"})),
 		"limit of 4096 bytes":        errorOf(b.RejectDraftChunk(ctx, &openshellv1.RejectDraftChunkRequest{Name: name, ChunkId: id, Reason: strings.Repeat("a", 4097)})),
@@ -129,7 +129,7 @@ func badRequestsChangeNothing(t *testing.T, b *bench) {
 		"not an absolute path":       errorOf(b.OpenSandbox(ctx, &controlv1.OpenSandboxRequest{Place: &controlv1.Place{Directory: "code"}})),
 		"directory must be":          errorOf(b.find("/a\x00", true)),
 		"directory is required":      errorOf(b.find("", false)),
-		"not a whole chunk id":       errorOf(b.ReportChecks(ctx, &controlv1.ReportChecksRequest{SandboxId: b.id, CoveredChunkIds: []string{id, ""}})),
+		"not a whole proposal id":    errorOf(b.ReportChecks(ctx, &controlv1.ReportChecksRequest{SandboxId: b.id, CoveredChunkIds: []string{id, ""}})),
 	} {
 		fails(t, err, codes.InvalidArgument, part)
 	}

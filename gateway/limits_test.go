@@ -35,7 +35,7 @@ func pendingChunksAreLimited(t *testing.T, b *bench) {
 
 	outcomes := b.submit(denial("last.example", curl), denial("over.example", curl), denial("first.example", curl)).GetOutcomes()
 	equal(t, "the last that fits", outcomes[0].GetStatus(), "pending")
-	contains(t, "refusal", outcomes[1].GetRefusal(), "limit of 10,000 pending chunks")
+	contains(t, "refusal", outcomes[1].GetRefusal(), "limit of 10,000 pending proposals")
 	equal(t, "hits on a chunk that exists", b.chunk(id).GetTotalHits(), 2)
 	b.reject(id)
 	equal(t, "once there is room", b.chunk(b.propose(denial("over.example", curl))).GetStatus(), "pending")

@@ -30,7 +30,7 @@ func newMetrics(s *store.Store, health *databaseHealth, logger *slog.Logger) *me
 		store: s, health: health, logger: logger,
 		pending: prometheus.NewDesc("openshell_pending_chunks", "Proposals that wait for review.", []string{"sandbox"}, nil),
 		decisions: prometheus.NewCounterVec(prometheus.CounterOpts{
-			Name: "openshell_decisions_total", Help: "Chunks that were approved, rejected or revoked.",
+			Name: "openshell_decisions_total", Help: "Proposals that were approved, rejected or revoked.",
 		}, []string{"sandbox", "decision"}),
 		calls: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "openshell_gateway_calls_total", Help: "Calls that have ended.",
@@ -70,7 +70,7 @@ func (m *metrics) Collect(samples chan<- prometheus.Metric) {
 	})
 	up := 1.0
 	if err != nil { // to fail the scrape would hide every other metric, just when they are needed
-		m.logger.Warn("cannot count pending chunks", "error", err)
+		m.logger.Warn("cannot count pending proposals", "error", err)
 		up = 0
 	} else if m.health.check(0) != nil {
 		up = 0

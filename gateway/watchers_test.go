@@ -44,7 +44,8 @@ func (b *bench) reportChecked(ids ...string) {
 func (b *bench) acknowledge(agent string, version uint32, loadError string) {
 	b.t.Helper()
 	report := &openshellv1.ReportPolicyStatusRequest{SandboxId: b.id, AgentId: agent, Version: version, LoadError: loadError}
-	if report.Status = openshellv1.PolicyStatus_POLICY_STATUS_LOADED; loadError != "" {
+	report.Status = openshellv1.PolicyStatus_POLICY_STATUS_LOADED
+	if loadError != "" {
 		report.Status = openshellv1.PolicyStatus_POLICY_STATUS_FAILED
 	}
 	must(b.ReportPolicyStatus(b.ctx, report))(b.t)
@@ -149,7 +150,7 @@ func followUpsWaitForEveryName(t *testing.T, b *bench) {
 	b.reportChecked(ids[1])
 	equal(t, "follow-ups", each(awaited().GetFollowUps(), (*chunk).GetId), []string{last, first})
 	unknown := &controlv1.AwaitFollowUpsRequest{Name: b.name, ChunkIds: append(ids, "nothing")}
-	fails(t, errorOf(b.AwaitFollowUps(b.ctx, unknown)), codes.NotFound, "no chunk")
+	fails(t, errorOf(b.AwaitFollowUps(b.ctx, unknown)), codes.NotFound, "no proposal")
 }
 
 func nobodyWaitsForAnAbsentAgent(t *testing.T, b *bench) {

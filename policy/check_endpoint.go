@@ -28,7 +28,8 @@ func (c checker) endpoint(e *sandboxv1.NetworkEndpoint) {
 func (c checker) host(e *sandboxv1.NetworkEndpoint) {
 	where, written := at(e, "host"), strings.TrimSpace(e.Host)
 	if written == "" {
-		if e.Host = ""; len(e.AllowedIps) == 0 {
+		e.Host = ""
+		if len(e.AllowedIps) == 0 {
 			c.fail(where, "an endpoint needs a host, or allowed_ips in its place")
 		}
 		return

@@ -6,11 +6,24 @@ import (
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
+// The sites that the agent serves itself. Only a rule that gives one of them exactly can allow it,
+// except that PolicySite needs no rule on port 80.
+const (
+	PolicySite    = "policy.local"
+	InferenceSite = "inference.local"
+)
+
 // Connection is a program's attempt to reach a destination.
 type Connection struct {
 	// Host is as [NormalizeHost] returns it.
 	Host string
 	Port uint16
+	// UDP is set for a datagram, which no rule can allow.
+	UDP bool
+	// Reserved means that the destination is one of the daemon's own, such as its gateway, which no rule can allow.
+	Reserved bool
+	// OwnListener means that the destination is a server in the same sandbox, which needs no rule.
+	OwnListener bool
 	// Program is the path of the executable, or empty if that is unknown.
 	Program string
 	// Ancestors are the executables of its parents, nearest first.
@@ -51,7 +64,9 @@ const (
 	UnknownProgram Reason = "unknown_program"
 	// AddressRefused means that the name is allowed, but not every address that it leads to.
 	AddressRefused Reason = "address"
-	// Forbidden means that the destination is of the class [Never].
+	// NotTCP means that the attempt is a UDP datagram.
+	NotTCP Reason = "not_tcp"
+	// Forbidden means that the destination is of the class [Never], or is reserved.
 	Forbidden Reason = "forbidden"
 	// Unenforceable means that the policy wants a filter that this version does not have.
 	Unenforceable Reason = "unenforceable"
@@ -78,6 +93,8 @@ func (r Reason) Explain() string {
 		return "the program could not be identified"
 	case AddressRefused:
 		return "its address is not in allowed_ips"
+	case NotTCP:
+		return "only TCP can be allowed"
 	case Forbidden:
 		return "this destination can never be allowed"
 	case Unenforceable:

@@ -72,7 +72,9 @@ func (e *Engine) Decide(ctx context.Context, c Connection) (Decision, error) {
 	programs := slices.DeleteFunc(append([]string{c.Program}, c.Ancestors...), func(path string) bool { return path == "" })
 	answer, err := e.ask(ctx, decisionQuery(), c.Host, e.index.find(c.Host, c.Port),
 		item("port", ast.InternedTerm(int(c.Port))),
-		item("forbidden", ast.InternedTerm(e.network.forbids(c.Host))),
+		item("forbidden", ast.InternedTerm(c.Reserved || e.network.forbids(c.Host))),
+		item("udp", ast.InternedTerm(c.UDP)),
+		item("own_listener", ast.InternedTerm(c.OwnListener)),
 		item("identified", ast.InternedTerm(c.Program != "")),
 		item("programs", arrayOf(programs, ast.StringTerm)),
 		item("links", arrayOf(c.Links, ast.StringTerm)),
@@ -130,7 +132,7 @@ func (e *Engine) addRequestVerdict(d *Decision, verdict *ast.Term, readings []re
 // On every other port, [Engine.Decide] denies.
 func (e *Engine) Ports(ctx context.Context, host string) ([]uint16, error) {
 	ids := e.index.find(host, 0)
-	if len(ids) == 0 {
+	if len(ids) == 0 && host != PolicySite {
 		return nil, nil
 	}
 	answer, err := e.ask(ctx, portsQuery(), host, ids)

@@ -43,7 +43,8 @@ func ParseRule(name string, data []byte, network Network) (*sandboxv1.NetworkPol
 	if root := readDocument(r, data); root != nil {
 		decoder{r}.onlyRule(root, rule)
 	}
-	if given := rule.GetName(); r.errors == 0 {
+	given := rule.GetName()
+	if r.errors == 0 {
 		checker{r, network}.rule(cmp.Or(given, "this"), rule)
 		rule.Name = given
 	}

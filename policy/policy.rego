@@ -27,9 +27,15 @@ ports contains port if {
 	some port in c.ports
 }
 
+ports contains 80 if input.host == "policy.local"
+
 default reason := "no_rule"
 
-reason := "forbidden" if {
+reason := "not_tcp" if {
+	input.udp
+} else := "allowed" if {
+	needs_no_rule
+} else := "forbidden" if {
 	forbidden
 } else := "unknown_program" if {
 	not input.identified
@@ -45,7 +51,20 @@ reason := "forbidden" if {
 	count(granting) > 0
 }
 
+# The hook lets a sandbox reach its own servers, so the proxy must too.
+needs_no_rule if input.own_listener
+
+needs_no_rule if {
+	input.host == "policy.local"
+	input.port == 80
+}
+
+# The agent serves these itself. No wildcard covers them, as one would lend a program the daemon's key.
+local_site if input.host in {"policy.local", "inference.local"}
+
 forbidden if input.forbidden
+
+forbidden if input.port == 0
 
 forbidden if {
 	some address in input.addresses
@@ -53,6 +72,7 @@ forbidden if {
 }
 
 listed := [c |
+	not needs_no_rule
 	some c in input.candidates
 	c.ports[input.port]
 	host_matches(c)
@@ -66,6 +86,7 @@ host_matches(c) if c.host == input.host
 
 host_matches(c) if {
 	c.wildcard
+	not local_site
 	input.kind == "name"
 	glob.match(c.host, ["."], input.host)
 }
@@ -74,6 +95,7 @@ host_matches(c) if {
 host_matches(c) if {
 	c.host == ""
 	input.kind != "localhost"
+	not local_site
 }
 
 program_matches(c) if {
@@ -157,6 +179,7 @@ default learnable := false
 
 learnable if {
 	input.learning
+	not local_site
 	reason in {"no_rule", "program_not_listed", "address", "allowed"}
 	learnable_destination
 }

@@ -67,7 +67,8 @@ type report struct {
 
 func (r *report) add(line int, warning bool, message string) {
 	if !warning {
-		if r.errors++; r.errors > maxErrors {
+		r.errors++
+		if r.errors > maxErrors {
 			return
 		}
 	}

@@ -40,7 +40,8 @@ type matcher struct {
 func newMatcher(method, path string, query map[string]*sandboxv1.L7QueryMatcher) matcher {
 	m := matcher{method, canonicalPattern(path), map[string][]string{}}
 	for name, values := range query {
-		if m.query[name] = values.GetAny(); len(values.GetAny()) == 0 {
+		m.query[name] = values.GetAny()
+		if len(values.GetAny()) == 0 {
 			m.query[name] = []string{values.GetGlob()}
 		}
 	}

@@ -16,7 +16,7 @@ static __always_inline bool is_routed(__u64 sandbox, const struct flow_key *to)
 {
 	struct route route = { .sandbox = sandbox, .address = to->server, .port = to->server_port };
 
-	if (bpf_map_lookup_elem(&routes, &route))
+	if (bpf_map_lookup_elem(&routes, &route) || bpf_map_lookup_elem(&fallbacks, &route.sandbox))
 		return true;
 	route.address = (struct address){};
 	return !is_localhost(&to->server) && bpf_map_lookup_elem(&routes, &route);
@@ -59,7 +59,7 @@ static __always_inline int aim(struct bpf_sock_addr *ctx, struct flow_key *to, b
 	struct attempt *attempt;
 
 	if (tcp)
-		forget_link(bpf_get_socket_cookie(ctx));
+		forget_conn(bpf_get_socket_cookie(ctx));
 	if (!run)
 		return DENY;
 	if (tcp && !unspecified && !is_loopback(&to->server) && take_shortcut(ctx, run_id, run, to))
@@ -135,11 +135,11 @@ static __always_inline int check_bind(struct bpf_sock_addr *ctx, struct flow_key
 // Shows a redirected or direct socket the peer that it asked for.
 static __always_inline void restore(struct bpf_sock_addr *ctx, struct flow_key *from)
 {
-	struct link *link = ctx->type == SOCK_STREAM ? link_of(bpf_get_socket_cookie(ctx)) : NULL;
+	struct conn *conn = ctx->type == SOCK_STREAM ? conn_of(bpf_get_socket_cookie(ctx)) : NULL;
 	struct socket_state *state;
 
-	if (link) {
-		from->server = link->original;
+	if (conn) {
+		from->server = conn->original;
 		return;
 	}
 	state = bpf_sk_storage_get(&sockets, ctx->sk, NULL, 0);

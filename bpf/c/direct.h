@@ -2,7 +2,7 @@
 #pragma once
 
 #include "identity.h"
-#include "links.h"
+#include "conns.h"
 #include "listeners.h"
 #include "opening.h"
 #include "referral.h"
@@ -24,19 +24,19 @@ static __always_inline bool take_shortcut(struct bpf_sock_addr *ctx, __u64 run_i
 	struct flow_key relay = { .server = localhost_like(&to->server) };
 	struct shortcut *shortcut;
 	struct usage *usage;
-	struct grant *grant;
+	struct permit *permit;
 	struct ports *ports;
-	struct link *link;
-	__u64 grant_id;
+	struct conn *conn;
+	__u64 permit_id;
 
 	key.chain_hash = trace_chain(run_id, run->attached, NULL);
 	shortcut = bpf_map_lookup_elem(&shortcuts, &key);
 	if (!shortcut || bpf_ktime_get_boot_ns() >= shortcut->until || ctx->sk->bound_dev_if)
 		return false;
-	grant_id = shortcut->grant;
-	grant = bpf_map_lookup_elem(&grants, &grant_id);
+	permit_id = shortcut->permit;
+	permit = bpf_map_lookup_elem(&permits, &permit_id);
 	usage = bpf_map_lookup_elem(&usages, &run_id);
-	if (!grant || !usage || usage->shares_pages || usage->links >= LINKS_PER_RUN || has_ipsec())
+	if (!permit || !usage || usage->shares_pages || usage->conns >= CONNS_PER_RUN || has_ipsec())
 		return false;
 	// Without an agent nobody could revoke it, and the agent resets connections only in the host's namespace.
 	ports = ports_of(bpf_get_netns_cookie(ctx), RELAY);
@@ -45,25 +45,25 @@ static __always_inline bool take_shortcut(struct bpf_sock_addr *ctx, __u64 run_i
 	relay.server_port = is_v4(&relay.server) ? ports->v4 : ports->v6;
 	if (owner_of(ctx, true, &relay, run->sandbox) != AGENT)
 		return false;
-	link = take_link(bpf_get_socket_cookie(ctx), usage, grant);
-	if (!link)
+	conn = take_conn(bpf_get_socket_cookie(ctx), usage, permit);
+	if (!conn)
 		return false;
-	link->grant = grant_id;
-	link->run = run_id;
-	link->stream = (struct stream){};
-	link->original = to->server;
-	to->server = grant->server;
-	link->flow = *to;
+	conn->permit = permit_id;
+	conn->run = run_id;
+	conn->stream = (struct stream){};
+	conn->original = to->server;
+	to->server = permit->server;
+	conn->flow = *to;
 	return true;
 }
 
-// Sends the next connections like a link's to the relay.
-static __always_inline void end_shortcut(const struct link *link)
+// Sends the next connections like a conn's to the relay.
+static __always_inline void end_shortcut(const struct conn *conn)
 {
-	struct grant *grant = bpf_map_lookup_elem(&grants, &link->grant);
+	struct permit *permit = bpf_map_lookup_elem(&permits, &conn->permit);
 
-	if (grant)
-		bpf_map_delete_elem(&shortcuts, &grant->attempt.key);
+	if (permit)
+		bpf_map_delete_elem(&shortcuts, &permit->key);
 }
 
 // Keeps a run on the relay once it has begun a connection with shared pages. Those are slow on the direct path.
@@ -80,21 +80,21 @@ static __always_inline void note_shared_pages(struct __sk_buff *skb, struct sock
 }
 
 // Keeps bytes that decide nothing yet, for the agent to read if the connection is referred later.
-static __always_inline bool keep_prefix(struct __sk_buff *skb, struct link *link, __u32 at)
+static __always_inline bool keep_prefix(struct __sk_buff *skb, struct conn *conn, __u32 at)
 {
-	__u64 kept = link->stream.next - link->stream.start, fresh = skb->len - at;
+	__u64 kept = conn->stream.next - conn->stream.start, fresh = skb->len - at;
 
 	barrier_var(kept);
 	if (kept >= PREFIX_BYTES || kept + fresh > PREFIX_BYTES)
 		return false;
-	return load_bytes(skb, at, &link->prefix[kept], fresh, PREFIX_BYTES);
+	return load_bytes(skb, at, &conn->prefix[kept], fresh, PREFIX_BYTES);
 }
 
 // Reads a packet's new bytes, and moves the stream to its next stage.
-static __always_inline void read_first_bytes(struct __sk_buff *skb, const struct segment *segment, struct link *link, const struct grant *grant)
+static __always_inline void read_first_bytes(struct __sk_buff *skb, const struct segment *segment, struct conn *conn, const struct permit *permit)
 {
 	__u32 first = segment->sequence, length = skb->len - segment->payload_at, at;
-	struct stream *s = &link->stream;
+	struct stream *s = &conn->stream;
 
 	if (segment->flags & TCP_SYN) {
 		first++;
@@ -111,44 +111,44 @@ static __always_inline void read_first_bytes(struct __sk_buff *skb, const struct
 	at = segment->payload_at + (s->next - first);
 	s->at = at;
 	s->end = skb->len;
-	read_opening(skb, s, grant);
-	if (s->stage < STAGE_TLS && !keep_prefix(skb, link, at))
+	read_opening(skb, s, permit);
+	if (s->stage < STAGE_TLS && !keep_prefix(skb, conn, at))
 		refer(s);
 	if (s->stage != STAGE_REFERRED)
 		s->next = first + length;
 }
 
-// A link is open only for the connect that was aimed at its grant's server. The packet's own
+// A conn is open only for the connect that was aimed at its permit's server. The packet's own
 // addresses do not count: by now, NAT may have changed them, as it would for the relay.
-static __always_inline bool may_send_directly(struct __sk_buff *skb, struct link *link, __u64 cookie)
+static __always_inline bool may_send_directly(struct __sk_buff *skb, struct conn *conn, __u64 cookie)
 {
-	struct stream *s = &link->stream;
+	struct stream *s = &conn->stream;
 	struct bpf_sock *sk = skb->sk;
 	struct segment segment;
-	struct grant *grant;
+	struct permit *permit;
 
 	if (!read_segment(skb, &segment))
 		return false;
 	if (segment.flags & TCP_RST && segment.payload_at == skb->len)
 		return true;
-	if (!is_in_phase(link, cookie, LINK_OPEN) || !sk || sk->bound_dev_if)
+	if (!is_in_phase(conn, cookie, CONN_OPEN) || !sk || sk->bound_dev_if)
 		return false;
-	grant = bpf_map_lookup_elem(&grants, &link->grant);
-	if (!grant)
+	permit = bpf_map_lookup_elem(&permits, &conn->permit);
+	if (!permit)
 		return false;
 	if (s->stage < STAGE_TLS) {
-		read_first_bytes(skb, &segment, link, grant);
+		read_first_bytes(skb, &segment, conn, permit);
 		if (s->stage == STAGE_REFERRED)
-			end_shortcut(link);
+			end_shortcut(conn);
 	}
-	return s->stage != STAGE_REFERRED || may_send_referred(skb, link, cookie, &segment);
+	return s->stage != STAGE_REFERRED || may_send_referred(skb, conn, cookie, &segment);
 }
 
-static __always_inline bool may_receive_directly(struct __sk_buff *skb, struct link *link, __u64 cookie)
+static __always_inline bool may_receive_directly(struct __sk_buff *skb, struct conn *conn, __u64 cookie)
 {
-	if (!is_in_phase(link, cookie, LINK_OPEN) || !bpf_map_lookup_elem(&grants, &link->grant))
+	if (!is_in_phase(conn, cookie, CONN_OPEN) || !bpf_map_lookup_elem(&permits, &conn->permit))
 		return false;
-	if (link->stream.stage == STAGE_REFERRED)
-		note_acknowledged(skb, link);
+	if (conn->stream.stage == STAGE_REFERRED)
+		note_acknowledged(skb, conn);
 	return true;
 }

@@ -1,5 +1,5 @@
 // A socket gets its source port only after the connect hook. From then on the agent can
-// find it: one for the proxy or the resolver in flows, until it accepts, and a direct one in links.
+// find it: one for the proxy or the resolver in flows, until it accepts, and a direct one in conns.
 #pragma once
 
 #include "direct.h"
@@ -22,16 +22,16 @@ static __always_inline void follow(struct bpf_sock_ops *ops, const struct bpf_so
 static __always_inline void note_connect(struct bpf_sock_ops *ops)
 {
 	__u64 cookie = bpf_get_socket_cookie(ops);
-	struct link *link = link_of(cookie);
+	struct conn *conn = conn_of(cookie);
 	struct bpf_sock *sk = ops->sk;
 	struct socket_state *state;
 
 	if (!sk)
 		return;
-	if (link) {
-		if (is_in_phase(link, cookie, LINK_AIMED)) {
-			follow(ops, sk, &link->flow, &link->original);
-			enter_phase(link, cookie, LINK_OPEN);
+	if (conn) {
+		if (is_in_phase(conn, cookie, CONN_AIMED)) {
+			follow(ops, sk, &conn->flow, &conn->original);
+			enter_phase(conn, cookie, CONN_OPEN);
 		}
 		return;
 	}
@@ -55,18 +55,18 @@ static __always_inline int error_of(struct bpf_sock *sk)
 static __always_inline void note_close(struct bpf_sock_ops *ops, bool failed)
 {
 	__u64 cookie = bpf_get_socket_cookie(ops);
-	struct link *link = link_of(cookie);
+	struct conn *conn = conn_of(cookie);
 	struct bpf_sock *sk = ops->sk;
 	struct socket_state *state;
 
-	if (link) {
-		if (!is_in_phase(link, cookie, LINK_OPEN))
+	if (conn) {
+		if (!is_in_phase(conn, cookie, CONN_OPEN))
 			return;
 		if (failed) {
-			end_shortcut(link);
-			tell_agent(SOCKET_FAILED, &link->flow, link->grant, error_of(sk));
+			end_shortcut(conn);
+			tell_agent(SOCKET_FAILED, &conn->flow, conn->permit, error_of(sk));
 		}
-		close_link(link, cookie);
+		close_conn(conn, cookie);
 		return;
 	}
 	state = failed && sk ? bpf_sk_storage_get(&sockets, sk, NULL, 0) : NULL;

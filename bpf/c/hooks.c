@@ -94,7 +94,7 @@ int sock_release(struct bpf_sock *sk)
 	struct socket_state *state;
 
 	if (sk->type == SOCK_STREAM)
-		close_unused_link(bpf_get_socket_cookie(sk));
+		close_unused_conn(bpf_get_socket_cookie(sk));
 	else if ((state = bpf_sk_storage_get(&sockets, sk, NULL, 0)))
 		bpf_map_delete_elem(&askers, &state->flow);
 	return ALLOW;
@@ -194,6 +194,6 @@ int try_opening(struct __sk_buff *packet)
 	trial->stream.at = ETHERNET_HEADER_BYTES;
 	trial->stream.end = packet->len;
 	if (trial->stream.stage < STAGE_TLS)
-		read_opening(packet, &trial->stream, &trial->grant);
+		read_opening(packet, &trial->stream, &trial->permit);
 	return trial->stream.stage;
 }

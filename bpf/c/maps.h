@@ -3,12 +3,13 @@
 
 #include "kernel.h"
 
+#define MAX_RUNS 4096
 #define CHAIN_LENGTH 33 // a program and 32 ancestors
 #define PATH_BYTES 4096
 #define NAME_BYTES 256
-// A socket's cookie picks a row of links. With all of its places taken, the socket goes by the relay.
-#define LINK_ROWS (1 << 14)
-#define LINK_PLACES 2
+// A socket's cookie picks a row of conns. With all of its places taken, the socket goes by the relay.
+#define CONN_ROWS (1 << 14)
+#define CONN_PLACES 2
 // How many bytes of a direct connection may pass before the hook can tell what they are.
 #define PREFIX_BYTES 64
 #define CHUNK_BYTES 2048
@@ -18,7 +19,7 @@
 #define PATHS_PER_RUN 2048
 #define SCRIPTS_PER_RUN 2048
 #define COUNTERS_PER_RUN 4096
-#define LINKS_PER_RUN 4096
+#define CONNS_PER_RUN 4096
 // And of the agent's queues, in a period of 2^28 ns: about a quarter of a second.
 #define CALLS_PER_PERIOD 2048
 #define PERIOD_BITS 28
@@ -46,7 +47,7 @@ struct usage {
 	__u64 period;
 	__u64 calls; // connections and queries to the agent in that period
 	__u64 throttled;
-	__s64 links; // a cgroup that is attached anew closes some that it has not counted
+	__s64 conns; // a cgroup that is attached anew closes some that it has not counted
 	__u64 shares_pages; // it has begun a connection with bytes that it could still change
 };
 
@@ -146,7 +147,7 @@ enum socket_change {
 struct socket_event {
 	__u32 change;
 	__u32 error;
-	__u64 grant;
+	__u64 permit;
 	struct flow_key flow;
 	__u8 header[60]; // TCP's
 };
@@ -203,31 +204,31 @@ struct name {
 	__u8 text[NAME_BYTES];
 };
 
-// Sends the attempts with one key straight to a grant's server.
+// Sends the attempts with one key straight to a permit's server.
 struct shortcut {
-	__u64 grant;
+	__u64 permit;
 	__u64 until; // by CLOCK_BOOTTIME
 };
 
 // Lets connections to one server go on. It outlasts its shortcut.
-struct grant {
+struct permit {
 	__u64 opened;
 	__u64 closed;
 	struct address server;
 	__u32 name_length;
 	struct name name;
 	__u32 pad;
-	struct attempt attempt; // the one that it was made for
+	struct attempt_key key; // of its shortcut
 };
 
-// A link is aimed until its socket has a source port. A closed one is free for any other socket.
-enum phase { LINK_CLOSED, LINK_AIMED, LINK_OPEN };
+// A conn is aimed until its socket has a source port. A closed one is free for any other socket.
+enum phase { CONN_CLOSED, CONN_AIMED, CONN_OPEN };
 #define PHASE_BITS 2
 
 // All that is kept of a direct connection.
-struct link {
+struct conn {
 	__u64 holder; // the socket's cookie, and below it the phase
-	__u64 grant;
+	__u64 permit;
 	__u64 run; // zero once closed
 	__u8 prefix[PREFIX_BYTES];
 	struct stream stream;
@@ -238,7 +239,7 @@ struct link {
 
 struct trial {
 	struct stream stream;
-	struct grant grant;
+	struct permit permit;
 };
 
 // A Unix socket of the host that a run may reach.
@@ -260,21 +261,22 @@ struct socket_file {
 
 #define TABLE(name, key, value, size) MAP(name, HASH, key, value, size, BPF_F_NO_PREALLOC)
 
-TABLE(runs, __u64, struct run, 4096); // by cgroup id
-TABLE(usages, __u64, struct usage, 4096);
+TABLE(runs, __u64, struct run, MAX_RUNS); // by cgroup id
+TABLE(usages, __u64, struct usage, MAX_RUNS);
 TABLE(services, struct service_key, struct ports, 1 << 14);
-TABLE(reclaimed, __u64, __u64, 4096); // how many of a run's paths the agent has removed
+TABLE(reclaimed, __u64, __u64, MAX_RUNS); // how many of a run's paths the agent has removed
 TABLE(routes, struct route, __u8, 1 << 19);
+TABLE(fallbacks, __u64, __u8, 2 * MAX_RUNS); // the sets of routes that are incomplete, so that every destination counts as routed
 TABLE(paths, __u64, struct path_text, 1 << 16);
-TABLE(scripts, __u32, struct script, 1 << 16); // by process id
+TABLE(scripts, __u32, struct script, 1 << 18); // by process id
 TABLE(denials, struct attempt_key, struct attempt, 1 << 17);
 TABLE(flows, struct flow_key, struct attempt, 1 << 16);
-TABLE(askers, struct flow_key, __u64, 1 << 16); // the run behind a UDP socket that asks the resolver
-TABLE(socket_files, struct socket_file, __u8, 1 << 14);
+MAP(askers, LRU_HASH, struct flow_key, __u64, 1 << 15, 0); // the run behind a UDP socket that asks the resolver
+TABLE(socket_files, struct socket_file, __u8, 1 << 16);
 TABLE(shortcuts, struct attempt_key, struct shortcut, 1 << 16);
-TABLE(grants, __u64, struct grant, 1 << 16);
-TABLE(clearances, struct stream_key, struct clearance, LINK_ROWS * LINK_PLACES);
-MAP(links, ARRAY, __u32, struct link, LINK_ROWS * LINK_PLACES, BPF_F_MMAPABLE);
+TABLE(permits, __u64, struct permit, 1 << 16);
+TABLE(clearances, struct stream_key, struct clearance, CONN_ROWS * CONN_PLACES);
+MAP(conns, ARRAY, __u32, struct conn, CONN_ROWS * CONN_PLACES, BPF_F_MMAPABLE);
 MAP(trials, ARRAY, __u32, struct trial, 1, 0);
 MAP(lsm_called, ARRAY, __u32, __u32, 1, 0); // LSM programs attach even where the kernel never calls them
 MAP(udp_callers, LRU_HASH, struct flow_key, __u8, 4096, 0);

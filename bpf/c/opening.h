@@ -14,7 +14,7 @@
 struct reading {
 	struct __sk_buff *skb;
 	struct stream *stream;
-	const struct grant *grant;
+	const struct permit *permit;
 };
 
 // Past the end of the packet this gives zero, and the stream is referred.
@@ -50,7 +50,7 @@ static long compare_letter(__u32 index, struct reading *r)
 	if (letter >= 'A' && letter <= 'Z')
 		letter |= 0x20;
 	barrier_var(at);
-	return at < NAME_BYTES && letter == r->grant->name.text[at] ? 0 : refer(r->stream);
+	return at < NAME_BYTES && letter == r->permit->name.text[at] ? 0 : refer(r->stream);
 }
 
 // Every extension is read, because servers disagree on which of two names counts.
@@ -58,7 +58,7 @@ static long read_extension(__u32 index, struct reading *r)
 {
 	const __u32 server_name = 0, host_name = 0;
 	struct stream *s = r->stream;
-	__u32 kind, length, letters = r->grant->name_length;
+	__u32 kind, length, letters = r->permit->name_length;
 
 	if (s->at >= s->end || s->stage == STAGE_REFERRED)
 		return 1;
@@ -160,9 +160,9 @@ static long read_line_byte(__u32 index, struct reading *r)
 }
 
 // Reads a packet's new bytes, from stream->at to stream->end.
-static __always_inline void read_opening(struct __sk_buff *skb, struct stream *s, const struct grant *grant)
+static __always_inline void read_opening(struct __sk_buff *skb, struct stream *s, const struct permit *permit)
 {
-	struct reading r = { skb, s, grant };
+	struct reading r = { skb, s, permit };
 
 	if (s->stage == STAGE_START) {
 		__u32 first = take_byte(&r);

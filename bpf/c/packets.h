@@ -1,4 +1,4 @@
-// The last word on each packet: nothing enters or leaves but over loopback, or on a grant.
+// The last word on each packet: nothing enters or leaves but over loopback, or on a permit.
 // An attached workload also keeps the sockets that it had, and may answer its callers.
 #pragma once
 
@@ -65,13 +65,13 @@ static __always_inline int check_egress(struct __sk_buff *skb, bool attached)
 {
 	bool local = skb->ifindex == LOOPBACK_IFINDEX;
 	__u64 cookie = bpf_get_socket_cookie(skb);
-	struct link *link = link_of(cookie);
+	struct conn *conn = conn_of(cookie);
 	struct socket_state *state;
 	struct flow_key flow = {};
 	struct bpf_sock *sk;
 
-	if (link)
-		return may_send_directly(skb, link, cookie);
+	if (conn)
+		return may_send_directly(skb, conn, cookie);
 	sk = socket_of(skb);
 	if (!sk)
 		return local || attached;
@@ -118,14 +118,14 @@ static __always_inline int check_ingress(struct __sk_buff *skb, bool attached)
 {
 	bool local = skb->ingress_ifindex == LOOPBACK_IFINDEX;
 	__u64 cookie = bpf_get_socket_cookie(skb);
-	struct link *link = link_of(cookie);
+	struct conn *conn = conn_of(cookie);
 	struct socket_state *state;
 	struct flow_key call = {};
 	struct bpf_sock *sk;
 	__u8 seen = 1;
 
-	if (link)
-		return may_receive_directly(skb, link, cookie) || local ? ALLOW : DENY;
+	if (conn)
+		return may_receive_directly(skb, conn, cookie) || local ? ALLOW : DENY;
 	if (!local && !attached)
 		return DENY;
 	sk = socket_of(skb);

@@ -9,7 +9,7 @@
 
 struct referral {
 	struct __sk_buff *skb;
-	struct link *link;
+	struct conn *conn;
 	__u64 cookie;
 	__u32 at; // the packet's next byte for the agent
 	__u32 flags;
@@ -26,10 +26,10 @@ static __always_inline struct bytes_event *begin_bytes_event(const struct referr
 	if (!event)
 		return NULL;
 	event->socket.change = SOCKET_REFERRED;
-	event->socket.grant = r->link->grant;
-	event->socket.flow = r->link->flow;
-	event->stream = (struct stream_key){ .cookie = r->cookie, .start = r->link->stream.start };
-	event->acknowledged = r->link->stream.acknowledged;
+	event->socket.permit = r->conn->permit;
+	event->socket.flow = r->conn->flow;
+	event->stream = (struct stream_key){ .cookie = r->cookie, .start = r->conn->stream.start };
+	event->acknowledged = r->conn->stream.acknowledged;
 	event->flags = r->flags;
 	event->length = 0;
 	return event;
@@ -64,7 +64,7 @@ static long copy_chunk(__u32 index, struct referral *r)
 		event->flags &= ~BYTES_END;
 	describe_sender(r->skb, event);
 	r->at += length;
-	r->link->stream.next += length + (event->flags & BYTES_END ? 1 : 0);
+	r->conn->stream.next += length + (event->flags & BYTES_END ? 1 : 0);
 	bpf_ringbuf_submit(event, 0);
 	return is_last;
 }
@@ -72,26 +72,26 @@ static long copy_chunk(__u32 index, struct referral *r)
 // Copies what the hook had passed before it referred the connection.
 static __always_inline bool copy_prefix(const struct referral *r)
 {
-	struct stream *s = &r->link->stream;
+	struct stream *s = &r->conn->stream;
 	struct bytes_event *event = begin_bytes_event(r);
 
 	if (!event)
 		return false;
 	event->flags = BYTES_FIRST;
 	event->length = s->next - s->start;
-	__builtin_memcpy(event->bytes, r->link->prefix, PREFIX_BYTES);
+	__builtin_memcpy(event->bytes, r->conn->prefix, PREFIX_BYTES);
 	describe_sender(r->skb, event);
 	bpf_ringbuf_submit(event, 0);
 	s->reported = true;
 	return true;
 }
 
-static __noinline bool may_send_referred(struct __sk_buff *skb, struct link *link, __u64 cookie, const struct segment *segment)
+static __noinline bool may_send_referred(struct __sk_buff *skb, struct conn *conn, __u64 cookie, const struct segment *segment)
 {
-	struct stream *s = &link->stream;
+	struct stream *s = &conn->stream;
 	struct stream_key key = { .cookie = cookie, .start = s->start };
 	struct clearance *found = bpf_map_lookup_elem(&clearances, &key), cleared = { .until = s->start };
-	struct referral r = { .skb = skb, .link = link, .cookie = cookie, .at = skb->len };
+	struct referral r = { .skb = skb, .conn = conn, .cookie = cookie, .at = skb->len };
 	__u32 first = segment->sequence + (segment->flags & TCP_SYN ? 1 : 0);
 	__u32 end = first + skb->len - segment->payload_at + (segment->flags & TCP_FIN ? 1 : 0);
 
@@ -128,9 +128,9 @@ static __noinline bool may_send_referred(struct __sk_buff *skb, struct link *lin
 }
 
 // Notes how much the server has received. The socket itself ignores that for bytes that only the agent has sent.
-static __always_inline void note_acknowledged(struct __sk_buff *skb, struct link *link)
+static __always_inline void note_acknowledged(struct __sk_buff *skb, struct conn *conn)
 {
-	struct stream *s = &link->stream;
+	struct stream *s = &conn->stream;
 	struct segment segment;
 
 	if (!read_segment(skb, &segment) || !(segment.flags & TCP_ACK) || !is_after(segment.acknowledged, s->acknowledged))
@@ -138,6 +138,6 @@ static __always_inline void note_acknowledged(struct __sk_buff *skb, struct link
 	s->acknowledged = segment.acknowledged;
 	if (s->awaits_server && !is_after(s->next, s->acknowledged + 1)) { // but for a FIN, it has all
 		s->awaits_server = false;
-		tell_agent(SOCKET_ACKNOWLEDGED, &link->flow, link->grant, 0);
+		tell_agent(SOCKET_ACKNOWLEDGED, &conn->flow, conn->permit, 0);
 	}
 }

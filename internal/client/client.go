@@ -19,7 +19,7 @@ import (
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
-// A full list of chunks, or a long history, is far past gRPC's default.
+// A full list of proposals, or a long history, is far past gRPC's default.
 const maxResponseBytes = 512 << 20
 
 const connectTimeout = 10 * time.Second

@@ -69,13 +69,13 @@ func Skip(t testing.TB, why string) {
 	t.Skip(why)
 }
 
-// Patience bounds every wait. It is long enough for an emulated machine.
-const Patience = 90 * time.Second
+// Timeout bounds every wait. It is long enough for an emulated machine.
+const Timeout = 90 * time.Second
 
 // Eventually waits until a condition holds.
 func Eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(Timeout); !holds(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}

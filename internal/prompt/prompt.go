@@ -7,9 +7,6 @@ import (
 	_ "embed"
 	"encoding/json"
 
-	"github.com/openai/openai-go/v3"
-	"github.com/openai/openai-go/v3/shared"
-
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
@@ -37,21 +34,41 @@ type connection struct {
 	Requests  []string `json:"requests,omitempty"`
 }
 
-// IsAsked reports whether a model hears of a chunk.
-func IsAsked(chunk *openshellv1.PolicyChunk) bool {
-	return cmp.Or(chunk.GetOrigin(), "denial") == "denial"
+// IsAsked reports whether a model hears of a proposal.
+func IsAsked(proposal *openshellv1.PolicyChunk) bool {
+	return cmp.Or(proposal.GetOrigin(), "denial") == "denial"
 }
 
-// For returns the call about some chunks. Their ids in it count from 1.
-func For(model string, chunks []*openshellv1.PolicyChunk) openai.ChatCompletionNewParams {
+// Call is the body of a request for a chat completion.
+type Call struct {
+	Model     string    `json:"model"`
+	MaxTokens int       `json:"max_completion_tokens"`
+	Messages  []message `json:"messages"`
+	Format    struct {
+		Type   string `json:"type"`
+		Schema struct {
+			Name   string          `json:"name"`
+			Strict bool            `json:"strict"`
+			Schema json.RawMessage `json:"schema"`
+		} `json:"json_schema"`
+	} `json:"response_format"`
+}
+
+type message struct {
+	Role    string `json:"role"`
+	Content string `json:"content"`
+}
+
+// For returns the call about some proposals. Their ids in it count from 1.
+func For(model string, proposals []*openshellv1.PolicyChunk) Call {
 	const maxAncestors, maxRequests, maxTokens = 4, 10, 4096
-	connections := make([]connection, len(chunks))
-	for i, chunk := range chunks {
-		ancestors := chunk.GetAncestors()
+	connections := make([]connection, len(proposals))
+	for i, proposal := range proposals {
+		ancestors := proposal.GetAncestors()
 		connections[i] = connection{
-			i + 1, chunk.GetHost(), chunk.GetPort(), chunk.GetBinary(), ancestors[:min(len(ancestors), maxAncestors)], nil,
+			i + 1, proposal.GetHost(), proposal.GetPort(), proposal.GetBinary(), ancestors[:min(len(ancestors), maxAncestors)], nil,
 		}
-		for _, endpoint := range chunk.GetProposedRule().GetEndpoints() {
+		for _, endpoint := range proposal.GetProposedRule().GetEndpoints() {
 			for _, rule := range endpoint.GetRules() {
 				if len(connections[i].Requests) < maxRequests {
 					connections[i].Requests = append(connections[i].Requests,
@@ -61,15 +78,9 @@ func For(model string, chunks []*openshellv1.PolicyChunk) openai.ChatCompletionN
 		}
 	}
 	listed, _ := json.Marshal(connections) // only text and numbers
-	return openai.ChatCompletionNewParams{
-		Model: model, MaxCompletionTokens: openai.Int(maxTokens),
-		Messages: []openai.ChatCompletionMessageParamUnion{
-			openai.SystemMessage(instructions), openai.UserMessage(string(listed)),
-		},
-		ResponseFormat: openai.ChatCompletionNewParamsResponseFormatUnion{OfJSONSchema: &shared.ResponseFormatJSONSchemaParam{
-			JSONSchema: shared.ResponseFormatJSONSchemaJSONSchemaParam{
-				Name: "review", Strict: openai.Bool(true), Schema: json.RawMessage(AnswerSchema),
-			},
-		}},
-	}
+	call := Call{Model: model, MaxTokens: maxTokens, Messages: []message{{"system", instructions}, {"user", string(listed)}}}
+	call.Format.Type = "json_schema"
+	call.Format.Schema.Name, call.Format.Schema.Strict = "review", true
+	call.Format.Schema.Schema = json.RawMessage(AnswerSchema)
+	return call
 }

@@ -15,26 +15,6 @@ import (
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
 
-// What became of an attempt that no rule allowed.
-const (
-	Denied   = "denied"
-	Rejected = "rejected"
-	Expected = "expected"
-	Held     = "held"
-	Learned  = "learned"
-	Audited  = "audited"
-)
-
-// What became of a connection that a rule allowed, where its user must be told.
-const (
-	// Unreachable means that its server did not answer.
-	Unreachable = "unreachable"
-	// Sending means that the server had not taken all of its bytes when the command ended.
-	Sending = "sending"
-	// Undelivered means that it was reset after that, with bytes left.
-	Undelivered = "undelivered"
-)
-
 const (
 	maxAsk     = 24 * time.Hour
 	maxEntries = 256

@@ -5,13 +5,14 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/internal/findings"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
-// A chunk's origins.
+// A proposal's origins.
 const (
 	FromDenial  = "denial"
 	Suggested   = "suggested"
@@ -19,24 +20,24 @@ const (
 	Offered     = "offer"
 )
 
-// Advise returns the chunk for a summary, and then those that its job will need next. It
+// Advise returns the proposal for an aggregate, and then those that its job will need next. It
 // returns none if no rule could fix the denials.
-func (m Mapper) Advise(ctx context.Context, known *Known, s *Summary) []*openshellv1.PolicyChunk {
+func (m Mapper) Advise(ctx context.Context, known *Known, s *access.Aggregate) []*openshellv1.PolicyChunk {
 	first := m.Checked(ctx, known, s)
 	if first == nil {
 		return nil
 	}
-	chunks, job := []*openshellv1.PolicyChunk{first}, m.Patterns.match(s.Denial)
+	proposals, job := []*openshellv1.PolicyChunk{first}, m.Patterns.match(s.Denial)
 	if job == nil || len(s.Requests) > 0 {
-		return chunks
+		return proposals
 	}
 	var hosts []string
 	for _, to := range job.after(destination{s.Host, s.Port}) {
 		next := *s
-		next.Key, next.Stage, next.Count, next.Addresses = Key{to.host, to.port, s.Program}, "", 0, nil
-		if chunk := m.Checked(ctx, known, &next); chunk != nil && chunk.GetValidationResult() != alreadyAllowed {
-			chunk.Origin, chunk.Rationale = Suggested, fmt.Sprintf("Not seen yet, but %s needs it after %s. %s", job.job, s.Host, chunk.GetRationale())
-			chunks, hosts = append(chunks, chunk), append(hosts, to.host)
+		next.Access, next.Count = access.Access{Host: to.host, Port: to.port}, 0
+		if proposal := m.Checked(ctx, known, &next); proposal != nil && proposal.GetValidationResult() != alreadyAllowed {
+			proposal.Origin, proposal.Rationale = Suggested, fmt.Sprintf("Not seen yet, but %s needs it after %s. %s", job.job, s.Host, proposal.GetRationale())
+			proposals, hosts = append(proposals, proposal), append(hosts, to.host)
 		}
 	}
 	sentence := "This looks like " + job.job + "."
@@ -44,23 +45,23 @@ func (m Mapper) Advise(ctx context.Context, known *Known, s *Summary) []*openshe
 		sentence += " It will need " + strings.Join(hosts, " and ") + " next."
 	}
 	first.Rationale = sentence + " " + first.GetRationale()
-	for _, chunk := range chunks {
-		chunk.GroupTitle = fmt.Sprintf("%s, as %.100s", job.job, text.Printable(s.Program))
+	for _, proposal := range proposals {
+		proposal.GroupTitle = fmt.Sprintf("%s, as %.100s", job.job, text.Printable(s.Program))
 	}
-	return chunks
+	return proposals
 }
 
-// Checked is Chunk, with its replay and the risks that only the host can see. It is nil if the rule would fix nothing.
-func (m Mapper) Checked(ctx context.Context, known *Known, s *Summary) *openshellv1.PolicyChunk {
-	chunk := m.Chunk(ctx, known.Engine, s)
-	if chunk == nil {
+// Checked is Propose, with its replay and the risks that only the host can see. It is nil if the rule would fix nothing.
+func (m Mapper) Checked(ctx context.Context, known *Known, s *access.Aggregate) *openshellv1.PolicyChunk {
+	proposal := m.Propose(ctx, known.Engine, s)
+	if proposal == nil {
 		return nil
 	}
 	denied := policy.Connection{Host: s.Host, Port: s.Port, Program: s.Program, Ancestors: s.Common}
 	var fixes bool
-	if chunk.ValidationResult, fixes = m.Replay(ctx, known.Engine, chunk.GetProposedRule(), s.Requests, denied); !fixes {
+	if proposal.ValidationResult, fixes = m.Replay(ctx, known.Engine, proposal.GetProposedRule(), s.Requests, denied); !fixes {
 		return nil
 	}
-	findings.Add(chunk, known.Risks(s.Host, s.Program)...)
-	return chunk
+	findings.Add(proposal, known.Risks(s.Host, s.Program)...)
+	return proposal
 }

@@ -8,7 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/openshell/openshell/agent/internal/host"
+	"github.com/openshell/openshell/agent/internal/egress"
+	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/internal/findings"
 	"github.com/openshell/openshell/policy"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
@@ -25,18 +26,20 @@ func advisorFor(t *testing.T, rules, ownPatterns string) (Mapper, *Known) {
 	if err != nil || patternsErr != nil {
 		t.Fatal(err, patternsErr)
 	}
-	return Mapper{Patterns: patterns, Classify: new(host.Network).Classify, LookUp: func(context.Context, string, bool) []netip.Addr { return nil }}, NewKnown(engine, parsed)
+	return Mapper{Patterns: patterns, Classify: new(egress.Network).Classify, LookUp: func(context.Context, string, bool) []netip.Addr { return nil }}, NewKnown(engine, parsed)
 }
 
-func denialOf(host, program string, ancestors ...string) *Summary {
-	return &Summary{Denial: Denial{Key: Key{host, 443, program}, Stage: Connect, Count: 1, Ancestors: ancestors}}
+func denialOf(host, program string, ancestors ...string) *access.Aggregate {
+	denial := denied(host, 443, program, access.Connect, 1)
+	denial.Ancestors = ancestors
+	return &access.Aggregate{Denial: denial}
 }
 
 func TestPatternsNameTheJobAndItsNextHosts(t *testing.T) {
 	const own = "\ufeff- job: our deploy tool\r\n  programs: [/opt/deploy/*]\r\n  hosts: [Deploy.Example.com]\r\n  next: ['blobs.example.com:8443']\r\n"
 	mapper, known := advisorFor(t, "crates: {endpoints: [{host: static.crates.io, port: 443}], binaries: [{path: /opt/cargo}]}", own)
 	for _, row := range []struct {
-		denial    *Summary
+		denial    *access.Aggregate
 		job, next string
 	}{
 		{denialOf("pypi.org", "/usr/bin/python3.11"), "pip or uv", "files.pythonhosted.org:443"},
@@ -56,16 +59,16 @@ func TestPatternsNameTheJobAndItsNextHosts(t *testing.T) {
 		{denialOf("evil.example.com", "/usr/bin/python3.11", "/usr/bin/uv"), "", ""},
 		{denialOf("evil.example.com", curl, "/usr/bin/npm"), "", ""},
 	} {
-		chunks := mapper.Advise(t.Context(), known, row.denial)
+		proposals := mapper.Advise(t.Context(), known, row.denial)
 		var next []string
-		for _, chunk := range chunks[1:] {
-			next = append(next, fmt.Sprint(chunk.GetHost(), ":", chunk.GetPort()))
-			if chunk.GetOrigin() != Suggested || chunk.GetTotalHits() != 0 || chunk.GetGroupTitle() != chunks[0].GetGroupTitle() || chunk.GetBinary() != row.denial.Program {
-				t.Errorf("%v suggests %v", row.denial.Key, chunk)
+		for _, proposal := range proposals[1:] {
+			next = append(next, fmt.Sprint(proposal.GetHost(), ":", proposal.GetPort()))
+			if proposal.GetOrigin() != Suggested || proposal.GetTotalHits() != 0 || proposal.GetGroupTitle() != proposals[0].GetGroupTitle() || proposal.GetBinary() != row.denial.Program {
+				t.Errorf("%v suggests %v", row.denial.Key(), proposal)
 			}
 		}
-		if first := chunks[0]; !strings.Contains(first.GetRationale(), row.job) || (first.GetGroupTitle() == "") != (row.job == "") || strings.Join(next, " ") != row.next {
-			t.Errorf("%v: %q in group %q, then %q", row.denial.Key, first.GetRationale(), first.GetGroupTitle(), next)
+		if first := proposals[0]; !strings.Contains(first.GetRationale(), row.job) || (first.GetGroupTitle() == "") != (row.job == "") || strings.Join(next, " ") != row.next {
+			t.Errorf("%v: %q in group %q, then %q", row.denial.Key(), first.GetRationale(), first.GetGroupTitle(), next)
 		}
 	}
 }
@@ -87,11 +90,11 @@ func TestAProposalThatFixesNothingIsDropped(t *testing.T) {
 		" access: read-only, deny_rules: [{method: DELETE, path: '/**'}]}]}", "")
 	asking := func(method string) []*openshellv1.PolicyChunk {
 		s := denialOf("api.example.com", curl)
-		s.Stage, s.Requests = L7, []Request{{method, "/issues/*"}}
+		s.Stage, s.Requests = access.L7, []access.Request{request(method, "/issues/*")}
 		return mapper.Advise(t.Context(), known, s)
 	}
-	if chunks := asking("DELETE"); len(chunks) > 0 {
-		t.Errorf("a deny rule would still refuse %v", chunks)
+	if proposals := asking("DELETE"); len(proposals) > 0 {
+		t.Errorf("a deny rule would still refuse %v", proposals)
 	}
 	if result := asking("POST")[0].GetValidationResult(); !strings.Contains(result, "denied without this rule, and allowed with it") || !strings.Contains(result, "POST /issues/*") {
 		t.Errorf("POST: %s", result)
@@ -120,24 +123,24 @@ func TestRiskNotes(t *testing.T) {
 
 func TestOffers(t *testing.T) {
 	mapper, known := advisorFor(t, "", "")
-	offered := func(lastStatus string, denials ...*Summary) (list []string) {
+	offered := func(lastStatus string, denials ...*access.Aggregate) (list []string) {
 		var offers Offers
 		for i, s := range denials {
 			for _, wider := range offers.Note(mapper.Checked(t.Context(), known, s), map[bool]string{true: lastStatus}[i == len(denials)-1]) {
-				if chunk := offers.Ripe(t.Context(), mapper, known.Engine, wider); chunk != nil {
-					list = append(list, chunk.GetHost()+" "+chunk.GetBinary())
+				if proposal := offers.Ready(t.Context(), mapper, known.Engine, wider); proposal != nil {
+					list = append(list, proposal.GetHost()+" "+proposal.GetBinary())
 				}
 			}
 		}
 		return list
 	}
-	under := func(domain string, count int) (denials []*Summary) {
+	under := func(domain string, count int) (denials []*access.Aggregate) {
 		for i := range count {
 			denials = append(denials, denialOf(fmt.Sprintf("h%d.%s", i, domain), curl))
 		}
 		return denials
 	}
-	by := func(programs ...string) (denials []*Summary) {
+	by := func(programs ...string) (denials []*access.Aggregate) {
 		for _, program := range programs {
 			denials = append(denials, denialOf("example.com", program))
 		}

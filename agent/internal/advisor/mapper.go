@@ -1,3 +1,4 @@
+// Package advisor turns denials into proposals. It has no state, and reaches nothing but what its caller gives it.
 package advisor
 
 import (
@@ -5,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/internal/findings"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
@@ -12,7 +14,7 @@ import (
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
-// Mapper writes one chunk for each summary. The same input always gives the same chunk.
+// Mapper writes one proposal for each aggregate. The same input always gives the same proposal.
 type Mapper struct {
 	Site     policy.Network
 	Patterns Patterns
@@ -22,8 +24,8 @@ type Mapper struct {
 	Classify func(ips []netip.Addr, port uint16) ([]policy.Address, error)
 }
 
-// Chunk returns nil if no rule could fix the denials.
-func (m Mapper) Chunk(ctx context.Context, engine *policy.Engine, s *Summary) *openshellv1.PolicyChunk {
+// Propose returns nil if no rule could fix the denials.
+func (m Mapper) Propose(ctx context.Context, engine *policy.Engine, s *access.Aggregate) *openshellv1.PolicyChunk {
 	allowedIPs, ok := m.allowedIPs(ctx, engine, s)
 	if !ok {
 		return nil
@@ -49,25 +51,25 @@ func (m Mapper) Chunk(ctx context.Context, engine *policy.Engine, s *Summary) *o
 		Endpoints: []*sandboxv1.NetworkEndpoint{endpoint},
 		Binaries:  []*sandboxv1.NetworkBinary{{Path: s.Program}},
 	}
-	chunk := &openshellv1.PolicyChunk{
+	proposal := &openshellv1.PolicyChunk{
 		RuleName: rule.Name, ProposedRule: rule, Origin: FromDenial,
 		Host: s.Host, Port: uint32(s.Port), Binary: s.Program,
 		Ancestors: s.Ancestors, CommonAncestors: s.Common, DenialStage: string(s.Stage),
 		TotalHits: new(s.Count), FirstSeenMs: s.First.UnixMilli(), LastSeenMs: s.Last.UnixMilli(),
-		Confidence: policy.Confidence(s.Count, s.Port, s.Stage == SSRF),
+		Confidence: policy.Confidence(s.Count, s.Port, s.Stage == access.SSRF),
 		Rationale:  rationale(s, endpoint, present),
 	}
-	findings.Add(chunk, policy.Findings(rule, m.Site)...)
-	findings.Add(chunk, denialRisks(s)...)
-	return chunk
+	findings.Add(proposal, policy.Findings(rule, m.Site)...)
+	findings.Add(proposal, denialRisks(s)...)
+	return proposal
 }
 
 // allowedIPs lists every address as soon as one must be listed, because a list admits no others.
-func (m Mapper) allowedIPs(ctx context.Context, engine *policy.Engine, s *Summary) (list []string, ok bool) {
-	if s.Program == "" || s.Host == PolicySite || WhyNotProposable(s.Program) != "" {
+func (m Mapper) allowedIPs(ctx context.Context, engine *policy.Engine, s *access.Aggregate) (list []string, ok bool) {
+	if s.Program == "" || s.Host == policy.PolicySite || access.WhyNotProposable(s.Program) != "" {
 		return nil, false
 	}
-	if _, err := netip.ParseAddr(s.Host); err == nil || s.Host == policy.Localhost || s.Host == InferenceSite {
+	if _, err := netip.ParseAddr(s.Host); err == nil || s.Host == policy.Localhost || s.Host == policy.InferenceSite {
 		return nil, true
 	}
 	ips, needed := s.Addresses, len(s.Addresses) > 0

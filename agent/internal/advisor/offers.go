@@ -10,6 +10,7 @@ import (
 	"github.com/gobwas/glob"
 	"golang.org/x/net/publicsuffix"
 
+	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/internal/findings"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
@@ -19,7 +20,7 @@ import (
 
 const (
 	siblingsForAWildcard = 5
-	maxFamilies          = 2000
+	maxGroups            = 2000
 )
 
 // Strangers get names under these, although the Public Suffix List does not say so of them all.
@@ -41,74 +42,77 @@ func HasOneOwner(domain string) bool {
 // What changes in a path with each build or version: a store's hash, a temporary name, a digest, a number.
 var changing = regexp.MustCompile(`\b[0-9a-z]{32}\b|\btmp\.?\w{6,}|\b[0-9a-f]{7,}\b|\d+(\.\d+)*`)
 
-// A family is the denials that one wider rule would cover.
-type family struct {
-	members []Key
+// A group is the denials that one wider rule would cover.
+type group struct {
+	members []access.Key
 	// closed means that it has been offered, or that a reviewer has rejected a member.
 	closed bool
 }
 
-// Offers gathers a sandbox's chunks into families. The zero value is ready. It is not safe for concurrent use.
-type Offers struct{ families map[Key]*family }
+// Offers gathers a sandbox's proposals into groups. The zero value is ready. It is not safe for concurrent use.
+type Offers struct{ groups map[access.Key]*group }
 
 // IsPlain is false where a wider rule would have to guess at addresses, or would drop request rules.
-func IsPlain(chunk *openshellv1.PolicyChunk) bool {
-	endpoints := chunk.GetProposedRule().GetEndpoints()
-	if chunk.GetOrigin() != FromDenial || len(endpoints) != 1 {
+func IsPlain(proposal *openshellv1.PolicyChunk) bool {
+	endpoints := proposal.GetProposedRule().GetEndpoints()
+	if proposal.GetOrigin() != FromDenial || len(endpoints) != 1 {
 		return false
 	}
 	return len(endpoints[0].GetAllowedIps()) == 0 && policy.ProtocolOf(endpoints[0]) == ""
 }
 
-// widenings returns the wider keys that a chunk falls under.
-func widenings(chunk *openshellv1.PolicyChunk) (wider []Key) {
-	key := KeyOf(chunk)
-	if !IsPlain(chunk) {
+// widenings returns the wider keys that a proposal falls under.
+func widenings(proposal *openshellv1.PolicyChunk) (wider []access.Key) {
+	key := KeyOf(proposal)
+	if !IsPlain(proposal) {
 		return nil
 	}
 	if _, domain, _ := strings.Cut(key.Host, "."); HasOneOwner(domain) {
-		wider = append(wider, Key{"*." + domain, key.Port, key.Program})
+		wider = append(wider, access.Key{Host: "*." + domain, Port: key.Port, Program: key.Program})
 	}
 	if shape := changing.ReplaceAllLiteralString(key.Program, "*"); shape != key.Program {
-		wider = append(wider, Key{key.Host, key.Port, shape})
+		wider = append(wider, access.Key{Host: key.Host, Port: key.Port, Program: shape})
 	}
 	return wider
 }
 
-// KeyOf returns what a chunk is about.
-func KeyOf(chunk *openshellv1.PolicyChunk) Key {
-	return Key{chunk.GetHost(), uint16(chunk.GetPort()), chunk.GetBinary()}
+// KeyOf returns what a proposal is about.
+func KeyOf(proposal *openshellv1.PolicyChunk) access.Key {
+	return access.Key{Host: proposal.GetHost(), Port: uint16(proposal.GetPort()), Program: proposal.GetBinary()}
 }
 
-// MayWiden reports whether a chunk could ever be part of an offer.
-func MayWiden(chunk *openshellv1.PolicyChunk) bool { return len(widenings(chunk)) > 0 }
+// MayWiden reports whether a proposal could ever be part of an offer.
+func MayWiden(proposal *openshellv1.PolicyChunk) bool { return len(widenings(proposal)) > 0 }
 
-// Note adds a chunk with its status, and returns the keys of its families.
-func (o *Offers) Note(chunk *openshellv1.PolicyChunk, status string) (keys []Key) {
-	for _, wider := range widenings(chunk) {
-		if o.families == nil {
-			o.families = map[Key]*family{}
+// Note adds a proposal with its status, and returns the keys of its groups.
+func (o *Offers) Note(proposal *openshellv1.PolicyChunk, status string) (keys []access.Key) {
+	for _, wider := range widenings(proposal) {
+		if o.groups == nil {
+			o.groups = map[access.Key]*group{}
 		}
-		if o.families[wider] == nil && len(o.families) < maxFamilies {
-			o.families[wider] = &family{}
+		if o.groups[wider] == nil && len(o.groups) < maxGroups {
+			o.groups[wider] = &group{}
 		}
-		if f := o.families[wider]; f != nil {
-			f.members, f.closed = gather(f.members, []Key{KeyOf(chunk)}, siblingsForAWildcard), f.closed || status == "rejected"
+		if g := o.groups[wider]; g != nil {
+			if len(g.members) < siblingsForAWildcard && !slices.Contains(g.members, KeyOf(proposal)) {
+				g.members = append(g.members, KeyOf(proposal))
+			}
+			g.closed = g.closed || status == "rejected"
 			keys = append(keys, wider)
 		}
 	}
 	return keys
 }
 
-// Ripe returns the offer for a family once it is large enough, and otherwise nil.
-func (o *Offers) Ripe(ctx context.Context, m Mapper, engine *policy.Engine, wider Key) *openshellv1.PolicyChunk {
-	f, byHost := o.families[wider], strings.HasPrefix(wider.Host, "*.")
-	if f.closed || len(f.members) < 2 || (byHost && len(f.members) < siblingsForAWildcard) {
+// Ready returns the offer for a group once it is large enough, and otherwise nil.
+func (o *Offers) Ready(ctx context.Context, m Mapper, engine *policy.Engine, wider access.Key) *openshellv1.PolicyChunk {
+	g, byHost := o.groups[wider], strings.HasPrefix(wider.Host, "*.")
+	if g.closed || len(g.members) < 2 || (byHost && len(g.members) < siblingsForAWildcard) {
 		return nil
 	}
-	f.closed = true
+	g.closed = true
 	var seen []string
-	for _, member := range f.members {
+	for _, member := range g.members {
 		seen = append(seen, map[bool]string{true: member.Host, false: member.Program}[byHost])
 	}
 	why := fmt.Sprintf("One rule in place of those for %s, and for their siblings to come.", text.Abridged(seen))
@@ -116,7 +120,7 @@ func (o *Offers) Ripe(ctx context.Context, m Mapper, engine *policy.Engine, wide
 		wider.Program = globFor(seen)
 		why = fmt.Sprintf("The program's path changes with each build or version: %s. This rule would outlast that.", text.Abridged(seen))
 	}
-	return m.Offer(ctx, engine, wider, text.Printable(why), f.members...)
+	return m.Offer(ctx, engine, wider, text.Printable(why), g.members...)
 }
 
 // globFor takes paths that differ only in what changes, and keeps each such part that they share.
@@ -136,8 +140,8 @@ func globFor(paths []string) string {
 	return regexp.MustCompile(`\*+`).ReplaceAllString(b.String(), "*")
 }
 
-// Offer returns a chunk that is wider than what was seen, or nil unless it covers all of that.
-func (m Mapper) Offer(ctx context.Context, engine *policy.Engine, wider Key, why string, seen ...Key) *openshellv1.PolicyChunk {
+// Offer returns a proposal that is wider than what was seen, or nil unless it covers all of that.
+func (m Mapper) Offer(ctx context.Context, engine *policy.Engine, wider access.Key, why string, seen ...access.Key) *openshellv1.PolicyChunk {
 	name := text.RuleName(strings.Replace(wider.Host, "*", "any", 1), wider.Port)
 	normal, _, err := policy.Normalize(&sandboxv1.SandboxPolicy{NetworkPolicies: map[string]*sandboxv1.NetworkPolicyRule{name: {
 		Endpoints: []*sandboxv1.NetworkEndpoint{{Host: wider.Host, Port: uint32(wider.Port)}}, Binaries: []*sandboxv1.NetworkBinary{{Path: wider.Program}},
@@ -153,10 +157,10 @@ func (m Mapper) Offer(ctx context.Context, engine *policy.Engine, wider Key, why
 	if !fixes || result == alreadyAllowed {
 		return nil
 	}
-	chunk := &openshellv1.PolicyChunk{
+	proposal := &openshellv1.PolicyChunk{
 		RuleName: name, ProposedRule: rule, Origin: Offered, Host: wider.Host, Port: uint32(wider.Port), Binary: wider.Program,
 		Rationale: why, ValidationResult: result, TotalHits: new(int64(0)),
 	}
-	findings.Add(chunk, programRisks(wider.Program)...)
-	return chunk
+	findings.Add(proposal, programRisks(wider.Program)...)
+	return proposal
 }

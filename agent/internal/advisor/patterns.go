@@ -14,6 +14,7 @@ import (
 	"github.com/gobwas/glob"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 )
@@ -113,12 +114,13 @@ func (p *pattern) covers(program string) bool {
 }
 
 // match goes by ancestors only at a pattern's own hosts: what an install script calls is not the install.
-func (ps Patterns) match(d Denial) *pattern {
+func (ps Patterns) match(d access.Denial) *pattern {
 	to, itself := destination{d.Host, d.Port}, []string{d.Program, d.Script}
 	for _, p := range ps {
 		programs := itself
 		if len(p.hosts) > 0 {
-			if programs = slices.Concat(itself, d.Ancestors, d.Scripts); !slices.Contains(p.hosts, to) && !slices.Contains(p.next, to) {
+			programs = slices.Concat(itself, d.Ancestors, d.Scripts)
+			if !slices.Contains(p.hosts, to) && !slices.Contains(p.next, to) {
 				continue
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/internal/ruletext"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
@@ -17,7 +18,7 @@ var (
 	interpreters = []string{"beam.smp", "bun", "deno", "dotnet", "java", "lua", "luajit", "node", "nodejs", "perl", "php", "pypy", "python", "ruby", "tclsh"}
 )
 
-func rationale(s *Summary, endpoint *sandboxv1.NetworkEndpoint, present policy.Decision) string {
+func rationale(s *access.Aggregate, endpoint *sandboxv1.NetworkEndpoint, present policy.Decision) string {
 	program := text.Printable(path.Base(s.Program))
 	sentence := "Let " + program + " connect to " + text.Endpoint(s.Host, s.Port)
 	if service := policy.Service(s.Port); service != "" {
@@ -44,7 +45,8 @@ func rationale(s *Summary, endpoint *sandboxv1.NetworkEndpoint, present policy.D
 	for _, granted := range present.Granting {
 		before = append(before, granted.GetAllowedIps()...)
 	}
-	if slices.Sort(before); len(before) > 0 && len(s.Requests) == 0 && len(endpoint.GetAllowedIps()) > 0 {
+	slices.Sort(before)
+	if len(before) > 0 && len(s.Requests) == 0 && len(endpoint.GetAllowedIps()) > 0 {
 		sentences = append(sentences, "So far it is allowed at "+text.Abridged(slices.Compact(before))+".")
 	}
 	switch unversioned := strings.TrimRight(program, "0123456789.-"); {

@@ -9,18 +9,19 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/internal/ruletext"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
-// Such a proposal carries only hits: the gateway opens no chunk for what its policy allows.
+// Such a proposal carries only hits: the gateway opens no proposal for what its policy allows.
 const alreadyAllowed = "Replayed: the policy allows this already."
 
 // Replay asks OPA about some connections, or about some requests on each, without a rule and with it.
 // It reports whether they all pass with it.
-func (m Mapper) Replay(ctx context.Context, engine *policy.Engine, rule *sandboxv1.NetworkPolicyRule, requests []Request, denied ...policy.Connection) (result string, fixes bool) {
+func (m Mapper) Replay(ctx context.Context, engine *policy.Engine, rule *sandboxv1.NetworkPolicyRule, requests []access.Request, denied ...policy.Connection) (result string, fixes bool) {
 	ctx = context.WithoutCancel(ctx)
 	passes := func(engine *policy.Engine, c policy.Connection) (policy.Decision, bool) {
 		decision, _ := engine.Decide(ctx, c) // an error denies
@@ -49,7 +50,7 @@ func (m Mapper) Replay(ctx context.Context, engine *policy.Engine, rule *sandbox
 	return "Replayed: denied without this rule, and allowed with it. " + Reach(rule), true
 }
 
-func (m Mapper) attempts(rule *sandboxv1.NetworkPolicyRule, requests []Request, denied []policy.Connection) (attempts []policy.Connection) {
+func (m Mapper) attempts(rule *sandboxv1.NetworkPolicyRule, requests []access.Request, denied []policy.Connection) (attempts []policy.Connection) {
 	for _, c := range denied {
 		for _, entry := range rule.GetEndpoints()[0].GetAllowedIps() {
 			if ip, err := netip.ParseAddr(entry); err == nil {

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/net/idna"
 	"golang.org/x/net/publicsuffix"
 
+	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/policy"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
@@ -128,7 +129,8 @@ func looksEncoded(host string) bool {
 	return len(host) > longName || slices.ContainsFunc(strings.FieldsFunc(host, func(r rune) bool { return r == '.' || r == '-' }), func(label string) bool {
 		var bits, digits float64
 		for _, letter := range label {
-			if bits -= math.Log2(float64(strings.Count(label, string(letter)))/float64(len(label))) / float64(len(label)); letter <= '9' {
+			bits -= math.Log2(float64(strings.Count(label, string(letter)))/float64(len(label))) / float64(len(label))
+			if letter <= '9' {
 				digits++
 			}
 		}
@@ -162,9 +164,9 @@ func programRisks(program string) []policy.Finding {
 }
 
 // denialRisks returns what the denials showed, beyond their host and program.
-func denialRisks(s *Summary) []policy.Finding {
+func denialRisks(s *access.Aggregate) []policy.Finding {
 	var found []policy.Finding
-	if s.Stage == SSRF {
+	if s.Stage == access.SSRF {
 		found = append(found, notice("refused_address", "It was refused for its address, which is the guard against SSRF."))
 	}
 	if s.Replaceable && !isSystemProgram(s.Program) {

@@ -3,8 +3,8 @@ package caller
 import (
 	"fmt"
 	"os"
-	"regexp"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -26,10 +26,9 @@ func (c *Caller) readRlimits() error {
 	return nil
 }
 
-// The lines are in the order of the resources' numbers.
-var rlimitLine = regexp.MustCompile(`(?m)^Max [a-z ]+? +(\d+|unlimited) +(\d+|unlimited)`)
-
+// parseRlimits reads the table in /proc/PID/limits. Its rows are in the order of the resources' numbers.
 func parseRlimits(table string) map[int]unix.Rlimit {
+	const nameColumns = 25
 	value := func(text string) uint64 {
 		if n, err := strconv.ParseUint(text, 10, 64); err == nil {
 			return n
@@ -37,8 +36,9 @@ func parseRlimits(table string) map[int]unix.Rlimit {
 		return unix.RLIM_INFINITY
 	}
 	limits := map[int]unix.Rlimit{}
-	for resource, line := range rlimitLine.FindAllStringSubmatch(table, -1) {
-		limits[resource] = unix.Rlimit{Cur: value(line[1]), Max: value(line[2])}
+	for resource, row := range strings.Split(strings.TrimSpace(table), "\n")[1:] {
+		values := strings.Fields(row[nameColumns:])
+		limits[resource] = unix.Rlimit{Cur: value(values[0]), Max: value(values[1])}
 	}
 	return limits
 }

@@ -35,10 +35,10 @@ func tree(t *testing.T) string {
 
 func TestWhatACommandCanReplace(t *testing.T) {
 	root := tree(t)
-	confined := user
+	free, confined := &Links{Viewer: user}, &Links{Viewer: user}
 	confined.Confined, confined.Writable = true, []string{root + "system"}
 	for path, want := range map[string]bool{"system/tool": false, "system/link": false, "system/detour": true, "own/tool": true, "own/link": true} {
-		if got := user.CanReplace(root + path); got != want || confined.CanReplace(root+path) {
+		if got := free.CanReplace(root + path); got != want || confined.CanReplace(root+path) {
 			t.Errorf("%s: got %v, and %v when confined", path, got, confined.CanReplace(root+path))
 		}
 	}
@@ -48,6 +48,7 @@ func TestLinksAreFollowedWithTheUsersRightsAndOnce(t *testing.T) {
 	root := tree(t)
 	links, tool := &Links{Viewer: user}, []string{root + "system/tool"}
 	paths := []string{root + "own/link", root + "closed/link", root + "system/detour", root + "missing"}
+	links.Pin(paths)
 	if got := links.Leading(paths, tool); !slices.Equal(got, paths[:1]) {
 		t.Errorf("got %q", got)
 	}
@@ -55,7 +56,10 @@ func TestLinksAreFollowedWithTheUsersRightsAndOnce(t *testing.T) {
 		t.Fatal(err)
 	}
 	next := &Links{Viewer: user}
-	next.Restore(links.Pinned())
+	for path, target := range links.Pinned() {
+		next.Restore(path, target)
+	}
+	next.Pin(paths)
 	if got := next.Leading(paths, tool); !slices.Equal(got, paths[:1]) {
 		t.Errorf("after a link was moved, got %q", got)
 	}

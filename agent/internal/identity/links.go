@@ -4,6 +4,8 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 )
 
 // Links remembers where each path of the policy led when a run first saw it. A
@@ -11,6 +13,37 @@ import (
 type Links struct {
 	Viewer
 	targets sync.Map // a rule's path to its target
+	// stuck counts the look-ups that have passed their timeout, and not returned yet.
+	stuck atomic.Int32
+}
+
+// lookUp calls look as the viewer. It returns false if that fails, or if a file system hangs.
+// Until a look-up that hangs has returned, no other is tried.
+func (l *Links) lookUp(look func()) bool {
+	const timeout = 2 * time.Second
+	if l.stuck.Load() > 0 {
+		return false
+	}
+	done := make(chan bool, 1)
+	go func() { done <- l.As(look) == nil }()
+	select {
+	case hasLooked := <-done:
+		return hasLooked
+	case <-time.After(timeout):
+	}
+	l.stuck.Add(1)
+	go func() {
+		<-done
+		l.stuck.Add(-1)
+	}()
+	return false
+}
+
+// CanReplace reports whether the command could make a path lead to other content. If that cannot be told, it could.
+func (l *Links) CanReplace(path string) bool {
+	var replaceable bool
+	isKnown := l.lookUp(func() { replaceable = l.canReplace(path) })
+	return !isKnown || replaceable
 }
 
 // Pin follows those of the paths that exist and are not known yet.
@@ -22,7 +55,7 @@ func (l *Links) Pin(paths []string) {
 	if len(unknown) == 0 {
 		return
 	}
-	_ = l.As(func() { // a path that stays unknown matches only itself
+	l.lookUp(func() { // a path that stays unknown matches only itself
 		for _, path := range unknown {
 			if target, err := filepath.EvalSymlinks(path); err == nil {
 				l.targets.LoadOrStore(path, target)
@@ -40,16 +73,21 @@ func (l *Links) Pinned() map[string]string {
 	return pinned
 }
 
-// Restore takes what Pinned returned.
-func (l *Links) Restore(pinned map[string]string) {
-	for path, target := range pinned {
-		l.targets.Store(path, target)
+// HasLinks reports whether any pinned path is a link.
+func (l *Links) HasLinks() bool {
+	for path, target := range l.targets.Range {
+		if path != target {
+			return true
+		}
 	}
+	return false
 }
 
-// Leading returns those of a policy's paths that are links to one of the programs.
+// Restore takes one of the pairs that Pinned has returned.
+func (l *Links) Restore(path, target string) { l.targets.Store(path, target) }
+
+// Leading returns those of the pinned paths that are links to one of the programs. It reads no file.
 func (l *Links) Leading(paths, programs []string) []string {
-	l.Pin(paths)
 	var links []string
 	for _, path := range paths {
 		if target, ok := l.targets.Load(path); ok && target != path && slices.Contains(programs, target.(string)) {
@@ -67,7 +105,7 @@ func (l *Links) WithTargets(scripts []string) []string {
 		return nil
 	}
 	all := slices.Clone(scripts)
-	_ = l.As(func() {
+	isComplete := l.lookUp(func() {
 		for _, script := range scripts {
 			target, err := filepath.EvalSymlinks(script)
 			if err == nil && target != script && (!l.canReplace(script) || l.canReplace(target)) {
@@ -75,5 +113,8 @@ func (l *Links) WithTargets(scripts []string) []string {
 			}
 		}
 	})
+	if !isComplete {
+		return scripts
+	}
 	return all
 }

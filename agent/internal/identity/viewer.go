@@ -55,28 +55,35 @@ func (v Viewer) asUser(look func()) error {
 		look()
 		return nil
 	}
-	runtime.LockOSThread()
-	own, err := unix.Getgroups()
 	groups := make([]int, len(v.User.Groups))
 	for i, group := range v.User.Groups {
 		groups[i] = int(group)
 	}
-	// Unlike package syscall's, these calls change only this thread.
-	if err = errors.Join(err, unix.Setgroups(groups), unix.Setfsgid(int(v.User.Gid)), unix.Setfsuid(int(v.User.Uid))); err == nil {
+	own, err := unix.Getgroups()
+	if err != nil {
+		return err
+	}
+	runtime.LockOSThread()
+	err = setFileIDs(int(v.User.Uid), int(v.User.Gid), groups)
+	if err == nil {
 		look()
 	}
-	restoreErr := errors.Join(unix.Setfsuid(os.Geteuid()), unix.Setfsgid(os.Getegid()), unix.Setgroups(own))
+	restoreErr := setFileIDs(os.Geteuid(), os.Getegid(), own)
 	if restoreErr == nil { // otherwise the thread ends with the goroutine
 		runtime.UnlockOSThread()
 	}
 	return errors.Join(err, restoreErr)
 }
 
-// CanReplace reports whether the command could make a path lead to other content.
-func (v Viewer) CanReplace(path string) bool {
-	replaceable := true
-	_ = v.As(func() { replaceable = v.canReplace(path) }) // on failure, assume the worst
-	return replaceable
+// setFileIDs changes by whose rights this thread reaches files. Package syscall's calls would change every thread.
+func setFileIDs(uid, gid int, groups []int) error {
+	if err := unix.Setgroups(groups); err != nil {
+		return err
+	}
+	if err := unix.Setfsgid(gid); err != nil {
+		return err
+	}
+	return unix.Setfsuid(uid)
 }
 
 func (v Viewer) canReplace(path string) bool {
@@ -97,10 +104,12 @@ func (v Viewer) canReplace(path string) bool {
 			return true
 		}
 		if target, err := os.Readlink(at); err == nil {
-			if links++; links > maxLinks {
+			links++
+			if links > maxLinks {
 				return true
 			}
-			if at, rest = folder, append(strings.Split(target, "/"), rest...); filepath.IsAbs(target) {
+			at, rest = folder, append(strings.Split(target, "/"), rest...)
+			if filepath.IsAbs(target) {
 				at = "/"
 			}
 		}

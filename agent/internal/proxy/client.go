@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"net"
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -13,40 +14,45 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/openshell/openshell/agent/internal/sandbox"
+	"github.com/openshell/openshell/internal/access"
 )
 
 // A client is a connection from a run, with the upstream connections that serve it.
-// All of them are reset when its context ends.
 type client struct {
 	// socket is nil until the connection has been accepted.
 	*socket
-	server *Server
-	caller *sandbox.Caller
+	session *Session
+	subject access.Subject
+	// synthetic is where a captured socket was aimed. It is zero for a client of the HTTP proxy.
+	synthetic netip.AddrPort
+	// ctx ends when the client is aborted.
 	ctx    context.Context
 	cancel context.CancelFunc
-	// passage is the latest that was admitted for it, or nil.
-	passage atomic.Pointer[sandbox.Passage]
+	// beforeWait is nil, or is called before the client waits for a reviewer.
+	beforeWait func()
+
+	isJudged atomic.Bool
+	// permit is the latest that it was given, or nil.
+	permit atomic.Pointer[permit]
+	// dialling is nil, or since when it waits for a server to answer.
+	dialling atomic.Pointer[time.Time]
 
 	mu        sync.Mutex
 	accepted  *socket              // socket, for other goroutines than the one that serves it
 	upstreams map[*socket]struct{} // nil once it has been aborted
 }
 
-// newClient returns a client that must be aborted in the end.
-func (s *Server) newClient(caller *sandbox.Caller) *client {
-	c := &client{server: s, caller: caller, upstreams: map[*socket]struct{}{}}
-	caller.Gone = c.isGone
-	c.ctx, c.cancel = context.WithCancel(caller.Run.Context())
-	stopOnClose := context.AfterFunc(s.ctx, c.stopForAgent)
-	stopOnEnd := context.AfterFunc(caller.Run.Ended(), c.deliverRest)
-	context.AfterFunc(c.ctx, func() {
-		stopOnClose()
-		stopOnEnd()
-		c.abort()
-		caller.Close()
-	})
+func newClient(s *Session, subject access.Subject) *client {
+	c := &client{session: s, subject: subject, upstreams: map[*socket]struct{}{}}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
 	return c
+}
+
+// BeginWait is for [access.Client].
+func (c *client) BeginWait() {
+	if c.beforeWait != nil {
+		c.beforeWait()
+	}
 }
 
 // adopt gives the client its connection.
@@ -56,7 +62,7 @@ func (c *client) adopt(conn *net.TCPConn) {
 	c.socket = newSocket(conn)
 	c.accepted = c.socket
 	if c.upstreams == nil {
-		c.socket.reset()
+		c.reset()
 	}
 }
 
@@ -95,22 +101,21 @@ func (c *client) abort() {
 	own, upstreams := c.accepted, c.upstreams
 	c.upstreams = nil
 	c.mu.Unlock()
-	c.cancel()
 	if own != nil {
-		own.tcp.Close()
+		own.reset()
 	}
 	for s := range upstreams {
-		s.tcp.Close()
-		// Not here: a passage that is being cut calls abort, and onClose may close that passage.
-		go s.onClose()
+		s.reset()
 	}
+	c.cancel()
 }
 
-// watch has the client aborted if a new policy denies its passage.
-func (c *client) watch(passage *sandbox.Passage) {
-	c.passage.Store(passage)
-	passage.CountUnsent(c.unsent)
-	passage.OnCut(c.abort)
+// reportIfSilent is called when the client's program no longer waits. It reports a server that has been dialled for a while.
+func (c *client) reportIfSilent() {
+	const silentAfter = 500 * time.Millisecond
+	if since := c.dialling.Load(); since != nil && time.Since(*since) > silentAfter {
+		c.permit.Load().report(access.Unreachable, "the program stopped waiting for it")
+	}
 }
 
 var errGaveUp = errors.New("the client has stopped waiting")
@@ -121,7 +126,7 @@ func (c *client) whileConnected(parent context.Context) (context.Context, func()
 	const interval = 2 * time.Second
 	ctx, cancel := context.WithCancelCause(parent)
 	timer := time.AfterFunc(interval, func() {
-		for !c.isGone() {
+		for !c.IsGone() {
 			select {
 			case <-time.After(interval):
 			case <-ctx.Done():
@@ -136,8 +141,8 @@ func (c *client) whileConnected(parent context.Context) (context.Context, func()
 	}
 }
 
-// isGone tells a client that has closed its socket from one that has only stopped sending.
-func (c *client) isGone() bool {
+// IsGone tells a client that has closed its socket from one that has only stopped sending.
+func (c *client) IsGone() bool {
 	own, _ := c.sockets()
 	if own == nil {
 		return c.ctx.Err() != nil

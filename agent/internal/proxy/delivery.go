@@ -2,16 +2,59 @@ package proxy
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/openshell/openshell/agent/internal/sandbox"
+	"github.com/openshell/openshell/internal/access"
 )
 
 // A command may send, close and exit while its server is still busy. Outside, the kernel
 // would go on sending. Here the proxy holds those bytes, so it goes on in the kernel's place.
+
+// DeliveryTimeout is how long a connection may make no progress after its run has ended.
+const DeliveryTimeout = time.Minute
+
+// End says that the run's processes have ended. It reports the servers that are still
+// being dialled, and those that are slow to take the last bytes.
+func (s *Session) End(ctx context.Context) {
+	const slowAfter = 300 * time.Millisecond
+	s.end()
+	for _, c := range s.currentClients() {
+		c.reportIfSilent()
+	}
+	isSending := func(c *client) bool { return c.permit.Load() != nil && c.dialling.Load() == nil && c.unsent() > 0 }
+	ctx, cancel := context.WithTimeout(ctx, slowAfter)
+	defer cancel()
+	s.awaitAll(ctx, isSending)
+	for _, c := range s.currentClients() {
+		if isSending(c) {
+			c.permit.Load().report(access.Sending, "the server is slow")
+		}
+	}
+}
+
+// AwaitDelivered returns once the servers have all that an ended run has sent, when they stall, or when ctx ends.
+func (s *Session) AwaitDelivered(ctx context.Context) {
+	const stallTimeout = 2 * time.Second
+	if s.ended.Err() == nil {
+		return
+	}
+	awaitProgress(ctx, stallTimeout, func() (progress uint64, done bool) {
+		done = true
+		for _, c := range s.currentClients() {
+			_, upstreams := c.sockets()
+			for _, upstream := range upstreams {
+				progress += upstream.info().Bytes_acked
+				done = done && upstream.queued(unix.SIOCOUTQ) == 0
+			}
+			done = done && c.unsent() == 0
+		}
+		return progress, done
+	})
+}
 
 // unsent returns how many of the client's bytes wait in the proxy's sockets.
 func (c *client) unsent() (bytes int) {
@@ -28,9 +71,8 @@ func (c *client) unsent() (bytes int) {
 // deliverRest is called when the client's run has ended. It ends the client once the
 // servers have all that it sent, or when no byte has moved for a long time.
 func (c *client) deliverRest() {
-	c.server.delivering.Store(c, true)
-	defer c.server.delivering.Delete(c)
-	delivered := awaitProgress(c.ctx, sandbox.DeliveryTimeout, func() (progress uint64, done bool) {
+	defer c.abort()
+	isDelivered := awaitProgress(c.ctx, DeliveryTimeout, func() (progress uint64, done bool) {
 		own, upstreams := c.sockets()
 		if own != nil {
 			progress = own.info().Bytes_acked
@@ -39,9 +81,9 @@ func (c *client) deliverRest() {
 			progress += upstream.info().Bytes_acked
 		}
 		isOpen := func(s *socket) bool { return !s.sentFIN.Load() || s.queued(unix.SIOCOUTQ) > 0 }
-		return progress, len(upstreams) > 0 && !slices.ContainsFunc(upstreams, isOpen) && c.isGone()
+		return progress, len(upstreams) > 0 && !slices.ContainsFunc(upstreams, isOpen) && c.IsGone()
 	})
-	if !delivered {
+	if !isDelivered {
 		c.giveUp("the server took nothing for a minute")
 		return
 	}
@@ -49,40 +91,11 @@ func (c *client) deliverRest() {
 	for _, upstream := range upstreams {
 		upstream.Close()
 	}
-	c.abort()
 }
 
-// stopForAgent aborts the client because the agent stops.
-func (c *client) stopForAgent() {
-	if c.caller.Run.Ended().Err() == nil {
-		c.abort() // its program sees that
-		return
-	}
-	c.giveUp("the daemon was stopped")
-}
-
-// giveUp aborts a client whose program has ended, and reports what is lost with it.
+// giveUp reports what is lost when a client whose program has ended is aborted.
 func (c *client) giveUp(why string) {
-	if unsent, passage := c.unsent(), c.passage.Load(); unsent > 0 && passage != nil {
-		passage.Undelivered(unsent, why)
+	if unsent, p := c.unsent(), c.permit.Load(); unsent > 0 && p != nil {
+		p.report(access.Undelivered, fmt.Sprintf("it was reset with at least %d bytes unsent, because %s", unsent, why))
 	}
-	c.abort()
-}
-
-// AwaitDeliveries returns once no connection of an ended run has bytes to send, or when ctx ends.
-func (s *Server) AwaitDeliveries(ctx context.Context) {
-	const stallTimeout = 2 * time.Second
-	awaitProgress(ctx, stallTimeout, func() (progress uint64, done bool) {
-		done = true
-		for key := range s.delivering.Range {
-			c := key.(*client)
-			_, upstreams := c.sockets()
-			for _, upstream := range upstreams {
-				progress += upstream.info().Bytes_acked
-				done = done && upstream.queued(unix.SIOCOUTQ) == 0
-			}
-			done = done && c.unsent() == 0
-		}
-		return progress, done
-	})
 }

@@ -11,9 +11,8 @@ import (
 	"net/url"
 	"slices"
 
-	"github.com/openshell/openshell/agent/internal/advisor"
 	"github.com/openshell/openshell/agent/internal/http1"
-	"github.com/openshell/openshell/agent/internal/sandbox"
+	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/policy"
 )
 
@@ -29,9 +28,8 @@ var (
 	established  = []byte("HTTP/1.1 200 Connection Established\r\n\r\n")
 )
 
-func (s *Server) serveProxied(c *client) {
+func serveProxied(c *client) {
 	const connectBytes = 512 // most are tunnels, which need no more
-	defer c.abort()
 	p := &proxyConn{http1Conn: http1Conn{client: c, near: plain(c.socket), from: bufio.NewReaderSize(c.socket, connectBytes)}}
 	p.unread = func() []byte {
 		buffered, _ := p.from.Peek(p.from.Buffered())
@@ -51,22 +49,20 @@ func (s *Server) serveProxied(c *client) {
 	})
 }
 
-// admit judges a connection to HOST:PORT. If that fails, it has answered the client, and returns nil.
-func (p *proxyConn) admit(request *http1.Request, endpoint, target string, stage advisor.Stage) *sandbox.Passage {
+// authorize judges a connection to HOST:PORT. If that fails, it has answered the client, and returns nil.
+func (p *proxyConn) authorize(request *http1.Request, endpoint, target string, stage access.Stage) *permit {
 	host, port, err := policy.SplitHostPort(endpoint)
 	if err != nil {
-		p.refuse(problem{status: http.StatusBadRequest, Error: "invalid_request_target", Detail: err.Error()})
+		p.refuse(problem{status: http.StatusBadRequest, Code: "invalid_request_target", Detail: err.Error()})
 		return nil
 	}
-	passage, err := p.client.caller.Admit(p.client.ctx, host, port, stage)
-	if _, isDenied := errors.AsType[*sandbox.Refusal](err); err != nil && !isDenied && stage == advisor.Connect {
+	permit, err := p.client.authorize(p.client.ctx, host, port, stage)
+	if _, isDenied := errors.AsType[*access.Error](err); err != nil && !isDenied && stage == access.Connect {
 		p.refuse(unreachable(err))
 	} else if err != nil {
-		p.refuseFor(err, request.Method, target)
-	} else {
-		p.client.watch(passage)
+		p.fail(p.client.explain(err, request.Method, target))
 	}
-	return passage
+	return permit
 }
 
 func (p *proxyConn) tunnel(request *http1.Request) {
@@ -74,18 +70,18 @@ func (p *proxyConn) tunnel(request *http1.Request) {
 		return
 	}
 	c := p.client
-	passage := p.admit(request, request.Target, "", advisor.Connect)
-	if passage == nil {
+	permit := p.authorize(request, request.Target, "", access.Connect)
+	if permit == nil {
 		return
 	}
-	defer passage.Close()
-	up := newUpstream(c, passage)
+	defer permit.Close()
+	up := newUpstream(permit)
 	if err := up.dialFirst(nil); err != nil {
 		p.refuse(unreachable(err))
 		return
 	}
 	_, _ = c.Write(established) // if this fails, what the client has sent is still to be read
-	c.server.carry(c, p.unread(), up)
+	carry(c, p.unread(), up)
 }
 
 // forward passes on one request, and reports whether another may follow.
@@ -96,43 +92,37 @@ func (p *proxyConn) forward(request *http1.Request) bool {
 	if !isKnown || err != nil {
 		return p.refuse(badTarget(scheme, isKnown))
 	}
-	passage := p.admit(request, net.JoinHostPort(address.Hostname(), cmp.Or(address.Port(), port)), target, advisor.Forward)
-	if passage == nil {
+	permit := p.authorize(request, net.JoinHostPort(address.Hostname(), cmp.Or(address.Port(), port)), target, access.Forward)
+	if permit == nil {
 		return false
-	}
-	if isInspected := passage.Inspection != policy.NotInspected; isInspected || passage.ByName() {
-		if refusal := checkAuthority(passage, request.Header.Get("Host"), isInspected); refusal != nil {
-			passage.Close()
-			return p.refuse(*refusal)
-		}
 	}
 	request.Target = target
 	request.Header = request.Header.Without("Proxy-Connection").Without("Proxy-Authorization")
 	if len(request.Header.Values("Host")) == 0 {
 		request.Header = append(request.Header, "Host: "+address.Host)
 	}
-	if passage.IsLocal() {
-		p.serveLocal(request, passage)
+	if permit.to.IsLocalSite() {
+		p.serveLocal(request, permit)
 		return false
 	}
-	return p.pass(request, target, passage, passage.Close, func() error { return p.connect(passage, scheme, address.Hostname()) })
+	return p.pass(request, permit, permit.Close, func() error { return p.connect(permit, scheme, address.Hostname()) })
 }
 
 // connect keeps the last request's connection to its server, if this one was judged for the same addresses.
-func (p *proxyConn) connect(passage *sandbox.Passage, scheme, serverName string) error {
-	if o := p.origin; o != nil && p.scheme == scheme && o.upstream.passage.LeadsAs(passage) && !o.hasRetired() {
+func (p *proxyConn) connect(permit *permit, scheme, serverName string) error {
+	if o := p.origin; o != nil && p.scheme == scheme && o.upstream.permit.to.LeadsAs(permit.to) && !o.hasRetired() {
 		return nil
 	}
 	if !p.closeOrigin() {
 		return errAborted
 	}
-	up := newUpstream(p.client, passage)
+	up := newUpstream(permit)
 	if scheme == "https" {
 		if err := up.useTLS(serverName, nil); err != nil {
 			return err
 		}
 	}
-	far, err := up.dial(p.client.ctx, passage, func() {})
+	far, err := up.dial(p.client.ctx, permit, func() {})
 	if err != nil {
 		return err
 	}
@@ -142,12 +132,12 @@ func (p *proxyConn) connect(passage *sandbox.Passage, scheme, serverName string)
 }
 
 // serveLocal has the agent answer a request itself, as the connection's last.
-func (p *proxyConn) serveLocal(request *http1.Request, passage *sandbox.Passage) {
-	defer passage.Close()
+func (p *proxyConn) serveLocal(request *http1.Request, permit *permit) {
+	defer permit.Close()
 	if !p.closeOrigin() {
 		return
 	}
 	request.Header = append(request.Header.Without("Connection"), "Connection: close")
 	sent := slices.Concat(request.Head(), p.unread())
-	p.client.server.serveByHandler(newInspection(p.client, sent, newUpstream(p.client, passage)), false)
+	serveByHandler(newInspection(p.client, sent, newUpstream(permit)), false)
 }

@@ -11,8 +11,7 @@ import (
 	"time"
 
 	"github.com/openshell/openshell/agent/internal/http1"
-	"github.com/openshell/openshell/agent/internal/sandbox"
-	"github.com/openshell/openshell/internal/text"
+	"github.com/openshell/openshell/internal/access"
 )
 
 // An http1Conn judges the HTTP/1 requests of one client, and passes them on as they were sent.
@@ -28,24 +27,18 @@ type http1Conn struct {
 }
 
 // serveInspectedHTTP1 serves a connection that leads to one server.
-func (s *Server) serveInspectedHTTP1(i *inspection) {
+func serveInspectedHTTP1(i *inspection) {
 	h := &http1Conn{client: i.client, near: i.near, from: i.from, unread: i.unread}
-	up, passage := i.upstream, i.upstream.passage
+	up, permit := i.upstream, i.upstream.permit
 	if far := up.take(); far.socket != nil {
 		h.useOrigin(up, far, false)
 	}
-	h.serve(passage, func(request *http1.Request) bool {
-		_, authority, target := http1.SplitTarget(request.Target)
-		for _, named := range []string{authority, request.Header.Get("Host")} {
-			if p := checkAuthority(passage, named, true); p != nil {
-				return h.refuse(*p)
-			}
-		}
-		return h.pass(request, target, passage, func() {}, func() error {
+	h.serve(permit, func(request *http1.Request) bool {
+		return h.pass(request, permit, func() {}, func() error {
 			if h.origin != nil {
 				return nil
 			}
-			far, err := up.dial(h.client.ctx, passage, func() {})
+			far, err := up.dial(h.client.ctx, permit, func() {})
 			if err == nil {
 				h.useOrigin(up, far, false)
 			}
@@ -55,13 +48,13 @@ func (s *Server) serveInspectedHTTP1(i *inspection) {
 }
 
 // serve calls handle for each request, until that returns false or the client has no more.
-// A malformed request is recorded for passage, unless that is nil.
-func (h *http1Conn) serve(passage *sandbox.Passage, handle func(*http1.Request) bool) {
+// A malformed request is recorded for permit, unless that is nil.
+func (h *http1Conn) serve(permit *permit, handle func(*http1.Request) bool) {
 	for {
 		request, err := h.readRequest()
 		if flaw, ok := errors.AsType[*http1.Malformed](err); ok {
-			if passage != nil {
-				passage.Refuse(flaw.Why)
+			if permit != nil {
+				permit.refuse(flaw.Why)
 			}
 			h.refuse(malformed(flaw))
 			return
@@ -95,28 +88,30 @@ func (h *http1Conn) readRequest() (*http1.Request, error) {
 	return http1.ReadRequest(h.from, http1.MaxHeadBytes)
 }
 
-// pass judges a request whose path and query are target, and sends it to the origin that connect provides.
+// pass judges a request, and sends it to the origin that connect provides.
 // It calls done when the request is over, and reports whether another may follow.
-func (h *http1Conn) pass(request *http1.Request, target string, passage *sandbox.Passage, done func(), connect func() error) bool {
+func (h *http1Conn) pass(request *http1.Request, permit *permit, done func(), connect func() error) bool {
 	c := h.client
-	exchange, err := passage.Ask(c.ctx, request.Method, target, request.Header.All, c.abort)
+	_, authority, target := http1.SplitTarget(request.Target)
+	message := access.Message{Method: request.Method, Target: target, Header: request.Header.All}
+	allowed, err := permit.authorizeRequest(c.ctx, message, []string{authority, request.Header.Get("Host")}, c.abort)
 	if err != nil {
 		done()
-		return h.refuseFor(err, request.Method, target)
+		return h.fail(err)
 	}
 	// A server may answer before it has the whole request, which a new policy must still be able to cut.
 	var halves atomic.Int32
 	halfDone := func() {
 		if halves.Add(1) == 2 {
-			exchange.Close()
+			allowed.Close()
 			done()
 		}
 	}
 	defer halfDone()
 	pending := &pendingResponse{method: request.Method, closes: request.Closes(), done: halfDone}
-	proxy := passage.PlainProxy()
+	proxy := permit.plainProxy()
 	isWebSocket := strings.EqualFold(strings.Join(request.Header.Values("Upgrade"), ","), "websocket")
-	if !isWebSocket && (exchange.IsInspected || proxy != nil) { // after it, the client could send requests unseen
+	if !isWebSocket && (allowed.IsInspected || proxy != nil) { // after it, the client could send requests unseen
 		request.Header = request.Header.Without("Upgrade")
 	}
 	if request.Header.Get("Upgrade") != "" {
@@ -126,15 +121,15 @@ func (h *http1Conn) pass(request *http1.Request, target string, passage *sandbox
 	for isQueued := false; !isQueued; isQueued = h.origin.expect(pending) {
 		if err := connect(); err != nil {
 			pending.done()
-			return h.refuseFor(err, request.Method, target)
+			return h.fail(c.explain(err, request.Method, target))
 		}
 	}
 	if proxy != nil && h.origin.upstream.tls == nil {
-		addressToProxy(request, target, passage)
+		addressToProxy(request, target, permit)
 	}
 	if err := request.Forward(h.origin.far, h.from); err != nil {
 		if flaw, ok := errors.AsType[*http1.Malformed](err); ok {
-			passage.Refuse(flaw.Why)
+			permit.refuse(flaw.Why)
 		}
 		h.finish(err)
 		return false
@@ -143,25 +138,25 @@ func (h *http1Conn) pass(request *http1.Request, target string, passage *sandbox
 		return true
 	}
 	<-h.origin.stopped
-	if isWebSocket || passage.PassUnread(sandbox.Opaque) {
-		tunnel{c, passage, h.near, h.origin.far, bytes.NewReader(h.unread())}.join()
+	if isWebSocket || permit.PassUnread(access.Opaque) {
+		tunnel{c, permit, h.near, h.origin.far, bytes.NewReader(h.unread())}.join()
 	}
 	return false
 }
 
 // addressToProxy makes a request one for the upstream proxy.
-func addressToProxy(request *http1.Request, target string, passage *sandbox.Passage) {
-	request.Target = "http://" + strings.TrimSuffix(text.Endpoint(passage.Host, passage.Port), ":80") + target
+func addressToProxy(request *http1.Request, target string, permit *permit) {
+	request.Target = "http://" + strings.TrimSuffix(permit.endpoint(), ":80") + target
 	request.Header = request.Header.Without("Proxy-Authorization")
-	if credentials := passage.PlainProxy().Authorization(); credentials != "" {
+	if credentials := permit.plainProxy().Authorization(); credentials != "" {
 		request.Header = append(request.Header, "Proxy-Authorization: "+credentials)
 	}
 }
 
-// refuseFor answers a request that was denied. One that has failed gets no answer, which a client could take for the server's.
-func (h *http1Conn) refuseFor(err error, method, target string) bool {
-	if refusal, ok := errors.AsType[*sandbox.Refusal](err); ok {
-		return h.refuse(h.client.explain(refusal, method, target))
+// fail answers a request that was refused. One that has failed gets no answer, which a client could take for the server's.
+func (h *http1Conn) fail(err error) bool {
+	if refusal, ok := errors.AsType[*problem](err); ok {
+		return h.refuse(*refusal)
 	}
 	if h.closeOrigin() {
 		h.near.socket.resetAfterDelivery(h.client.ctx)
@@ -172,7 +167,7 @@ func (h *http1Conn) refuseFor(err error, method, target string) bool {
 // refuse answers the last request after all earlier ones, and closes the connection. It returns false.
 func (h *http1Conn) refuse(p problem) bool {
 	if h.closeOrigin() {
-		sayLast(h.near, p.wire())
+		answerAndClose(h.near, p.wire())
 	}
 	return false
 }
@@ -213,5 +208,5 @@ func (h *http1Conn) finish(err error) {
 }
 
 func malformed(flaw *http1.Malformed) problem {
-	return problem{status: flaw.Status, Error: "invalid_request", Detail: "the request was not passed on: " + flaw.Why}
+	return problem{status: flaw.Status, Code: "invalid_request", Detail: "the request was not passed on: " + flaw.Why}
 }

@@ -16,10 +16,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/openshell/openshell/agent/internal/host"
+	"github.com/openshell/openshell/agent/internal/egress"
 	"github.com/openshell/openshell/agent/internal/http1"
-	"github.com/openshell/openshell/agent/internal/sandbox"
-	"github.com/openshell/openshell/internal/text"
+	"github.com/openshell/openshell/internal/access"
 )
 
 // How long part of an answer of known length may wait for more. Others are flushed at once.
@@ -55,14 +54,14 @@ func (h *handledConn) Close() error {
 }
 
 // serveByHandler returns when the connection and its requests have ended.
-func (s *Server) serveByHandler(i *inspection, isHTTP2 bool) {
+func serveByHandler(i *inspection, isHTTP2 bool) {
 	h := &handledConn{stream: i.near, inspection: i, read: i.from.Read, closed: make(chan struct{})}
 	h.close = sync.OnceFunc(func() { close(h.closed) })
 	if isHTTP2 {
 		h.read = newPathEscaper(i.from).Read
 	}
 	h.transport = h.newTransport()
-	s.handled.add(h)
+	i.client.session.proxy.handled.add(h)
 	select {
 	case <-h.closed:
 	case <-i.client.ctx.Done():
@@ -98,7 +97,7 @@ func (h *handledConn) newTransport() *http.Transport {
 		ExpectContinueTimeout: time.Second, IdleConnTimeout: idleTimeout, MaxResponseHeaderBytes: 1 << 20,
 		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: 1 << 20, MaxReceiveBufferPerConnection: 16 << 20},
 	}
-	if proxy := up.passage.PlainProxy(); proxy != nil && up.tls == nil {
+	if proxy := up.permit.plainProxy(); proxy != nil && up.tls == nil {
 		t.Proxy = http.ProxyURL(proxy.URL)
 		return t
 	}
@@ -109,19 +108,13 @@ func (h *handledConn) newTransport() *http.Transport {
 	return t
 }
 
-// handle judges one request, and streams it and its answer.
-func (s *Server) handle(response http.ResponseWriter, request *http.Request, h *handledConn) {
+// ServeHTTP judges one request, and streams it and its answer.
+func (h *handledConn) ServeHTTP(response http.ResponseWriter, request *http.Request) {
 	if !h.handling.TryRLock() {
 		panic(http.ErrAbortHandler)
 	}
 	defer h.handling.RUnlock()
-	c, passage := h.inspection.client, h.inspection.upstream.passage
-	for _, named := range append([]string{request.Host}, request.Header["Host"]...) {
-		if p := checkAuthority(passage, named, true); p != nil {
-			writeProblem(response, request, *p)
-			return
-		}
-	}
+	c, permit := h.inspection.client, h.inspection.upstream.permit
 	_, _, target := http1.SplitTarget(request.RequestURI)
 	if request.ProtoMajor == 2 {
 		target = unescapePath(request.RequestURI)
@@ -133,17 +126,18 @@ func (s *Server) handle(response http.ResponseWriter, request *http.Request, h *
 	if request.ProtoMajor == 1 { // its context ends with a half-close, and the connection is all that it has
 		wanted, cut = ctx, c.abort
 	}
-	exchange, err := passage.Ask(wanted, request.Method, target, eachHeader(request.Header), cut)
+	message := access.Message{Method: request.Method, Target: target, Header: eachHeader(request.Header)}
+	allowed, err := permit.authorizeRequest(wanted, message, append([]string{request.Host}, request.Header["Host"]...), cut)
 	if err != nil {
-		h.fail(response, request, target, err)
+		h.fail(response, request, err)
 		return
 	}
-	defer exchange.Close()
-	if passage.IsLocal() {
+	defer allowed.Close()
+	if permit.to.IsLocalSite() {
 		local, stop := c.whileConnected(ctx)
 		defer stop()
 		defer context.AfterFunc(wanted, stop)()
-		s.local.serve(response, request.WithContext(local), passage, c.caller.Run)
+		c.session.localSite(permit.to.Host).ServeHTTP(response, request.WithContext(local))
 		return
 	}
 	// A request that was sent in full must still arrive if its client has closed the connection after it.
@@ -181,12 +175,12 @@ func (h *handledConn) forward(response http.ResponseWriter, request *http.Reques
 	}
 	proxy.ErrorHandler = func(_ http.ResponseWriter, _ *http.Request, err error) {
 		up.reportMissingCertificate(err)
-		h.fail(response, request, target, err)
+		h.fail(response, request, up.client.explain(err, request.Method, target))
 	}
 	isAnswering := false
 	proxy.ModifyResponse = func(answer *http.Response) error {
 		if h.transport.Proxy != nil && answer.StatusCode == http.StatusProxyAuthRequired {
-			up.passage.Unreachable(host.Refused(answer.StatusCode))
+			up.permit.unreachable(egress.Refused(answer.StatusCode))
 			return errAborted
 		}
 		if answer.ContentLength == 0 { // gRPC's errors are headers that must end the stream
@@ -208,9 +202,9 @@ func (h *handledConn) forward(response http.ResponseWriter, request *http.Reques
 }
 
 // fail answers a request that was denied. One that has failed gets no answer, which a client could take for the server's.
-func (h *handledConn) fail(response http.ResponseWriter, request *http.Request, target string, err error) {
-	if refusal, ok := errors.AsType[*sandbox.Refusal](err); ok {
-		writeProblem(response, request, h.inspection.client.explain(refusal, request.Method, target))
+func (h *handledConn) fail(response http.ResponseWriter, request *http.Request, err error) {
+	if refusal, ok := errors.AsType[*problem](err); ok {
+		writeProblem(response, request, *refusal)
 		return
 	}
 	if request.Context().Err() == nil {
@@ -235,7 +229,7 @@ func (h *handledConn) dieWithServer() {
 
 // rewrite undoes what a reverse proxy does for its own site's sake.
 func rewrite(r *httputil.ProxyRequest, up *upstream, target string) {
-	endpoint := text.Endpoint(up.passage.Host, up.passage.Port)
+	endpoint := up.permit.endpoint()
 	path, query, hasQuery := strings.Cut(target, "?")
 	r.Out.Host, r.Out.Trailer = cmp.Or(r.In.Host, endpoint), r.In.Trailer
 	r.Out.URL = &url.URL{Scheme: "http", Host: endpoint, Opaque: path, RawQuery: query, ForceQuery: hasQuery}
@@ -243,7 +237,7 @@ func rewrite(r *httputil.ProxyRequest, up *upstream, target string) {
 		r.Out.URL.Scheme = "https"
 	}
 	// With two slashes, Opaque starts with a host. That makes the whole URL that a proxy needs, and HTTP/2 takes it off again.
-	if strings.HasPrefix(path, "//") || (up.tls == nil && up.passage.PlainProxy() != nil) {
+	if strings.HasPrefix(path, "//") || (up.tls == nil && up.permit.plainProxy() != nil) {
 		r.Out.URL.Opaque = "//" + r.Out.Host + path
 	}
 	for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {

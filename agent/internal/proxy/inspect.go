@@ -6,18 +6,17 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"strings"
 	"time"
 
-	"github.com/openshell/openshell/agent/internal/sandbox"
+	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/policy"
 )
 
 const (
 	// An audit must not stall another protocol whose first bytes look like a method.
-	auditPatience = 100 * time.Millisecond
+	auditTimeout = 100 * time.Millisecond
 	// Inside TLS the server's greeting cannot be seen, so a silent client may be waiting for one.
-	greetingPatience = time.Second
+	greetingTimeout = time.Second
 )
 
 // An inspection is a connection whose requests are judged.
@@ -46,59 +45,59 @@ func (i *inspection) unread() []byte {
 }
 
 // carry serves a connection that has been allowed and dialled. early is what has been read from the client already.
-func (s *Server) carry(c *client, early []byte, up *upstream) {
+func carry(c *client, early []byte, up *upstream) {
 	switch {
 	case up.first.socket == nil:
-		s.carryRequests(newInspection(c, early, up))
-	case up.passage.Inspection == policy.NotInspected:
+		carryRequests(newInspection(c, early, up))
+	case up.permit.to.Inspection == policy.NotInspected:
 		joinPlain(c, early, up)
 	default:
-		s.inspect(newInspection(c, early, up))
+		inspect(newInspection(c, early, up))
 	}
 }
 
-func (s *Server) inspect(i *inspection) {
-	passage := i.upstream.passage
-	if awaitFirstWord(i.client, i.from, i.upstream.first.socket) && i.from.Buffered() == 0 {
+func inspect(i *inspection) {
+	permit := i.upstream.permit
+	if awaitFirstByte(i.client, i.from, i.upstream.first.socket) && i.from.Buffered() == 0 {
 		i.passServersEnd()
 		return
 	}
-	opens := readOpening(i.near, i.from, i.patience())
-	content := sandbox.Opaque
+	speaks := sniff(i.near, i.from, i.sniffTimeout())
+	content := access.Opaque
 	switch {
-	case opens == opensTLS && passage.SkipsTLS:
-		content = sandbox.OpaqueTLS
-	case opens == opensTLS:
+	case speaks == speaksTLS && permit.to.SkipsTLS:
+		content = access.OpaqueTLS
+	case speaks == speaksTLS:
 		err := i.terminate()
 		if err == nil {
-			s.inspectInsideTLS(i)
+			inspectInsideTLS(i)
 		}
 		if !errors.Is(err, errNotForHTTP) {
 			return
 		}
-	case opens == opensHTTP:
-		s.serveRequests(i)
+	case speaks == speaksHTTP:
+		serveRequests(i)
 		return
-	case opens == opensNothing:
+	case speaks == speaksNothing:
 		i.passClientsEnd()
 		return
 	}
-	i.passUnread(content, opens == opensTLS)
+	i.passUnread(content, speaks == speaksTLS)
 }
 
-func (s *Server) inspectInsideTLS(i *inspection) {
+func inspectInsideTLS(i *inspection) {
 	wait := idleTimeout
 	if conn, _ := i.near.tls(); conn.ConnectionState().NegotiatedProtocol == "" {
-		wait = max(greetingPatience, i.patience())
+		wait = max(greetingTimeout, i.sniffTimeout())
 	}
 	_ = i.near.SetReadDeadline(time.Now().Add(wait))
-	switch readOpening(i.near, i.from, i.patience()) {
-	case opensHTTP:
-		s.serveRequests(i)
-	case opensNothing:
+	switch sniff(i.near, i.from, i.sniffTimeout()) {
+	case speaksHTTP:
+		serveRequests(i)
+	case speaksNothing:
 		i.passClientsEnd()
 	default:
-		i.passUnread(sandbox.Opaque, false)
+		i.passUnread(access.Opaque, false)
 	}
 }
 
@@ -117,71 +116,52 @@ func (i *inspection) passClientsEnd() {
 }
 
 // carryRequests is carry where nothing has been dialled: for a local site, and for plain HTTP through the upstream proxy.
-func (s *Server) carryRequests(i *inspection) {
+func carryRequests(i *inspection) {
 	_ = i.near.SetReadDeadline(time.Now().Add(idleTimeout))
-	opens := readOpening(i.near, i.from, headerTimeout)
-	if opens == opensTLS && i.upstream.passage.IsLocal() {
+	speaks := sniff(i.near, i.from, headerTimeout)
+	if speaks == speaksTLS && i.upstream.permit.to.IsLocalSite() {
 		if i.terminate() != nil {
 			return
 		}
 		_ = i.near.SetReadDeadline(time.Now().Add(idleTimeout))
-		opens = readOpening(i.near, i.from, headerTimeout)
+		speaks = sniff(i.near, i.from, headerTimeout)
 	}
-	if opens == opensHTTP {
-		s.serveRequests(i)
+	if speaks == speaksHTTP {
+		serveRequests(i)
 	}
 	i.near.Close()
 }
 
-func (i *inspection) patience() time.Duration {
-	if i.upstream.passage.Inspection == policy.Audited {
-		return auditPatience
+func (i *inspection) sniffTimeout() time.Duration {
+	if i.upstream.permit.to.Inspection == policy.Audited {
+		return auditTimeout
 	}
 	return headerTimeout
 }
 
 // serveRequests returns when the client's connection has ended.
-func (s *Server) serveRequests(i *inspection) {
+func serveRequests(i *inspection) {
 	start, _ := i.from.Peek(len("PRI "))
-	if isHTTP2 := string(start) == "PRI "; isHTTP2 || i.upstream.passage.IsLocal() {
-		s.serveByHandler(i, isHTTP2)
+	if isHTTP2 := string(start) == "PRI "; isHTTP2 || i.upstream.permit.to.IsLocalSite() {
+		serveByHandler(i, isHTTP2)
 	} else {
-		s.serveInspectedHTTP1(i)
+		serveInspectedHTTP1(i)
 	}
 }
 
 // passUnread carries another protocol than HTTP, if the policy lets it pass. Otherwise it
 // says why not, in the way that the client is most likely to show.
-func (i *inspection) passUnread(content sandbox.Content, speaksTLS bool) {
+func (i *inspection) passUnread(content access.Content, isTLS bool) {
 	const why = "its endpoint enforces request rules, and this is not HTTP"
-	passage := i.upstream.passage
-	if passage.PassUnread(content) {
-		tunnel{i.client, passage, i.near, i.upstream.take(), bytes.NewReader(i.unread())}.join()
+	permit := i.upstream.permit
+	if permit.PassUnread(content) {
+		tunnel{i.client, permit, i.near, i.upstream.take(), bytes.NewReader(i.unread())}.join()
 		return
 	}
-	passage.Refuse(why)
-	answer := problem{status: http.StatusForbidden, Error: "unsupported_l7_protocol", Detail: why}.wire()
-	if speaksTLS {
+	permit.refuse(why)
+	answer := problem{status: http.StatusForbidden, Code: "unsupported_l7_protocol", Detail: why}.wire()
+	if isTLS {
 		answer = deniedAlert
 	}
-	sayLast(i.near, answer)
-}
-
-// checkAuthority refuses a request that names another host than its connection was granted for, or with
-// checksPort another port.
-func checkAuthority(passage *sandbox.Passage, authority string, checksPort bool) *problem {
-	const why = "its Host header names another host or port" // which is not quoted: headers are never kept
-	if authority == "" || passage.Host == policy.Localhost {
-		return nil
-	}
-	host, err := policy.NormalizeHost(authority)
-	port := passage.Port
-	if at := strings.LastIndex(authority, ":"); at > strings.LastIndex(authority, "]") {
-		host, port, err = policy.SplitHostPort(authority)
-	}
-	if err == nil && host == passage.Host && (port == passage.Port || !checksPort) {
-		return nil
-	}
-	passage.Refuse(why)
-	return new(mismatch(passage, why))
+	answerAndClose(i.near, answer)
 }

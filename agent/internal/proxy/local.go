@@ -3,23 +3,15 @@ package proxy
 import (
 	"net/http"
 
-	"github.com/openshell/openshell/agent/internal/sandbox"
+	"github.com/openshell/openshell/policy"
 )
 
-// Local holds the sites that the agent serves itself.
-type Local struct {
-	Policy    func(http.ResponseWriter, *http.Request, *sandbox.Run)
-	Inference http.Handler
-	// TakesProposals says whether refusals should point to Policy.
-	TakesProposals bool
-}
-
-func (l Local) serve(response http.ResponseWriter, request *http.Request, passage *sandbox.Passage, run *sandbox.Run) {
-	if passage.Host == sandbox.PolicySite {
-		l.Policy(response, request, run)
-	} else {
-		l.Inference.ServeHTTP(response, request)
+// localSite returns the handler of a site that the agent serves itself.
+func (s *Session) localSite(host string) http.Handler {
+	if host == policy.PolicySite {
+		return s.PolicySite
 	}
+	return s.proxy.InferenceSite
 }
 
 // A nextStep is a call that a coding agent can make about a refusal.

@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"sync"
 
-	"github.com/openshell/openshell/agent/internal/host"
+	"github.com/openshell/openshell/agent/internal/egress"
 	"github.com/openshell/openshell/agent/internal/http1"
 )
 
@@ -161,13 +161,13 @@ func (o *origin) pop() *pendingResponse {
 
 // isRefusedByProxy reports whether the upstream proxy asks for a password, which is not the client's to give.
 func (o *origin) isRefusedByProxy(from *bufio.Reader) bool {
-	if o.upstream.passage.PlainProxy() == nil || o.upstream.tls != nil {
+	if o.upstream.permit.plainProxy() == nil || o.upstream.tls != nil {
 		return false
 	}
 	if start, _ := from.Peek(len("HTTP/1.1 407")); !bytes.HasSuffix(start, []byte(" 407")) {
 		return false
 	}
-	o.upstream.passage.Unreachable(host.Refused(http.StatusProxyAuthRequired))
+	o.upstream.permit.unreachable(egress.Refused(http.StatusProxyAuthRequired))
 	return true
 }
 
@@ -182,7 +182,7 @@ func (o *origin) switchProtocols(from *bufio.Reader, response *pendingResponse) 
 // copyRest copies all that the server still sends, unless err has ended its stream already, and passes on the end.
 func (o *origin) copyRest(from *bufio.Reader, err error) {
 	if err == nil {
-		err = pour(o.near, from)
+		err = copyBuffered(o.near, from)
 	}
 	o.endedClient = true
 	passEnd(o.client.ctx, o.near, o.far, err)

@@ -3,16 +3,15 @@ package proxy
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"strconv"
 	"strings"
 
-	"github.com/openshell/openshell/agent/internal/advisor"
-	"github.com/openshell/openshell/agent/internal/guard"
-	"github.com/openshell/openshell/agent/internal/sandbox"
-	"github.com/openshell/openshell/internal/runmode"
+	"github.com/openshell/openshell/agent/internal/sni"
+	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 )
@@ -21,7 +20,7 @@ import (
 // agents read it, so it says what to do next.
 type problem struct {
 	status    int
-	Error     string     `json:"error"`
+	Code      string     `json:"error"`
 	Detail    string     `json:"detail"`
 	Message   string     `json:"message,omitempty"`
 	Reason    string     `json:"reason,omitempty"`
@@ -54,38 +53,46 @@ type missingRule struct {
 	Binary string `json:"binary"`
 }
 
-// explain returns the answer to a request that was denied. target is its path and query, or empty for a CONNECT.
-func (c *client) explain(refusal *sandbox.Refusal, method, target string) problem {
-	p := denied(method, target, refusal, c.server.review(c.caller.Run.Sandbox.Name))
-	if c.server.local.TakesProposals && p.Guidance != "" {
+// Error makes a problem the error of a request that is refused.
+func (p *problem) Error() string { return p.Detail }
+
+// explain turns a denial into the *problem that answers it, and returns any other error as it is.
+// target is the request's path and query, or empty for a CONNECT.
+func (c *client) explain(err error, method, target string) error {
+	refusal, ok := errors.AsType[*access.Error](err)
+	if !ok {
+		return err
+	}
+	p := denied(method, target, &refusal.Denial, c.session.ReviewCommand)
+	if c.session.proxy.TakesProposals && p.Guidance != "" {
 		p.Guidance, p.NextSteps = p.Guidance+localGuidance, localSteps
 	}
-	return p
+	return &p
 }
 
-func denied(method, target string, r *sandbox.Refusal, review string) problem {
+func denied(method, target string, r *access.Denial, review string) problem {
 	path, _, _ := strings.Cut(target, "?")
 	p := problem{
-		status: http.StatusForbidden, Error: "policy_denied", Reason: r.Reason, Host: r.Host, Port: r.Port, Binary: text.Printable(r.Program),
+		status: http.StatusForbidden, Code: "policy_denied", Reason: r.Reason, Host: r.Host, Port: r.Port, Binary: text.Printable(r.Program),
 		Detail: fmt.Sprintf("the sandbox's network policy refused %s %s", method, text.Endpoint(r.Host, r.Port)+text.Printable(path)),
 	}
 	switch {
-	case r.Stage == advisor.SSRF:
-		p.Error = "ssrf_denied"
+	case r.Stage == access.SSRF:
+		p.Code = "ssrf_denied"
 	case r.Cause == "":
-		p.status, p.Error, p.Detail = http.StatusBadRequest, "invalid_request_target", r.Reason
+		p.status, p.Code, p.Detail = http.StatusBadRequest, "invalid_request_target", r.Reason
 	case r.Cause == policy.Unenforceable:
-		p.Error = "unsupported_l7_protocol"
+		p.Code = "unsupported_l7_protocol"
 	case len(r.Requests) > 0:
 		p.addRequest(r)
 	}
-	if r.Proposed && r.Outcome == runmode.Denied {
+	if r.Proposable && r.Outcome == access.Denied {
 		p.Review, p.Guidance = review, "A rule has been proposed. Ask the user to review it outside the sandbox, then try again."
 	}
 	return p
 }
 
-func (p *problem) addRequest(r *sandbox.Refusal) {
+func (p *problem) addRequest(r *access.Denial) {
 	method, path := r.Requests[0].Method, r.Requests[0].Path
 	p.Detail = fmt.Sprintf("the sandbox's network policy refused %s %s%s: %s", method, text.Endpoint(r.Host, r.Port), path, r.Reason)
 	p.requestProblem = &requestProblem{text.Printable(r.Rule), method + " " + path, "l7", "rest", method, path, nil}
@@ -95,20 +102,20 @@ func (p *problem) addRequest(r *sandbox.Refusal) {
 	}
 }
 
-func mismatch(passage *sandbox.Passage, why string) problem {
-	why = fmt.Sprintf("this connection was granted for %s, but %s", text.Endpoint(passage.Host, passage.Port), why)
-	return problem{status: http.StatusForbidden, Error: "request_authority_mismatch", Detail: why, Message: why}
+func mismatch(permit *permit, why string) problem {
+	why = fmt.Sprintf("this connection was granted for %s, but %s", permit.endpoint(), why)
+	return problem{status: http.StatusForbidden, Code: "request_authority_mismatch", Detail: why, Message: why}
 }
 
 func unreachable(cause error) problem {
-	return problem{status: http.StatusBadGateway, Error: "upstream_unreachable", Detail: text.Printable(cause.Error())}
+	return problem{status: http.StatusBadGateway, Code: "upstream_unreachable", Detail: text.Printable(cause.Error())}
 }
 
 func badTarget(scheme string, isKnownScheme bool) problem {
 	if scheme == "" || isKnownScheme {
-		return problem{status: http.StatusBadRequest, Error: "invalid_request_target", Detail: "this is a proxy: send CONNECT, or a whole URL"}
+		return problem{status: http.StatusBadRequest, Code: "invalid_request_target", Detail: "this is a proxy: send CONNECT, or a whole URL"}
 	}
-	return problem{status: http.StatusBadRequest, Error: "unsupported_proxy_scheme", Detail: "only http and https URLs are fetched; use CONNECT for others"}
+	return problem{status: http.StatusBadRequest, Code: "unsupported_proxy_scheme", Detail: "only http and https URLs are fetched; use CONNECT for others"}
 }
 
 func (p problem) encode(header http.Header) []byte {
@@ -147,12 +154,12 @@ var deniedAlert = fatalAlert(49)
 func fatalAlert(code byte) []byte { return []byte{0x15, 3, 3, 0, 2, 2, code} }
 
 // mismatchAnswer says, in the client's own protocol, why its connection ends.
-func mismatchAnswer(violation *guard.Violation, passage *sandbox.Passage) []byte {
+func mismatchAnswer(violation *sni.Violation, permit *permit) []byte {
 	switch violation.Protocol {
-	case guard.TLS:
+	case sni.TLS:
 		return deniedAlert
-	case guard.HTTP1:
-		return mismatch(passage, violation.Error()).wire()
+	case sni.HTTP1:
+		return mismatch(permit, violation.Error()).wire()
 	}
 	return nil
 }

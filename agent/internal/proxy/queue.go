@@ -29,13 +29,13 @@ type queue struct {
 type connKey struct{}
 
 // serve returns when the queue's context ends. To net/http, what was TLS is cleartext.
-func (q queue) serve(handle func(http.ResponseWriter, *http.Request, *handledConn)) {
+func (q queue) serve() {
 	var protocols http.Protocols
 	protocols.SetHTTP1(true)
 	protocols.SetUnencryptedHTTP2(true)
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {
-			handle(response, request, request.Context().Value(connKey{}).(*handledConn))
+			request.Context().Value(connKey{}).(*handledConn).ServeHTTP(response, request)
 		}),
 		ConnContext:    func(ctx context.Context, c net.Conn) context.Context { return context.WithValue(ctx, connKey{}, c) },
 		MaxHeaderBytes: http1.MaxHeadBytes, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout,

@@ -1,79 +1,50 @@
 package proxy
 
 import (
-	"bytes"
 	"errors"
-	"io"
-	"sync"
-	"time"
+	"net/netip"
 
-	"github.com/openshell/openshell/agent/internal/guard"
-	"github.com/openshell/openshell/agent/internal/sandbox"
+	"golang.org/x/sys/unix"
+
+	"github.com/openshell/openshell/internal/access"
 )
 
-// A tunnel is a client and its server, whose bytes are copied unchanged.
-type tunnel struct {
-	*client
-	passage   *sandbox.Passage
-	near, far stream
-	// unread gives what has been read from the client already.
-	unread *bytes.Reader
-}
-
-// join copies both ways until both sides are done, and closes them.
-func (t tunnel) join() {
-	answered := make(chan struct{})
-	var refusing sync.Mutex
-	go func() {
-		defer close(answered)
-		err := copyStream(t.near, t.far)
-		if refusing.TryLock() {
-			passEnd(t.ctx, t.near, t.far, err)
-			refusing.Unlock()
+// relay serves a captured socket. Its connect succeeds only once the server has answered.
+func relay(c *client, connect PendingConnect, synthetic netip.AddrPort) {
+	c.synthetic = synthetic
+	complete := func() bool {
+		if c.socket != nil {
+			return true
 		}
-	}()
-	err := t.sendAll()
-	if violation, ok := errors.AsType[*guard.Violation](err); ok {
-		refusing.Lock()
-		t.passage.Refuse(violation.Error())
-		t.far.socket.reset()
-		_ = t.near.SetDeadline(time.Now().Add(time.Second))
-		<-answered
-		sayLast(t.near, mismatchAnswer(violation, t.passage))
+		conn := connect.Complete(c.ctx)
+		if conn == nil {
+			c.abort()
+			return false
+		}
+		c.adopt(conn)
+		return true
+	}
+	// A person may take longer to decide than a program gives its connect.
+	c.beforeWait = func() { complete() }
+	p, err := c.authorize(c.ctx, synthetic.Addr().String(), synthetic.Port(), access.Socket)
+	c.beforeWait = nil
+	if err != nil {
+		connect.Fail(asConnectError(err))
 		return
 	}
-	passEnd(t.ctx, t.far, t.near, err)
-	<-answered
-	closeBoth(t.ctx, t.near.socket, t.far.socket)
+	defer p.Close()
+	up := newUpstream(p)
+	if err := up.dialFirst(connect.Abandoned()); err != nil {
+		connect.Fail(asConnectError(err))
+	} else if complete() {
+		carry(c, nil, up)
+	}
 }
 
-// sendAll copies the client's bytes to the server, and holds it to the name that was granted.
-func (t tunnel) sendAll() error {
-	if t.passage.ByName() {
-		if err := t.holdToName(io.MultiReader(t.unread, t.near.Conn)); err != nil {
-			return err
-		}
-	}
-	if _, err := t.unread.WriteTo(t.far); err != nil {
-		return err
-	}
-	return copyStream(t.far, t.near)
-}
-
-// holdToName passes on a client's bytes for as long as they could name another host.
-func (t tunnel) holdToName(sent io.Reader) error {
-	if !t.passage.MayGoDirect() {
-		return guard.Pass(t.far, sent, t.passage.Host)
-	}
-	w := &witness{from: sent, client: t.near.socket}
-	err := guard.Pass(t.far, w, t.passage.Host)
-	if err == nil {
-		w.testify(t.server.registry.Hooks, t.passage, t.far.socket)
+// asConnectError makes a denial, and a connection that was revoked meanwhile, look like a closed port.
+func asConnectError(err error) error {
+	if _, isDenied := errors.AsType[*access.Error](err); isDenied || errors.Is(err, errAborted) {
+		return unix.ECONNREFUSED
 	}
 	return err
-}
-
-// joinPlain joins a client to the server that has been dialled for it. early has been read from the client already.
-func joinPlain(c *client, early []byte, up *upstream) {
-	tunnel{c, up.passage, plain(c.socket), up.take(), bytes.NewReader(early)}.join()
 }

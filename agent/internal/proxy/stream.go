@@ -61,8 +61,8 @@ func closeBoth(ctx context.Context, a, b *socket) {
 	}
 }
 
-// sayLast sends an answer, and reads on for a moment: to close over unread bytes would send a reset in its place.
-func sayLast(to stream, answer []byte) {
+// answerAndClose sends an answer, and reads on for a moment: to close over unread bytes would send a reset in its place.
+func answerAndClose(to stream, answer []byte) {
 	_ = to.SetDeadline(time.Now().Add(time.Second))
 	_, _ = to.Write(answer)
 	_ = to.CloseWrite()

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/openshell/openshell/agent/internal/guard"
+	"github.com/openshell/openshell/agent/internal/sni"
 	"github.com/openshell/openshell/policy"
 )
 
@@ -38,7 +38,7 @@ func (h *handshake) Read(p []byte) (int, error) {
 		return n, err
 	}
 	h.heard.Write(p[:n])
-	if h.heard.Len() > guard.MaxHeldBytes {
+	if h.heard.Len() > sni.MaxHeldBytes {
 		return 0, errNotForHTTP
 	}
 	return n, err
@@ -54,10 +54,10 @@ func (h *handshake) Write(p []byte) (int, error) {
 // terminate makes the inspection the decrypted side of a TLS connection. With errNotForHTTP,
 // the client has had no answer, and the inspection is as it was. After any other error, it is over.
 func (i *inspection) terminate() error {
-	c, passage := i.client, i.upstream.passage
+	c, permit := i.client, i.upstream.permit
 	early := bytes.NewReader(i.unread())
 	h := &handshake{socket: c.socket, from: io.MultiReader(early, c.socket), heard: &bytes.Buffer{}}
-	var refused error // by the guard, or by the server
+	var refused error // for its server name, or by the server
 	conn := tls.Server(h, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		config, err := i.configFor(hello)
 		if err == nil {
@@ -80,7 +80,7 @@ func (i *inspection) terminate() error {
 		i.from.Reset(io.MultiReader(i.early, c.socket))
 		return errNotForHTTP
 	case distrusts(err):
-		passage.Refuse("it does not trust the sandbox's certificate authority; have it use $SSL_CERT_FILE, or set tls: skip on its endpoint")
+		permit.refuse("it does not trust the sandbox's certificate authority; have it use $SSL_CERT_FILE, or set tls: skip on its endpoint")
 	case err == nil:
 		i.near.Conn = conn
 		i.from.Reset(conn)
@@ -91,24 +91,24 @@ func (i *inspection) terminate() error {
 // refuseHandshake fails the client's handshake, as the server's has failed, or because it names another host.
 func (i *inspection) refuseHandshake(cause error) {
 	const handshakeFailure, badCertificate = 40, 42
-	if violation, ok := errors.AsType[*guard.Violation](cause); ok {
-		i.upstream.passage.Refuse(violation.Error())
-		sayLast(i.near, deniedAlert)
+	if violation, ok := errors.AsType[*sni.Violation](cause); ok {
+		i.upstream.permit.refuse(violation.Error())
+		answerAndClose(i.near, deniedAlert)
 	} else if _, ok := errors.AsType[*tls.CertificateVerificationError](cause); ok {
-		sayLast(i.near, fatalAlert(badCertificate))
+		answerAndClose(i.near, fatalAlert(badCertificate))
 	} else if errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF) {
-		sayLast(i.near, nil)
+		answerAndClose(i.near, nil)
 	} else if !errors.Is(cause, unix.ECONNRESET) {
-		sayLast(i.near, fatalAlert(handshakeFailure))
+		answerAndClose(i.near, fatalAlert(handshakeFailure))
 	}
 }
 
 // configFor shakes hands with the real server first. So the client gets the protocol, or the failure, that it would get outside.
 func (i *inspection) configFor(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-	passage := i.upstream.passage
-	name, err := policy.NormalizeHost(cmp.Or(hello.ServerName, passage.Host))
-	if err != nil || (name != passage.Host && passage.Host != policy.Localhost) {
-		return nil, &guard.Violation{Protocol: guard.TLS, Named: name}
+	permit := i.upstream.permit
+	name, err := policy.NormalizeHost(cmp.Or(hello.ServerName, permit.to.Host))
+	if err != nil || (name != permit.to.Host && permit.to.Host != policy.Localhost) {
+		return nil, &sni.Violation{Protocol: sni.TLS, Named: name}
 	}
 	protocols := slices.DeleteFunc(slices.Clone(hello.SupportedProtos), func(p string) bool { return !slices.Contains(httpProtocols, p) })
 	if len(protocols) == 0 && len(hello.SupportedProtos) > 0 {
@@ -116,15 +116,15 @@ func (i *inspection) configFor(hello *tls.ClientHelloInfo) (*tls.Config, error) 
 	}
 	// Over HTTP/2, libcurl may ask git for more of a large push after its end, and both wait for good.
 	// https://github.com/git/git/pull/1608
-	if strings.HasPrefix(path.Base(i.client.caller.Program()), "git-remote-http") {
+	if strings.HasPrefix(path.Base(i.client.subject.Program), "git-remote-http") {
 		protocols = slices.DeleteFunc(protocols, func(p string) bool { return p == "h2" })
 	}
-	leaf, err := i.client.caller.Run.Sandbox.Authority.Certify(name)
+	leaf, err := i.client.session.Certify(name)
 	if err != nil {
 		return nil, err
 	}
 	config := &tls.Config{Certificates: []tls.Certificate{*leaf}, NextProtos: protocols, SessionTicketsDisabled: true}
-	if passage.IsLocal() {
+	if permit.to.IsLocalSite() {
 		return config, nil
 	}
 	if name == policy.Localhost { // the server is checked for what the client asked for

@@ -8,8 +8,9 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 
-	"github.com/openshell/openshell/agent/internal/sandbox"
+	"github.com/openshell/openshell/agent/internal/egress"
 )
 
 var (
@@ -20,9 +21,9 @@ var (
 
 // An upstream makes a client's connections to one server. It dials only addresses that were judged.
 type upstream struct {
-	client  *client
-	passage *sandbox.Passage
-	tls     *tls.Config // nil for cleartext
+	client *client
+	permit *permit
+	tls    *tls.Config // nil for cleartext
 	// wantsCertificate is set once the server has asked for the client's.
 	wantsCertificate atomic.Bool
 
@@ -31,14 +32,14 @@ type upstream struct {
 	first stream
 }
 
-func newUpstream(c *client, passage *sandbox.Passage) *upstream {
-	return &upstream{client: c, passage: passage}
+func newUpstream(permit *permit) *upstream {
+	return &upstream{client: permit.client, permit: permit}
 }
 
 // dialFirst connects to the server, unless only requests are served. It gives up when the client does,
 // which closes abandoned if it has not been accepted yet.
 func (u *upstream) dialFirst(abandoned <-chan struct{}) error {
-	if u.passage.IsLocal() || u.passage.PlainProxy() != nil {
+	if u.permit.to.IsLocalSite() || u.permit.plainProxy() != nil {
 		return nil
 	}
 	ctx, cancel := context.WithCancelCause(u.client.ctx)
@@ -52,30 +53,34 @@ func (u *upstream) dialFirst(abandoned <-chan struct{}) error {
 			}
 		}()
 	}
-	conn, err := u.connect(ctx, u.passage)
+	conn, err := u.connect(ctx, u.permit)
 	if err == nil {
 		u.first = plain(u.client.addUpstream(conn, func() {}))
 	}
 	return err
 }
 
-// connect dials for a passage, and reports a server that does not answer.
-func (u *upstream) connect(ctx context.Context, passage *sandbox.Passage) (conn *net.TCPConn, err error) {
+// connect dials for a permit, and reports a server that does not answer.
+func (u *upstream) connect(ctx context.Context, permit *permit) (conn *net.TCPConn, err error) {
 	ctx, stop := u.client.whileConnected(ctx)
 	defer stop()
-	passage.SetDialling(true)
-	defer passage.SetDialling(false)
-	if proxy := passage.PlainProxy(); proxy != nil && u.tls == nil {
+	u.client.dialling.Store(new(time.Now()))
+	defer u.client.dialling.Store(nil)
+	switch proxy := u.client.session.proxy.Upstream; {
+	case permit.plainProxy() != nil && u.tls == nil:
 		conn, err = proxy.Dial(ctx)
-	} else {
-		conn, err = passage.Dial(ctx)
+	case permit.to.ViaProxy != "":
+		conn, err = proxy.Tunnel(ctx, permit.to.ViaProxy)
+	default:
+		conn, err = egress.Dial(ctx, permit.to.IPs, permit.to.Port)
 	}
 	switch cause := context.Cause(ctx); {
 	case err == nil:
 	case cause == nil:
-		passage.Unreachable(err)
+		u.client.session.Policy.Forget(permit.to.Host)
+		permit.unreachable(err)
 	case errors.Is(cause, errGaveUp):
-		passage.GaveUp()
+		u.client.reportIfSilent()
 	default:
 		err = errAborted
 	}
@@ -93,7 +98,7 @@ func (u *upstream) take() stream {
 
 // useTLS makes later connections TLS, in which the server must prove a name. protocols are offered by ALPN.
 func (u *upstream) useTLS(serverName string, protocols []string) error {
-	roots, err := u.client.caller.Run.Roots()
+	roots, err := u.client.session.Roots()
 	if err != nil {
 		return err
 	}
@@ -126,7 +131,7 @@ func (u *upstream) secure(ctx context.Context, s *socket) (stream, error) {
 	if err := conn.HandshakeContext(ctx); err != nil {
 		s.reset()
 		if ctx.Err() == nil {
-			u.passage.Unreachable(u.explain(err))
+			u.permit.unreachable(u.explain(err))
 		}
 		return stream{}, err
 	}
@@ -144,23 +149,22 @@ func (u *upstream) explain(err error) error {
 // reportMissingCertificate takes an error from after the handshake, which is when TLS 1.3 refuses a client.
 func (u *upstream) reportMissingCertificate(err error) {
 	if err != nil && !errors.Is(err, io.EOF) && u.wantsCertificate.Load() {
-		u.passage.Unreachable(errWantsCertificate)
+		u.permit.unreachable(errWantsCertificate)
 	}
 }
 
 // dialAgain makes a further connection. It is judged anew, because the name may lead elsewhere by now.
 func (u *upstream) dialAgain(ctx context.Context) (stream, error) {
-	passage, err := u.passage.Renew(ctx)
+	permit, err := u.client.authorize(ctx, u.permit.to.Host, u.permit.to.Port, u.permit.stage)
 	if err != nil {
 		return stream{}, err
 	}
-	passage.OnCut(u.client.abort)
-	return u.dial(ctx, passage, sync.OnceFunc(passage.Close))
+	return u.dial(ctx, permit, permit.Close)
 }
 
 // dial makes a connection that counts towards the sandbox's limit. It calls onClose when that has ended, or has failed.
-func (u *upstream) dial(ctx context.Context, passage *sandbox.Passage, onClose func()) (stream, error) {
-	release := u.client.caller.Reserve()
+func (u *upstream) dial(ctx context.Context, permit *permit, onClose func()) (stream, error) {
+	release := u.client.session.Reserve()
 	if release == nil {
 		onClose()
 		return stream{}, errAtLimit
@@ -169,7 +173,7 @@ func (u *upstream) dial(ctx context.Context, passage *sandbox.Passage, onClose f
 		release()
 		onClose()
 	}
-	conn, err := u.connect(ctx, passage)
+	conn, err := u.connect(ctx, permit)
 	if err != nil {
 		closed()
 		return stream{}, err

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/openshell/openshell/internal/runmode"
+	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/internal/text"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
@@ -30,7 +30,7 @@ func Attempt(d *agentv1.Denial) string {
 // Denial says what was denied, why, and how often if more than once.
 func Denial(d *agentv1.Denial) string {
 	line := fmt.Sprintf("denied %s (%s)", Attempt(d), d.GetReason())
-	if d.GetOutcome() == runmode.Audited {
+	if d.GetOutcome() == access.Audited {
 		line = fmt.Sprintf("audited %s (it passed, but %s)", Attempt(d), d.GetReason())
 	}
 	if d.GetCount() > 1 {

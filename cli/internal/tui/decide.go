@@ -136,7 +136,8 @@ func (m *model) askToApprove(chunks []*openshellv1.PolicyChunk, which string) te
 	var flagged, others strings.Builder
 	withNotes := 0
 	for _, chunk := range chunks {
-		if line := hang + text.Printable(present.Chunk(chunk)) + "\n"; chunk.GetSecurityNotes() == "" {
+		line := hang + text.Printable(present.Chunk(chunk)) + "\n"
+		if chunk.GetSecurityNotes() == "" {
 			others.WriteString("  " + line)
 		} else {
 			withNotes++

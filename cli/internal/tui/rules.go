@@ -75,11 +75,7 @@ func badge(chunk *openshellv1.PolicyChunk) cell {
 	case chunk.GetStatus() == present.Approved && present.Requests(chunk) == "in audit mode":
 		return cell{"auditing", good}
 	case chunk.GetStatus() == present.Pending && present.Origin(chunk) != "denial":
-		return cell{
-			map[string]string{
-				"suggested": "expected", "program": "asked", "offer": "offer",
-			}[present.Origin(chunk)], waiting,
-		}
+		return cell{present.Origin(chunk), waiting}
 	case chunk.GetExpired():
 		return cell{"expired", quiet}
 	}
@@ -92,7 +88,8 @@ func badge(chunk *openshellv1.PolicyChunk) cell {
 
 func chunkCells(chunk *openshellv1.PolicyChunk, now time.Time) []cell {
 	endpoint, program, note := present.Endpoint(chunk), shortName(chunk.GetBinary()), cell{}
-	if rule := chunk.GetProposedRule(); chunk.GetEdited() { // the row says what an approval would allow
+	rule := chunk.GetProposedRule()
+	if chunk.GetEdited() { // the row says what an approval would allow
 		endpoint, program = firstOf(ruletext.Endpoints(rule)), firstOf(ruletext.Programs(rule))
 	}
 	if chunk.GetGroupId() != "" {

@@ -125,7 +125,8 @@ func (m *model) drawMessage() string {
 func (m *model) drawKeys() string {
 	var parts []string
 	for _, b := range m.bindings() {
-		if name := map[string]string{"enter": "Enter", "esc": "Esc"}[b.keys[0]]; b.label != "" {
+		name := map[string]string{"enter": "Enter", "esc": "Esc"}[b.keys[0]]
+		if b.label != "" {
 			parts = append(parts, m.theme[accent].Render(cmp.Or(name, b.keys[0]))+" "+b.label)
 		}
 	}

@@ -126,7 +126,8 @@ func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 	case tea.BackgroundColorMsg:
 		m.theme = newTheme(map[bool]string{true: "dark", false: "light"}[msg.IsDark()])
 	case tick:
-		if m.now = time.Time(msg); m.showsHolds && !m.gone { // nothing is pushed when a dead agent's holds run out
+		m.now = time.Time(msg)
+		if m.showsHolds && !m.gone { // nothing is pushed when a dead agent's holds run out
 			return m, tea.Batch(nextTick(), m.load())
 		}
 		return m, nextTick()

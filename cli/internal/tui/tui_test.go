@@ -83,11 +83,12 @@ func TestAGroupIsApprovedAsItWasWhenAsked(t *testing.T) {
 	}
 	chunks[1].Origin, chunks[2].Status = "suggested", "rejected"
 	m := showing(t, chunks[1:])
-	if screen := strings.Join(m.lines(), "\n"); !strings.Contains(screen, "b approve group") || !strings.Contains(screen, "expected") || !strings.Contains(screen, "pip installing") {
+	if screen := strings.Join(m.lines(), "\n"); !strings.Contains(screen, "b approve group") || !strings.Contains(screen, "suggested") || !strings.Contains(screen, "pip installing") {
 		t.Errorf("the group does not show:\n%s", screen)
 	}
 	m.typeKeys("b")
-	if m.push(chunks); len(m.popup.chunks) != 2 || m.popup.chunks[0].GetId() != "4" || m.popup.chunks[1].GetId() != "2" {
+	m.push(chunks)
+	if len(m.popup.chunks) != 2 || m.popup.chunks[0].GetId() != "4" || m.popup.chunks[1].GetId() != "2" {
 		t.Errorf("a yes would approve %v", m.popup.chunks)
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/openshell/openshell/cli/internal/present"
-	"github.com/openshell/openshell/internal/runmode"
+	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/internal/text"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
@@ -27,7 +27,7 @@ var views = map[view]struct {
 	}},
 	overviewView: {title: "Overview"},
 	rulesView: {"Network Rules", "Nothing has been proposed. A denial appears here at once.", []column{
-		{heading: "STATUS", width: 8}, {width: 1}, {heading: "ENDPOINT", share: 3, keepEnd: true},
+		{heading: "STATUS", width: 9}, {width: 1}, {heading: "ENDPOINT", share: 3, keepEnd: true},
 		{heading: "PROGRAM", share: 2, keepEnd: true},
 		{heading: "HITS", width: 5, alignRight: true}, {heading: "FIRST", width: 7, alignRight: true},
 		{heading: "LAST", width: 7, alignRight: true},
@@ -150,7 +150,7 @@ func denialRows(denials []*agentv1.Denial, before int) (rows []row) {
 			id: strconv.Itoa(before + i), words: present.Denial(d) + " " + d.GetStage() + " " + d.GetOutcome(),
 			cells: func(now time.Time) []cell {
 				reason := cell{cmp.Or(present.Request(d), d.GetReason()), quiet}
-				if d.GetOutcome() == runmode.Denied {
+				if d.GetOutcome() == access.Denied {
 					reason.tone = bad
 				}
 				return []cell{

@@ -23,7 +23,7 @@ import (
 
 	"github.com/openshell/openshell/gateway/internal/store"
 	"github.com/openshell/openshell/internal/client"
-	"github.com/openshell/openshell/internal/door"
+	"github.com/openshell/openshell/internal/localauth"
 	"github.com/openshell/openshell/internal/pki"
 )
 
@@ -94,7 +94,7 @@ func (a *Authorizer) identify(ctx context.Context) (Caller, error) {
 		return Caller{}, status.Error(codes.Unauthenticated, "the caller is unknown")
 	}
 	if _, isLocal := from.LocalAddr.(*net.UnixAddr); isLocal {
-		local, err := door.Caller(ctx)
+		local, err := localauth.Caller(ctx)
 		return Caller{Identity: pki.Identity{Role: pki.Admin}, Peer: local}, err
 	}
 	for _, header := range metadata.ValueFromIncomingContext(ctx, "authorization") {

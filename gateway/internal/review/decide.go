@@ -77,7 +77,7 @@ func (s *Service) ApproveAll(
 	approveOrSkip := func(d *decisionTx, proposal *store.Proposal, token string) error {
 		switch {
 		case proposal.Status == store.Rejected:
-			return errorf(WrongState, "chunk %s is rejected, not pending", shortID(proposal.ID))
+			return errorf(WrongState, "proposal %s is rejected, not pending", shortID(proposal.ID))
 		case proposal.Status == store.Approved:
 			return nil
 		case isStale(token, proposal), needsOwnApproval(proposal), !tolerance.admits(proposal):
@@ -95,7 +95,7 @@ func (s *Service) ApproveAll(
 			return err
 		}
 		if len(pending) == 0 {
-			return errorf(WrongState, "sandbox %q has no pending chunks", d.sandbox.Name)
+			return errorf(WrongState, "sandbox %q has no pending proposals", d.sandbox.Name)
 		}
 		for _, proposal := range slices.Backward(pending) {
 			if err := approveOrSkip(d, proposal, ""); err != nil {
@@ -114,9 +114,9 @@ func (s *Service) decideEach(ctx context.Context, ref Ref, actor string, named [
 	decide func(d *decisionTx, proposal *store.Proposal, token string) error,
 ) (Decisions, error) {
 	if len(named) == 0 {
-		return Decisions{}, invalid("a chunk id is required")
+		return Decisions{}, invalid("a proposal id is required")
 	}
-	if err := checkLength("chunk ids", len(named)); err != nil {
+	if err := checkLength("proposal ids", len(named)); err != nil {
 		return Decisions{}, err
 	}
 	return s.decide(ctx, ref, actor, func(d *decisionTx) error {

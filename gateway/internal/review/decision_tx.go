@@ -73,7 +73,7 @@ func (d *decisionTx) end(proposal *store.Proposal, reason string, expired bool) 
 			each.ExpiresAtMs = 0
 		}
 		if each != proposal {
-			each.RejectionReason = how + " with chunk " + shortID(proposal.ID)
+			each.RejectionReason = how + " with proposal " + shortID(proposal.ID)
 			each.EndedWithParent = each.ParentID != ""
 		}
 		if err := d.set(each, &before); err != nil {

@@ -16,7 +16,7 @@ func (s *Service) Edit(
 	ctx context.Context, ref Ref, actor, prefix, token string, sent *sandboxv1.NetworkPolicyRule,
 ) (proposal *store.Proposal, fixes bool, err error) {
 	if len(sent.GetEndpoints()) == 0 || len(sent.GetBinaries()) == 0 {
-		return nil, false, invalid("the rule needs at least one endpoint and one binary; to allow nothing, reject the chunk")
+		return nil, false, invalid("the rule needs at least one endpoint and one binary; to allow nothing, reject the proposal")
 	}
 	if name := sent.GetName(); len(name) > maxRuleNameBytes || text.Printable(name) != name {
 		return nil, false, invalid("a rule name must be printable, and within the limit of %d bytes", maxRuleNameBytes)
@@ -26,7 +26,7 @@ func (s *Service) Edit(
 			return err
 		}
 		if proposal.Status != store.Pending {
-			return errorf(WrongState, "chunk %s is %s, and only a pending chunk can be edited", shortID(proposal.ID),
+			return errorf(WrongState, "proposal %s is %s, and only a pending proposal can be edited", shortID(proposal.ID),
 				proposal.Status)
 		}
 		if err := c.checkReviewed(proposal, token, false); err != nil {
@@ -81,7 +81,7 @@ func (c *change) checkReviewed(proposal *store.Proposal, token string, asLastSho
 	if !stale {
 		return nil
 	}
-	return staleError("the rule of chunk %s is not the one that was reviewed", proposal.ID)
+	return staleError("the rule of proposal %s is not the one that was reviewed", proposal.ID)
 }
 
 // NoteShown records that the actor has seen a proposal, or with an empty id all pending ones.

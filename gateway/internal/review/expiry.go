@@ -40,7 +40,7 @@ func (d *decisionTx) approveFor(proposal *store.Proposal, duration time.Duration
 	}
 	at := slices.IndexFunc(granted, outlastsIt)
 	if at >= 0 && end > 0 && proposal.ParentID != "" && enforces(proposal.Endpoint()) {
-		return errorf(WrongState, "the end of chunk %s would widen access; approve it for good, and give chunk %s the end",
+		return errorf(WrongState, "the end of proposal %s would widen access; approve it for good, and give proposal %s the end",
 			shortID(proposal.ID), shortID(granted[at].ID))
 	}
 	at = slices.IndexFunc(granted, func(other *store.Proposal) bool { return other.ID == proposal.ParentID })

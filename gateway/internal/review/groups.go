@@ -122,7 +122,7 @@ func (d *decisionTx) checkSeenInGroup(proposal *store.Proposal) error {
 		shown >= max(proposal.DraftVersion, proposal.GroupVersion) {
 		return err
 	}
-	return staleError("chunk %s has joined the group since it was reviewed", proposal.ID)
+	return staleError("proposal %s has joined the group since it was reviewed", proposal.ID)
 }
 
 // RejectGroup rejects or revokes all of a group, in one revision.

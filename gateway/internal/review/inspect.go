@@ -28,7 +28,7 @@ func (d *decisionTx) inspect(proposal *store.Proposal, duration time.Duration) e
 	}
 	pastAudit := proposal.Status == store.Approved || enforces(proposal.Endpoint())
 	if now.Inspection == policy.Enforced || (now.Inspection == policy.Audited && pastAudit) {
-		return errorf(WrongState, "the requests of chunk %s are inspected already, in %s mode, by rule %s; "+
+		return errorf(WrongState, "the requests of proposal %s are inspected already, in %s mode, by rule %s; "+
 			"approve or reject what they propose",
 			shortID(proposal.ID), now.Inspection, quote(now.Rule))
 	}

@@ -30,7 +30,7 @@ func couldStartID(prefix string) bool {
 // FindProposal returns the one proposal of a sandbox whose id starts with prefix.
 func FindProposal(tx store.Tx, sandbox store.Sandbox, prefix string) (_ *store.Proposal, err error) {
 	if prefix == "" {
-		return nil, invalid("a chunk id is required")
+		return nil, invalid("a proposal id is required")
 	}
 	var matches []*store.Proposal
 	if lower := strings.ToLower(prefix); couldStartID(lower) {
@@ -40,7 +40,7 @@ func FindProposal(tx store.Tx, sandbox store.Sandbox, prefix string) (_ *store.P
 	}
 	switch len(matches) {
 	case 0:
-		return nil, errorf(NotFound, "sandbox %q has no chunk %s", sandbox.Name, quote(prefix))
+		return nil, errorf(NotFound, "sandbox %q has no proposal %s", sandbox.Name, quote(prefix))
 	case 1:
 		return matches[0], nil
 	}
@@ -51,7 +51,7 @@ func FindProposal(tx store.Tx, sandbox store.Sandbox, prefix string) (_ *store.P
 	if len(listed) > listedMatches {
 		listed[listedMatches] = "and more"
 	}
-	return nil, invalid("chunk id %s is ambiguous; it matches %s", quote(prefix), strings.Join(listed, ", "))
+	return nil, invalid("proposal id %s is ambiguous; it matches %s", quote(prefix), strings.Join(listed, ", "))
 }
 
 // Effect holds the rules of the active policy that depend on a proposal, by key.
@@ -103,7 +103,7 @@ func rulesOf(proposals []*store.Proposal) []*sandboxv1.NetworkPolicyRule {
 
 // SkipChecked returns prefixes from the first proposal on whose host an agent has yet to look up.
 func (s *Service) SkipChecked(ctx context.Context, ref Ref, prefixes []string) (rest []string, err error) {
-	if err := checkLength("chunk ids", len(prefixes)); err != nil {
+	if err := checkLength("proposal ids", len(prefixes)); err != nil {
 		return nil, err
 	}
 	err = s.View(ctx, ref, func(tx store.Tx, sandbox store.Sandbox) error {
@@ -120,7 +120,7 @@ func (s *Service) SkipChecked(ctx context.Context, ref Ref, prefixes []string) (
 
 // FollowUps returns the pending follow-ups that bear on some proposals.
 func (s *Service) FollowUps(ctx context.Context, ref Ref, prefixes []string) (followUps []*store.Proposal, err error) {
-	if err := checkLength("chunk ids", len(prefixes)); err != nil {
+	if err := checkLength("proposal ids", len(prefixes)); err != nil {
 		return nil, err
 	}
 	err = s.View(ctx, ref, func(tx store.Tx, sandbox store.Sandbox) error {

@@ -74,7 +74,7 @@ func (s *Service) Acknowledge(ctx context.Context, report *openshellv1.ReportPol
 // decided or deleted in the meantime is passed over.
 func (s *Service) RecordChecks(ctx context.Context, actor string, report *controlv1.ReportChecksRequest) error {
 	checked, covered := report.GetCheckedChunkIds(), report.GetCoveredChunkIds()
-	if err := checkLength("chunk ids", max(len(checked), len(covered))); err != nil {
+	if err := checkLength("proposal ids", max(len(checked), len(covered))); err != nil {
 		return err
 	}
 	for _, id := range slices.Concat(checked, covered) {
@@ -130,7 +130,7 @@ func (s *Service) RecordHolds(ctx context.Context, report *controlv1.ReportHolds
 
 func checkWholeID(id string) error {
 	if len(id) != idLength || !couldStartID(id) {
-		return invalid("%s is not a whole chunk id", quote(id))
+		return invalid("%s is not a whole proposal id", quote(id))
 	}
 	return nil
 }

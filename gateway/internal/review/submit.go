@@ -178,7 +178,7 @@ func (s *submission) open(candidate *store.Proposal) (err error) {
 		}
 	}
 	if s.pending >= maxPendingProposals {
-		return badProposalf("the sandbox is at the limit of 10,000 pending chunks; decide or clear some")
+		return badProposalf("the sandbox is at the limit of 10,000 pending proposals; decide or clear some")
 	}
 	if err := s.restrictNew(candidate); err != nil {
 		return err

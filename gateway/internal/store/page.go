@@ -5,7 +5,7 @@ import (
 	"math"
 )
 
-// Position is a record's project in a list, by values that never change. The zero value is before the first.
+// Position is a record's place in a list, by values that never change. The zero value is before the first.
 // A list is ordered by the number, by the name, or by both.
 type Position struct {
 	Number int64
@@ -24,17 +24,17 @@ type Page struct {
 // Everything is the page that holds a whole list.
 var Everything = Page{Limit: math.MaxInt32}
 
-// Position returns the proposal's project in [Tx.ProposalsPage].
+// Position returns the proposal's place in [Tx.ProposalsPage].
 func (c *Proposal) Position() Position { return Position{Number: c.DraftVersion} }
 
-// Position returns the event's project in [Tx.History].
+// Position returns the event's place in [Tx.History].
 func (e Event) Position() Position { return Position{Number: e.id} }
 
-// Position returns the revision's project in [Tx.Revisions].
+// Position returns the revision's place in [Tx.Revisions].
 func (r Revision) Position() Position { return Position{Number: int64(r.Version)} }
 
-// Position returns the sandbox's project in [Tx.Summaries].
+// Position returns the sandbox's place in [Tx.Summaries].
 func (s Summary) Position() Position { return Position{Name: s.Name} }
 
-// Position returns the token's project in [Tx.Tokens].
+// Position returns the token's place in [Tx.Tokens].
 func (k Token) Position() Position { return Position{Number: k.CreatedAtMs, Name: k.Name} }

@@ -83,7 +83,9 @@ type GetAgentStatusResponse struct {
 	// As a rollout names this agent.
 	AgentId string `protobuf:"bytes,9,opt,name=agent_id,json=agentId,proto3" json:"agent_id,omitempty"`
 	// Those that go by the policy of the sandbox that was asked for. A locked run does not.
-	Commands      []*RunningCommand `protobuf:"bytes,10,rep,name=commands,proto3" json:"commands,omitempty"`
+	Commands []*RunningCommand `protobuf:"bytes,10,rep,name=commands,proto3" json:"commands,omitempty"`
+	// What an administrator must see to, such as a run that could not be taken over.
+	Warnings      []string `protobuf:"bytes,11,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -188,6 +190,129 @@ func (x *GetAgentStatusResponse) GetCommands() []*RunningCommand {
 	return nil
 }
 
+func (x *GetAgentStatusResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+type DescribeDestinationRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A normalised name, or an address.
+	Host          string `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	Port          uint32 `protobuf:"varint,2,opt,name=port,proto3" json:"port,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DescribeDestinationRequest) Reset() {
+	*x = DescribeDestinationRequest{}
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DescribeDestinationRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DescribeDestinationRequest) ProtoMessage() {}
+
+func (x *DescribeDestinationRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DescribeDestinationRequest.ProtoReflect.Descriptor instead.
+func (*DescribeDestinationRequest) Descriptor() ([]byte, []int) {
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *DescribeDestinationRequest) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *DescribeDestinationRequest) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+type DescribeDestinationResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The host that is judged. The machine's own name, for one, is localhost.
+	Host string `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	// It is the gateway or the upstream proxy.
+	Reserved bool `protobuf:"varint,2,opt,name=reserved,proto3" json:"reserved,omitempty"`
+	// The class of each address that the host has without a look-up.
+	Classes       map[string]string `protobuf:"bytes,3,rep,name=classes,proto3" json:"classes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DescribeDestinationResponse) Reset() {
+	*x = DescribeDestinationResponse{}
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DescribeDestinationResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DescribeDestinationResponse) ProtoMessage() {}
+
+func (x *DescribeDestinationResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DescribeDestinationResponse.ProtoReflect.Descriptor instead.
+func (*DescribeDestinationResponse) Descriptor() ([]byte, []int) {
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *DescribeDestinationResponse) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *DescribeDestinationResponse) GetReserved() bool {
+	if x != nil {
+		return x.Reserved
+	}
+	return false
+}
+
+func (x *DescribeDestinationResponse) GetClasses() map[string]string {
+	if x != nil {
+		return x.Classes
+	}
+	return nil
+}
+
 // The first process of a run that is still there.
 type RunningCommand struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -200,7 +325,7 @@ type RunningCommand struct {
 
 func (x *RunningCommand) Reset() {
 	*x = RunningCommand{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[2]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -212,7 +337,7 @@ func (x *RunningCommand) String() string {
 func (*RunningCommand) ProtoMessage() {}
 
 func (x *RunningCommand) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[2]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -225,7 +350,7 @@ func (x *RunningCommand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunningCommand.ProtoReflect.Descriptor instead.
 func (*RunningCommand) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{2}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *RunningCommand) GetPid() int32 {
@@ -257,7 +382,7 @@ type Protection struct {
 
 func (x *Protection) Reset() {
 	*x = Protection{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[3]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -269,7 +394,7 @@ func (x *Protection) String() string {
 func (*Protection) ProtoMessage() {}
 
 func (x *Protection) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[3]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -282,7 +407,7 @@ func (x *Protection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Protection.ProtoReflect.Descriptor instead.
 func (*Protection) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{3}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Protection) GetName() string {
@@ -326,7 +451,7 @@ type SandboxHealth struct {
 
 func (x *SandboxHealth) Reset() {
 	*x = SandboxHealth{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[4]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -338,7 +463,7 @@ func (x *SandboxHealth) String() string {
 func (*SandboxHealth) ProtoMessage() {}
 
 func (x *SandboxHealth) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[4]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -351,7 +476,7 @@ func (x *SandboxHealth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxHealth.ProtoReflect.Descriptor instead.
 func (*SandboxHealth) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{4}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *SandboxHealth) GetName() string {
@@ -404,7 +529,7 @@ type StartRunRequest struct {
 
 func (x *StartRunRequest) Reset() {
 	*x = StartRunRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[5]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -416,7 +541,7 @@ func (x *StartRunRequest) String() string {
 func (*StartRunRequest) ProtoMessage() {}
 
 func (x *StartRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[5]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -429,7 +554,7 @@ func (x *StartRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartRunRequest.ProtoReflect.Descriptor instead.
 func (*StartRunRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{5}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *StartRunRequest) GetSandboxId() string {
@@ -509,7 +634,7 @@ type RunMode struct {
 
 func (x *RunMode) Reset() {
 	*x = RunMode{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[6]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -521,7 +646,7 @@ func (x *RunMode) String() string {
 func (*RunMode) ProtoMessage() {}
 
 func (x *RunMode) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[6]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -534,7 +659,7 @@ func (x *RunMode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunMode.ProtoReflect.Descriptor instead.
 func (*RunMode) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{6}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RunMode) GetAskMs() int64 {
@@ -601,7 +726,7 @@ type StartRunResponse struct {
 
 func (x *StartRunResponse) Reset() {
 	*x = StartRunResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[7]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -613,7 +738,7 @@ func (x *StartRunResponse) String() string {
 func (*StartRunResponse) ProtoMessage() {}
 
 func (x *StartRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[7]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -626,7 +751,7 @@ func (x *StartRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartRunResponse.ProtoReflect.Descriptor instead.
 func (*StartRunResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{7}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *StartRunResponse) GetRunId() string {
@@ -702,7 +827,7 @@ type Account struct {
 
 func (x *Account) Reset() {
 	*x = Account{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -714,7 +839,7 @@ func (x *Account) String() string {
 func (*Account) ProtoMessage() {}
 
 func (x *Account) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -727,7 +852,7 @@ func (x *Account) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Account.ProtoReflect.Descriptor instead.
 func (*Account) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{8}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Account) GetName() string {
@@ -753,7 +878,7 @@ type WatchRunRequest struct {
 
 func (x *WatchRunRequest) Reset() {
 	*x = WatchRunRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -765,7 +890,7 @@ func (x *WatchRunRequest) String() string {
 func (*WatchRunRequest) ProtoMessage() {}
 
 func (x *WatchRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -778,7 +903,7 @@ func (x *WatchRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRunRequest.ProtoReflect.Descriptor instead.
 func (*WatchRunRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{9}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *WatchRunRequest) GetRunId() string {
@@ -801,7 +926,7 @@ type WatchRunResponse struct {
 
 func (x *WatchRunResponse) Reset() {
 	*x = WatchRunResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -813,7 +938,7 @@ func (x *WatchRunResponse) String() string {
 func (*WatchRunResponse) ProtoMessage() {}
 
 func (x *WatchRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -826,7 +951,7 @@ func (x *WatchRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRunResponse.ProtoReflect.Descriptor instead.
 func (*WatchRunResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{10}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *WatchRunResponse) GetEvent() isWatchRunResponse_Event {
@@ -898,7 +1023,7 @@ type Denial struct {
 
 func (x *Denial) Reset() {
 	*x = Denial{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -910,7 +1035,7 @@ func (x *Denial) String() string {
 func (*Denial) ProtoMessage() {}
 
 func (x *Denial) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -923,7 +1048,7 @@ func (x *Denial) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Denial.ProtoReflect.Descriptor instead.
 func (*Denial) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Denial) GetHost() string {
@@ -1028,7 +1153,7 @@ type WatchDenialsRequest struct {
 
 func (x *WatchDenialsRequest) Reset() {
 	*x = WatchDenialsRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1040,7 +1165,7 @@ func (x *WatchDenialsRequest) String() string {
 func (*WatchDenialsRequest) ProtoMessage() {}
 
 func (x *WatchDenialsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1053,7 +1178,7 @@ func (x *WatchDenialsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDenialsRequest.ProtoReflect.Descriptor instead.
 func (*WatchDenialsRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *WatchDenialsRequest) GetSandboxId() string {
@@ -1081,7 +1206,7 @@ type WatchDenialsResponse struct {
 
 func (x *WatchDenialsResponse) Reset() {
 	*x = WatchDenialsResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1093,7 +1218,7 @@ func (x *WatchDenialsResponse) String() string {
 func (*WatchDenialsResponse) ProtoMessage() {}
 
 func (x *WatchDenialsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1106,7 +1231,7 @@ func (x *WatchDenialsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDenialsResponse.ProtoReflect.Descriptor instead.
 func (*WatchDenialsResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *WatchDenialsResponse) GetDenials() []*Denial {
@@ -1146,7 +1271,7 @@ type RunSummary struct {
 
 func (x *RunSummary) Reset() {
 	*x = RunSummary{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1158,7 +1283,7 @@ func (x *RunSummary) String() string {
 func (*RunSummary) ProtoMessage() {}
 
 func (x *RunSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1171,7 +1296,7 @@ func (x *RunSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunSummary.ProtoReflect.Descriptor instead.
 func (*RunSummary) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RunSummary) GetDenials() uint64 {
@@ -1238,7 +1363,7 @@ type ShutdownRequest struct {
 
 func (x *ShutdownRequest) Reset() {
 	*x = ShutdownRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1250,7 +1375,7 @@ func (x *ShutdownRequest) String() string {
 func (*ShutdownRequest) ProtoMessage() {}
 
 func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1263,7 +1388,7 @@ func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownRequest.ProtoReflect.Descriptor instead.
 func (*ShutdownRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 type ShutdownResponse struct {
@@ -1277,7 +1402,7 @@ type ShutdownResponse struct {
 
 func (x *ShutdownResponse) Reset() {
 	*x = ShutdownResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1289,7 +1414,7 @@ func (x *ShutdownResponse) String() string {
 func (*ShutdownResponse) ProtoMessage() {}
 
 func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1302,7 +1427,7 @@ func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownResponse.ProtoReflect.Descriptor instead.
 func (*ShutdownResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ShutdownResponse) GetPid() int32 {
@@ -1339,7 +1464,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1351,7 +1476,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1364,7 +1489,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Attachment) GetSandbox() string {
@@ -1408,7 +1533,7 @@ type AttachCgroupRequest struct {
 
 func (x *AttachCgroupRequest) Reset() {
 	*x = AttachCgroupRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1420,7 +1545,7 @@ func (x *AttachCgroupRequest) String() string {
 func (*AttachCgroupRequest) ProtoMessage() {}
 
 func (x *AttachCgroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1433,7 +1558,7 @@ func (x *AttachCgroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachCgroupRequest.ProtoReflect.Descriptor instead.
 func (*AttachCgroupRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *AttachCgroupRequest) GetSandboxId() string {
@@ -1471,7 +1596,7 @@ type AttachCgroupResponse struct {
 
 func (x *AttachCgroupResponse) Reset() {
 	*x = AttachCgroupResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1483,7 +1608,7 @@ func (x *AttachCgroupResponse) String() string {
 func (*AttachCgroupResponse) ProtoMessage() {}
 
 func (x *AttachCgroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1496,7 +1621,7 @@ func (x *AttachCgroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachCgroupResponse.ProtoReflect.Descriptor instead.
 func (*AttachCgroupResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *AttachCgroupResponse) GetAttachment() *Attachment {
@@ -1538,7 +1663,7 @@ type DetachCgroupsRequest struct {
 
 func (x *DetachCgroupsRequest) Reset() {
 	*x = DetachCgroupsRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1550,7 +1675,7 @@ func (x *DetachCgroupsRequest) String() string {
 func (*DetachCgroupsRequest) ProtoMessage() {}
 
 func (x *DetachCgroupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1563,7 +1688,7 @@ func (x *DetachCgroupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DetachCgroupsRequest.ProtoReflect.Descriptor instead.
 func (*DetachCgroupsRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DetachCgroupsRequest) GetSandbox() string {
@@ -1589,7 +1714,7 @@ type DetachCgroupsResponse struct {
 
 func (x *DetachCgroupsResponse) Reset() {
 	*x = DetachCgroupsResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1601,7 +1726,7 @@ func (x *DetachCgroupsResponse) String() string {
 func (*DetachCgroupsResponse) ProtoMessage() {}
 
 func (x *DetachCgroupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1614,7 +1739,7 @@ func (x *DetachCgroupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DetachCgroupsResponse.ProtoReflect.Descriptor instead.
 func (*DetachCgroupsResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *DetachCgroupsResponse) GetDetached() []*Attachment {
@@ -1631,7 +1756,7 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\x1eopenshell/agent/v1/agent.proto\x12\x12openshell.agent.v1\x1a\"openshell/sandbox/v1/sandbox.proto\"8\n" +
 	"\x15GetAgentStatusRequest\x12\x1f\n" +
 	"\vcommands_of\x18\x01 \x01(\tR\n" +
-	"commandsOf\"\xc9\x04\n" +
+	"commandsOf\"\xe5\x04\n" +
 	"\x16GetAgentStatusResponse\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12T\n" +
@@ -1643,8 +1768,19 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\vattachments\x18\b \x03(\v2\x1e.openshell.agent.v1.AttachmentR\vattachments\x12\x19\n" +
 	"\bagent_id\x18\t \x01(\tR\aagentId\x12>\n" +
 	"\bcommands\x18\n" +
-	" \x03(\v2\".openshell.agent.v1.RunningCommandR\bcommands\x1a;\n" +
+	" \x03(\v2\".openshell.agent.v1.RunningCommandR\bcommands\x12\x1a\n" +
+	"\bwarnings\x18\v \x03(\tR\bwarnings\x1a;\n" +
 	"\rSettingsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"D\n" +
+	"\x1aDescribeDestinationRequest\x12\x12\n" +
+	"\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n" +
+	"\x04port\x18\x02 \x01(\rR\x04port\"\xe1\x01\n" +
+	"\x1bDescribeDestinationResponse\x12\x12\n" +
+	"\x04host\x18\x01 \x01(\tR\x04host\x12\x1a\n" +
+	"\breserved\x18\x02 \x01(\bR\breserved\x12V\n" +
+	"\aclasses\x18\x03 \x03(\v2<.openshell.agent.v1.DescribeDestinationResponse.ClassesEntryR\aclasses\x1a:\n" +
+	"\fClassesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"6\n" +
 	"\x0eRunningCommand\x12\x10\n" +
@@ -1765,12 +1901,13 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\asandbox\x18\x01 \x01(\tR\asandbox\x12\x16\n" +
 	"\x06cgroup\x18\x02 \x01(\tR\x06cgroup\"S\n" +
 	"\x15DetachCgroupsResponse\x12:\n" +
-	"\bdetached\x18\x01 \x03(\v2\x1e.openshell.agent.v1.AttachmentR\bdetached2\xac\x05\n" +
+	"\bdetached\x18\x01 \x03(\v2\x1e.openshell.agent.v1.AttachmentR\bdetached2\xa4\x06\n" +
 	"\fAgentService\x12g\n" +
 	"\x0eGetAgentStatus\x12).openshell.agent.v1.GetAgentStatusRequest\x1a*.openshell.agent.v1.GetAgentStatusResponse\x12U\n" +
 	"\bStartRun\x12#.openshell.agent.v1.StartRunRequest\x1a$.openshell.agent.v1.StartRunResponse\x12W\n" +
 	"\bWatchRun\x12#.openshell.agent.v1.WatchRunRequest\x1a$.openshell.agent.v1.WatchRunResponse0\x01\x12c\n" +
-	"\fWatchDenials\x12'.openshell.agent.v1.WatchDenialsRequest\x1a(.openshell.agent.v1.WatchDenialsResponse0\x01\x12a\n" +
+	"\fWatchDenials\x12'.openshell.agent.v1.WatchDenialsRequest\x1a(.openshell.agent.v1.WatchDenialsResponse0\x01\x12v\n" +
+	"\x13DescribeDestination\x12..openshell.agent.v1.DescribeDestinationRequest\x1a/.openshell.agent.v1.DescribeDestinationResponse\x12a\n" +
 	"\fAttachCgroup\x12'.openshell.agent.v1.AttachCgroupRequest\x1a(.openshell.agent.v1.AttachCgroupResponse\x12d\n" +
 	"\rDetachCgroups\x12(.openshell.agent.v1.DetachCgroupsRequest\x1a).openshell.agent.v1.DetachCgroupsResponse\x12U\n" +
 	"\bShutdown\x12#.openshell.agent.v1.ShutdownRequest\x1a$.openshell.agent.v1.ShutdownResponseBEZCgithub.com/openshell/openshell/proto/openshell/agent/v1;agentv1b\x06proto3"
@@ -1787,71 +1924,77 @@ func file_openshell_agent_v1_agent_proto_rawDescGZIP() []byte {
 	return file_openshell_agent_v1_agent_proto_rawDescData
 }
 
-var file_openshell_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_openshell_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_openshell_agent_v1_agent_proto_goTypes = []any{
-	(*GetAgentStatusRequest)(nil),  // 0: openshell.agent.v1.GetAgentStatusRequest
-	(*GetAgentStatusResponse)(nil), // 1: openshell.agent.v1.GetAgentStatusResponse
-	(*RunningCommand)(nil),         // 2: openshell.agent.v1.RunningCommand
-	(*Protection)(nil),             // 3: openshell.agent.v1.Protection
-	(*SandboxHealth)(nil),          // 4: openshell.agent.v1.SandboxHealth
-	(*StartRunRequest)(nil),        // 5: openshell.agent.v1.StartRunRequest
-	(*RunMode)(nil),                // 6: openshell.agent.v1.RunMode
-	(*StartRunResponse)(nil),       // 7: openshell.agent.v1.StartRunResponse
-	(*Account)(nil),                // 8: openshell.agent.v1.Account
-	(*WatchRunRequest)(nil),        // 9: openshell.agent.v1.WatchRunRequest
-	(*WatchRunResponse)(nil),       // 10: openshell.agent.v1.WatchRunResponse
-	(*Denial)(nil),                 // 11: openshell.agent.v1.Denial
-	(*WatchDenialsRequest)(nil),    // 12: openshell.agent.v1.WatchDenialsRequest
-	(*WatchDenialsResponse)(nil),   // 13: openshell.agent.v1.WatchDenialsResponse
-	(*RunSummary)(nil),             // 14: openshell.agent.v1.RunSummary
-	(*ShutdownRequest)(nil),        // 15: openshell.agent.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),       // 16: openshell.agent.v1.ShutdownResponse
-	(*Attachment)(nil),             // 17: openshell.agent.v1.Attachment
-	(*AttachCgroupRequest)(nil),    // 18: openshell.agent.v1.AttachCgroupRequest
-	(*AttachCgroupResponse)(nil),   // 19: openshell.agent.v1.AttachCgroupResponse
-	(*DetachCgroupsRequest)(nil),   // 20: openshell.agent.v1.DetachCgroupsRequest
-	(*DetachCgroupsResponse)(nil),  // 21: openshell.agent.v1.DetachCgroupsResponse
-	nil,                            // 22: openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
-	nil,                            // 23: openshell.agent.v1.StartRunResponse.SettingsEntry
-	(*v1.SandboxPolicy)(nil),       // 24: openshell.sandbox.v1.SandboxPolicy
+	(*GetAgentStatusRequest)(nil),       // 0: openshell.agent.v1.GetAgentStatusRequest
+	(*GetAgentStatusResponse)(nil),      // 1: openshell.agent.v1.GetAgentStatusResponse
+	(*DescribeDestinationRequest)(nil),  // 2: openshell.agent.v1.DescribeDestinationRequest
+	(*DescribeDestinationResponse)(nil), // 3: openshell.agent.v1.DescribeDestinationResponse
+	(*RunningCommand)(nil),              // 4: openshell.agent.v1.RunningCommand
+	(*Protection)(nil),                  // 5: openshell.agent.v1.Protection
+	(*SandboxHealth)(nil),               // 6: openshell.agent.v1.SandboxHealth
+	(*StartRunRequest)(nil),             // 7: openshell.agent.v1.StartRunRequest
+	(*RunMode)(nil),                     // 8: openshell.agent.v1.RunMode
+	(*StartRunResponse)(nil),            // 9: openshell.agent.v1.StartRunResponse
+	(*Account)(nil),                     // 10: openshell.agent.v1.Account
+	(*WatchRunRequest)(nil),             // 11: openshell.agent.v1.WatchRunRequest
+	(*WatchRunResponse)(nil),            // 12: openshell.agent.v1.WatchRunResponse
+	(*Denial)(nil),                      // 13: openshell.agent.v1.Denial
+	(*WatchDenialsRequest)(nil),         // 14: openshell.agent.v1.WatchDenialsRequest
+	(*WatchDenialsResponse)(nil),        // 15: openshell.agent.v1.WatchDenialsResponse
+	(*RunSummary)(nil),                  // 16: openshell.agent.v1.RunSummary
+	(*ShutdownRequest)(nil),             // 17: openshell.agent.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),            // 18: openshell.agent.v1.ShutdownResponse
+	(*Attachment)(nil),                  // 19: openshell.agent.v1.Attachment
+	(*AttachCgroupRequest)(nil),         // 20: openshell.agent.v1.AttachCgroupRequest
+	(*AttachCgroupResponse)(nil),        // 21: openshell.agent.v1.AttachCgroupResponse
+	(*DetachCgroupsRequest)(nil),        // 22: openshell.agent.v1.DetachCgroupsRequest
+	(*DetachCgroupsResponse)(nil),       // 23: openshell.agent.v1.DetachCgroupsResponse
+	nil,                                 // 24: openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
+	nil,                                 // 25: openshell.agent.v1.DescribeDestinationResponse.ClassesEntry
+	nil,                                 // 26: openshell.agent.v1.StartRunResponse.SettingsEntry
+	(*v1.SandboxPolicy)(nil),            // 27: openshell.sandbox.v1.SandboxPolicy
 }
 var file_openshell_agent_v1_agent_proto_depIdxs = []int32{
-	22, // 0: openshell.agent.v1.GetAgentStatusResponse.settings:type_name -> openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
-	4,  // 1: openshell.agent.v1.GetAgentStatusResponse.sandboxes:type_name -> openshell.agent.v1.SandboxHealth
-	3,  // 2: openshell.agent.v1.GetAgentStatusResponse.protections:type_name -> openshell.agent.v1.Protection
-	17, // 3: openshell.agent.v1.GetAgentStatusResponse.attachments:type_name -> openshell.agent.v1.Attachment
-	2,  // 4: openshell.agent.v1.GetAgentStatusResponse.commands:type_name -> openshell.agent.v1.RunningCommand
-	6,  // 5: openshell.agent.v1.StartRunRequest.mode:type_name -> openshell.agent.v1.RunMode
-	24, // 6: openshell.agent.v1.RunMode.locked_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	8,  // 7: openshell.agent.v1.StartRunResponse.account:type_name -> openshell.agent.v1.Account
-	23, // 8: openshell.agent.v1.StartRunResponse.settings:type_name -> openshell.agent.v1.StartRunResponse.SettingsEntry
-	11, // 9: openshell.agent.v1.WatchRunResponse.denial:type_name -> openshell.agent.v1.Denial
-	14, // 10: openshell.agent.v1.WatchRunResponse.summary:type_name -> openshell.agent.v1.RunSummary
-	11, // 11: openshell.agent.v1.WatchDenialsResponse.denials:type_name -> openshell.agent.v1.Denial
-	11, // 12: openshell.agent.v1.RunSummary.attempts:type_name -> openshell.agent.v1.Denial
-	17, // 13: openshell.agent.v1.ShutdownResponse.detached:type_name -> openshell.agent.v1.Attachment
-	6,  // 14: openshell.agent.v1.AttachCgroupRequest.mode:type_name -> openshell.agent.v1.RunMode
-	17, // 15: openshell.agent.v1.AttachCgroupResponse.attachment:type_name -> openshell.agent.v1.Attachment
-	17, // 16: openshell.agent.v1.DetachCgroupsResponse.detached:type_name -> openshell.agent.v1.Attachment
-	0,  // 17: openshell.agent.v1.AgentService.GetAgentStatus:input_type -> openshell.agent.v1.GetAgentStatusRequest
-	5,  // 18: openshell.agent.v1.AgentService.StartRun:input_type -> openshell.agent.v1.StartRunRequest
-	9,  // 19: openshell.agent.v1.AgentService.WatchRun:input_type -> openshell.agent.v1.WatchRunRequest
-	12, // 20: openshell.agent.v1.AgentService.WatchDenials:input_type -> openshell.agent.v1.WatchDenialsRequest
-	18, // 21: openshell.agent.v1.AgentService.AttachCgroup:input_type -> openshell.agent.v1.AttachCgroupRequest
-	20, // 22: openshell.agent.v1.AgentService.DetachCgroups:input_type -> openshell.agent.v1.DetachCgroupsRequest
-	15, // 23: openshell.agent.v1.AgentService.Shutdown:input_type -> openshell.agent.v1.ShutdownRequest
-	1,  // 24: openshell.agent.v1.AgentService.GetAgentStatus:output_type -> openshell.agent.v1.GetAgentStatusResponse
-	7,  // 25: openshell.agent.v1.AgentService.StartRun:output_type -> openshell.agent.v1.StartRunResponse
-	10, // 26: openshell.agent.v1.AgentService.WatchRun:output_type -> openshell.agent.v1.WatchRunResponse
-	13, // 27: openshell.agent.v1.AgentService.WatchDenials:output_type -> openshell.agent.v1.WatchDenialsResponse
-	19, // 28: openshell.agent.v1.AgentService.AttachCgroup:output_type -> openshell.agent.v1.AttachCgroupResponse
-	21, // 29: openshell.agent.v1.AgentService.DetachCgroups:output_type -> openshell.agent.v1.DetachCgroupsResponse
-	16, // 30: openshell.agent.v1.AgentService.Shutdown:output_type -> openshell.agent.v1.ShutdownResponse
-	24, // [24:31] is the sub-list for method output_type
-	17, // [17:24] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	24, // 0: openshell.agent.v1.GetAgentStatusResponse.settings:type_name -> openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
+	6,  // 1: openshell.agent.v1.GetAgentStatusResponse.sandboxes:type_name -> openshell.agent.v1.SandboxHealth
+	5,  // 2: openshell.agent.v1.GetAgentStatusResponse.protections:type_name -> openshell.agent.v1.Protection
+	19, // 3: openshell.agent.v1.GetAgentStatusResponse.attachments:type_name -> openshell.agent.v1.Attachment
+	4,  // 4: openshell.agent.v1.GetAgentStatusResponse.commands:type_name -> openshell.agent.v1.RunningCommand
+	25, // 5: openshell.agent.v1.DescribeDestinationResponse.classes:type_name -> openshell.agent.v1.DescribeDestinationResponse.ClassesEntry
+	8,  // 6: openshell.agent.v1.StartRunRequest.mode:type_name -> openshell.agent.v1.RunMode
+	27, // 7: openshell.agent.v1.RunMode.locked_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	10, // 8: openshell.agent.v1.StartRunResponse.account:type_name -> openshell.agent.v1.Account
+	26, // 9: openshell.agent.v1.StartRunResponse.settings:type_name -> openshell.agent.v1.StartRunResponse.SettingsEntry
+	13, // 10: openshell.agent.v1.WatchRunResponse.denial:type_name -> openshell.agent.v1.Denial
+	16, // 11: openshell.agent.v1.WatchRunResponse.summary:type_name -> openshell.agent.v1.RunSummary
+	13, // 12: openshell.agent.v1.WatchDenialsResponse.denials:type_name -> openshell.agent.v1.Denial
+	13, // 13: openshell.agent.v1.RunSummary.attempts:type_name -> openshell.agent.v1.Denial
+	19, // 14: openshell.agent.v1.ShutdownResponse.detached:type_name -> openshell.agent.v1.Attachment
+	8,  // 15: openshell.agent.v1.AttachCgroupRequest.mode:type_name -> openshell.agent.v1.RunMode
+	19, // 16: openshell.agent.v1.AttachCgroupResponse.attachment:type_name -> openshell.agent.v1.Attachment
+	19, // 17: openshell.agent.v1.DetachCgroupsResponse.detached:type_name -> openshell.agent.v1.Attachment
+	0,  // 18: openshell.agent.v1.AgentService.GetAgentStatus:input_type -> openshell.agent.v1.GetAgentStatusRequest
+	7,  // 19: openshell.agent.v1.AgentService.StartRun:input_type -> openshell.agent.v1.StartRunRequest
+	11, // 20: openshell.agent.v1.AgentService.WatchRun:input_type -> openshell.agent.v1.WatchRunRequest
+	14, // 21: openshell.agent.v1.AgentService.WatchDenials:input_type -> openshell.agent.v1.WatchDenialsRequest
+	2,  // 22: openshell.agent.v1.AgentService.DescribeDestination:input_type -> openshell.agent.v1.DescribeDestinationRequest
+	20, // 23: openshell.agent.v1.AgentService.AttachCgroup:input_type -> openshell.agent.v1.AttachCgroupRequest
+	22, // 24: openshell.agent.v1.AgentService.DetachCgroups:input_type -> openshell.agent.v1.DetachCgroupsRequest
+	17, // 25: openshell.agent.v1.AgentService.Shutdown:input_type -> openshell.agent.v1.ShutdownRequest
+	1,  // 26: openshell.agent.v1.AgentService.GetAgentStatus:output_type -> openshell.agent.v1.GetAgentStatusResponse
+	9,  // 27: openshell.agent.v1.AgentService.StartRun:output_type -> openshell.agent.v1.StartRunResponse
+	12, // 28: openshell.agent.v1.AgentService.WatchRun:output_type -> openshell.agent.v1.WatchRunResponse
+	15, // 29: openshell.agent.v1.AgentService.WatchDenials:output_type -> openshell.agent.v1.WatchDenialsResponse
+	3,  // 30: openshell.agent.v1.AgentService.DescribeDestination:output_type -> openshell.agent.v1.DescribeDestinationResponse
+	21, // 31: openshell.agent.v1.AgentService.AttachCgroup:output_type -> openshell.agent.v1.AttachCgroupResponse
+	23, // 32: openshell.agent.v1.AgentService.DetachCgroups:output_type -> openshell.agent.v1.DetachCgroupsResponse
+	18, // 33: openshell.agent.v1.AgentService.Shutdown:output_type -> openshell.agent.v1.ShutdownResponse
+	26, // [26:34] is the sub-list for method output_type
+	18, // [18:26] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_openshell_agent_v1_agent_proto_init() }
@@ -1859,7 +2002,7 @@ func file_openshell_agent_v1_agent_proto_init() {
 	if File_openshell_agent_v1_agent_proto != nil {
 		return
 	}
-	file_openshell_agent_v1_agent_proto_msgTypes[10].OneofWrappers = []any{
+	file_openshell_agent_v1_agent_proto_msgTypes[12].OneofWrappers = []any{
 		(*WatchRunResponse_Denial)(nil),
 		(*WatchRunResponse_Summary)(nil),
 	}
@@ -1869,7 +2012,7 @@ func file_openshell_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_agent_v1_agent_proto_rawDesc), len(file_openshell_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   24,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -21,13 +21,14 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	AgentService_GetAgentStatus_FullMethodName = "/openshell.agent.v1.AgentService/GetAgentStatus"
-	AgentService_StartRun_FullMethodName       = "/openshell.agent.v1.AgentService/StartRun"
-	AgentService_WatchRun_FullMethodName       = "/openshell.agent.v1.AgentService/WatchRun"
-	AgentService_WatchDenials_FullMethodName   = "/openshell.agent.v1.AgentService/WatchDenials"
-	AgentService_AttachCgroup_FullMethodName   = "/openshell.agent.v1.AgentService/AttachCgroup"
-	AgentService_DetachCgroups_FullMethodName  = "/openshell.agent.v1.AgentService/DetachCgroups"
-	AgentService_Shutdown_FullMethodName       = "/openshell.agent.v1.AgentService/Shutdown"
+	AgentService_GetAgentStatus_FullMethodName      = "/openshell.agent.v1.AgentService/GetAgentStatus"
+	AgentService_StartRun_FullMethodName            = "/openshell.agent.v1.AgentService/StartRun"
+	AgentService_WatchRun_FullMethodName            = "/openshell.agent.v1.AgentService/WatchRun"
+	AgentService_WatchDenials_FullMethodName        = "/openshell.agent.v1.AgentService/WatchDenials"
+	AgentService_DescribeDestination_FullMethodName = "/openshell.agent.v1.AgentService/DescribeDestination"
+	AgentService_AttachCgroup_FullMethodName        = "/openshell.agent.v1.AgentService/AttachCgroup"
+	AgentService_DetachCgroups_FullMethodName       = "/openshell.agent.v1.AgentService/DetachCgroups"
+	AgentService_Shutdown_FullMethodName            = "/openshell.agent.v1.AgentService/Shutdown"
 )
 
 // AgentServiceClient is the client API for AgentService service.
@@ -42,6 +43,8 @@ type AgentServiceClient interface {
 	WatchRun(ctx context.Context, in *WatchRunRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchRunResponse], error)
 	// Streams a sandbox's recent denials, oldest first.
 	WatchDenials(ctx context.Context, in *WatchDenialsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchDenialsResponse], error)
+	// Says what only this host knows of a destination, so that a check of a policy agrees with a run.
+	DescribeDestination(ctx context.Context, in *DescribeDestinationRequest, opts ...grpc.CallOption) (*DescribeDestinationResponse, error)
 	// For root: puts a cgroup that something else has made under a sandbox's policy. It may be attached already.
 	AttachCgroup(ctx context.Context, in *AttachCgroupRequest, opts ...grpc.CallOption) (*AttachCgroupResponse, error)
 	// For root: takes the hooks off a sandbox's cgroups.
@@ -116,6 +119,16 @@ func (c *agentServiceClient) WatchDenials(ctx context.Context, in *WatchDenialsR
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type AgentService_WatchDenialsClient = grpc.ServerStreamingClient[WatchDenialsResponse]
 
+func (c *agentServiceClient) DescribeDestination(ctx context.Context, in *DescribeDestinationRequest, opts ...grpc.CallOption) (*DescribeDestinationResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DescribeDestinationResponse)
+	err := c.cc.Invoke(ctx, AgentService_DescribeDestination_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *agentServiceClient) AttachCgroup(ctx context.Context, in *AttachCgroupRequest, opts ...grpc.CallOption) (*AttachCgroupResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(AttachCgroupResponse)
@@ -158,6 +171,8 @@ type AgentServiceServer interface {
 	WatchRun(*WatchRunRequest, grpc.ServerStreamingServer[WatchRunResponse]) error
 	// Streams a sandbox's recent denials, oldest first.
 	WatchDenials(*WatchDenialsRequest, grpc.ServerStreamingServer[WatchDenialsResponse]) error
+	// Says what only this host knows of a destination, so that a check of a policy agrees with a run.
+	DescribeDestination(context.Context, *DescribeDestinationRequest) (*DescribeDestinationResponse, error)
 	// For root: puts a cgroup that something else has made under a sandbox's policy. It may be attached already.
 	AttachCgroup(context.Context, *AttachCgroupRequest) (*AttachCgroupResponse, error)
 	// For root: takes the hooks off a sandbox's cgroups.
@@ -185,6 +200,9 @@ func (UnimplementedAgentServiceServer) WatchRun(*WatchRunRequest, grpc.ServerStr
 }
 func (UnimplementedAgentServiceServer) WatchDenials(*WatchDenialsRequest, grpc.ServerStreamingServer[WatchDenialsResponse]) error {
 	return status.Error(codes.Unimplemented, "method WatchDenials not implemented")
+}
+func (UnimplementedAgentServiceServer) DescribeDestination(context.Context, *DescribeDestinationRequest) (*DescribeDestinationResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DescribeDestination not implemented")
 }
 func (UnimplementedAgentServiceServer) AttachCgroup(context.Context, *AttachCgroupRequest) (*AttachCgroupResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AttachCgroup not implemented")
@@ -274,6 +292,24 @@ func _AgentService_WatchDenials_Handler(srv interface{}, stream grpc.ServerStrea
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type AgentService_WatchDenialsServer = grpc.ServerStreamingServer[WatchDenialsResponse]
 
+func _AgentService_DescribeDestination_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DescribeDestinationRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).DescribeDestination(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_DescribeDestination_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).DescribeDestination(ctx, req.(*DescribeDestinationRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AgentService_AttachCgroup_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(AttachCgroupRequest)
 	if err := dec(in); err != nil {
@@ -342,6 +378,10 @@ var AgentService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "StartRun",
 			Handler:    _AgentService_StartRun_Handler,
+		},
+		{
+			MethodName: "DescribeDestination",
+			Handler:    _AgentService_DescribeDestination_Handler,
 		},
 		{
 			MethodName: "AttachCgroup",

@@ -1,0 +1,138 @@
+package dns
+
+import (
+	"context"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/miekg/dns"
+)
+
+// MaxQueryBytes is the size of the largest query that is read.
+const MaxQueryBytes = 4096
+
+const (
+	// A sandbox's share of the queries that wait: for their turn, and for the host's servers.
+	maxQueued, maxForwarded = 4096, 64
+	forwardTimeout          = 10 * time.Second
+)
+
+// Resolver answers the queries of one run.
+type Resolver struct {
+	Zone *Zone
+	// Search is how an attached workload's resolver completes names.
+	Search Search
+	// RuleGives reports whether a rule has exactly this name.
+	RuleGives func(name string) bool
+	// OnlyIPv6 reports whether the host has no IPv4 address.
+	OnlyIPv6 func() bool
+	// Forward asks the host's servers.
+	Forward func(ctx context.Context, name string, kind uint16) (*dns.Msg, error)
+	// OverLimit is called for each query that is dropped.
+	OverLimit func()
+}
+
+// A queue works off one sandbox's datagrams in turn, so that a flood of them delays no other sandbox.
+type queue struct {
+	mu        sync.Mutex
+	waiting   []func()
+	isWorking bool
+	forwarded atomic.Int32
+}
+
+// add returns false if the queue is full.
+func (q *queue) add(task func()) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.waiting) >= maxQueued {
+		return false
+	}
+	q.waiting = append(q.waiting, task)
+	if !q.isWorking {
+		q.isWorking = true
+		go q.work()
+	}
+	return true
+}
+
+func (q *queue) work() {
+	for {
+		q.mu.Lock()
+		tasks := q.waiting
+		q.waiting, q.isWorking = nil, len(tasks) > 0
+		q.mu.Unlock()
+		if len(tasks) == 0 {
+			return
+		}
+		for _, task := range tasks {
+			task()
+		}
+	}
+}
+
+// ServeDatagram returns at once, and calls send later, unless the query is dropped.
+func (r *Resolver) ServeDatagram(ctx context.Context, query []byte, send func(reply []byte)) {
+	pack := func(reply *dns.Msg) {
+		reply.Truncate(dns.MinMsgSize)
+		if wire, err := reply.Pack(); err == nil {
+			send(wire)
+		}
+	}
+	isQueued := r.Zone.queries.add(func() {
+		switch reply, forward := r.answer(query); {
+		case reply == nil:
+		case forward == nil:
+			pack(reply)
+		case r.beginForward():
+			go func() {
+				r.endForward(ctx, forward)
+				pack(reply)
+			}()
+		}
+	})
+	if !isQueued {
+		r.OverLimit()
+	}
+}
+
+// ServeStream answers the queries on a TCP connection, until that ends or is idle.
+func (r *Resolver) ServeStream(ctx context.Context, conn net.Conn) {
+	stream, query := dns.Conn{Conn: conn}, make([]byte, MaxQueryBytes)
+	for conn.SetDeadline(time.Now().Add(2*forwardTimeout)) == nil {
+		n, err := stream.Read(query)
+		if err != nil {
+			return
+		}
+		reply, forward := r.answer(query[:n])
+		if reply == nil || (forward != nil && !r.beginForward()) {
+			return
+		}
+		if forward != nil {
+			r.endForward(ctx, forward)
+		}
+		reply.Compress = true
+		if stream.WriteMsg(reply) != nil {
+			return
+		}
+	}
+}
+
+// beginForward takes one of the sandbox's places for a query to the host's servers, if there is one.
+func (r *Resolver) beginForward() bool {
+	if r.Zone.queries.forwarded.Add(1) > maxForwarded {
+		r.Zone.queries.forwarded.Add(-1)
+		r.OverLimit()
+		return false
+	}
+	return true
+}
+
+// endForward makes the query, and gives its place back.
+func (r *Resolver) endForward(ctx context.Context, forward func(context.Context)) {
+	defer r.Zone.queries.forwarded.Add(-1)
+	ctx, cancel := context.WithTimeout(ctx, forwardTimeout)
+	defer cancel()
+	forward(ctx)
+}

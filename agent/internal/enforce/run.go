@@ -1,0 +1,133 @@
+package enforce
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+
+	"github.com/openshell/openshell/agent/internal/egress"
+	"github.com/openshell/openshell/internal/access"
+	"github.com/openshell/openshell/internal/runmode"
+	"github.com/openshell/openshell/policy"
+)
+
+// Reporter hears what becomes of a run's attempts. Nothing that it learns flows back.
+type Reporter interface {
+	Allowed(subject access.Subject, what access.Access, rule string)
+	Revoked(subject access.Subject, what access.Access)
+	Report(access.Denial)
+	// Hold proposes a rule for an attempt that waits for it, until release is called. release is nil if that is not possible.
+	Hold(access.Denial) (release func())
+}
+
+// Resolver looks names up on the host.
+type Resolver interface {
+	Resolve(ctx context.Context, name string) (egress.Answer, error)
+	// Forget drops a cached answer.
+	Forget(name string)
+}
+
+// Links follows the symbolic links among paths, in a run's own files.
+type Links interface {
+	// Pin follows those of a policy's paths that have not been followed yet. It does not wait for long.
+	Pin(paths []string)
+	// Leading returns those of the pinned paths that are links to one of the programs. It reads no file.
+	Leading(paths, programs []string) []string
+	// WithTargets adds to scripts the files that they lead to.
+	WithTargets(scripts []string) []string
+}
+
+// Setup is what an enforcer needs to know of a run.
+type Setup struct {
+	Mode     runmode.Mode
+	Network  *egress.Network
+	Resolver Resolver
+	Links    Links
+	Reporter Reporter
+	// HostBehind takes an address or a normalised host, and returns the host that is judged, such as a synthetic address's name.
+	HostBehind func(given string) string
+	// OwnsListener reports whether a loopback address leads to a server of the run's own sandbox.
+	OwnsListener func(netip.AddrPort) bool
+}
+
+// Run judges the attempts of one command or attached workload. It is safe for concurrent use.
+type Run struct {
+	Setup
+	enforcer *Enforcer
+	cache    verdictCache
+}
+
+// AddRun returns a run that goes by the enforcer's policy, until its Close.
+func (e *Enforcer) AddRun(setup Setup) *Run {
+	run := &Run{Setup: setup, enforcer: e}
+	e.mu.Lock()
+	e.runs[run] = struct{}{}
+	e.mu.Unlock()
+	run.Links.Pin(e.Current().programs)
+	return run
+}
+
+// Close stops following the links in new policies.
+func (r *Run) Close() {
+	r.enforcer.mu.Lock()
+	defer r.enforcer.mu.Unlock()
+	delete(r.enforcer.runs, r)
+}
+
+// Snapshot returns the policy in force for the run.
+func (r *Run) Snapshot() *Snapshot { return r.enforcer.Current() }
+
+// Forget drops what is cached of a host whose address has led nowhere.
+func (r *Run) Forget(host string) {
+	r.Resolver.Forget(host)
+	r.cache.clear()
+}
+
+// A query is an attempt with all that the engine is told of it.
+type query struct {
+	subject access.Subject
+	stage   access.Stage
+	policy.Connection
+}
+
+func (q query) access() access.Access {
+	return access.Access{Host: q.Host, Port: q.Port, UDP: q.UDP, Stage: q.stage}
+}
+
+// newQuery reads no file. Its addresses are set only for a host that needs no look-up.
+func (r *Run) newQuery(subject access.Subject, host string, what access.Access) (query, error) {
+	q := query{subject, what.Stage, policy.Connection{
+		Host: host, Port: what.Port, UDP: what.UDP, Program: subject.Program, Ancestors: subject.Ancestors,
+		Learning: r.Mode.Learning, Reserved: r.Network.IsReserved(host, what.Port),
+	}}
+	var err error
+	q.Addresses, err = r.Network.Classify(egress.Literal(host), what.Port)
+	return q, err
+}
+
+// followLinks looks at the run's files, for the scripts and links that stand for the query's programs.
+func (r *Run) followLinks(q *query, snapshot *Snapshot) {
+	q.Ancestors = slices.Concat(q.subject.Ancestors, r.Links.WithTargets(q.subject.Scripts))
+	r.Links.Pin(snapshot.Engine.Programs(q.Host, q.Port))
+}
+
+// judge asks the engine, and reads no file. The denial is nil if a rule allows the query.
+func (r *Run) judge(snapshot *Snapshot, q query) (policy.Decision, *access.Denial, error) {
+	q.Links = r.Links.Leading(snapshot.Engine.Programs(q.Host, q.Port), append([]string{q.Program}, q.Ancestors...))
+	decision, err := snapshot.decide(q.Connection)
+	if err != nil || (decision.Allows() && decision.Audit == "") {
+		return decision, nil, err
+	}
+	return decision, r.explain(snapshot, q, decision), nil
+}
+
+// CoversByLink reports whether the policy allows a program only because a rule names a link to it.
+func (r *Run) CoversByLink(c policy.Connection) bool {
+	snapshot := r.Snapshot()
+	c.Links = r.Links.Leading(snapshot.Engine.Programs(c.Host, c.Port), append([]string{c.Program}, c.Ancestors...))
+	if len(c.Links) == 0 {
+		return false
+	}
+	decision, _ := snapshot.decide(c) // an error denies
+	return decision.Allows() && decision.Inspection == policy.NotInspected
+}

@@ -1,0 +1,104 @@
+package report
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/openshell/openshell/internal/access"
+)
+
+// What may wait for the gateway, in each sandbox.
+const (
+	maxAggregates = 10_000
+	maxBytes      = 16 << 20
+	maxRequests   = 20
+	maxAddresses  = 64
+)
+
+// Aggregator merges a sandbox's denials by key. The zero value is ready, and safe for concurrent use.
+type Aggregator struct {
+	mu         sync.Mutex
+	aggregates map[access.Key]*access.Aggregate
+	bytes      int
+}
+
+// Add returns false if the denial was dropped, because too much is waiting.
+func (a *Aggregator) Add(d access.Denial, run string, now time.Time) bool {
+	var requests []access.Request
+	for _, sample := range d.Requests {
+		if general, ok := sample.General(); ok {
+			requests = append(requests, general)
+		}
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if len(d.Requests) > 0 && (len(requests) == 0 || a.bytes > maxBytes) {
+		return false // without its request, the denial would propose the whole host
+	}
+	merged := a.findOrAdd(d, now)
+	if merged == nil {
+		return false
+	}
+	if d.Stage.Depth() > merged.Stage.Depth() {
+		merged.Stage = d.Stage
+	}
+	merged.Count += d.Count
+	merged.Last = now
+	merged.Replaceable = merged.Replaceable || d.Replaceable
+	merged.Common = slices.DeleteFunc(merged.Common, func(path string) bool { return !slices.Contains(d.Ancestors, path) })
+	merged.Addresses = union(merged.Addresses, d.Addresses, maxAddresses)
+	merged.Runs = union(merged.Runs, []string{run}, maxAggregates)
+	known := len(merged.Requests)
+	merged.Requests = union(merged.Requests, requests, maxRequests)
+	for _, added := range merged.Requests[known:] {
+		a.bytes += len(added.Path)
+	}
+	return true
+}
+
+// findOrAdd returns nil if there is no room for a new key.
+func (a *Aggregator) findOrAdd(d access.Denial, now time.Time) *access.Aggregate {
+	if known := a.aggregates[d.Key()]; known != nil {
+		return known
+	}
+	d.Ancestors = slices.DeleteFunc(slices.Clone(d.Ancestors), func(path string) bool { return !access.IsStorable(path) })
+	size := len(d.Host) + len(d.Program) + len(d.Unstable)
+	for _, path := range slices.Concat(d.Ancestors, d.Scripts) {
+		size += len(path)
+	}
+	if len(a.aggregates) >= maxAggregates || a.bytes+size > maxBytes {
+		return nil
+	}
+	if a.aggregates == nil {
+		a.aggregates = map[access.Key]*access.Aggregate{}
+	}
+	d.Count, d.Addresses, d.Requests = 0, nil, nil
+	added := &access.Aggregate{Denial: d, First: now, Common: slices.Clone(d.Ancestors)}
+	a.aggregates[d.Key()] = added
+	a.bytes += size
+	return added
+}
+
+// union adds to a list what it lacks, up to a length.
+func union[T comparable](have, more []T, limit int) []T {
+	for _, item := range more {
+		if len(have) < limit && !slices.Contains(have, item) {
+			have = append(have, item)
+		}
+	}
+	return have
+}
+
+// Take empties the aggregator, and returns the oldest first.
+func (a *Aggregator) Take() []*access.Aggregate {
+	a.mu.Lock()
+	aggregates := a.aggregates
+	a.aggregates, a.bytes = nil, 0
+	a.mu.Unlock()
+	return slices.SortedFunc(maps.Values(aggregates), func(x, y *access.Aggregate) int {
+		return cmp.Or(x.First.Compare(y.First), cmp.Compare(x.Host, y.Host), cmp.Compare(x.Port, y.Port), cmp.Compare(x.Program, y.Program))
+	})
+}

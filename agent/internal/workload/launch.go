@@ -1,0 +1,254 @@
+package workload
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/openshell/openshell/agent/internal/caller"
+	"github.com/openshell/openshell/agent/internal/identity"
+	"github.com/openshell/openshell/agent/internal/state"
+	"github.com/openshell/openshell/bpf"
+	"github.com/openshell/openshell/internal/instance"
+	"github.com/openshell/openshell/internal/peer"
+	"github.com/openshell/openshell/internal/runmode"
+	"github.com/openshell/openshell/internal/supervisor"
+	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
+	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
+)
+
+const (
+	maxSockets = 64
+	// The units' settings, with their tokens and keys.
+	settingsFolder = "/etc/openshell"
+	// On the host this stays empty: each run mounts its own files there.
+	trustFolder = "/run/openshell-tls"
+)
+
+// Start starts a command for a caller.
+func (m *Manager) Start(ctx context.Context, from peer.Peer, request *agentv1.StartRunRequest) (*agentv1.StartRunResponse, error) {
+	env := m.env
+	if !filepath.IsAbs(string(request.GetDirectory())) || len(request.GetAllowedSockets()) > maxSockets {
+		return nil, status.Errorf(codes.InvalidArgument, "a run needs an absolute directory, and may have at most %d sockets", maxSockets)
+	}
+	if _, err := runmode.Parse(request.GetMode(), env.Network.Site); err != nil {
+		return nil, status.Error(codes.InvalidArgument, err.Error())
+	}
+	inherited, err := caller.Inspect(from, env.layout.hierarchy)
+	if err != nil {
+		return nil, status.Error(codes.FailedPrecondition, err.Error())
+	}
+	defer inherited.Close()
+	done, err := m.beginStart()
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	owner, err := m.syncSandbox(ctx, request.GetSandboxId())
+	if err != nil {
+		return nil, err
+	}
+	response := &agentv1.StartRunResponse{ProxyUrl: "http://" + m.proxyAddress(), Authority: owner.authority.PEM()}
+	l := &launch{env: env, features: m.features, caller: inherited, request: request, response: response}
+	r, err := l.start(owner)
+	if err != nil {
+		return nil, err
+	}
+	r.supervise()
+	env.Logger.Info("run started", "sandbox", owner.name, "run", r.id, "caller", from.Name(), "uid", l.spec.User.Uid)
+	return response, nil
+}
+
+// syncSandbox returns a lease on a sandbox whose latest policy is in force.
+func (m *Manager) syncSandbox(ctx context.Context, id string) (lease, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*flushTimeout)
+	defer cancel()
+	config, err := m.env.Gateway.FetchConfig(ctx, id)
+	if err != nil {
+		return lease{}, err
+	}
+	owner, err := m.sandboxes.acquire(id, func() (*sandbox, error) { return newSandbox(m.env, id, config.GetSandboxName()) })
+	if err != nil {
+		return lease{}, err
+	}
+	if err := owner.syncer.Sync(ctx, config); err != nil {
+		owner.release()
+		return lease{}, err
+	}
+	return owner, nil
+}
+
+func newRunID() string { return strings.ToLower(rand.Text()[:12]) }
+
+// A launch decides how a command is confined, and starts it.
+type launch struct {
+	env      *shared
+	features features
+	caller   *caller.Caller
+	request  *agentv1.StartRunRequest
+	response *agentv1.StartRunResponse
+	spec     supervisor.Spec
+	viewer   identity.Viewer
+}
+
+func (l *launch) warnCaller(warning string) {
+	l.response.Warnings = append(l.response.Warnings, warning)
+}
+
+// start takes over the lease.
+func (l *launch) start(owner lease) (*run, error) {
+	snapshot := owner.enforcer.Current()
+	if err := owner.syncer.LoadError(); err != nil {
+		l.warnCaller(fmt.Sprintf("%v; version %d stays in force, less what the later one takes away", err, snapshot.Version))
+	}
+	if err := l.confine(cmp.Or(l.request.GetMode().GetLockedPolicy(), snapshot.Policy)); err != nil {
+		owner.release()
+		return nil, err
+	}
+	id, layout := newRunID(), l.env.layout
+	r, err := l.create(id, owner)
+	if err == nil {
+		err = l.execute(r)
+	}
+	if err != nil {
+		l.env.warn("run not ended", layout.endRun(id))
+		if r != nil {
+			r.discard()
+		}
+		os.RemoveAll(layout.runFolder(id))
+		return nil, status.Errorf(codes.FailedPrecondition, "start the run: %v", err)
+	}
+	l.response.RunId, l.response.SupervisorSocket = id, supervisor.SocketIn(layout.runFolder(id))
+	l.response.TrustFolder, l.response.Inspects = l.spec.TrustFolder, r.policy.Snapshot().Engine.Inspects()
+	return r, nil
+}
+
+func (l *launch) confine(p *sandboxv1.SandboxPolicy) error {
+	l.spec = supervisor.Spec{
+		Caller: l.caller.UID, Inherited: l.caller.Inherited, CoverSockets: l.features.coversSockets(),
+		Strict: p.GetLandlock().GetCompatibility() == "hard_requirement",
+	}
+	own, machine := l.env.Instance, instance.Default()
+	l.spec.RuntimeFolder = own.Runtime
+	l.spec.Hidden = []string{own.Data, settingsFolder}
+	if own != machine {
+		l.spec.Hidden = append(l.spec.Hidden, machine.Runtime, machine.Data)
+	}
+	if folder := l.request.GetCredentialsFolder(); filepath.IsAbs(folder) {
+		l.spec.Hidden = append(l.spec.Hidden, folder)
+	}
+	if err := l.chooseUser(p.GetProcess()); err != nil {
+		return err
+	}
+	l.viewer.User = l.spec.User
+	if l.caller.HasOwnRoot {
+		l.viewer.RootOf = &l.caller.Process
+	}
+	l.spec.TrustFolder = l.chooseTrustFolder()
+	if files := p.GetFilesystem(); files.GetIncludeWorkdir() || len(files.GetReadOnly())+len(files.GetReadWrite()) > 0 {
+		l.spec.Filesystem = &supervisor.Filesystem{ReadOnly: files.GetReadOnly(), ReadWrite: slices.Clone(files.GetReadWrite())}
+		if files.GetIncludeWorkdir() {
+			l.spec.Filesystem.ReadWrite = append(l.spec.Filesystem.ReadWrite, string(l.request.GetDirectory()))
+		}
+		l.viewer.Confined, l.viewer.Writable = l.features.confinesFiles(), l.spec.Filesystem.ReadWrite
+	}
+	for _, gap := range l.features.gaps(l.spec.Filesystem != nil) {
+		if l.spec.Strict && isAboutFiles(gap) {
+			return status.Errorf(codes.FailedPrecondition, "landlock.compatibility is hard_requirement, but on this kernel %s; %s", gap.GetDetail(), gap.GetRemedy())
+		}
+		l.warnCaller("on this kernel " + gap.GetDetail() + "; see: openshell doctor")
+	}
+	return nil
+}
+
+// chooseTrustFolder prefers one apart from the instance's folders, which the command's user may have no way into.
+func (l *launch) chooseTrustFolder() string {
+	usable := false
+	if makeFolder(trustFolder, 0o755) == nil {
+		_ = l.viewer.As(func() { usable = unix.Faccessat(unix.AT_FDCWD, trustFolder, unix.X_OK, unix.AT_EACCESS) == nil })
+	}
+	if usable {
+		return trustFolder
+	}
+	return filepath.Join(l.spec.RuntimeFolder, supervisor.SpareFolder)
+}
+
+// create makes a run with no processes yet. It takes over the lease.
+func (l *launch) create(id string, owner lease) (*run, error) {
+	cgroupID, err := l.createCgroups(id)
+	if err != nil {
+		owner.release()
+		return nil, err
+	}
+	return openRun(owner, &state.Run{
+		Id: id, SandboxId: owner.id, CgroupId: cgroupID, CallerUid: l.caller.UID, Mode: l.request.GetMode(),
+		ProxyPort: uint32(l.env.capture.ProxyPort), ExtraRoots: l.request.GetExtraRoots(), View: viewOf(l.viewer),
+	})
+}
+
+// createCgroups returns the id of the command's.
+func (l *launch) createCgroups(id string) (uint64, error) {
+	layout := l.env.layout
+	command := layout.commands().Child(id)
+	if err := command.Create(); err != nil {
+		return 0, err
+	}
+	if err := layout.supervisors().Child(id).Create(); err != nil {
+		return 0, err
+	}
+	if err := l.caller.Limit(layout.hierarchy, command); err != nil {
+		return 0, err
+	}
+	return command.ID()
+}
+
+// execute saves a run, and starts its supervisor.
+func (l *launch) execute(r *run) error {
+	layout := l.env.layout
+	for _, path := range l.request.GetAllowedSockets() {
+		if err := l.allowSocket(r.cgroup, path); err != nil {
+			l.warnCaller(fmt.Sprintf("the socket %s stays hidden: %v", path, err))
+		}
+	}
+	if err := makeFolder(layout.runFolder(r.id), 0o711); err != nil {
+		return err
+	}
+	if err := r.save(); err != nil {
+		return err
+	}
+	return supervisor.Start(l.spec, l.caller.View, layout.runFolder(r.id), layout.supervisors().Child(r.id), layout.commands().Child(r.id))
+}
+
+func (l *launch) allowSocket(run bpf.RunID, path string) error {
+	if !filepath.IsAbs(path) {
+		return errors.New("its path is not absolute")
+	}
+	var fd int
+	var openErr error
+	if err := l.viewer.As(func() { fd, openErr = supervisor.OpenSocketFile(path) }); err != nil {
+		return err
+	}
+	if openErr != nil {
+		return openErr
+	}
+	defer unix.Close(fd)
+	l.spec.Sockets = append(l.spec.Sockets, path)
+	if !l.features.lsm {
+		return nil
+	}
+	file, err := bpf.SocketFileAt(fmt.Sprint("/proc/self/fd/", fd), l.caller.PID)
+	if err != nil {
+		return err
+	}
+	return l.env.hooks.AllowSocket(run, file)
+}

@@ -1,0 +1,71 @@
+package workload
+
+import "sync"
+
+// A sandboxPool keeps each sandbox open for as long as something uses it. The zero value is ready, and safe for concurrent use.
+type sandboxPool struct {
+	// mu is held over no opening and no closing, so one sandbox never waits for another.
+	mu      sync.Mutex
+	entries map[string]*poolEntry
+}
+
+type poolEntry struct {
+	open   func() (*sandbox, error) // does its work once
+	users  int
+	closed chan struct{}
+}
+
+// A lease is one use of a sandbox.
+type lease struct {
+	*sandbox
+	// release ends it. It may be called more than once.
+	release func()
+}
+
+// acquire returns a lease on a sandbox, and calls open if nothing uses it yet.
+func (p *sandboxPool) acquire(id string, open func() (*sandbox, error)) (lease, error) {
+	entry := p.addUser(id, open)
+	release := sync.OnceFunc(func() { p.removeUser(id, entry) })
+	s, err := entry.open()
+	if err != nil {
+		release()
+	}
+	return lease{s, release}, err
+}
+
+// addUser waits for a sandbox that is being closed, since that removes its routes from the kernel.
+func (p *sandboxPool) addUser(id string, open func() (*sandbox, error)) *poolEntry {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for p.entries[id] != nil && p.entries[id].users == 0 {
+		closed := p.entries[id].closed
+		p.mu.Unlock()
+		<-closed
+		p.mu.Lock()
+	}
+	if p.entries == nil {
+		p.entries = map[string]*poolEntry{}
+	}
+	if p.entries[id] == nil {
+		p.entries[id] = &poolEntry{open: sync.OnceValues(open), closed: make(chan struct{})}
+	}
+	p.entries[id].users++
+	return p.entries[id]
+}
+
+func (p *sandboxPool) removeUser(id string, entry *poolEntry) {
+	p.mu.Lock()
+	entry.users--
+	isUnused := entry.users == 0
+	p.mu.Unlock()
+	if !isUnused {
+		return
+	}
+	if s, err := entry.open(); err == nil {
+		s.close()
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.entries, id)
+	close(entry.closed)
+}

@@ -1,0 +1,206 @@
+package workload
+
+import (
+	"context"
+	"fmt"
+	"hash/fnv"
+	"net/netip"
+	"os"
+	"slices"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/openshell/openshell/agent/internal/advisor/selfservice"
+	"github.com/openshell/openshell/agent/internal/ca"
+	"github.com/openshell/openshell/agent/internal/dns"
+	"github.com/openshell/openshell/agent/internal/egress"
+	"github.com/openshell/openshell/agent/internal/enforce"
+	"github.com/openshell/openshell/agent/internal/fastpath"
+	"github.com/openshell/openshell/agent/internal/gatewaysync"
+	"github.com/openshell/openshell/agent/internal/report"
+	"github.com/openshell/openshell/agent/internal/state"
+	"github.com/openshell/openshell/bpf"
+	"github.com/openshell/openshell/policy"
+)
+
+// maxConnections is how many connections a sandbox may have open through the agent.
+const maxConnections = 4096
+
+// A sandbox is what the runs under one policy share on this host.
+type sandbox struct {
+	id, name string
+	kernelID bpf.SandboxID
+	env      *shared
+
+	enforcer    *enforce.Enforcer
+	zone        *dns.Zone
+	reports     *report.Sandbox
+	syncer      *gatewaysync.Syncer
+	authority   *ca.Authority
+	answers     *egress.Cache
+	connections *semaphore.Weighted
+	siteLimits  *selfservice.Limits
+
+	closeRoutes, stopSyncing func()
+}
+
+// A sandbox's id in the kernel is odd. One that a single run has for itself is even, so they never meet.
+func kernelIDOf(sandboxID string) bpf.SandboxID {
+	digest := fnv.New64a()
+	digest.Write([]byte(sandboxID))
+	return bpf.SandboxID(digest.Sum64() | 1)
+}
+
+func privateKernelID(run bpf.RunID) bpf.SandboxID { return bpf.SandboxID(run << 1) }
+
+// newSandbox returns one that denies everything until its syncer has loaded a policy.
+func newSandbox(env *shared, id, name string) (*sandbox, error) {
+	authority, err := ca.New(name)
+	if err != nil {
+		return nil, fmt.Errorf("make the sandbox's certificate authority: %w", err)
+	}
+	enforcer, err := enforce.New(env.Network.Site, env.Logger)
+	if err != nil {
+		return nil, err
+	}
+	return openSandbox(env, id, name, authority, enforcer)
+}
+
+// restoreSandbox returns one with the policy that an earlier agent had in force, and the authority that its runs trust.
+func restoreSandbox(env *shared, id string) (*sandbox, error) {
+	var saved state.Sandbox
+	if err := state.Load(env.layout.sandboxFile(id), &saved); err != nil {
+		return nil, err
+	}
+	authority, err := ca.Load(saved.GetAuthorityCertificate(), saved.GetAuthorityKey())
+	if err != nil {
+		return nil, err
+	}
+	enforcer, err := enforce.New(env.Network.Site, env.Logger)
+	if err != nil {
+		return nil, err
+	}
+	enforcer.LoadRejections(saved.GetConfig())
+	env.warn("saved policy not loaded", enforcer.Load(saved.GetConfig())) // then it denies everything
+	if saved.GetCeiling() != nil {
+		enforcer.LoadCeiling(saved.GetCeiling())
+	}
+	return openSandbox(env, id, saved.GetConfig().GetSandboxName(), authority, enforcer)
+}
+
+func openSandbox(env *shared, id, name string, authority *ca.Authority, enforcer *enforce.Enforcer) (*sandbox, error) {
+	s := &sandbox{
+		id: id, name: name, kernelID: kernelIDOf(id), env: env,
+		enforcer: enforcer, reports: env.Reports.NewSandbox(id, name), authority: authority, answers: egress.NewCache(),
+		connections: semaphore.NewWeighted(maxConnections), siteLimits: selfservice.NewLimits(),
+	}
+	table := env.hooks.Table(s.kernelID)
+	names, err := table.Names()
+	if err != nil {
+		enforcer.Close()
+		return nil, err
+	}
+	s.zone = dns.NewZone(env.Network.Site.StandIns, names, func() { s.reports.Dropped(report.DroppedName, 1) })
+	s.zone.AddWatcher(savedNames{table})
+	s.closeRoutes, err = s.openRoutes(s.kernelID, enforcer)
+	if err != nil {
+		enforcer.Close()
+		return nil, err
+	}
+	s.syncer = env.Gateway.NewSyncer(enforcer, s.reports, s)
+	ctx, cancel := context.WithCancel(env.ctx)
+	stopped := make(chan struct{})
+	env.work.Go(func() {
+		s.syncer.Run(ctx)
+		enforcer.Close()
+		close(stopped)
+	})
+	s.stopSyncing = func() {
+		cancel()
+		<-stopped
+	}
+	return s, nil
+}
+
+// openRoutes has a table in the kernel follow a policy and the sandbox's names, until closeRoutes empties it.
+func (s *sandbox) openRoutes(id bpf.SandboxID, enforcer *enforce.Enforcer) (closeRoutes func(), err error) {
+	table := s.env.hooks.Table(id)
+	present, err := table.Routes()
+	if err != nil {
+		return nil, err
+	}
+	routes := fastpath.NewRoutes(table, present, func(err error) { s.env.warn("routes not updated", err) })
+	stopWatching := s.zone.AddWatcher(routes)
+	stopFollowing := enforcer.AddFollower(routes)
+	return func() {
+		stopFollowing()
+		stopWatching()
+		routes.Close()
+	}, nil
+}
+
+// close removes the sandbox from the kernel and from the disk, unless the next agent is to take it over.
+func (s *sandbox) close() {
+	s.stopSyncing()
+	if s.env.ctx.Err() != nil {
+		return
+	}
+	s.closeRoutes()
+	names := savedNames{s.env.hooks.Table(s.kernelID)}
+	for synthetic := range s.zone.All() {
+		names.RemoveName(synthetic)
+	}
+	os.Remove(s.env.layout.sandboxFile(s.id))
+}
+
+// savedNames keeps a zone's names in the kernel, for the next agent. It denies an address whose name is missing there.
+type savedNames struct{ table bpf.Table }
+
+func (n savedNames) AddName(synthetic netip.Addr, name string) { _ = n.table.SaveName(synthetic, name) }
+func (n savedNames) RemoveName(synthetic netip.Addr)           { _ = n.table.RemoveName(synthetic) }
+
+// PolicyChanged saves the policy, so that the next agent can enforce it while the gateway is away.
+func (s *sandbox) PolicyChanged() {
+	snapshot := s.enforcer.Current()
+	saved := &state.Sandbox{
+		Config: snapshot.Config(), Ceiling: snapshot.Ceiling,
+		AuthorityCertificate: s.authority.Certificate, AuthorityKey: s.authority.Key,
+	}
+	saved.Config.SandboxName = s.name
+	path := s.env.layout.sandboxFile(s.id)
+	if err := state.Save(path, saved); err != nil {
+		s.env.warn("policy not saved", err)
+		os.Remove(path) // the last one may allow what has been revoked since
+	}
+}
+
+// SandboxDeleted ends the runs.
+func (s *sandbox) SandboxDeleted() {
+	for _, r := range s.env.runs.liveIn(s) {
+		r.kill()
+	}
+}
+
+// Checkpoint returns a function that has the next agent leave out the denials so far.
+func (s *sandbox) Checkpoint() (commit func()) {
+	settles := map[*run]func() error{}
+	for _, r := range s.env.runs.liveIn(s) {
+		settles[r] = s.env.hooks.Checkpoint(r.cgroup)
+	}
+	return func() {
+		for r, settle := range settles {
+			s.env.warn("denials not marked as submitted", settle())
+			s.env.warn("run not saved", r.save())
+		}
+	}
+}
+
+// LinkCheck asks a run that has found a link among the paths in the sandbox's rules.
+func (s *sandbox) LinkCheck() func(policy.Connection) bool {
+	runs := s.env.runs.liveIn(s)
+	at := slices.IndexFunc(runs, func(r *run) bool { return !r.isLocked() && r.links.HasLinks() })
+	if at < 0 {
+		return nil
+	}
+	return runs[at].policy.CoversByLink
+}

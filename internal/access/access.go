@@ -1,0 +1,96 @@
+// Package access has the types for what a sandboxed process attempts, and what becomes of that.
+// They are shared by the packages that decide, carry and report, so that those need not import
+// each other. It is not part of the module's Go API.
+package access
+
+import (
+	"net/netip"
+	"regexp"
+	"strings"
+)
+
+// Subject is the process that makes an attempt, as the kernel saw it at that moment.
+type Subject struct {
+	// Chain is the same for two subjects only if their run, program, ancestors and scripts are.
+	Chain uint64
+	// Program is the path of the executable, or empty if it has none.
+	Program string
+	// Ancestors are the executables of its living parents in the run, nearest first.
+	Ancestors []string
+	// Scripts are the paths by which it and they were started, where those were scripts.
+	Scripts []string
+	// Script is the program's own among those, or empty.
+	Script string
+}
+
+// Access is what a subject attempts: a connection, or some requests on one.
+type Access struct {
+	// Host is a normalised name, or an address.
+	Host string
+	Port uint16
+	UDP  bool
+	// Stage is where the attempt is judged.
+	Stage Stage
+	// Addresses are all of the host's, if a rule would have to list them.
+	Addresses []netip.Addr
+	Requests  []Request
+}
+
+// Stage is a point at which attempts are judged.
+type Stage string
+
+// The stages.
+const (
+	Connect Stage = "connect" // the proxy's CONNECT, by rule
+	Forward Stage = "forward" // a plain request to the proxy, by rule
+	Socket  Stage = "socket"  // the hook or the relay, by rule
+	SSRF    Stage = "ssrf"    // any of them, by address
+	L7      Stage = "l7"      // what was sent over an allowed connection
+)
+
+// Depth orders the stages by how much a rule needs beside the host: nothing, request rules, or addresses.
+func (s Stage) Depth() int {
+	switch s {
+	case L7:
+		return 1
+	case SSRF:
+		return 2
+	}
+	return 0
+}
+
+// Key is what one proposal is about.
+type Key struct {
+	Host    string
+	Port    uint16
+	Program string
+}
+
+// Request is a method and a path that were asked of an inspected endpoint.
+type Request struct{ Method, Path string }
+
+var (
+	numberOrHash = regexp.MustCompile(`^(\d{2,}|[[:xdigit:]]{16,})$`)
+	hexDigit     = regexp.MustCompile(`[[:xdigit:]]`)
+)
+
+func looksLikeAnID(segment string) bool {
+	const uuidDigits = 24
+	isUUID := strings.Contains(segment, "-") && len(hexDigit.FindAllString(segment, uuidDigits)) == uuidDigits
+	return isUUID || numberOrHash.MatchString(segment)
+}
+
+// General returns the rule for a request: no query, and a wildcard for an id at the end
+// of its path. There is none for a request that would itself read as a pattern.
+func (r Request) General() (_ Request, ok bool) {
+	const maxPathBytes = 512 // twenty of these fit into the largest rule that a gateway takes
+	r.Path, _, _ = strings.Cut(r.Path, "?")
+	if strings.ContainsAny(r.Method+r.Path, `*[]{}\`) {
+		return Request{}, false
+	}
+	last := strings.LastIndex(r.Path, "/") + 1
+	if looksLikeAnID(r.Path[last:]) {
+		r.Path = r.Path[:last] + "*"
+	}
+	return r, len(r.Path) <= maxPathBytes
+}

@@ -1,0 +1,97 @@
+package access
+
+import (
+	"fmt"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/openshell/openshell/internal/text"
+	"github.com/openshell/openshell/policy"
+)
+
+// Outcome is what became of an attempt that its user is told of.
+type Outcome = string
+
+// What became of an attempt that no rule allowed.
+const (
+	Denied   Outcome = "denied"
+	Rejected Outcome = "rejected" // denied quietly, because a reviewer has said no
+	Expected Outcome = "expected" // denied quietly, because the caller has said so
+	Held     Outcome = "held"     // it waits for a reviewer
+	Learned  Outcome = "learned"
+	Audited  Outcome = "audited"
+)
+
+// What became of a connection that a rule allowed.
+const (
+	// Unreachable means that its server did not answer.
+	Unreachable Outcome = "unreachable"
+	// Sending means that the server had not taken all of its bytes when the command ended.
+	Sending Outcome = "sending"
+	// Undelivered means that it was reset after that, with bytes left.
+	Undelivered Outcome = "undelivered"
+)
+
+// Denial is one or more equal attempts that no rule allowed, or that failed although one did.
+// It does not change once it has been reported.
+type Denial struct {
+	Subject
+	Access
+	Count   int64
+	Outcome Outcome
+	// Reason is a few words for a person. Cause is empty unless it was the policy's verdict.
+	Reason string
+	Cause  policy.Reason
+	// Rule is the key of the rule that refused a request.
+	Rule string
+	// Proposable means that a rule can fix it. WasHeld means that its proposal has been counted already.
+	Proposable, WasHeld bool
+	// Replaceable means that the sandbox can overwrite the program.
+	Replaceable bool
+	// Unstable is the program that connected, if its path will be another elsewhere.
+	// Program is then its nearest ancestor with a stable path, if it has one.
+	Unstable string
+}
+
+// Key returns what the denial's proposal is about.
+func (d *Denial) Key() Key { return Key{d.Host, d.Port, d.Program} }
+
+// Blocks reports whether the attempt was refused. It is false for nil.
+func (d *Denial) Blocks() bool {
+	return d != nil && (d.Outcome == Denied || d.Outcome == Rejected || d.Outcome == Expected)
+}
+
+// Aggregate is the denials of one key, merged for a proposal. Its requests are in their general form.
+type Aggregate struct {
+	Denial
+	First, Last time.Time
+	// Common holds the ancestors that were there every time.
+	Common []string
+	// Runs are the ids of the runs that were refused.
+	Runs []string
+}
+
+// Error is the error for an attempt that is refused.
+type Error struct{ Denial }
+
+func (e *Error) Error() string {
+	return fmt.Sprintf("%s is denied: %s", text.Endpoint(e.Host, e.Port), e.Reason)
+}
+
+// IsStorable reports whether a gateway takes a program's path.
+func IsStorable(path string) bool {
+	const maxBytes = 2048
+	return len(path) <= maxBytes && utf8.ValidString(path)
+}
+
+// WhyNotProposable says why no rule can be written for exactly this program, or returns "".
+func WhyNotProposable(program string) string {
+	switch {
+	case strings.Contains(program, "*"):
+		return "the * in the program's path would be a pattern"
+	case !IsStorable(program):
+		return "the program's path is too long, or is not UTF-8"
+	}
+	return ""
+}
