@@ -2,6 +2,7 @@
 AS_ROOT := $(if $(filter 0,$(shell id -u)),env,sudo --preserve-env=CI,E2E_PROGRAM,E2E_DAEMON,SMOKESCREEN)
 TOOLS ?= $(HOME)/.cache/openshell-tools
 BENCH ?= .
+LABS ?= 3
 PREFIX ?= /usr/local
 LINT := $(TOOLS)/golangci-lint-2.15.0/golangci-lint
 BUF := $(TOOLS)/buf-1.75.0/buf
@@ -29,7 +30,9 @@ dist: $(NFPM)
 test: build
 	@scripts/setup.sh test
 	go build -race -o $(E2E_DAEMON) .
-	go test -race -count=1 -timeout=20m -exec '$(AS_ROOT)' ./...
+	go test -race -count=1 -timeout=20m -exec '$(AS_ROOT)' $$(go list ./... | grep -v '/e2e$$')
+	go test -race -c -o .build/e2e.test ./e2e
+	$(AS_ROOT) scripts/test-e2e.sh $(LABS)
 
 test-kernels: build
 	@scripts/setup.sh test kernels

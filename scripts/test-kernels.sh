@@ -5,8 +5,8 @@ set -euo pipefail
 
 mkdir -p .build/kernels
 CGO_ENABLED=0 go test -c -o .build/kernels/ ./bpf ./e2e
-containment=$(grep -hoP '^func \KTest\w+' e2e/{allowed,attach,caller,differential,direct,escape,files,grants,mounts,terminal,wrapper}_test.go | paste -sd'|')
-RUN=${RUN:-"^($containment|TestDenyProposeApproveConnect|TestANewAgentTakesOver)\$"}
+containment=$(grep -hoP '^func \KTest\w+' e2e/{allowed,attach,caller,differential,direct,escape,files,grants,mounts,terminal,upgrade,wrapper}_test.go | paste -sd'|')
+RUN=${RUN:-"^($containment|TestDenyProposeApproveConnect|TestANewAgentTakesOver|TestASandboxPastItsShareOfRoutesStillConnectsAndRevokes)\$"}
 
 declare -A guests
 for series; do
