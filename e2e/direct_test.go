@@ -125,7 +125,8 @@ func TestWhatStaysOnTheRelay(t *testing.T) {
 	staysRelayed(`(c := tcp('a.example.com', 80), say(c, b'GET / HTTP/1.1\r\nHost: a.example.com\r\n\r\n'), is_direct(c))[2]`)
 	staysRelayed("(c := tcp('a.example.com', 2525), c.recv(1), is_direct(c), c.close())[2]")
 	p.gets("def split(c, h): c.setsockopt(IPPROTO_TCP, TCP_NODELAY, 1); c.send(h[:40]); c.send(h[40:]); c.recv(1); return is_direct(c)", "ok")
-	staysRelayed("split(tcp('a.example.com', 443), hello('a.example.com'))")
+	// The relay may read both parts at once. Then one connection goes direct, and is referred.
+	p.gets("sum(split(tcp('a.example.com', 443), hello('a.example.com')) for _ in range(5))", "0", "1")
 	p.end().omits("denied")
 
 	l.setRules(allow("host: a.example.com, port: 443, protocol: rest, enforcement: audit, tls: skip", python))

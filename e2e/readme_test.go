@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 )
@@ -37,9 +36,7 @@ func TestTheReadmesLoop(t *testing.T) {
 
 func TestTheDemo(t *testing.T) {
 	l := newBareLab(t)
-	before := l.cgroup().Child("..").Children()
-	l.exec(must(filepath.Abs("../scripts/demo.sh")), program).succeeds().prints("Hello from the host.", "host: localhost")
-	l.expect(!slices.ContainsFunc(l.cgroup().Child("..").Children(), func(name string) bool {
-		return strings.HasPrefix(name, "openshell-") && !slices.Contains(before, name)
-	}), "the demo left a cgroup behind")
+	l.with("TMPDIR="+l.directory).exec(must(filepath.Abs("../scripts/demo.sh")), program).succeeds().prints("Hello from the host.", "host: localhost")
+	// Its folder holds the pins, which are unmounted after its cgroup has gone.
+	l.expect(len(must(os.ReadDir(l.directory))) == 0, "the demo left its folder behind")
 }

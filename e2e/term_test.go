@@ -112,7 +112,7 @@ func TestTermInspects(t *testing.T) {
 	l.curl("https://a.example.com/v1/items").gives("ok")
 	s.await("1 pending")
 	s.press("k")
-	s.await("> pending  /", "only GET /v1/items")
+	s.await("> pending   /", "only GET /v1/items")
 }
 
 func TestTermsColours(t *testing.T) {

@@ -25,7 +25,7 @@ func TestATimedApprovalEnds(t *testing.T) {
 			}
 			p.gets("timed.recv(1)", "ECONNRESET")
 			l.expect(time.Now().After(earliestEnd), "the grant ended early")
-			p.gets("outcome(tcp, 'timed.example.com') + ping(lasting)", "EPERMx")
+			p.gets("outcome(tcp, 'timed.example.com') + ping(lasting)", "EPERMx", "ECONNREFUSEDx") // the routes go after the connections
 			if fate == "is away" {
 				l.serve("gateway")
 			}

@@ -98,9 +98,10 @@ func TestASocketToTheCallingProgramIsRelayed(t *testing.T) {
 	sent := strings.Repeat("0123456789abcde\n", 100_000)
 	echoed := make(chan []byte, 1)
 	// A failure of either shows in what comes back.
+	descriptor := int(ours.Fd())
 	go func() {
 		_, _ = ours.WriteString(sent)
-		_ = unix.Shutdown(int(ours.Fd()), unix.SHUT_WR)
+		_ = unix.Shutdown(descriptor, unix.SHUT_WR)
 	}()
 	go func() {
 		data, _ := io.ReadAll(ours)

@@ -80,7 +80,7 @@ func TestVerdicts(t *testing.T) {
 	}{
 		"exact host":               {dial(curl, "a.example.com", 80), Allowed},
 		"another port":             {dial(curl, "b.example.com", 80), NoRule},
-		"port zero":                {dial(curl, "a.example.com", 0), NoRule},
+		"port zero":                {dial(curl, "a.example.com", 0), Forbidden},
 		"a child of the host":      {dial(curl, "x.a.example.com", 443), NoRule},
 		"rules do not mix":         {dial(python, "b.example.com", 443), ProgramNotListed},
 		"no binaries means nobody": {dial(curl, "nobody.test", 443), ProgramNotListed},

@@ -220,6 +220,9 @@ func (h *handledConn) dieWithServer() {
 	if _, upstreams := c.sockets(); slices.ContainsFunc(upstreams, (*socket).isEstablished) {
 		return
 	}
+	// net/http sends what a handler has flushed a moment later, and does not say when.
+	const quietTime = 50 * time.Millisecond
+	awaitProgress(c.ctx, quietTime, func() (progress uint64, done bool) { return c.info().Bytes_acked, false })
 	if last := h.lastDialled.Load(); last != nil && last.gotFIN.Load() {
 		_ = c.CloseWrite()
 	} else {
