@@ -1,11 +1,14 @@
 package egress
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
+	"regexp"
 	"slices"
 	"sync"
 	"time"
@@ -30,16 +33,27 @@ type Answer struct {
 	Stamp uint64
 }
 
+// A resolverConfig is what a resolv.conf says.
+type resolverConfig struct {
+	*dns.ClientConfig
+	// onlyTCP is its option use-vc, for networks that drop datagrams.
+	onlyTCP bool
+}
+
+var useTCPOption = regexp.MustCompile(`(?m)^options\b.*[ \t]use-vc\b`)
+
 // readConfig reads the file at every call, so that a change counts at once.
-func readConfig() *dns.ClientConfig {
-	config, err := dns.ClientConfigFromFile("/etc/resolv.conf")
-	if err != nil {
-		config = &dns.ClientConfig{Port: "53", Ndots: 1, Timeout: 5, Attempts: 2}
-	}
+func readConfig() resolverConfig {
+	file, _ := os.ReadFile("/etc/resolv.conf") // without one, the defaults hold
+	return parseConfig(file)
+}
+
+func parseConfig(file []byte) resolverConfig {
+	config, _ := dns.ClientConfigFromReader(bytes.NewReader(file)) // only a reader can fail
 	if len(config.Servers) == 0 {
 		config.Servers = []string{"127.0.0.1"} // as in the C library
 	}
-	return config
+	return resolverConfig{config, useTCPOption.Match(file)}
 }
 
 // Resolve returns where a normalised host leads, by the hosts file or else by the host's servers.
@@ -76,7 +90,7 @@ func (a *Answer) add(ip netip.Addr) {
 }
 
 // resolveBy tries a host with each search domain in turn. It stops at a timeout, as the next would take as long.
-func resolveBy(ctx context.Context, config *dns.ClientConfig, host string) (Answer, error) {
+func resolveBy(ctx context.Context, config resolverConfig, host string) (Answer, error) {
 	for _, name := range config.NameList(host) {
 		answer, err := queryAddresses(ctx, config, name)
 		if len(answer.IPs) > 0 {
@@ -90,7 +104,7 @@ func resolveBy(ctx context.Context, config *dns.ClientConfig, host string) (Answ
 }
 
 // queryAddresses asks for both families at once. If one fails, it returns the other's addresses with the error.
-func queryAddresses(ctx context.Context, config *dns.ClientConfig, name string) (Answer, error) {
+func queryAddresses(ctx context.Context, config resolverConfig, name string) (Answer, error) {
 	asked, ttl := time.Now(), maxTTL
 	var replies [2]*dns.Msg
 	var failures [2]error
@@ -131,14 +145,17 @@ func Query(ctx context.Context, name string, kind uint16) (*dns.Msg, error) {
 }
 
 // query goes on to the next server when one is silent or fails. It returns what the last has said.
-func query(ctx context.Context, config *dns.ClientConfig, name string, kind uint16) (reply *dns.Msg, err error) {
+func query(ctx context.Context, config resolverConfig, name string, kind uint16) (reply *dns.Msg, err error) {
 	const datagramBytes = 1232 // passes every path unfragmented
 	question := new(dns.Msg).SetQuestion(dns.Fqdn(name), kind).SetEdns0(datagramBytes, false)
 	timeout := time.Duration(config.Timeout) * time.Second
-	udp, tcp := &dns.Client{Timeout: timeout}, &dns.Client{Timeout: timeout, Net: "tcp"}
+	first, tcp := &dns.Client{Timeout: timeout}, &dns.Client{Timeout: timeout, Net: "tcp"}
+	if config.onlyTCP {
+		first = tcp
+	}
 	for _, server := range slices.Repeat(config.Servers, config.Attempts) {
 		address := net.JoinHostPort(server, config.Port)
-		reply, _, err = udp.ExchangeContext(ctx, question, address)
+		reply, _, err = first.ExchangeContext(ctx, question, address)
 		if reply != nil && reply.Truncated {
 			reply, _, err = tcp.ExchangeContext(ctx, question, address)
 		}

@@ -74,10 +74,11 @@ func (s *nameServer) wantAsked(t *testing.T, want ...string) {
 }
 
 // serve starts servers on 127.0.0.1 and the next addresses. They share a port, as those in a resolv.conf do.
-func serve(t *testing.T, servers ...*nameServer) *dns.ClientConfig {
+func serve(t *testing.T, servers ...*nameServer) resolverConfig {
 	var err error
 	for range 10 { // a port that is free for one socket may be taken for another
-		config := &dns.ClientConfig{Port: "0", Ndots: 1, Timeout: 5, Attempts: 2}
+		config := parseConfig(nil)
+		config.Servers, config.Port = nil, "0"
 		for _, server := range servers {
 			err = addServer(t, config, server)
 			if err != nil {
@@ -89,10 +90,10 @@ func serve(t *testing.T, servers ...*nameServer) *dns.ClientConfig {
 		}
 	}
 	t.Fatal(err)
-	return nil
+	return resolverConfig{}
 }
 
-func addServer(t *testing.T, config *dns.ClientConfig, handler dns.Handler) error {
+func addServer(t *testing.T, config resolverConfig, handler dns.Handler) error {
 	ip := fmt.Sprint("127.0.0.", len(config.Servers)+1)
 	listener, err := net.Listen("tcp", net.JoinHostPort(ip, config.Port))
 	if err != nil {
@@ -168,6 +169,18 @@ func TestATruncatedAnswerIsFetchedAgainOverTCP(t *testing.T) {
 		t.Errorf("got %d addresses and %v", len(answer.IPs), err)
 	}
 	server.wantAsked(t, "udp many.test.", "tcp many.test.")
+}
+
+func TestWithUseVCNoDatagramIsSent(t *testing.T) {
+	for file, network := range map[string]string{"options edns0 use-vc\r\n": "tcp", "# options use-vc\n": "udp"} {
+		server := &nameServer{records: []string{"a.test. A 192.0.2.1"}}
+		config := serve(t, server)
+		config.onlyTCP = parseConfig([]byte(file)).onlyTCP
+		if _, err := resolveBy(t.Context(), config, "a.test"); err != nil {
+			t.Error(err)
+		}
+		server.wantAsked(t, network+" a.test.")
+	}
 }
 
 func TestTheNextServerIsAskedOnlyIfTheFirstFails(t *testing.T) {
