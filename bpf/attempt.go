@@ -23,11 +23,10 @@ type Attempt struct {
 	UDP bool
 }
 
-// As in maps.h.
 const (
-	pathFilling = 0
-	pathReady   = 1
-	pathsPerRun = 2048
+	pathFilling = uint32(hooksPathStatePATH_FILLING)
+	pathReady   = uint32(hooksPathStatePATH_READY)
+	pathsPerRun = uint64(hooksSizePATHS_PER_RUN)
 )
 
 func (h *Hooks) decode(raw *hooksAttempt) Attempt {

@@ -140,24 +140,46 @@ func TestScriptsComeFromTheExec(t *testing.T) {
 	check(t, each(r.maps.Scripts, func(pid uint32, _ *hooksScript) { t.Errorf("process %d has ended, but its script is kept", pid) }))
 }
 
-func TestARunWithManyProgramsGetsRoomBack(t *testing.T) {
-	r := newRig(t)
-	run, dir := r.newRun(1), t.TempDir()
-	// A program that renames itself is a new one each time, at no cost of a process.
+// connectAsMany has a run connect as some programs, and returns how many of them the next sweep names.
+func (r *rig) connectAsMany(run testRun, programs int) (named int) {
 	content, err := os.ReadFile(python)
-	check(t, err)
-	const batch = pathsPerRun * 3 / 4
-	for round := range 2 {
-		run.output(write(t, fmt.Sprintf("%s/%d-0", dir, round), content), "-c", fmt.Sprintf(`
+	check(r.T, err)
+	// A program that renames itself is a new one each time, at no cost of a process.
+	dir := r.TempDir()
+	run.output(write(r.T, dir+"/0", content), "-c", fmt.Sprintf(`
 import os, socket
 for i in range(%d):
-    socket.socket().connect_ex(('192.0.2.1', 80)); os.rename(f'%[2]s/%[3]d-{i}', f'%[2]s/%[3]d-{i+1}')`, batch, dir, round))
-		programs := map[string]bool{}
-		for _, d := range r.swept() {
-			programs[d.Program] = true
+    socket.socket().connect_ex(('192.0.2.1', 80)); os.rename(f'%[2]s/{i}', f'%[2]s/{i+1}')`, programs, dir))
+	seen := map[string]bool{}
+	for _, d := range r.swept() {
+		seen[d.Program] = true
+	}
+	delete(seen, "")
+	return len(seen)
+}
+
+func TestARunWithManyProgramsGetsRoomBack(t *testing.T) {
+	const programs = int(pathsPerRun) * 3 / 4
+	r := newRig(t)
+	run := r.newRun(1)
+	for round := range 2 {
+		if named := r.connectAsMany(run, programs); named != programs {
+			t.Errorf("round %d: %d of %d programs named", round, named, programs)
 		}
-		if len(programs) != batch || programs[""] {
-			t.Errorf("round %d: %d of %d programs named, unknown ones: %v", round, len(programs), batch, programs[""])
+	}
+}
+
+func TestRunsThatAreEachWithinTheirShareDoNotFillThePaths(t *testing.T) {
+	const runs, programs = 9, 1000
+	r := newRig(t)
+	for i := range runs {
+		if named := r.connectAsMany(r.newRun(SandboxID(i+1)), programs); named != programs {
+			t.Errorf("run %d: %d of %d programs named", i, named, programs)
 		}
+	}
+	kept := 0
+	check(t, each(r.maps.Paths, func(uint64, *hooksPathText) { kept++ }))
+	if kept > programs {
+		t.Errorf("the kernel still has %d paths", kept)
 	}
 }

@@ -13,12 +13,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// As in maps.h.
 const (
-	connRows   = 1 << 14
-	connPlaces = 2
-	phaseBits  = 2
-	connOpen   = 2
+	connRows   = uint64(hooksSizeCONN_ROWS)
+	connPlaces = uint64(hooksSizeCONN_PLACES)
+	phaseBits  = uint64(hooksSizePHASE_BITS)
+	connOpen   = uint64(hooksPhaseCONN_OPEN)
 )
 
 // connTable is the kernel's array of direct connections, mapped into memory: by system calls, a walk would delay every revoke.
@@ -30,7 +29,7 @@ type connTable struct {
 }
 
 func mapConns(conns *ebpf.Map) (*connTable, error) {
-	memory, err := unix.Mmap(conns.FD(), 0, connRows*connPlaces*int(unsafe.Sizeof(hooksConn{})), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	memory, err := unix.Mmap(conns.FD(), 0, int(connRows*connPlaces)*int(unsafe.Sizeof(hooksConn{})), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil {
 		return nil, fmt.Errorf("map the direct connections: %w", err)
 	}
@@ -71,7 +70,7 @@ func (t *connTable) reset(isChosen func(*hooksConn) bool) (failures error) {
 // find returns a connection that is still open.
 func (t *connTable) find(stream hooksStreamKey) (hooksConn, bool) {
 	defer runtime.KeepAlive(t)
-	for choice := range uint64(connPlaces) {
+	for choice := range connPlaces {
 		conn, open := t.places[stream.Cookie%connRows*connPlaces+choice].ifOpen()
 		if open && conn.Holder>>phaseBits == stream.Cookie && conn.Stream.Start == stream.Start {
 			return conn, true

@@ -90,12 +90,12 @@ func isAmong(permits []PermitID) func(*hooksConn) bool {
 // Opening is what the kernel makes of a client's first bytes.
 type Opening uint32
 
-// The openings, numbered as in maps.h. Those before OpensTLS are undecided.
+// The openings. Those before OpensTLS are undecided.
 const (
-	OpensTLS Opening = iota + 4
-	OpensOther
+	OpensTLS   = Opening(hooksStageSTAGE_TLS)
+	OpensOther = Opening(hooksStageSTAGE_OTHER)
 	// Referred means that a direct connection would wait for the agent to read it.
-	Referred
+	Referred = Opening(hooksStageSTAGE_REFERRED)
 )
 
 const (

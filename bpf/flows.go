@@ -11,12 +11,12 @@ import (
 // Service is one of the agent's listeners.
 type Service uint32
 
-// The services, numbered as in maps.h.
+// The services.
 const (
-	Proxy Service = iota
-	Relay
-	ResolverTCP
-	ResolverUDP
+	Proxy       = Service(hooksServicePROXY)
+	Relay       = Service(hooksServiceRELAY)
+	ResolverTCP = Service(hooksServiceRESOLVER_TCP)
+	ResolverUDP = Service(hooksServiceRESOLVER_UDP)
 )
 
 // NetworkID is the cookie of a network namespace.

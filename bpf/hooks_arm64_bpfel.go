@@ -112,6 +112,14 @@ type hooksNameKey struct {
 	Address hooksAddress
 }
 
+type hooksPathState uint32
+
+const (
+	hooksPathStatePATH_FILLING hooksPathState = 0
+	hooksPathStatePATH_READY   hooksPathState = 1
+	hooksPathStatePATH_BROKEN  hooksPathState = 2
+)
+
 type hooksPathText struct {
 	_      structs.HostLayout
 	Run    uint64
@@ -130,6 +138,14 @@ type hooksPermit struct {
 	Pad        uint32
 	Key        hooksAttemptKey
 }
+
+type hooksPhase uint32
+
+const (
+	hooksPhaseCONN_CLOSED hooksPhase = 0
+	hooksPhaseCONN_AIMED  hooksPhase = 1
+	hooksPhaseCONN_OPEN   hooksPhase = 2
+)
 
 type hooksPorts struct {
 	_       structs.HostLayout
@@ -164,6 +180,15 @@ type hooksScript struct {
 	Text      hooksPathText
 }
 
+type hooksService uint32
+
+const (
+	hooksServicePROXY        hooksService = 0
+	hooksServiceRELAY        hooksService = 1
+	hooksServiceRESOLVER_TCP hooksService = 2
+	hooksServiceRESOLVER_UDP hooksService = 3
+)
+
 type hooksServiceKey struct {
 	_       structs.HostLayout
 	Network uint64
@@ -175,6 +200,16 @@ type hooksShortcut struct {
 	Permit uint64
 	Until  uint64
 }
+
+type hooksSize uint32
+
+const (
+	hooksSizeCONN_ROWS        hooksSize = 16384
+	hooksSizeCONN_PLACES      hooksSize = 2
+	hooksSizePHASE_BITS       hooksSize = 2
+	hooksSizePATHS_PER_RUN    hooksSize = 2048
+	hooksSizeMAX_CGROUP_DEPTH hooksSize = 8
+)
 
 type hooksSocketChange uint32
 
@@ -218,6 +253,18 @@ type hooksSocketState struct {
 	Pad          [5]uint8
 	Attempt      hooksAttempt
 }
+
+type hooksStage uint32
+
+const (
+	hooksStageSTAGE_START    hooksStage = 0
+	hooksStageSTAGE_BLANKS   hooksStage = 1
+	hooksStageSTAGE_WORD     hooksStage = 2
+	hooksStageSTAGE_LINE     hooksStage = 3
+	hooksStageSTAGE_TLS      hooksStage = 4
+	hooksStageSTAGE_OTHER    hooksStage = 5
+	hooksStageSTAGE_REFERRED hooksStage = 6
+)
 
 type hooksStreamKey struct {
 	_      structs.HostLayout
@@ -314,7 +361,12 @@ const (
 	hooksVarBytesFlagType    = "bytes_flag_type"
 	hooksVarConnectEventType = "connect_event_type"
 	hooksVarHashKey          = "hash_key"
+	hooksVarPathStateType    = "path_state_type"
+	hooksVarPhaseType        = "phase_type"
+	hooksVarServiceType      = "service_type"
+	hooksVarSizeType         = "size_type"
 	hooksVarSocketChangeType = "socket_change_type"
+	hooksVarStageType        = "stage_type"
 )
 
 // loadHooks returns the embedded CollectionSpec for hooks.
@@ -424,7 +476,12 @@ type hooksVariableSpecs struct {
 	BytesFlagType    *ebpf.VariableSpec `ebpf:"bytes_flag_type"`
 	ConnectEventType *ebpf.VariableSpec `ebpf:"connect_event_type"`
 	HashKey          *ebpf.VariableSpec `ebpf:"hash_key"`
+	PathStateType    *ebpf.VariableSpec `ebpf:"path_state_type"`
+	PhaseType        *ebpf.VariableSpec `ebpf:"phase_type"`
+	ServiceType      *ebpf.VariableSpec `ebpf:"service_type"`
+	SizeType         *ebpf.VariableSpec `ebpf:"size_type"`
 	SocketChangeType *ebpf.VariableSpec `ebpf:"socket_change_type"`
+	StageType        *ebpf.VariableSpec `ebpf:"stage_type"`
 }
 
 // hooksObjects contains all objects after they have been loaded into the kernel.
@@ -512,7 +569,12 @@ type hooksVariables struct {
 	BytesFlagType    *ebpf.Variable `ebpf:"bytes_flag_type"`
 	ConnectEventType *ebpf.Variable `ebpf:"connect_event_type"`
 	HashKey          *ebpf.Variable `ebpf:"hash_key"`
+	PathStateType    *ebpf.Variable `ebpf:"path_state_type"`
+	PhaseType        *ebpf.Variable `ebpf:"phase_type"`
+	ServiceType      *ebpf.Variable `ebpf:"service_type"`
+	SizeType         *ebpf.Variable `ebpf:"size_type"`
 	SocketChangeType *ebpf.Variable `ebpf:"socket_change_type"`
+	StageType        *ebpf.Variable `ebpf:"stage_type"`
 }
 
 // hooksPrograms contains all programs after they have been loaded into the kernel.

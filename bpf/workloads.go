@@ -11,6 +11,9 @@ import (
 	"github.com/cilium/ebpf/link"
 )
 
+// WorkloadDepth is how far below an attached cgroup a process may be. One further down is denied everything.
+const WorkloadDepth = int(hooksSizeMAX_CGROUP_DEPTH) - 1
+
 func isOnlyForWorkloads(program *ebpf.ProgramSpec) bool {
 	return strings.HasPrefix(program.Name, "attached_")
 }

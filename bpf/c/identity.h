@@ -4,7 +4,6 @@
 #include "maps.h"
 
 #define MAX_PATH_STEPS 512
-#define MAX_CGROUP_DEPTH 8
 
 // Random, so that a sandbox cannot aim one path's id at another's.
 const volatile __u64 hash_key;

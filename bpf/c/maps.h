@@ -7,22 +7,28 @@
 #define CHAIN_LENGTH 33 // a program and 32 ancestors
 #define PATH_BYTES 4096
 #define NAME_BYTES 256
-// A socket's cookie picks a row of conns. With all of its places taken, the socket goes by the relay.
-#define CONN_ROWS (1 << 14)
-#define CONN_PLACES 2
 // How many bytes of a direct connection may pass before the hook can tell what they are.
 #define PREFIX_BYTES 64
 #define CHUNK_BYTES 2048
 #define SOCKET_EVENT_BYTES (1 << 23)
 
 // Each run's share of the maps, so that one cannot fill them for the others.
-#define PATHS_PER_RUN 2048
 #define SCRIPTS_PER_RUN 2048
 #define COUNTERS_PER_RUN 4096
 #define CONNS_PER_RUN 4096
 // And of the agent's queues, in a period of 2^28 ns: about a quarter of a second.
 #define CALLS_PER_PERIOD 2048
 #define PERIOD_BITS 28
+
+// The sizes that the agent needs too. Unlike a macro, an enum gets into the generated Go.
+enum size {
+	// A socket's cookie picks a row of conns. With all of its places taken, the socket goes by the relay.
+	CONN_ROWS = 1 << 14,
+	CONN_PLACES = 2,
+	PHASE_BITS = 2,
+	PATHS_PER_RUN = 2048,
+	MAX_CGROUP_DEPTH = 8,
+};
 
 // An IPv6 address, or an IPv4 address in its mapped form.
 struct address {
@@ -81,7 +87,7 @@ struct path_text {
 	char parts[PATH_BYTES + NAME_BYTES];
 };
 
-enum { PATH_FILLING, PATH_READY, PATH_BROKEN };
+enum path_state { PATH_FILLING, PATH_READY, PATH_BROKEN };
 
 struct attempt_key {
 	__u64 run;
@@ -223,7 +229,6 @@ struct permit {
 
 // A conn is aimed until its socket has a source port. A closed one is free for any other socket.
 enum phase { CONN_CLOSED, CONN_AIMED, CONN_OPEN };
-#define PHASE_BITS 2
 
 // All that is kept of a direct connection.
 struct conn {
@@ -298,8 +303,13 @@ RING(events, 1 << 22); // denials
 // A ring of its own, so that no connect waits behind a flood of denials.
 RING(socket_events, SOCKET_EVENT_BYTES);
 
-// These put the events' types into the object, for the Go side.
+// These put types into the object, for the Go side.
 const struct connect_event *const connect_event_type __attribute__((unused, used)) = NULL;
 const struct bytes_event *const bytes_event_type __attribute__((unused, used)) = NULL;
 const enum socket_change *const socket_change_type __attribute__((unused, used)) = NULL;
 const enum bytes_flag *const bytes_flag_type __attribute__((unused, used)) = NULL;
+const enum size *const size_type __attribute__((unused, used)) = NULL;
+const enum service *const service_type __attribute__((unused, used)) = NULL;
+const enum path_state *const path_state_type __attribute__((unused, used)) = NULL;
+const enum stage *const stage_type __attribute__((unused, used)) = NULL;
+const enum phase *const phase_type __attribute__((unused, used)) = NULL;

@@ -11,12 +11,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/openshell/openshell/agent/internal/dns"
+	"github.com/openshell/openshell/bpf"
 	"github.com/openshell/openshell/internal/cgroup"
 	"github.com/openshell/openshell/internal/instance"
 )
-
-// As in identity.h: a process further below an attached cgroup is denied everything.
-const workloadDepth = 7
 
 // whyNotAttachable looks at paths alone, which must hold no links.
 func whyNotAttachable(root, target, ofAgent, ofCaller cgroup.Group) error {
@@ -79,7 +77,7 @@ func findCgroup(root cgroup.Group, id uint64) (found cgroup.Group, err error) {
 
 // overlapOf returns a cgroup at, above or below a target that some instance has attached, or "".
 func overlapOf(target cgroup.Group) cgroup.Group {
-	tree := target.Tree(workloadDepth)
+	tree := target.Tree(bpf.WorkloadDepth)
 	if at := slices.IndexFunc(tree, cgroup.Group.IsMarked); at >= 0 {
 		return tree[at]
 	}
@@ -87,7 +85,7 @@ func overlapOf(target cgroup.Group) cgroup.Group {
 }
 
 func processesOf(workload cgroup.Group) (pids []int) {
-	for _, group := range workload.Tree(workloadDepth) {
+	for _, group := range workload.Tree(bpf.WorkloadDepth) {
 		pids = append(pids, group.Processes()...)
 	}
 	return pids
