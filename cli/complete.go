@@ -55,8 +55,8 @@ func (a *app) completeSandboxes(
 	return offers, cobra.ShellCompDirectiveNoFileComp
 }
 
-// completeChunks offers the ids of the chunks that have one of these statuses.
-func (a *app) completeChunks(purpose intent, statuses ...string) cobra.CompletionFunc {
+// completeProposals offers the ids of the proposals that have one of these statuses.
+func (a *app) completeProposals(purpose intent, statuses ...string) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
 		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 		defer cancel()
@@ -67,10 +67,10 @@ func (a *app) completeChunks(purpose intent, statuses ...string) cobra.Completio
 		draft, _ := sandbox.GetDraftPolicy(ctx, &openshellv1.GetDraftPolicyRequest{Name: sandbox.name})
 		var offers []cobra.Completion
 		length := max(uniqueIDLength(draft.GetChunks()), len(typed))
-		for _, chunk := range draft.GetChunks() {
-			if strings.HasPrefix(chunk.GetId(), typed) && slices.Contains(statuses, chunk.GetStatus()) {
+		for _, proposal := range draft.GetChunks() {
+			if strings.HasPrefix(proposal.GetId(), typed) && slices.Contains(statuses, proposal.GetStatus()) {
 				offers = append(offers,
-					completion(prefix(chunk.GetId(), length), chunk.GetStatus()+" "+present.Chunk(chunk)))
+					completion(prefix(proposal.GetId(), length), proposal.GetStatus()+" "+present.Proposal(proposal)))
 			}
 		}
 		return offers, cobra.ShellCompDirectiveNoFileComp

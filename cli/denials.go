@@ -31,7 +31,7 @@ type denialJSON struct {
 	Outcome     string `json:"outcome"`
 	Count       uint64 `json:"count"`
 	Proposed    bool   `json:"proposed"`
-	ChunkID     string `json:"chunk_id,omitempty"`
+	ProposalID  string `json:"chunk_id,omitempty"`
 }
 
 func toDenialJSON(d *agentv1.Denial) denialJSON {

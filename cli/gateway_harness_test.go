@@ -73,9 +73,9 @@ func proposal(host, program string, addresses ...string) *openshellv1.PolicyChun
 	}
 }
 
-func (p *project) submit(chunk *openshellv1.PolicyChunk) (id string) {
+func (p *project) submit(proposal *openshellv1.PolicyChunk) (id string) {
 	p.Helper()
-	request := &openshellv1.SubmitPolicyAnalysisRequest{Name: "app", ProposedChunks: []*openshellv1.PolicyChunk{chunk}}
+	request := &openshellv1.SubmitPolicyAnalysisRequest{Name: "app", ProposedChunks: []*openshellv1.PolicyChunk{proposal}}
 	response, err := p.rpc.SubmitPolicyAnalysis(p.Context(), request)
 	if err != nil || len(response.GetAcceptedChunkIds()) != 1 {
 		p.Fatalf("submit: %v, %v", response, err)
@@ -83,22 +83,22 @@ func (p *project) submit(chunk *openshellv1.PolicyChunk) (id string) {
 	return response.GetAcceptedChunkIds()[0]
 }
 
-// deny proposes that curl reach a host, and returns the chunk's id.
+// deny proposes that curl reach a host, and returns the proposal's id.
 func (p *project) deny(host string, addresses ...string) string {
 	p.Helper()
 	return p.submit(proposal(host, curlPath, addresses...))
 }
 
-func (p *project) chunks() []chunkJSON {
+func (p *project) proposals() []proposalJSON {
 	p.Helper()
-	return decoded[struct{ Chunks []chunkJSON }](p.run("rule get app -o json")).Chunks
+	return decoded[struct{ Chunks []proposalJSON }](p.run("rule get app -o json")).Chunks
 }
 
 func (p *project) expectStatus(want string, ids ...string) {
 	p.Helper()
 	statuses := map[string]string{}
-	for _, chunk := range p.chunks() {
-		statuses[chunk.ID] = chunk.Status
+	for _, proposal := range p.proposals() {
+		statuses[proposal.ID] = proposal.Status
 	}
 	for _, id := range ids {
 		if statuses[id] != want {
@@ -144,9 +144,9 @@ func (p *project) actAsAgent(ctx context.Context, config *sandboxv1.GetSandboxCo
 		return err
 	}
 	for _, grant := range config.GetUncheckedGrants() {
-		chunk := proposal(grant.GetHost(), grant.GetBinary(), "10.0.0.7")
-		chunk.DenialStage = "ssrf"
-		request := &openshellv1.SubmitPolicyAnalysisRequest{Name: "app", ProposedChunks: []*openshellv1.PolicyChunk{chunk}}
+		proposal := proposal(grant.GetHost(), grant.GetBinary(), "10.0.0.7")
+		proposal.DenialStage = "ssrf"
+		request := &openshellv1.SubmitPolicyAnalysisRequest{Name: "app", ProposedChunks: []*openshellv1.PolicyChunk{proposal}}
 		if _, err := p.rpc.SubmitPolicyAnalysis(ctx, request); err != nil {
 			return err
 		}

@@ -8,14 +8,14 @@ import (
 	"github.com/spf13/cobra"
 )
 
-func TestNoHelpHasBooleanValuesOrSaysChunk(t *testing.T) {
+func TestNoHelpHasBooleanValuesOrSaysProposal(t *testing.T) {
 	s := newShell(t)
-	chunk := regexp.MustCompile(`(?i)[^-]chunk`)
+	proposal := regexp.MustCompile(`(?i)[^-]chunk`)
 	var visit func(*cobra.Command)
 	visit = func(cmd *cobra.Command) {
 		line := strings.TrimPrefix(cmd.CommandPath()+" --help", "openshell ")
 		help := s.run(line).exits(0).prints("--help ").omits("true|false").stdout
-		if chunk.MatchString(help) {
+		if proposal.MatchString(help) {
 			t.Errorf("%s says chunk:\n%s", line, help)
 		}
 		for _, child := range cmd.Commands() {

@@ -6,16 +6,17 @@ import (
 	"time"
 
 	"github.com/openshell/openshell/cli/internal/present"
+	"github.com/openshell/openshell/internal/apiconst"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
-func TestChunkTable(t *testing.T) {
+func TestProposalTable(t *testing.T) {
 	now := time.UnixMilli(1_800_000_000_000)
 	before := func(d time.Duration) int64 { return now.Add(-d).UnixMilli() }
-	got := chunkTable([]*openshellv1.PolicyChunk{
-		{Id: "3f9a1c2e-1", Status: present.Pending, Host: "example.com", Port: 443, Binary: curlPath, HitCount: 1, Confidence: 0.65, LastSeenMs: before(2 * time.Second)},
+	got := proposalTable([]*openshellv1.PolicyChunk{
+		{Id: "3f9a1c2e-1", Status: apiconst.Pending, Host: "example.com", Port: 443, Binary: curlPath, HitCount: 1, Confidence: 0.65, LastSeenMs: before(2 * time.Second)},
 		{
-			Id: "77c0aaaa-2", Status: present.Approved, Host: "fd00::1", Port: 80, Binary: "/tmp/curl", TotalHits: new(int64(5_000_000_000)), Confidence: 0.45,
+			Id: "77c0aaaa-2", Status: apiconst.Approved, Host: "fd00::1", Port: 80, Binary: "/tmp/curl", TotalHits: new(int64(5_000_000_000)), Confidence: 0.45,
 			LastSeenMs: before(3 * time.Hour), SupersedesChunkId: "3f9a1c2e-1", SecurityNotes: "A private address.",
 		},
 	}, now).String()
@@ -31,8 +32,8 @@ func TestChunkTable(t *testing.T) {
 }
 
 func TestListedIDsAreUnique(t *testing.T) {
-	chunks := []*openshellv1.PolicyChunk{{Id: "aaaaaaaa-b1x"}, {Id: "cccccccc-000"}, {Id: "aaaaaaaa-b2x"}}
-	if got := uniqueIDLength(chunks); got != len("aaaaaaaa-b1") {
+	proposals := []*openshellv1.PolicyChunk{{Id: "aaaaaaaa-b1x"}, {Id: "cccccccc-000"}, {Id: "aaaaaaaa-b2x"}}
+	if got := uniqueIDLength(proposals); got != len("aaaaaaaa-b1") {
 		t.Errorf("got %d", got)
 	}
 }

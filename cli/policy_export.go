@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/openshell/openshell/cli/internal/present"
+	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
@@ -29,7 +30,7 @@ Approvals that end by themselves are left out.`,
 	cmd.MarkFlagsMutuallyExclusive("include-pending", "rev")
 	return a.onSandbox(toShow, cmd, func(ctx context.Context, sandbox target) (err error) {
 		var pending []*sandboxv1.NetworkPolicyRule
-		if withPending { // first, so that a chunk that is approved meanwhile is not lost
+		if withPending { // first, so that a proposal that is approved meanwhile is not lost
 			if pending, err = a.pendingRules(ctx, sandbox); err != nil {
 				return err
 			}
@@ -64,16 +65,16 @@ func (a *app) lastingPart(response *openshellv1.GetSandboxPolicyStatusResponse) 
 
 func (a *app) pendingRules(ctx context.Context, sandbox target) (rules []*sandboxv1.NetworkPolicyRule, err error) {
 	draft, err := sandbox.GetDraftPolicy(ctx,
-		&openshellv1.GetDraftPolicyRequest{Name: sandbox.name, StatusFilter: present.Pending})
-	for _, chunk := range draft.GetChunks() {
-		if present.NeedsOwnApproval(chunk) {
-			a.notice("left out %s (%s): it can only be approved by its id", present.ShortID(chunk.GetId()),
-				present.Chunk(chunk))
+		&openshellv1.GetDraftPolicyRequest{Name: sandbox.name, StatusFilter: apiconst.Pending})
+	for _, proposal := range draft.GetChunks() {
+		if present.NeedsOwnApproval(proposal) {
+			a.notice("left out %s (%s): it can only be approved by its id", present.ShortID(proposal.GetId()),
+				present.Proposal(proposal))
 			continue
 		}
-		rules = append(rules, chunk.GetProposedRule())
-		if chunk.GetSecurityNotes() != "" {
-			a.notice("security notes on %s: %s", present.Chunk(chunk), chunk.GetSecurityNotes())
+		rules = append(rules, proposal.GetProposedRule())
+		if proposal.GetSecurityNotes() != "" {
+			a.notice("security notes on %s: %s", present.Proposal(proposal), proposal.GetSecurityNotes())
 		}
 	}
 	return rules, err

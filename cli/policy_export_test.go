@@ -36,12 +36,12 @@ func TestAnExportGivesTheSameVerdicts(t *testing.T) {
 		base = strings.Replace(base, "web", rapid.SampledFrom([]string{"web", "allow_a_b_test_443"}).Draw(t, "key"), 1)
 		p.run("policy set "+name+" --policy", p.file("base.yaml", base)).exits(0)
 		for range rapid.IntRange(0, 8).Draw(t, "chunks") {
-			chunk := proposal(rapid.SampledFrom(hosts).Draw(t, "host"), rapid.SampledFrom(programs).Draw(t, "program"))
-			chunk.RuleName = strings.ReplaceAll(chunk.RuleName, "-", "_")
-			if strings.HasSuffix(chunk.Host, "test") {
-				chunk.ProposedRule.Endpoints[0].AllowedIps = rapid.SliceOfN(rapid.SampledFrom([]string{"10.0.0.7", "10.9.0.1"}), 0, 1).Draw(t, "addresses")
+			proposal := proposal(rapid.SampledFrom(hosts).Draw(t, "host"), rapid.SampledFrom(programs).Draw(t, "program"))
+			proposal.RuleName = strings.ReplaceAll(proposal.RuleName, "-", "_")
+			if strings.HasSuffix(proposal.Host, "test") {
+				proposal.ProposedRule.Endpoints[0].AllowedIps = rapid.SliceOfN(rapid.SampledFrom([]string{"10.0.0.7", "10.9.0.1"}), 0, 1).Draw(t, "addresses")
 			}
-			submitted, err := p.rpc.SubmitPolicyAnalysis(t.Context(), &openshellv1.SubmitPolicyAnalysisRequest{Name: name, ProposedChunks: []*openshellv1.PolicyChunk{chunk}})
+			submitted, err := p.rpc.SubmitPolicyAnalysis(t.Context(), &openshellv1.SubmitPolicyAnalysisRequest{Name: name, ProposedChunks: []*openshellv1.PolicyChunk{proposal}})
 			p.ok(err)
 			if verdict := controlv1.Verdict(rapid.Int32Range(0, 2).Draw(t, "verdict")); verdict != 0 && len(submitted.GetAcceptedChunkIds()) > 0 {
 				_, err = p.rpc.DecideChunks(t.Context(), &controlv1.DecideChunksRequest{Name: name, Verdict: verdict, Chunks: listOf(submitted.GetAcceptedChunkIds(), byID)})

@@ -33,7 +33,7 @@ that were approved since are revoked, and those that were revoked since are appr
 		}
 		if !a.wantsJSON() {
 			for _, d := range response.GetDecided() {
-				a.result("%s %s", present.Verb(d), present.Chunk(d.GetChunk()))
+				a.result("%s %s", present.Verb(d), present.Proposal(d.GetChunk()))
 			}
 			a.result("rolled back to revision %d; %s", version, describeRollout(response.GetRollout()))
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/openshell/openshell/cli/internal/amend"
 	"github.com/openshell/openshell/cli/internal/present"
+	"github.com/openshell/openshell/internal/apiconst"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
@@ -94,15 +95,15 @@ func (a *app) amendBase(
 	return warnings, a.setBase(ctx, sandbox, request, waiting)
 }
 
-// tellOfApprovals names the chunks that go on allowing what an update was meant to remove.
+// tellOfApprovals names the proposals that go on allowing what an update was meant to remove.
 func (a *app) tellOfApprovals(ctx context.Context, sandbox target, amendment amend.Amendment) {
 	draft, _ := sandbox.GetDraftPolicy(ctx, &openshellv1.GetDraftPolicyRequest{
-		Name: sandbox.name, StatusFilter: present.Approved,
+		Name: sandbox.name, StatusFilter: apiconst.Approved,
 	}) // only advice
-	for _, chunk := range slices.Backward(draft.GetChunks()) {
-		if amendment.Removes(chunk.GetProposedRule()) {
-			a.notice("%s is an approval, not part of the base; revoke it with: %s", present.Chunk(chunk),
-				a.commandLine("rule", "reject", sandbox.name, "--"+chunkIDFlag, present.ShortID(chunk.GetId())))
+	for _, proposal := range slices.Backward(draft.GetChunks()) {
+		if amendment.Removes(proposal.GetProposedRule()) {
+			a.notice("%s is an approval, not part of the base; revoke it with: %s", present.Proposal(proposal),
+				a.commandLine("rule", "reject", sandbox.name, "--"+proposalIDFlag, present.ShortID(proposal.GetId())))
 		}
 	}
 }

@@ -5,82 +5,83 @@ import (
 	"slices"
 
 	"github.com/openshell/openshell/cli/internal/present"
+	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/findings"
 	"github.com/openshell/openshell/policy"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
-var chunkStatuses = []string{present.Pending, present.Approved, present.Rejected}
+var proposalStatuses = []string{apiconst.Pending, apiconst.Approved, apiconst.Rejected}
 
-type chunkJSON struct {
-	ID                string           `json:"id"`
-	Status            string           `json:"status"`
-	Origin            string           `json:"origin"`
-	RuleName          string           `json:"rule_name"`
-	Host              string           `json:"host"`
-	Port              uint32           `json:"port"`
-	Binary            string           `json:"binary"`
-	Ancestors         []string         `json:"ancestors"`
-	DenialStage       string           `json:"denial_stage"`
-	HitCount          int64            `json:"hit_count"`
-	Confidence        float32          `json:"confidence"`
-	Rationale         string           `json:"rationale"`
-	SecurityNotes     string           `json:"security_notes"`
-	Findings          []policy.Finding `json:"findings"`
-	FirstSeenMs       int64            `json:"first_seen_ms"`
-	LastSeenMs        int64            `json:"last_seen_ms"`
-	DecidedAtMs       int64            `json:"decided_at_ms"`
-	RejectionReason   string           `json:"rejection_reason"`
-	SupersedesChunkID string           `json:"supersedes_chunk_id"`
-	ProposedRule      json.RawMessage  `json:"proposed_rule"`
-	ReviewToken       string           `json:"review_token"`
-	Edited            bool             `json:"edited"`
-	ExpiresAtMs       int64            `json:"expires_at_ms"`
-	Expired           bool             `json:"expired"`
-	HeldConnections   uint32           `json:"held_connections"`
-	ValidationResult  string           `json:"validation_result"`
-	Group             string           `json:"group"`
-	GroupTitle        string           `json:"group_title"`
+type proposalJSON struct {
+	ID                   string           `json:"id"`
+	Status               string           `json:"status"`
+	Origin               string           `json:"origin"`
+	RuleName             string           `json:"rule_name"`
+	Host                 string           `json:"host"`
+	Port                 uint32           `json:"port"`
+	Binary               string           `json:"binary"`
+	Ancestors            []string         `json:"ancestors"`
+	DenialStage          string           `json:"denial_stage"`
+	HitCount             int64            `json:"hit_count"`
+	Confidence           float32          `json:"confidence"`
+	Rationale            string           `json:"rationale"`
+	SecurityNotes        string           `json:"security_notes"`
+	Findings             []policy.Finding `json:"findings"`
+	FirstSeenMs          int64            `json:"first_seen_ms"`
+	LastSeenMs           int64            `json:"last_seen_ms"`
+	DecidedAtMs          int64            `json:"decided_at_ms"`
+	RejectionReason      string           `json:"rejection_reason"`
+	SupersedesProposalID string           `json:"supersedes_chunk_id"`
+	ProposedRule         json.RawMessage  `json:"proposed_rule"`
+	ReviewToken          string           `json:"review_token"`
+	Edited               bool             `json:"edited"`
+	ExpiresAtMs          int64            `json:"expires_at_ms"`
+	Expired              bool             `json:"expired"`
+	HeldConnections      uint32           `json:"held_connections"`
+	ValidationResult     string           `json:"validation_result"`
+	Group                string           `json:"group"`
+	GroupTitle           string           `json:"group_title"`
 }
 
-func toChunkJSON(chunk *openshellv1.PolicyChunk) chunkJSON {
-	return chunkJSON{
-		ID:                chunk.GetId(),
-		Status:            chunk.GetStatus(),
-		Origin:            present.Origin(chunk),
-		RuleName:          chunk.GetRuleName(),
-		Host:              chunk.GetHost(),
-		Port:              chunk.GetPort(),
-		Binary:            chunk.GetBinary(),
-		Ancestors:         orEmpty(chunk.GetAncestors()),
-		DenialStage:       chunk.GetDenialStage(),
-		HitCount:          present.Hits(chunk),
-		Confidence:        chunk.GetConfidence(),
-		Rationale:         chunk.GetRationale(),
-		SecurityNotes:     chunk.GetSecurityNotes(),
-		Findings:          orEmpty(findings.Of(chunk)),
-		FirstSeenMs:       chunk.GetFirstSeenMs(),
-		LastSeenMs:        chunk.GetLastSeenMs(),
-		DecidedAtMs:       chunk.GetDecidedAtMs(),
-		RejectionReason:   chunk.GetRejectionReason(),
-		SupersedesChunkID: chunk.GetSupersedesChunkId(),
-		ProposedRule:      policy.EncodeJSON(chunk.GetProposedRule()),
-		ReviewToken:       chunk.GetReviewToken(),
-		Edited:            chunk.GetEdited(),
-		ExpiresAtMs:       chunk.GetExpiresAtMs(),
-		Expired:           chunk.GetExpired(),
-		HeldConnections:   chunk.GetHeldConnections(),
-		ValidationResult:  chunk.GetValidationResult(),
-		Group:             chunk.GetGroupId(),
-		GroupTitle:        chunk.GetGroupTitle(),
+func toProposalJSON(proposal *openshellv1.PolicyChunk) proposalJSON {
+	return proposalJSON{
+		ID:                   proposal.GetId(),
+		Status:               proposal.GetStatus(),
+		Origin:               present.Origin(proposal),
+		RuleName:             proposal.GetRuleName(),
+		Host:                 proposal.GetHost(),
+		Port:                 proposal.GetPort(),
+		Binary:               proposal.GetBinary(),
+		Ancestors:            orEmpty(proposal.GetAncestors()),
+		DenialStage:          proposal.GetDenialStage(),
+		HitCount:             present.Hits(proposal),
+		Confidence:           proposal.GetConfidence(),
+		Rationale:            proposal.GetRationale(),
+		SecurityNotes:        proposal.GetSecurityNotes(),
+		Findings:             orEmpty(findings.Of(proposal)),
+		FirstSeenMs:          proposal.GetFirstSeenMs(),
+		LastSeenMs:           proposal.GetLastSeenMs(),
+		DecidedAtMs:          proposal.GetDecidedAtMs(),
+		RejectionReason:      proposal.GetRejectionReason(),
+		SupersedesProposalID: proposal.GetSupersedesChunkId(),
+		ProposedRule:         policy.EncodeJSON(proposal.GetProposedRule()),
+		ReviewToken:          proposal.GetReviewToken(),
+		Edited:               proposal.GetEdited(),
+		ExpiresAtMs:          proposal.GetExpiresAtMs(),
+		Expired:              proposal.GetExpired(),
+		HeldConnections:      proposal.GetHeldConnections(),
+		ValidationResult:     proposal.GetValidationResult(),
+		Group:                proposal.GetGroupId(),
+		GroupTitle:           proposal.GetGroupTitle(),
 	}
 }
 
 func prefix(id string, length int) string { return id[:min(len(id), length)] }
 
-// uniqueIDLength returns how much of their ids tells these chunks apart.
-func uniqueIDLength(chunks []*openshellv1.PolicyChunk) int {
-	ids := listOf(chunks, (*openshellv1.PolicyChunk).GetId)
+// uniqueIDLength returns how much of their ids tells these proposals apart.
+func uniqueIDLength(proposals []*openshellv1.PolicyChunk) int {
+	ids := listOf(proposals, (*openshellv1.PolicyChunk).GetId)
 	slices.Sort(ids)
 	length := present.ShortIDLength
 	for i := 1; i < len(ids); i++ {

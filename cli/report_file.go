@@ -40,8 +40,8 @@ func (f *reportFile) open() (err error) {
 	if isStream(f.path) {
 		return nil
 	}
-	if info, err := os.Lstat(f.path); f.path == "" || strings.HasSuffix(f.path, "/") ||
-		(err == nil && !info.Mode().IsRegular() && info.Mode().Type() != fs.ModeSymlink) {
+	info, err := os.Lstat(f.path)
+	if f.path == "" || strings.HasSuffix(f.path, "/") || (err == nil && !info.Mode().IsRegular() && info.Mode().Type() != fs.ModeSymlink) {
 		return errors.New("want the name of a file")
 	}
 	if err := unix.Access(filepath.Dir(f.path), unix.W_OK); err != nil {

@@ -23,10 +23,10 @@ type review struct {
 }
 
 func (r *review) decide(
-	ctx context.Context, verdict controlv1.Verdict, chunks []*openshellv1.DraftChunkApproval, reason string,
+	ctx context.Context, verdict controlv1.Verdict, proposals []*openshellv1.DraftChunkApproval, reason string,
 ) error {
 	response, err := r.sandbox.DecideChunks(ctx, &controlv1.DecideChunksRequest{
-		Name: r.sandbox.name, Verdict: verdict, Chunks: chunks, Reason: reason, DurationMs: r.duration.milliseconds(),
+		Name: r.sandbox.name, Verdict: verdict, Chunks: proposals, Reason: reason, DurationMs: r.duration.milliseconds(),
 		AsLastShown: true,
 	})
 	if err != nil {
@@ -38,7 +38,7 @@ func (r *review) decide(
 func (r *review) record(decided []*controlv1.Decided, rollout *openshellv1.Rollout) error {
 	changedBefore := r.rollout.GetChanged()
 	for i, d := range decided {
-		line := present.Verb(d) + " " + present.Chunk(d.GetChunk())
+		line := present.Verb(d) + " " + present.Proposal(d.GetChunk())
 		if term := present.Term(d.GetChunk()); term != "" {
 			line += ", " + term
 		}
@@ -51,7 +51,7 @@ func (r *review) record(decided []*controlv1.Decided, rollout *openshellv1.Rollo
 	}
 	for _, d := range decided {
 		if rule := d.GetStillAllowedBy(); rule != "" {
-			r.notice("%s is still allowed by rule %q; see it with: %s", present.Chunk(d.GetChunk()), rule,
+			r.notice("%s is still allowed by rule %q; see it with: %s", present.Proposal(d.GetChunk()), rule,
 				r.commandLine("policy", "export", r.sandbox.name))
 		}
 	}
@@ -73,27 +73,27 @@ func (r *review) offerFollowUps(ctx context.Context, ask bool) error {
 		r.notice("warning: the approval stands, but whether its host has a private address is unknown: %s", r.explain(err))
 		return nil
 	}
-	for _, chunk := range response.GetFollowUps() {
-		r.notice("%s is still blocked: it needs follow-up %s, which allows %s", present.Endpoint(chunk),
-			present.ShortID(chunk.GetId()), present.Chunk(chunk))
-		if notes := chunk.GetSecurityNotes(); notes != "" {
+	for _, proposal := range response.GetFollowUps() {
+		r.notice("%s is still blocked: it needs follow-up %s, which allows %s", present.Endpoint(proposal),
+			present.ShortID(proposal.GetId()), present.Proposal(proposal))
+		if notes := proposal.GetSecurityNotes(); notes != "" {
 			r.notice("  ! %s", notes)
 		}
 		if ask && r.confirm("Approve the follow-up?") {
-			if err := r.decide(ctx, controlv1.Verdict_VERDICT_APPROVE,
-				[]*openshellv1.DraftChunkApproval{present.AsShown(chunk)}, ""); err != nil {
+			shown := []*openshellv1.DraftChunkApproval{present.AsShown(proposal)}
+			if err := r.decide(ctx, controlv1.Verdict_VERDICT_APPROVE, shown, ""); err != nil {
 				return fmt.Errorf("approve the follow-up: %w", err)
 			}
 			continue
 		}
-		r.followUps = append(r.followUps, chunk)
-		r.notice("approve it with: %s", r.approveLine(chunk))
+		r.followUps = append(r.followUps, proposal)
+		r.notice("approve it with: %s", r.approveLine(proposal))
 	}
 	return nil
 }
 
-func (r *review) approveLine(chunk *openshellv1.PolicyChunk) string {
-	args := []string{"rule", "approve", r.sandbox.name, "--" + chunkIDFlag, present.ShortID(chunk.GetId())}
+func (r *review) approveLine(proposal *openshellv1.PolicyChunk) string {
+	args := []string{"rule", "approve", r.sandbox.name, "--" + proposalIDFlag, present.ShortID(proposal.GetId())}
 	if r.duration != 0 {
 		args = append(args, "--for", r.duration.String())
 	}
@@ -101,7 +101,7 @@ func (r *review) approveLine(chunk *openshellv1.PolicyChunk) string {
 }
 
 type decidedJSON struct {
-	chunkJSON
+	proposalJSON
 	PreviousStatus string `json:"previous_status"`
 	StillAllowedBy string `json:"still_allowed_by"`
 }
@@ -112,14 +112,14 @@ func (r *review) conclude(err error) error {
 		return err
 	}
 	decided := listOf(r.decided, func(d *controlv1.Decided) decidedJSON {
-		return decidedJSON{toChunkJSON(d.GetChunk()), d.GetPreviousStatus(), d.GetStillAllowedBy()}
+		return decidedJSON{toProposalJSON(d.GetChunk()), d.GetPreviousStatus(), d.GetStillAllowedBy()}
 	})
 	printErr := r.printJSON(struct {
 		Sandbox string `json:"sandbox"`
 		rolloutJSON
-		Chunks    []decidedJSON `json:"chunks"`
-		FollowUps []chunkJSON   `json:"follow_ups"`
-		Skipped   []chunkJSON   `json:"skipped"`
-	}{r.sandbox.name, toRolloutJSON(r.rollout), decided, listOf(r.followUps, toChunkJSON), listOf(r.skipped, toChunkJSON)})
+		Chunks    []decidedJSON  `json:"chunks"`
+		FollowUps []proposalJSON `json:"follow_ups"`
+		Skipped   []proposalJSON `json:"skipped"`
+	}{r.sandbox.name, toRolloutJSON(r.rollout), decided, listOf(r.followUps, toProposalJSON), listOf(r.skipped, toProposalJSON)})
 	return cmp.Or(err, printErr)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/openshell/openshell/cli/internal/present"
+	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/text"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
@@ -50,8 +51,8 @@ func (a *app) ruleGetCommand() *cobra.Command {
 		Example: `  openshell rule get
   openshell rule get myproject --status pending -o json`,
 	}
-	choiceFlag(cmd.Flags(), &status, "status", "", "", "list only proposals with this `STATUS`", chunkStatuses...)
-	completeFlag(cmd, "status", completeWords(chunkStatuses...))
+	choiceFlag(cmd.Flags(), &status, "status", "", "", "list only proposals with this `STATUS`", proposalStatuses...)
+	completeFlag(cmd, "status", completeWords(proposalStatuses...))
 	return a.onSandbox(toShow, cmd, func(ctx context.Context, sandbox target) error {
 		draft, err := sandbox.GetDraftPolicy(ctx,
 			&openshellv1.GetDraftPolicyRequest{Name: sandbox.name, StatusFilter: status})
@@ -63,33 +64,35 @@ func (a *app) ruleGetCommand() *cobra.Command {
 			return err
 		case a.wantsJSON():
 			return a.printJSON(struct {
-				Sandbox string      `json:"sandbox"`
-				Chunks  []chunkJSON `json:"chunks"`
-			}{sandbox.name, listOf(draft.GetChunks(), toChunkJSON)})
+				Sandbox string         `json:"sandbox"`
+				Chunks  []proposalJSON `json:"chunks"`
+			}{sandbox.name, listOf(draft.GetChunks(), toProposalJSON)})
 		case len(draft.GetChunks()) == 0:
 			a.notice("sandbox %q has no %s; %s", sandbox.name, strings.TrimSpace(status+" proposals"),
-				a.howToGetChunks(sandbox))
+				a.howToGetProposals(sandbox))
 		default:
-			a.write(chunkTable(draft.GetChunks(), time.Now()).String())
+			a.write(proposalTable(draft.GetChunks(), time.Now()).String())
 			a.pointToGroups(sandbox, draft.GetChunks())
 		}
 		return nil
 	})
 }
 
-func isPending(chunk *openshellv1.PolicyChunk) bool { return chunk.GetStatus() == present.Pending }
+func isPending(proposal *openshellv1.PolicyChunk) bool {
+	return proposal.GetStatus() == apiconst.Pending
+}
 
-func (a *app) howToGetChunks(sandbox target) string {
+func (a *app) howToGetProposals(sandbox target) string {
 	return "to get proposals, run a command in it: " + a.commandLine("run", "--name", sandbox.name) + " -- COMMAND"
 }
 
-func chunkTable(chunks []*openshellv1.PolicyChunk, now time.Time) *table {
+func proposalTable(proposals []*openshellv1.PolicyChunk, now time.Time) *table {
 	t := newTable("ID", "STATUS", "ENDPOINT", "PROGRAM", "HITS", "CONFIDENCE", "LAST SEEN")
-	length := uniqueIDLength(chunks)
-	for _, chunk := range chunks {
-		t.add(prefix(chunk.GetId(), length), chunk.GetStatus(), present.Endpoint(chunk), present.Program(chunk.GetBinary()),
-			strconv.FormatInt(present.Hits(chunk), 10), present.Confidence(chunk), present.Ago(chunk.GetLastSeenMs(), now))
-		for _, remark := range present.Remarks(chunk) {
+	length := uniqueIDLength(proposals)
+	for _, proposal := range proposals {
+		t.add(prefix(proposal.GetId(), length), proposal.GetStatus(), present.Endpoint(proposal), present.Program(proposal.GetBinary()),
+			strconv.FormatInt(present.Hits(proposal), 10), present.Confidence(proposal), present.Ago(proposal.GetLastSeenMs(), now))
+		for _, remark := range present.Remarks(proposal) {
 			t.remark(remark)
 		}
 	}
@@ -99,7 +102,7 @@ func chunkTable(chunks []*openshellv1.PolicyChunk, now time.Time) *table {
 type historyEntryJSON struct {
 	TimestampMs int64  `json:"timestamp_ms"`
 	EventType   string `json:"event_type"`
-	ChunkID     string `json:"chunk_id"`
+	ProposalID  string `json:"chunk_id"`
 	Actor       string `json:"actor"`
 	Description string `json:"description"`
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/openshell/openshell/cli/internal/present"
+	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/findings"
 	"github.com/openshell/openshell/internal/text"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
@@ -45,7 +46,7 @@ one for a paste site, stays pending. A notice, such as of a private address, sto
 	})
 }
 
-// A flaggedMode says what approve-all does with chunks that have findings.
+// A flaggedMode says what approve-all does with proposals that have findings.
 type flaggedMode int
 
 const (
@@ -58,7 +59,7 @@ const (
 func (r *review) approveAll(ctx context.Context, mode flaggedMode) error {
 	ask := mode == askIfFlagged
 	draft, err := r.sandbox.GetDraftPolicy(ctx, &openshellv1.GetDraftPolicyRequest{
-		Name: r.sandbox.name, StatusFilter: present.Pending,
+		Name: r.sandbox.name, StatusFilter: apiconst.Pending,
 	})
 	if err != nil {
 		return err
@@ -77,26 +78,26 @@ func (r *review) approveAll(ctx context.Context, mode flaggedMode) error {
 	return r.offerFollowUps(ctx, ask)
 }
 
-// choose returns the chunks to approve, oldest first, and prints their notes.
+// choose returns the proposals to approve, oldest first, and prints their notes.
 func (r *review) choose(
 	pending []*openshellv1.PolicyChunk, mode flaggedMode,
 ) (chosen []*openshellv1.PolicyChunk, flagged int) {
 	var warned []*openshellv1.PolicyChunk
-	for _, chunk := range slices.Backward(pending) {
-		switch notes := chunk.GetSecurityNotes(); {
-		case present.NeedsOwnApproval(chunk):
-			r.skip(chunk, "it can only be approved by its id")
+	for _, proposal := range slices.Backward(pending) {
+		switch notes := proposal.GetSecurityNotes(); {
+		case present.NeedsOwnApproval(proposal):
+			r.skip(proposal, "it can only be approved by its id")
 		case notes != "" && mode == skipFlagged:
-			r.skip(chunk, notes)
-		case mode == skipWarnings && findings.HasWarning(findings.Of(chunk)):
-			r.skip(chunk, notes)
-			warned = append(warned, chunk)
+			r.skip(proposal, notes)
+		case mode == skipWarnings && findings.HasWarning(findings.Of(proposal)):
+			r.skip(proposal, notes)
+			warned = append(warned, proposal)
 		case notes != "":
-			r.notice("security notes on %s (%s): %s", present.ShortID(chunk.GetId()), present.Chunk(chunk), notes)
+			r.notice("security notes on %s (%s): %s", present.ShortID(proposal.GetId()), present.Proposal(proposal), notes)
 			flagged++
 			fallthrough
 		default:
-			chosen = append(chosen, chunk)
+			chosen = append(chosen, proposal)
 		}
 	}
 	if len(warned) > 0 {
@@ -106,9 +107,9 @@ func (r *review) choose(
 	return chosen, flagged
 }
 
-func (r *review) skip(chunk *openshellv1.PolicyChunk, why string) {
-	r.skipped = append(r.skipped, chunk)
-	r.notice("skipped %s (%s): %s", present.ShortID(chunk.GetId()), present.Chunk(chunk), why)
+func (r *review) skip(proposal *openshellv1.PolicyChunk, why string) {
+	r.skipped = append(r.skipped, proposal)
+	r.notice("skipped %s (%s): %s", present.ShortID(proposal.GetId()), present.Proposal(proposal), why)
 }
 
 // approveNothing only learns the version: to the gateway, an empty list of approvals means all.
@@ -125,10 +126,10 @@ func (r *review) approveNothing(ctx context.Context) error {
 	return nil
 }
 
-func (r *review) approveAsShown(ctx context.Context, chunks []*openshellv1.PolicyChunk, mode flaggedMode) error {
+func (r *review) approveAsShown(ctx context.Context, proposals []*openshellv1.PolicyChunk, mode flaggedMode) error {
 	response, err := r.sandbox.ApproveAllDraftChunks(ctx, &openshellv1.ApproveAllDraftChunksRequest{
-		Name: r.sandbox.name, Approvals: listOf(chunks, present.AsShown),
-		// The gateway checks again, since a chunk may have gained a finding after it was listed.
+		Name: r.sandbox.name, Approvals: listOf(proposals, present.AsShown),
+		// The gateway checks again, since a proposal may have gained a finding after it was listed.
 		IncludeSecurityFlagged: mode != skipFlagged, SkipWarnings: mode == skipWarnings,
 	})
 	if err != nil {
@@ -139,13 +140,13 @@ func (r *review) approveAsShown(ctx context.Context, chunks []*openshellv1.Polic
 		approved[id] = true
 	}
 	var decided []*controlv1.Decided
-	for _, chunk := range chunks {
-		if !approved[chunk.GetId()] {
-			r.skip(chunk, "it changed after it was listed")
+	for _, proposal := range proposals {
+		if !approved[proposal.GetId()] {
+			r.skip(proposal, "it changed after it was listed")
 			continue
 		}
-		chunk.Status, chunk.DecidedAtMs = present.Approved, time.Now().UnixMilli() // the answer holds only ids
-		decided = append(decided, &controlv1.Decided{Chunk: chunk, PreviousStatus: present.Pending, Changed: true})
+		proposal.Status, proposal.DecidedAtMs = apiconst.Approved, time.Now().UnixMilli() // the answer holds only ids
+		decided = append(decided, &controlv1.Decided{Chunk: proposal, PreviousStatus: apiconst.Pending, Changed: true})
 	}
 	return r.record(decided, response.GetRollout())
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openshell/openshell/cli/internal/present"
+	"github.com/openshell/openshell/internal/apiconst"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
@@ -45,7 +45,7 @@ proposal with that address is approved too. On a terminal, this command offers i
 	cmd.Flags().Var(&duration, "for", "end the approval after `DURATION`, such as 30m, 8h or 7d")
 	cmd.Flags().StringArrayVar(&tokens, "token", nil,
 		"approve only the rule with this review_token `TOKEN`, as -o json gives it")
-	a.addChunkOrGroupFlags(cmd, &ids, &group, present.Pending, present.Rejected)
+	a.addProposalOrGroupFlags(cmd, &ids, &group, apiconst.Pending, apiconst.Rejected)
 	return a.onSandbox(toChange, cmd, func(ctx context.Context, sandbox target) error {
 		r, approvals := &review{app: a, sandbox: sandbox, duration: duration}, listOf(ids, byID)
 		for i, token := range tokens {
@@ -76,7 +76,7 @@ that blocks the rest.`,
 		Example: `  openshell rule inspect --chunk-id 3f9a
   openshell rule inspect myproject --chunk-id 3f9a --for 1h`,
 	}
-	addChunkIDFlag(cmd, &ids, a.completeChunks(toChange, chunkStatuses...))
+	addProposalIDFlag(cmd, &ids, a.completeProposals(toChange, proposalStatuses...))
 	cmd.Flags().Var(&duration, "for", "end the approval after `DURATION`, such as 30m, 8h or 7d")
 	return a.onSandbox(toChange, cmd, func(ctx context.Context, sandbox target) error {
 		r := &review{app: a, sandbox: sandbox, duration: duration}
@@ -103,7 +103,7 @@ changes, and a rejected proposal can be approved later.`,
 		Example: `  openshell rule reject --chunk-id 3f9a
   openshell rule reject myproject --chunk-id 3f9a --reason "telemetry"`,
 	}
-	a.addChunkOrGroupFlags(cmd, &ids, &group, present.Pending, present.Approved)
+	a.addProposalOrGroupFlags(cmd, &ids, &group, apiconst.Pending, apiconst.Approved)
 	cmd.Flags().StringVar(&reason, "reason", "", "`TEXT` to keep with the proposals and in the history")
 	return a.onSandbox(toChange, cmd, func(ctx context.Context, sandbox target) error {
 		r := &review{app: a, sandbox: sandbox}

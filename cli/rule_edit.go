@@ -15,17 +15,18 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/openshell/openshell/cli/internal/present"
+	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
-// An edit is one change to a chunk's rule.
+// An edit is one change to a proposal's rule.
 type edit struct {
 	*app
-	sandbox target
-	chunk   *openshellv1.PolicyChunk
+	sandbox  target
+	proposal *openshellv1.PolicyChunk
 }
 
 func (a *app) ruleEditCommand() *cobra.Command {
@@ -45,8 +46,8 @@ file. The proposal stays pending. A bad edit is refused, and your text is kept.`
 			return nil
 		},
 	}
-	addChunkIDFlag(cmd, &ids, a.completeChunks(toChange, present.Pending))
-	cmd.Flags().Lookup(chunkIDFlag).Usage = "the proposal's `ID`, or a unique start of it"
+	addProposalIDFlag(cmd, &ids, a.completeProposals(toChange, apiconst.Pending))
+	cmd.Flags().Lookup(proposalIDFlag).Usage = "the proposal's `ID`, or a unique start of it"
 	cmd.Flags().StringVar(&file, "rule", "", "take the rule from `FILE`, or with - from standard input")
 	completeFlag(cmd, "rule", completePolicyFiles)
 	return a.onSandbox(toChange, cmd, func(ctx context.Context, sandbox target) error {
@@ -54,9 +55,9 @@ file. The proposal stays pending. A bad edit is refused, and your text is kept.`
 		switch e := (edit{a, sandbox, detail.GetChunk()}); {
 		case err != nil:
 			return err
-		case !isPending(e.chunk):
+		case !isPending(e.proposal):
 			return fmt.Errorf("proposal %s is %s, and only a pending proposal can be edited; to write a rule of your own, see: %s",
-				present.ShortID(e.chunk.GetId()), e.chunk.GetStatus(), a.commandLine("policy", "update", "--help"))
+				present.ShortID(e.proposal.GetId()), e.proposal.GetStatus(), a.commandLine("policy", "update", "--help"))
 		case file == "":
 			return e.inEditor(ctx)
 		default:
@@ -87,7 +88,7 @@ func (e edit) fromFile(ctx context.Context, file string) (err error) {
 		e.notice("%s", warning)
 	}
 	response, err := e.sandbox.EditDraftChunk(ctx, &openshellv1.EditDraftChunkRequest{
-		Name: e.sandbox.name, ChunkId: e.chunk.GetId(), ProposedRule: rule, ReviewToken: e.chunk.GetReviewToken(),
+		Name: e.sandbox.name, ChunkId: e.proposal.GetId(), ProposedRule: rule, ReviewToken: e.proposal.GetReviewToken(),
 	})
 	if err != nil {
 		return e.showIfChanged(ctx, e.sandbox, err)
@@ -96,22 +97,22 @@ func (e edit) fromFile(ctx context.Context, file string) (err error) {
 }
 
 func (e edit) report(response *openshellv1.EditDraftChunkResponse) error {
-	chunk, id := response.GetChunk(), present.ShortID(e.chunk.GetId())
+	proposal, id := response.GetChunk(), present.ShortID(e.proposal.GetId())
 	if response.GetStillDenied() {
-		e.notice("warning: this rule does not allow what was denied, %s for %s", present.Endpoint(chunk), chunk.GetBinary())
+		e.notice("warning: this rule does not allow what was denied, %s for %s", present.Endpoint(proposal), proposal.GetBinary())
 	}
 	switch {
 	case e.wantsJSON():
-		return e.printJSON(toChunkJSON(chunk))
-	case chunk.GetReviewToken() == e.chunk.GetReviewToken():
+		return e.printJSON(toProposalJSON(proposal))
+	case proposal.GetReviewToken() == e.proposal.GetReviewToken():
 		e.result("proposal %s is unchanged", id)
 	default:
-		e.result("proposal %s is now for %s", id, present.Chunk(chunk))
+		e.result("proposal %s is now for %s", id, present.Proposal(proposal))
 	}
-	if notes := chunk.GetSecurityNotes(); notes != "" {
+	if notes := proposal.GetSecurityNotes(); notes != "" {
 		e.notice("! %s", notes)
 	}
-	e.notice("approve it with: %s", e.commandLine("rule", "approve", e.sandbox.name, "--"+chunkIDFlag, id))
+	e.notice("approve it with: %s", e.commandLine("rule", "approve", e.sandbox.name, "--"+proposalIDFlag, id))
 	return nil
 }
 
@@ -135,8 +136,8 @@ func (e edit) inEditor(ctx context.Context) error {
 		if err = e.fromFile(ctx, file); err == nil {
 			return os.Remove(file)
 		}
-		if _, isBad := errors.AsType[policy.Problems](err); !e.canAsk() ||
-			(!isBad && status.Code(err) != codes.InvalidArgument) {
+		_, isBad := errors.AsType[policy.Problems](err)
+		if !e.canAsk() || (!isBad && status.Code(err) != codes.InvalidArgument) {
 			break
 		}
 		e.complain(err)
@@ -146,11 +147,11 @@ func (e edit) inEditor(ctx context.Context) error {
 		}
 	}
 	return fmt.Errorf("%w\nyour text is kept in %s; once it is right, run: %s", err, file,
-		e.commandLine("rule", "edit", e.sandbox.name, "--"+chunkIDFlag, present.ShortID(e.chunk.GetId()), "--rule", file))
+		e.commandLine("rule", "edit", e.sandbox.name, "--"+proposalIDFlag, present.ShortID(e.proposal.GetId()), "--rule", file))
 }
 
 func (e edit) writeDraft() (path string, err error) {
-	rule, err := policy.EncodeYAML(e.chunk.GetProposedRule())
+	rule, err := policy.EncodeYAML(e.proposal.GetProposedRule())
 	if err != nil {
 		return "", err
 	}
@@ -160,6 +161,6 @@ func (e edit) writeDraft() (path string, err error) {
 	}
 	_, err = fmt.Fprintf(file,
 		"# Denied: %s\n# Change the rule, save and quit. The proposal stays pending until you approve it.\n%s",
-		text.Printable(present.Endpoint(e.chunk)+" for "+e.chunk.GetBinary()), rule)
+		text.Printable(present.Endpoint(e.proposal)+" for "+e.proposal.GetBinary()), rule)
 	return file.Name(), errors.Join(err, file.Close())
 }

@@ -71,7 +71,7 @@ func TestAnApprovalIsBoundToWhatWasShown(t *testing.T) {
 		p.run("rule approve --chunk-id", id).fails(exitFailure, "has changed", "- "+address, "rule approve app --chunk-id")
 		p.expectStatus("pending", id)
 	}
-	old := p.chunks()[0].ReviewToken
+	old := p.proposals()[0].ReviewToken
 	p.deny("db.internal", "10.0.0.10")
 	p.run("rule approve --token", old, "--chunk-id", id).fails(exitFailure, "10.0.0.10")
 	p.run("rule approve --chunk-id", id).exits(0).prints("10.0.0.10")
@@ -85,8 +85,8 @@ func TestApproveFor(t *testing.T) {
 		p.expectStatus("pending", id)
 	}
 	p.run("rule approve --for 1d12h --chunk-id", id).exits(0).prints("approved", "until")
-	if chunk := p.chunks()[0]; chunk.ExpiresAtMs-chunk.DecidedAtMs != 36*3600*1000 {
-		t.Errorf("it lasts %d ms", chunk.ExpiresAtMs-chunk.DecidedAtMs)
+	if proposal := p.proposals()[0]; proposal.ExpiresAtMs-proposal.DecidedAtMs != 36*3600*1000 {
+		t.Errorf("it lasts %d ms", proposal.ExpiresAtMs-proposal.DecidedAtMs)
 	}
 	p.run("rule get").prints("until")
 	p.run("policy export").omits("example.com").says("left out")

@@ -14,14 +14,14 @@ import (
 
 const groupFlag = "group"
 
-// addChunkOrGroupFlags wants exactly one of the two.
-func (a *app) addChunkOrGroupFlags(cmd *cobra.Command, ids *[]string, group *string, statuses ...string) {
-	addChunkIDFlag(cmd, ids, a.completeChunks(toChange, statuses...))
-	delete(cmd.Flag(chunkIDFlag).Annotations, cobra.BashCompOneRequiredFlag)
+// addProposalOrGroupFlags wants exactly one of the two.
+func (a *app) addProposalOrGroupFlags(cmd *cobra.Command, ids *[]string, group *string, statuses ...string) {
+	addProposalIDFlag(cmd, ids, a.completeProposals(toChange, statuses...))
+	delete(cmd.Flag(proposalIDFlag).Annotations, cobra.BashCompOneRequiredFlag)
 	cmd.Flags().StringVar(group, groupFlag, "",
 		"all proposals of the group with this `ID`, or a unique start of it, or this title")
-	cmd.MarkFlagsOneRequired(chunkIDFlag, groupFlag)
-	cmd.MarkFlagsMutuallyExclusive(chunkIDFlag, groupFlag)
+	cmd.MarkFlagsOneRequired(proposalIDFlag, groupFlag)
+	cmd.MarkFlagsMutuallyExclusive(proposalIDFlag, groupFlag)
 }
 
 func (r *review) decideGroup(ctx context.Context, verdict controlv1.Verdict, group, reason string) error {
@@ -38,21 +38,21 @@ func (r *review) decideGroup(ctx context.Context, verdict controlv1.Verdict, gro
 	return r.record(response.GetDecided(), response.GetRollout())
 }
 
-// pointToGroups gives the command for each of the first groups that have several pending chunks.
-func (a *app) pointToGroups(sandbox target, chunks []*openshellv1.PolicyChunk) {
+// pointToGroups gives the command for each of the first groups that have several pending proposals.
+func (a *app) pointToGroups(sandbox target, proposals []*openshellv1.PolicyChunk) {
 	const most = 5
 	var firsts []*openshellv1.PolicyChunk
 	sizes := map[string]int{}
-	for _, chunk := range chunks {
-		if id := chunk.GetGroupId(); id != "" && isPending(chunk) {
+	for _, proposal := range proposals {
+		if id := proposal.GetGroupId(); id != "" && isPending(proposal) {
 			sizes[id]++
 			if sizes[id] == 2 {
-				firsts = append(firsts, chunk)
+				firsts = append(firsts, proposal)
 			}
 		}
 	}
-	for _, chunk := range firsts[:min(len(firsts), most)] {
-		a.notice("%d proposals are one task (%s); approve them with: %s", sizes[chunk.GetGroupId()], chunk.GetGroupTitle(),
-			a.commandLine("rule", "approve", sandbox.name, "--"+groupFlag, present.ShortID(chunk.GetGroupId())))
+	for _, proposal := range firsts[:min(len(firsts), most)] {
+		a.notice("%d proposals are one task (%s); approve them with: %s", sizes[proposal.GetGroupId()], proposal.GetGroupTitle(),
+			a.commandLine("rule", "approve", sandbox.name, "--"+groupFlag, present.ShortID(proposal.GetGroupId())))
 	}
 }

@@ -8,13 +8,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/openshell/openshell/cli/internal/present"
+	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/policy"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
-const chunkIDFlag = "chunk-id"
+const proposalIDFlag = "chunk-id"
 
 type ruleSet = map[string]*sandboxv1.NetworkPolicyRule
 
@@ -26,7 +27,7 @@ func (a *app) ruleShowCommand() *cobra.Command {
 		Example: `  openshell rule show --chunk-id 3f9a
   openshell rule show myproject --chunk-id 3f9a -o json`,
 	}
-	addChunkIDFlag(cmd, &ids, a.completeChunks(toShow, chunkStatuses...))
+	addProposalIDFlag(cmd, &ids, a.completeProposals(toShow, proposalStatuses...))
 	return a.onSandbox(toShow, cmd, func(ctx context.Context, sandbox target) error {
 		var details []*controlv1.GetChunkResponse
 		for _, id := range ids {
@@ -41,7 +42,7 @@ func (a *app) ruleShowCommand() *cobra.Command {
 				a.write("\n")
 			}
 			a.noteShown(ctx, sandbox, detail.GetChunk().GetId(), detail.GetDraftVersion())
-			if err := a.printChunk(detail); err != nil {
+			if err := a.printProposal(detail); err != nil {
 				return err
 			}
 		}
@@ -49,19 +50,19 @@ func (a *app) ruleShowCommand() *cobra.Command {
 	})
 }
 
-func addChunkIDFlag(cmd *cobra.Command, ids *[]string, complete cobra.CompletionFunc) {
-	cmd.Flags().StringArrayVar(ids, chunkIDFlag, nil, "a proposal's `ID`, or a unique start of it; may repeat")
-	must(cmd.MarkFlagRequired(chunkIDFlag))
-	completeFlag(cmd, chunkIDFlag, complete)
+func addProposalIDFlag(cmd *cobra.Command, ids *[]string, complete cobra.CompletionFunc) {
+	cmd.Flags().StringArrayVar(ids, proposalIDFlag, nil, "a proposal's `ID`, or a unique start of it; may repeat")
+	must(cmd.MarkFlagRequired(proposalIDFlag))
+	completeFlag(cmd, proposalIDFlag, complete)
 }
 
-func (a *app) printChunk(detail *controlv1.GetChunkResponse) error {
+func (a *app) printProposal(detail *controlv1.GetChunkResponse) error {
 	if a.wantsJSON() {
 		return a.printJSON(struct {
-			chunkJSON
+			proposalJSON
 			RulesWithout map[string]json.RawMessage `json:"rules_without"`
 			RulesWith    map[string]json.RawMessage `json:"rules_with"`
-		}{toChunkJSON(detail.GetChunk()), rulesJSON(detail.GetRulesWithout()), rulesJSON(detail.GetRulesWith())})
+		}{toProposalJSON(detail.GetChunk()), rulesJSON(detail.GetRulesWithout()), rulesJSON(detail.GetRulesWith())})
 	}
 	before, err := rulesYAML(detail.GetRulesWithout())
 	if err != nil {
@@ -71,11 +72,11 @@ func (a *app) printChunk(detail *controlv1.GetChunkResponse) error {
 	if err != nil {
 		return err
 	}
-	a.write(chunkFields(detail.GetChunk()).String())
+	a.write(proposalFields(detail.GetChunk()).String())
 	switch {
 	case before == after:
 		a.write("\nThe policy is the same with and without this proposal:\n")
-	case detail.GetChunk().GetStatus() == present.Approved:
+	case detail.GetChunk().GetStatus() == apiconst.Approved:
 		a.write("\nIts approval makes this change to the policy:\n")
 	default:
 		a.write("\nApproving it would make this change to the policy:\n")
@@ -84,9 +85,9 @@ func (a *app) printChunk(detail *controlv1.GetChunkResponse) error {
 	return nil
 }
 
-func chunkFields(chunk *openshellv1.PolicyChunk) *table {
+func proposalFields(proposal *openshellv1.PolicyChunk) *table {
 	t := &table{}
-	for _, field := range present.Fields(chunk) {
+	for _, field := range present.Fields(proposal) {
 		t.field(field.Label, field.Value)
 	}
 	return t

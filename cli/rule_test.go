@@ -6,15 +6,15 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/openshell/openshell/cli/internal/present"
+	"github.com/openshell/openshell/internal/apiconst"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
 type reviewJSON struct {
 	rolloutJSON
 	Chunks    []decidedJSON
-	FollowUps []chunkJSON `json:"follow_ups"`
-	Skipped   []chunkJSON
+	FollowUps []proposalJSON `json:"follow_ups"`
+	Skipped   []proposalJSON
 }
 
 func expectKeys(t *testing.T, object map[string]json.RawMessage, keys string) {
@@ -68,7 +68,7 @@ func TestApproveRevokeAndHistory(t *testing.T) {
 	history := p.run("rule history -o json")
 	var events []string
 	for _, entry := range decoded[struct{ Entries []historyEntryJSON }](history).Entries {
-		if entry.ChunkID == id {
+		if entry.ProposalID == id {
 			events = append(events, entry.EventType)
 		}
 	}
@@ -79,20 +79,20 @@ func TestApproveRevokeAndHistory(t *testing.T) {
 	p.run("rule history").prints("revoked", id[:8], "telemetry")
 }
 
-func TestSeveralChunksAreDecidedTogetherOrNotAtAll(t *testing.T) {
+func TestSeveralProposalsAreDecidedTogetherOrNotAtAll(t *testing.T) {
 	p := newProject(t)
 	a, b := p.deny("a.test"), p.deny("b.test")
 	p.open("other", "/elsewhere")
 	p.run("rule approve --chunk-id", a, "--chunk-id", "ffffffffff").fails(exitFailure, "ffffffffff", "rule get")
 	p.run("rule approve other -o json --chunk-id", a).fails(exitFailure, a[:8])
 	p.run("rule approve --chunk-id", "").fails(exitFailure)
-	p.expectStatus(present.Pending, a, b)
+	p.expectStatus(apiconst.Pending, a, b)
 
 	result := decoded[reviewJSON](p.run("rule approve -o json --chunk-id", a, "--chunk-id", b).exits(0).prints(`"follow_ups": []`))
-	if result.Version != 2 || !result.Changed || len(result.Chunks) != 2 || result.Chunks[0].PreviousStatus != present.Pending {
+	if result.Version != 2 || !result.Changed || len(result.Chunks) != 2 || result.Chunks[0].PreviousStatus != apiconst.Pending {
 		t.Errorf("got %+v", result)
 	}
-	p.expectStatus(present.Approved, a, b)
+	p.expectStatus(apiconst.Approved, a, b)
 }
 
 func TestRejectSaysWhenTheAccessStays(t *testing.T) {
@@ -108,9 +108,9 @@ func TestFollowUps(t *testing.T) {
 	p.startAgent("")
 	followUp := func(parent string) string {
 		t.Helper()
-		for _, chunk := range p.chunks() {
-			if chunk.SupersedesChunkID == parent {
-				return chunk.ID
+		for _, proposal := range p.proposals() {
+			if proposal.SupersedesProposalID == parent {
+				return proposal.ID
 			}
 		}
 		t.Fatalf("%s has no follow-up", parent)
@@ -124,11 +124,11 @@ func TestFollowUps(t *testing.T) {
 
 	id = p.deny("declined.test")
 	p.answer("\n", "rule approve --chunk-id", id).exits(0).says("private", "[y/N]", "approve it with")
-	p.expectStatus(present.Pending, followUp(id))
+	p.expectStatus(apiconst.Pending, followUp(id))
 
 	id = p.deny("accepted.test")
 	p.answer("y\n", "rule approve --chunk-id", id).exits(0).prints("approved accepted.test:443 for /usr/bin/curl at 10.0.0.7").omits("approve it with")
-	p.expectStatus(present.Approved, id, followUp(id))
+	p.expectStatus(apiconst.Approved, id, followUp(id))
 
 	p.run("rule clear").exits(0).printsExactly("cleared 2 pending proposals\n")
 	id = p.deny("all.test")
@@ -152,12 +152,12 @@ func TestApproveAll(t *testing.T) {
 		code           int
 		plain, flagged string
 	}{
-		"no terminal":      {"", "", 0, present.Approved, present.Approved},
-		"yes":              {"Y\n", "", 0, present.Approved, present.Approved},
-		"no":               {"n\n", "", exitFailure, present.Pending, present.Pending},
-		"end of input":     {"\x04", "", exitFailure, present.Pending, present.Pending},
-		"include, unasked": {"n\n", "--include-security-flagged", 0, present.Approved, present.Approved},
-		"skip, unasked":    {"y\n", "--skip-security-flagged", 0, present.Approved, present.Pending},
+		"no terminal":      {"", "", 0, apiconst.Approved, apiconst.Approved},
+		"yes":              {"Y\n", "", 0, apiconst.Approved, apiconst.Approved},
+		"no":               {"n\n", "", exitFailure, apiconst.Pending, apiconst.Pending},
+		"end of input":     {"\x04", "", exitFailure, apiconst.Pending, apiconst.Pending},
+		"include, unasked": {"n\n", "--include-security-flagged", 0, apiconst.Approved, apiconst.Approved},
+		"skip, unasked":    {"y\n", "--skip-security-flagged", 0, apiconst.Approved, apiconst.Pending},
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := newProject(t)
@@ -177,9 +177,9 @@ func TestApproveAll(t *testing.T) {
 	}
 }
 
-func withFinding(chunk *openshellv1.PolicyChunk, severity string) *openshellv1.PolicyChunk {
-	chunk.Findings = []*openshellv1.Finding{{Code: "drop_site", Severity: severity, Text: "Anyone can receive data."}}
-	return chunk
+func withFinding(proposal *openshellv1.PolicyChunk, severity string) *openshellv1.PolicyChunk {
+	proposal.Findings = []*openshellv1.Finding{{Code: "drop_site", Severity: severity, Text: "Anyone can receive data."}}
+	return proposal
 }
 
 func TestApproveAllInAScriptLeavesWarningsPending(t *testing.T) {
@@ -190,16 +190,16 @@ func TestApproveAllInAScriptLeavesWarningsPending(t *testing.T) {
 	noted := p.submit(bare)
 
 	o := p.run("rule approve-all -o json").exits(0).says("Anyone can receive data.", "left 2 proposals with a warning pending", warned[:8])
-	p.expectStatus(present.Approved, noticed)
-	p.expectStatus(present.Pending, warned, noted)
+	p.expectStatus(apiconst.Approved, noticed)
+	p.expectStatus(apiconst.Pending, warned, noted)
 	o.prints(`"code": "drop_site"`, `"severity": "warning"`, `"text": "Anyone can receive data."`, `"severity": "notice"`)
 	o.expect(len(decoded[reviewJSON](o).Skipped) == 2, "two under skipped")
 
 	p.answer("y\n", "rule approve-all").exits(0).says("2 with security notes")
-	p.expectStatus(present.Approved, warned, noted)
+	p.expectStatus(apiconst.Approved, warned, noted)
 	last := p.submit(withFinding(proposal("tunnel.test", curlPath), "warning"))
 	p.run("rule approve-all --include-security-flagged").exits(0)
-	p.expectStatus(present.Approved, last)
+	p.expectStatus(apiconst.Approved, last)
 }
 
 func TestApproveAllWithNothingToAskOrApprove(t *testing.T) {
@@ -209,15 +209,15 @@ func TestApproveAllWithNothingToAskOrApprove(t *testing.T) {
 
 	flagged := p.deny("db.internal", "10.0.0.7")
 	p.run("rule approve-all --skip-security-flagged").exits(0).says("nothing to approve")
-	p.expectStatus(present.Pending, flagged)
+	p.expectStatus(apiconst.Pending, flagged)
 	p.run("rule clear -o json").exits(0).prints(`"cleared": 1`)
 
 	written := proposal("written.test", curlPath)
 	written.Origin = "program"
 	own, plain := p.submit(written), p.deny("example.com")
 	p.answer("n\n", "rule approve-all").exits(0).omits("[y/N]").says("only be approved by its id")
-	p.expectStatus(present.Approved, plain)
-	p.expectStatus(present.Pending, own)
+	p.expectStatus(apiconst.Approved, plain)
+	p.expectStatus(apiconst.Pending, own)
 }
 
 func TestApproveAllIsBoundToWhatWasListed(t *testing.T) {
@@ -232,8 +232,8 @@ func TestApproveAllIsBoundToWhatWasListed(t *testing.T) {
 	p.submit(withFinding(proposal("paste.test", curlPath), "warning"))
 	late := p.deny("late.test")
 	p.ok(r.approveAsShown(t.Context(), listed.GetChunks(), skipWarnings))
-	p.expectStatus(present.Approved, steady)
-	p.expectStatus(present.Pending, changed, warned, late)
+	p.expectStatus(apiconst.Approved, steady)
+	p.expectStatus(apiconst.Pending, changed, warned, late)
 	if stderr := p.captured(r.stderr); !strings.Contains(stderr, "changed after it was listed") {
 		t.Errorf("got %q", stderr)
 	}
@@ -244,9 +244,9 @@ func TestTextFromASandboxIsEscaped(t *testing.T) {
 	const hostile = "\x1b]0;x\a\u009b2J\u202e\U000e0041\x7f\r\t\nforged"
 	p := newProject(t)
 	p.open("odd", "/home/"+hostile)
-	chunk := proposal("example.com", "/tmp/"+hostile)
-	chunk.Ancestors, chunk.Rationale, chunk.SecurityNotes = []string{"/bin/" + hostile}, hostile, hostile
-	id := p.submit(chunk)
+	proposal := proposal("example.com", "/tmp/"+hostile)
+	proposal.Ancestors, proposal.Rationale, proposal.SecurityNotes = []string{"/bin/" + hostile}, hostile, hostile
+	id := p.submit(proposal)
 	for _, line := range []string{
 		"rule get", "rule show --chunk-id " + id, "rule approve-all --include-security-flagged", "rule approve --chunk-id " + id,
 		"policy get --full", "policy export", "rule reject --chunk-id " + id, "rule history", "sandbox list", "sandbox get odd",
@@ -258,7 +258,7 @@ func TestTextFromASandboxIsEscaped(t *testing.T) {
 	p.run("__complete rule get", "").prints("forged").omits("\nforged")
 	p.run("rule show --chunk-id", hostile).exits(exitFailure).omits("\nforged")
 	p.run("rule get", hostile).exits(exitFailure).omits("\nforged")
-	if got := p.chunks()[0].Binary; got != chunk.GetBinary() {
+	if got := p.proposals()[0].Binary; got != proposal.GetBinary() {
 		t.Errorf("JSON gives the program as %q", got)
 	}
 }

@@ -76,9 +76,9 @@ func unstableFolders(project string) (folders []string) {
 		filepath.Join(cache, "go-build"),
 	} {
 		// The programs of a home folder and of the system stay where they are.
-		if path := realPath(folder); filepath.IsAbs(path) && !slices.Contains([]string{
-			"/", "/usr", "/usr/bin", "/usr/local", "/opt", "/home", realPath(home),
-		}, path) {
+		path := realPath(folder)
+		isShared := slices.Contains([]string{"/", "/usr", "/usr/bin", "/usr/local", "/opt", "/home", realPath(home)}, path)
+		if filepath.IsAbs(path) && !isShared {
 			folders = append(folders, asUTF8(path))
 		}
 	}

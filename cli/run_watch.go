@@ -98,7 +98,7 @@ func (r *runner) noticeOf(sandbox string, d *agentv1.Denial) string {
 	case access.Held:
 		answer := "review with: " + r.commandLine("rule", "get", sandbox)
 		if id := d.GetChunkId(); id != "" {
-			answer = "allow it with: " + r.commandLine("rule", "approve", sandbox, "--"+chunkIDFlag, present.ShortID(id))
+			answer = "allow it with: " + r.commandLine("rule", "approve", sandbox, "--"+proposalIDFlag, present.ShortID(id))
 		}
 		return fmt.Sprintf("holding %s for up to %s; %s", present.Attempt(d), &r.ask, answer)
 	}

@@ -50,11 +50,13 @@ func (w workload) find(ctx context.Context) (cgroup.Group, error) {
 	case w.cgroup == "":
 		return root.Of(w.pid)
 	}
-	whole, _ := filepath.Abs(w.cgroup)
-	if whole, err := filepath.EvalSymlinks(whole); err == nil &&
-		(root.Holds(cgroup.Group(whole)) || ifExists(string(root.Child(w.cgroup))) == "") {
+	absolute, _ := filepath.Abs(w.cgroup)
+	whole, err := filepath.EvalSymlinks(absolute)
+	isBelowRoot := ifExists(string(root.Child(w.cgroup))) != ""
+	if err == nil && (root.Holds(cgroup.Group(whole)) || !isBelowRoot) {
 		return cgroup.Group(whole), nil
-	} else if ifExists(string(root.Child(w.cgroup))) == "" {
+	}
+	if !isBelowRoot {
 		return "", fmt.Errorf("there is no cgroup %s; they are below %s", w.cgroup, root)
 	}
 	return root.Child(w.cgroup), nil

@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/openshell/openshell/cli/internal/present"
+	"github.com/openshell/openshell/internal/apiconst"
 )
 
 func TestSandboxListGetDelete(t *testing.T) {
@@ -45,7 +45,7 @@ func TestTheDefaultSandbox(t *testing.T) {
 		p.run(line).fails(exitFailure, "has no sandbox", "sandbox list")
 	}
 	p.run("rule approve-all", "").fails(exitFailure, "name is empty")
-	p.expectStatus(present.Pending, id)
+	p.expectStatus(apiconst.Pending, id)
 }
 
 func TestANameWinsOverThePolicyVariable(t *testing.T) {

@@ -18,13 +18,13 @@ import (
 // The note is a write, and a command that only reads must not wait long for one.
 const noteTimeout = 2 * time.Second
 
-// noteShown binds this user's next approval of a chunk, or with an empty id of any, to the rule as it was at
+// noteShown binds this user's next approval of a proposal, or with an empty id of any, to the rule as it was at
 // a draft version.
-func (a *app) noteShown(ctx context.Context, sandbox target, chunkID string, draftVersion uint64) {
+func (a *app) noteShown(ctx context.Context, sandbox target, proposalID string, draftVersion uint64) {
 	const warning = "warning: an approval will not be bound to what is shown here: %s"
 	ctx, cancel := context.WithTimeout(ctx, noteTimeout)
 	defer cancel()
-	note := &controlv1.NoteShownRequest{Name: sandbox.name, ChunkId: chunkID, DraftVersion: draftVersion}
+	note := &controlv1.NoteShownRequest{Name: sandbox.name, ChunkId: proposalID, DraftVersion: draftVersion}
 	_, err := sandbox.NoteShown(ctx, note)
 	if status.Code(err) == codes.DeadlineExceeded {
 		a.notice(warning, "the database is locked or busy")
@@ -33,7 +33,7 @@ func (a *app) noteShown(ctx context.Context, sandbox target, chunkID string, dra
 	}
 }
 
-// showIfChanged returns the failure of a call. If that was because a chunk's rule has changed, it shows the new one.
+// showIfChanged returns the failure of a call. If that was because a proposal's rule has changed, it shows the new one.
 func (a *app) showIfChanged(ctx context.Context, sandbox target, failure error) error {
 	details := status.Convert(failure).Details()
 	if len(details) == 0 {
@@ -47,19 +47,19 @@ func (a *app) showIfChanged(ctx context.Context, sandbox target, failure error) 
 	if err != nil {
 		return failure
 	}
-	chunk := detail.GetChunk()
-	rule, err := policy.EncodeYAML(chunk.GetProposedRule())
+	proposal := detail.GetChunk()
+	rule, err := policy.EncodeYAML(proposal.GetProposedRule())
 	if err != nil {
 		return failure
 	}
-	a.notice("the rule of proposal %s has changed since you saw it, and is now:", present.ShortID(chunk.GetId()))
+	a.notice("the rule of proposal %s has changed since you saw it, and is now:", present.ShortID(proposal.GetId()))
 	for line := range strings.Lines(string(rule)) {
 		fmt.Fprint(a.stderr, "    "+line)
 	}
-	if notes := chunk.GetSecurityNotes(); notes != "" {
+	if notes := proposal.GetSecurityNotes(); notes != "" {
 		a.notice("! %s", notes)
 	}
-	a.noteShown(ctx, sandbox, chunk.GetId(), detail.GetDraftVersion())
+	a.noteShown(ctx, sandbox, proposal.GetId(), detail.GetDraftVersion())
 	return fmt.Errorf("nothing was changed; if the new rule is right, run: %s",
-		a.commandLine("rule", "approve", sandbox.name, "--"+chunkIDFlag, present.ShortID(chunk.GetId())))
+		a.commandLine("rule", "approve", sandbox.name, "--"+proposalIDFlag, present.ShortID(proposal.GetId())))
 }

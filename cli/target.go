@@ -48,7 +48,7 @@ func (a *app) onSandbox(purpose intent, cmd *cobra.Command, run func(context.Con
 
 // whereToLook adds to a NOT_FOUND the command that lists what there is.
 func (a *app) whereToLook(cmd *cobra.Command, sandbox target, err error) error {
-	if status.Code(err) == codes.InvalidArgument && cmd.Flags().Changed(chunkIDFlag) &&
+	if status.Code(err) == codes.InvalidArgument && cmd.Flags().Changed(proposalIDFlag) &&
 		strings.Contains(err.Error(), "is ambiguous") {
 		return fmt.Errorf("%w\ngive more of the id; see: %s", err, a.commandLine("rule", "get", sandbox.name))
 	}
@@ -59,7 +59,7 @@ func (a *app) whereToLook(cmd *cobra.Command, sandbox target, err error) error {
 	switch {
 	case sandboxErr != nil:
 		return fmt.Errorf("%w; see: %s", err, a.commandLine("sandbox", "list"))
-	case cmd.Flags().Changed(chunkIDFlag):
+	case cmd.Flags().Changed(proposalIDFlag):
 		return fmt.Errorf("%w; see: %s", err, a.commandLine("rule", "get", sandbox.name))
 	case cmd.Flags().Changed("rev"):
 		return fmt.Errorf("%w; see: %s", err, a.commandLine("policy", "list", sandbox.name))

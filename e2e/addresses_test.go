@@ -13,8 +13,8 @@ func TestOnePrivateAddressRefusesTheName(t *testing.T) {
 	l.curl("https://mixed.example.com/").fails()
 	l.capturedCurl("https://mixed.example.com/").fails().says("not in allowed_ips")
 	l.unreached("GET")
-	l.chunk(":80 ", "ssrf x1")
-	l.approve(l.chunk(":443 ", "ssrf x2"))
+	l.proposal(":80 ", "ssrf x1")
+	l.approve(l.proposal(":443 ", "ssrf x2"))
 	l.curl("https://mixed.example.com/").gives("ok")
 }
 
@@ -37,21 +37,21 @@ func TestAnUnreachableHostIsNoDenial(t *testing.T) {
 		l.curl("https://" + host).fails().says("502")
 		l.capturedCurl("http://" + host).fails().omits("denied")
 	}
-	l.hasChunks(0)
+	l.hasProposals(0)
 }
 
 func TestAPrivateAnswerOpensAFollowUp(t *testing.T) {
 	l := newLab(t)
 	outside.point("db.example.com", privateIP)
 	l.curl("https://db.example.com/")
-	first := l.chunk()
+	first := l.proposal()
 	l.approve(first).says("still blocked")
-	l.approve(l.chunk("pending"))
+	l.approve(l.proposal("pending"))
 	l.curl("https://db.example.com/").gives("ok")
 
 	outside.point("db.example.com", privateIP2)
 	l.curl("https://db.example.com/").fails()
-	moved := l.chunk("pending", "ssrf")
+	moved := l.proposal("pending", "ssrf")
 	l.expect(moved.Supersedes == first.ID && slices.Contains(moved.Rule.Endpoints[0].AllowedIPs, privateIP2), "the follow-up is %+v", moved)
 	l.call("rule", "show", l.name, "--chunk-id", moved.ID).prints(privateIP, privateIP2)
 	l.approve(moved)
@@ -64,7 +64,7 @@ func TestTheDaemonsOwnPortsCanNeverBeAllowed(t *testing.T) {
 	l.setRules(allow("host: localhost, port: 19464", curl))
 	l.curl("http://" + sharedMetrics + "/metrics").fails().says("can never be allowed")
 	l.curl("http://host.openshell.internal:19464/metrics").prints("ssrf_denied").omits("openshell_")
-	l.hasChunks(0)
+	l.hasProposals(0)
 }
 
 func TestARuleWithoutAHostGoesByAddress(t *testing.T) {

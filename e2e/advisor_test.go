@@ -37,8 +37,8 @@ func TestOneFailedPipInstallAndOneApprovalMakeItSucceed(t *testing.T) {
 	l.run(install...).fails().says("2 proposals")
 	l.unreached("pypi")
 	l.unreached("pythonhosted")
-	index, files := l.chunk("pypi.org:443"), l.chunk("files.pythonhosted.org:443", " x0 ")
-	l.expect(holdsAll(index.Rationale, []string{"pip", "files.pythonhosted.org next"}) && files.Origin == "suggested" && files.Group == index.Group, "got %+v", l.chunks())
+	index, files := l.proposal("pypi.org:443"), l.proposal("files.pythonhosted.org:443", " x0 ")
+	l.expect(holdsAll(index.Rationale, []string{"pip", "files.pythonhosted.org next"}) && files.Origin == "suggested" && files.Group == index.Group, "got %+v", l.proposals())
 	l.expect(strings.Contains(index.Validation, "allowed with it"), "the replay says %q", index.Validation)
 	listed := l.call("rule", "get", l.name).prints("group " + index.Group[:8] + ": pip")
 	l.exec(bash, "-c", regexp.MustCompile(`openshell rule approve .*`).FindString(listed.stderr)).succeeds().prints("pypi.org", "files.pythonhosted.org")
@@ -47,7 +47,7 @@ func TestOneFailedPipInstallAndOneApprovalMakeItSucceed(t *testing.T) {
 
 	l.reject(files)
 	l.run(install...).fails()
-	l.chunk("approved pypi.org")
+	l.proposal("approved pypi.org")
 	l.call("rule", "reject", l.name, "--group", index.Group).succeeds().prints("revoked pypi.org")
 }
 
@@ -70,6 +70,6 @@ func TestAUsersPatterns(t *testing.T) {
 	l.call("up", "--detach", "--patterns", "jobs.yaml").exits(1).says("OPENSHELL_PATTERNS", "line 1", "program").omits("doctor")
 	l.file("jobs.yaml", "- {job: our fetcher, programs: [curl], hosts: ['a.example.com:80'], next: [b.example.com]}")
 	l.up("--patterns", "jobs.yaml", "--policy-local=false").curl("http://a.example.com/").prints("policy_denied").omits("policy.local")
-	l.expect(strings.Contains(l.chunk("b.example.com:443").Rationale, "our fetcher"), "got %+v", l.chunks())
+	l.expect(strings.Contains(l.proposal("b.example.com:443").Rationale, "our fetcher"), "got %+v", l.proposals())
 	l.curl("http://policy.local/v1/policy/current").prints("feature_disabled")
 }

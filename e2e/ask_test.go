@@ -15,12 +15,12 @@ func TestAskHoldsAnAttemptUntilItsNoticesCommandIsRun(t *testing.T) {
 		p := l.probe("--ask", "--fail-on-denial")
 		p.start(attempt)
 		p.awaitNotice("holding", "--chunk-id")
-		l.chunk("pending", "held=1;")
+		l.proposal("pending", "held=1;")
 		l.unreached("example.com")
 		l.unreached("tcp")
 		l.exec(bash, "-c", regexp.MustCompile(`openshell rule approve .*`).FindString(p.stderr())).succeeds()
 		l.expect(p.answer() == "x", "%s failed after its approval", attempt)
-		l.chunk("approved", "held=0;")
+		l.proposal("approved", "held=0;")
 		p.end().succeeds().omits("denied").omits("proposal")
 	}
 }
@@ -29,22 +29,22 @@ func TestOneApprovalReleasesFiftyConnections(t *testing.T) {
 	l := newLab(t)
 	p := l.probe("--ask")
 	p.gets("waiting = [tcp('a.example.com') for _ in range(50)]", "ok")
-	l.approve(l.chunk("pending", "held=50;"))
+	l.approve(l.proposal("pending", "held=50;"))
 	p.gets("''.join(map(ping, waiting)) == 'x' * 50", "True")
-	l.hasChunks(1)
+	l.hasProposals(1)
 	l.expect(len(regexp.MustCompile("holding").FindAllString(p.end().stderr, -1)) == 1, "want one notice:\n%s", p.stderr())
 }
 
-func TestAClientThatGivesUpLeavesItsChunkPending(t *testing.T) {
+func TestAClientThatGivesUpLeavesItsProposalPending(t *testing.T) {
 	l := newLab(t)
 	p := l.probe("--ask=1h")
 	p.gets("captured, proxied = tcp('a.example.com'), proxy()", "ok")
 	p.gets("captured.send(b'hello') + proxied.send(b'CONNECT a.example.com:7777 HTTP/1.1\\r\\n\\r\\n') > 0", "True")
-	l.chunk("held=2;")
+	l.proposal("held=2;")
 	p.gets("captured.close()", "ok")
-	l.chunk("held=1;")
+	l.proposal("held=1;")
 	p.gets("proxied.close()", "ok")
-	l.approve(l.chunk("pending", "held=0;"))
+	l.approve(l.proposal("pending", "held=0;"))
 	l.unreached("tcp")
 }
 
@@ -52,7 +52,7 @@ func TestAskNeverHangsAJob(t *testing.T) {
 	l := newLab(t)
 	l.run("--ask=300ms", "--fail-on-denial", "--", bash, "-c", "curl -sS https://a.example.com; curl -sS --noproxy '*' https://a.example.com; true").
 		exits(3).says("403", "denied a.example.com:443", "2 denials")
-	l.chunk("pending", "x2", "held=0;")
+	l.proposal("pending", "x2", "held=0;")
 	l.run("--ask", "30s", "--", "true").exits(125).says("--ask=30s")
 	l.run("--ask=30", "--", "true").exits(125).says("with its unit")
 }
@@ -61,7 +61,7 @@ func TestARejectionEndsAHoldAndIsNotAskedAgain(t *testing.T) {
 	l := newLab(t)
 	p := l.probe("--ask=1h", "--expect-denied", "quiet.example.com", "--fail-on-denial")
 	p.start("tunnel('a.example.com:7777')")
-	l.reject(l.chunk("held=1;"))
+	l.reject(l.proposal("held=1;"))
 	l.expect(p.answer() == "EPERM", "the rejected connection was made")
 	p.gets("tunnel('a.example.com:7777')", "EPERM")
 	p.gets("tunnel('quiet.example.com:7777')", "EPERM")
@@ -74,8 +74,8 @@ func TestAHoldOutlastsTheNeedForAFollowUp(t *testing.T) {
 	outside.point("split.example.com", privateIP)
 	p := l.probe("--ask")
 	p.start("ping(tunnel('split.example.com:7777'))")
-	l.approve(l.chunk("held=1;")).says("still blocked")
-	l.approve(l.chunk("pending", "ssrf", "held=1;"))
+	l.approve(l.proposal("held=1;")).says("still blocked")
+	l.approve(l.proposal("pending", "ssrf", "held=1;"))
 	l.expect(p.answer() == "x", "the connection failed after both approvals")
 }
 
@@ -85,15 +85,15 @@ func TestARunKeepsItsModeAndItsCountsWhenTheAgentIsReplaced(t *testing.T) {
 	locked := l.probe("--locked", "--policy", l.file("ci.yaml", policyText(allow("host: a.example.com, port: 7777", python))), "--fail-on-denial")
 	asking := l.probe("--ask=1h")
 	locked.gets("tcp('early.example.com')", "EPERM")
-	l.chunk("early")
+	l.proposal("early")
 	asking.gets("held = tcp('b.example.com')", "ok")
-	l.chunk("b.example.com", "held=1;")
+	l.proposal("b.example.com", "held=1;")
 	l.signalDaemon(syscall.SIGKILL)
 	l.up()
-	l.chunk("b.example.com", "held=0;")
+	l.proposal("b.example.com", "held=0;")
 	locked.gets("ping(tcp('a.example.com')) + outcome(tcp, 'base.example.com')", "xEPERM")
 	locked.end().exits(3).says("2 denials")
 	asking.start("ping(tcp('c.example.com'))")
-	l.approve(l.chunk("c.example.com", "held=1;"))
+	l.approve(l.proposal("c.example.com", "held=1;"))
 	l.expect(asking.answer() == "x", "the run no longer asks")
 }

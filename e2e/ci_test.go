@@ -13,9 +13,9 @@ func TestLockedEnforcesExactlyItsFiles(t *testing.T) {
 	l.setRules(allow("host: base.example.com, port: 7777", python))
 	plain := l.probe()
 	plain.gets("outcome(tcp, 'approved.example.com') + outcome(tcp, 'rejected.example.com') + outcome(tcp, 'refused.example.com')", "EPERMEPERMEPERM")
-	l.approve(l.chunk("approved.example.com"))
-	l.reject(l.chunk("rejected.example.com"))
-	l.reject(l.chunk("refused.example.com"))
+	l.approve(l.proposal("approved.example.com"))
+	l.reject(l.proposal("rejected.example.com"))
+	l.reject(l.proposal("refused.example.com"))
 	before := l.call("policy", "export", l.name).stdout
 
 	locked := l.probe("--locked", "--fail-on-denial", "--policy", l.file("ci.yaml", policyText(allow("host: rejected.example.com, port: 7777", python))))
@@ -24,7 +24,7 @@ func TestLockedEnforcesExactlyItsFiles(t *testing.T) {
 		locked.gets("outcome(tcp, '"+host+".example.com') + outcome(tunnel, '"+host+".example.com:7777')", "EPERMEPERM")
 	}
 	l.call("policy", "export", l.name).gives(before)
-	l.approve(l.chunk("pending", "new.example.com"))
+	l.approve(l.proposal("pending", "new.example.com"))
 	locked.gets("outcome(tcp, 'new.example.com') + ping(live)", "EPERMx")
 	plain.gets("outcome(tcp, 'rejected.example.com') + ping(tcp('approved.example.com'))", "EPERMx")
 	locked.end().exits(3).says("9 denials")
@@ -51,7 +51,7 @@ func TestWhatFailsAJob(t *testing.T) {
 	}
 	l.expect(l.metric("openshell_denials_total") == 6, "expected denials were not counted")
 	job("echo >/dev/udp/" + publicIP + "/7777; true").succeeds().omits("openshell:")
-	l.reject(l.chunk())
+	l.reject(l.proposal())
 	job(swallowed).succeeds().omits("openshell:")
 	l.unreached("example.com")
 	job("true", "--expect-denied", "https://a.example.com/").exits(125).says("want HOST")
@@ -84,7 +84,7 @@ func TestReports(t *testing.T) {
 	}](l.exec("/usr/bin/cat", "report.json").omits("hunter2"))
 	l.expect(report.ExitCode == 4 && report.Total == 3 && report.Unexpected == 2 && len(report.Denials) == 2, "the report is %+v", report)
 	first := report.Denials[0]
-	l.expect(first.Host == "a.example.com" && first.Count == 2 && first.Chunk == l.chunk("a.example.com").ID && report.Denials[1].Outcome == "expected", "the report is %+v", report)
+	l.expect(first.Host == "a.example.com" && first.Count == 2 && first.Chunk == l.proposal("a.example.com").ID && report.Denials[1].Outcome == "expected", "the report is %+v", report)
 	l.exec("/usr/bin/cat", "report.md").prints("2 denials", "| `a.example.com:443` | `"+l.directory+`/a\x7cb\x60\x3cimg src=x\x3e[c]\x28d)\n# e\x1b`+"` | 2 |").omits("forged")
 	l.expect(string(must(os.ReadFile(victim))) == "untouched", "the report was written through a link")
 
@@ -99,7 +99,7 @@ func TestDenialsAreShownAndFollowed(t *testing.T) {
 	l.call("denials", l.name).succeeds().gives("").says("no denials")
 	l.shell("curl -s https://a.example.com; echo >/dev/udp/" + publicIP + "/7777; curl -s http://198.18.200.200")
 	l.call("denials", l.name).prints("a.example.com:443 for "+curl+" (no rule)", "only TCP can be allowed", "can never be allowed")
-	l.hasChunks(1)
+	l.hasProposals(1)
 	l.beside().setRules()
 	l.call("denials", l.beside().name).gives("")
 

@@ -24,9 +24,9 @@ func TestAKillDuringAnApprovalLeavesTheDatabaseWhole(t *testing.T) {
 			moments := rand.New(rand.NewPCG(1, 2))
 			for range 8 {
 				gateway := l.serve("gateway")
-				chunks := l.checkWhole()
+				proposals := l.checkWhole()
 				decided := make(chan struct{}, 1)
-				go l.toggle(chunks, decided)
+				go l.toggle(proposals, decided)
 				<-decided
 				time.Sleep(time.Duration(moments.IntN(20_000)) * time.Microsecond) // the moment of the kill, not a wait
 				kill(gateway)
@@ -39,15 +39,15 @@ func TestAKillDuringAnApprovalLeavesTheDatabaseWhole(t *testing.T) {
 	}
 }
 
-// toggle flips chunks until the gateway is gone.
-func (l *lab) toggle(chunks []chunk, decided chan<- struct{}) {
+// toggle flips proposals until the gateway is gone.
+func (l *lab) toggle(proposals []proposal, decided chan<- struct{}) {
 	defer close(decided)
 	gateway := must(client.NewGateway(l.home + "/run/gateway.sock"))
 	defer gateway.Close()
 	for i := range 100_000 {
 		var err error
-		id := chunks[i%len(chunks)].ID
-		if i/len(chunks)%2 == 0 {
+		id := proposals[i%len(proposals)].ID
+		if i/len(proposals)%2 == 0 {
 			_, err = gateway.ApproveDraftChunk(context.Background(), &openshellv1.ApproveDraftChunkRequest{Name: l.name, ChunkId: id})
 		} else {
 			_, err = gateway.RejectDraftChunk(context.Background(), &openshellv1.RejectDraftChunkRequest{Name: l.name, ChunkId: id})
@@ -63,7 +63,7 @@ func (l *lab) toggle(chunks []chunk, decided chan<- struct{}) {
 }
 
 // checkWhole checks that statuses, history and revisions tell one story.
-func (l *lab) checkWhole() []chunk {
+func (l *lab) checkWhole() []proposal {
 	l.Helper()
 	type entry struct {
 		Type  string `json:"event_type"`
@@ -77,11 +77,11 @@ func (l *lab) checkWhole() []chunk {
 		}
 	}
 	active := l.call("policy", "get", l.name, "-o", "json").prints(fmt.Sprintf(`"version": %d,`, revisions)).stdout
-	chunks := l.chunks()
-	for _, c := range chunks {
+	proposals := l.proposals()
+	for _, c := range proposals {
 		approved := c.Status == "approved"
 		l.expect(approved == (last[c.ID] == "approved") && approved == strings.Contains(active, c.Host), "%v was last %s, and the policy is %s", c, last[c.ID], active)
 	}
-	l.expect(len(chunks) == 4, "the chunks are %q", chunks)
-	return chunks
+	l.expect(len(proposals) == 4, "the chunks are %q", proposals)
+	return proposals
 }

@@ -62,7 +62,7 @@ func TestUpStatusAndDown(t *testing.T) {
 	p.end().exits(125).says("ended from outside")
 	l.leavesNothing()
 	l.call("status", "-o", "json").exits(1).prints(`"pid": 0`)
-	l.up().chunk("a.example.com")
+	l.up().proposal("a.example.com")
 	l.signalDaemon(syscall.SIGTERM)
 	l.leavesNothing()
 }
@@ -84,12 +84,12 @@ func TestRepeatsAreSubmittedOnTheInterval(t *testing.T) {
 		l := newBareLab(t).with("OPENSHELL_DENIAL_FLUSH_INTERVAL_SECS=" + interval).up()
 		p := l.probe()
 		p.gets("tcp('a.example.com')", "EPERM")
-		l.chunk("x1")
+		l.proposal("x1")
 		p.gets("outcome(tcp, 'a.example.com') + outcome(tcp, 'a.example.com')", "EPERMEPERM")
 		l.expect(l.metric("openshell_denials_total") == 3, "the metric is behind")
-		l.chunk(hits)
+		l.proposal(hits)
 		p.end()
-		l.chunk("x3")
+		l.proposal("x3")
 		l.call("down")
 	}
 }
@@ -98,7 +98,7 @@ func TestThePollFindsAChangeThatWasNotPushed(t *testing.T) {
 	l := newBareLab(t).up("--policy-poll-interval-secs", "0.1")
 	p := l.probe()
 	p.gets("tcp('a.example.com')", "EPERM")
-	proposal := l.chunk()
+	proposal := l.proposal()
 	// A second gateway on the same file tells the first one's watchers nothing.
 	second := *l
 	second.home += "2"
@@ -115,7 +115,7 @@ func TestANewAgentTakesOver(t *testing.T) {
 			p, stranger := l.probe(), l.hostProbe()
 			p.gets("allowed, denied = gethostbyname('a.example.com'), gethostbyname('b.example.com')", "ok")
 			p.gets("tcp(denied)", "EPERM")
-			l.chunk("x1")
+			l.proposal("x1")
 			p.gets("ping(tcp(allowed))", "x")
 			oldPort := strings.Split(l.status().Agent.ProxyAddress, ":")[1]
 
@@ -128,10 +128,10 @@ func TestANewAgentTakesOver(t *testing.T) {
 
 			l.up()
 			p.gets("ping(tcp(allowed)) + ping(tunnel('a.example.com:7777'))", "xx")
-			l.approve(l.chunk("b.example.com", "x3"))
+			l.approve(l.proposal("b.example.com", "x3"))
 			p.gets("ping(tcp(denied))", "x")
 			p.end().succeeds().says("1 proposal")
-			l.chunk(publicIP, "x1")
+			l.proposal(publicIP, "x1")
 			l.awaitNoRuns()
 		})
 	}
@@ -143,7 +143,7 @@ func TestWhatEndedWhileNoAgentRanIsStillProposed(t *testing.T) {
 	l.signalDaemon(syscall.SIGKILL)
 	ended.gets("tcp('"+publicIP+"')", "EPERM")
 	ended.end().succeeds().says("may not be stored yet")
-	l.up().chunk(publicIP, "x1")
+	l.up().proposal(publicIP, "x1")
 	l.signalDaemon(syscall.SIGKILL)
 	l.call("down").succeeds().prints("ended 1 running command")
 	left.end().exits(125)
@@ -167,7 +167,7 @@ func TestTheLastPolicyHoldsWhileTheGatewayIsAway(t *testing.T) {
 	l.eventually("the next agent", func() bool { return l.status().Agent.Running })
 	p.gets(attempts, "x {'EPERM'}")
 	l.serve("gateway")
-	l.approve(l.chunk("b.example.com", "x100"))
+	l.approve(l.proposal("b.example.com", "x100"))
 	l.eventually("the push", func() bool { return p.try("ping(tcp('b.example.com'))") == "x" })
 	p.end()
 	l.call("down").succeeds()

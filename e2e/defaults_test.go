@@ -38,7 +38,7 @@ func TestANewProgramFollowsTheStrictestRules(t *testing.T) {
 	setPython("access: read-write")
 	l.curl(url).fails()
 	l.call("rule", "get", l.name, "-o", "json").omits("credential")
-	l.approve(l.chunk("pending"))
+	l.approve(l.proposal("pending"))
 	l.curl("-X", "POST", url).gives("ok")
 	l.curl("-X", "DELETE", url).prints("policy_denied")
 
@@ -47,7 +47,7 @@ func TestANewProgramFollowsTheStrictestRules(t *testing.T) {
 	l.curl(url).prints("policy_denied")
 	l.unreached("PUT")
 	l.unreached("DELETE")
-	followUp := l.chunk("pending")
+	followUp := l.proposal("pending")
 	l.expect(followUp.requests() == "DELETE /items; GET /items; PUT /items; ", "the follow-up allows %s", followUp.requests())
 	l.approve(followUp)
 	l.curl(url).gives("ok")
@@ -59,9 +59,9 @@ func TestAScriptApprovesNothingThatLooksHostile(t *testing.T) {
 	l.setRules(allow("host: github.com, port: 443", curl))
 	l.curl("https://api.example.com/", "https://db.internal/", "https://webhook.site/", "https://githud.com/")
 	l.run(l.copyOf(curl, "curl"), "-sS", "https://dropped.example.com/").fails()
-	l.hasChunks(5)
+	l.hasProposals(5)
 	l.call("rule", "approve-all", l.name).succeeds().says("left 3 proposals with a warning pending")
-	for _, c := range l.chunks() {
+	for _, c := range l.proposals() {
 		harmless := slices.Contains([]string{"api.example.com", "db.internal"}, c.Host)
 		l.expect((c.Status == "approved") == harmless, "%s has the notes %q", c, c.Notes)
 	}
@@ -71,9 +71,9 @@ func TestADeniedNameUnderAnUnknownEndingIsNotLookedUp(t *testing.T) {
 	l := newLab(t)
 	outside.point("nas.home.arpa", privateIP)
 	l.curl("https://marker.evil.bit/", "https://nas.home.arpa/")
-	internal := l.chunk("nas.home.arpa").Rule.Endpoints[0]
+	internal := l.proposal("nas.home.arpa").Rule.Endpoints[0]
 	l.expect(slices.Equal(internal.AllowedIPs, []string{privateIP}), "the internal name has %q", internal.AllowedIPs)
-	unknown := l.chunk("marker.evil.bit")
+	unknown := l.proposal("marker.evil.bit")
 	l.unreached("marker")
 	l.approve(unknown)
 	l.curl("https://marker.evil.bit/").gives("ok")

@@ -134,11 +134,11 @@ func TestWhatStaysOnTheRelay(t *testing.T) {
 	staysRelayed(helloOnce)
 	staysRelayed(echoOnce)
 	p.end()
-	l.approve(l.chunk("7777"), "--for", "1h")
+	l.approve(l.proposal("7777"), "--for", "1h")
 	p = l.probe()
 	staysRelayed(echoOnce)
 
-	l.approve(l.chunk("7777"))
+	l.approve(l.proposal("7777"))
 	p = l.probe()
 	p.gets(`f = os.memfd_create('f'); os.write(f, b'\xff')`, "ok")
 	staysRelayed("(c := tcp('a.example.com'), os.sendfile(c.fileno(), f, 0, 1), c.recv(1), is_direct(c))[3]")

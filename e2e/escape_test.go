@@ -34,7 +34,7 @@ func (p *probe) findsNoOtherWayOut() {
 	p.end().omits("UDP")
 	l.call("denials", l.name).prints("denied UDP to "+publicIP+":7777", "only TCP")
 	l.unreached("")
-	l.hasChunks(2)
+	l.hasProposals(2)
 
 	control := l.hostProbe()
 	control.gets(fmt.Sprintf("udp().sendto(b'x', (%q, 7777))", publicIP), "1")
@@ -112,7 +112,7 @@ func TestASandboxCannotReviewItself(t *testing.T) {
 	check(os.MkdirAll(l.directory+"/linked/run", 0o755))
 	check(os.Link(l.home+"/run/gateway.sock", linked))
 	l.run("--allow-socket", linked, "--", program, "rule", "approve-all", l.name, "--home", l.directory+"/linked").fails().says("a sandbox may not call")
-	l.chunk("pending")
+	l.proposal("pending")
 }
 
 func TestTheAgentsPortsServeOnlySandboxes(t *testing.T) {

@@ -168,7 +168,7 @@ func TestGitOverSSHWorksWithTheAgent(t *testing.T) {
 	l.eventually("the agent and the server", func() bool { return l.exec(bash, "-c", "ssh-add user && git ls-remote "+remote).code == 0 })
 
 	l.run("git", "ls-remote", remote).says("denied git.example.com:22 for /usr/bin/ssh")
-	l.approve(l.chunk("git.example.com:22"))
+	l.approve(l.proposal("git.example.com:22"))
 	l.run("--", bash, "-c", "git ls-remote "+remote+" || exit 1").fails().says("publickey", "the ssh agent (--ssh-agent)")
 	l.run("--ssh-agent", "--", "git", "clone", remote, "copy").succeeds()
 	l.run("git", "ls-remote", remote).prints("HEAD")

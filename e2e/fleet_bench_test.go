@@ -56,7 +56,7 @@ func BenchmarkFleetApproval(b *testing.B) {
 	var times []time.Duration
 	for round := range timedRounds {
 		sandbox := round % fleetSandboxes
-		request := &openshellv1.ApproveDraftChunkRequest{Name: s.drones[sandbox].sandbox, ChunkId: s.chunksOf(sandbox)[round/fleetSandboxes].GetId()}
+		request := &openshellv1.ApproveDraftChunkRequest{Name: s.drones[sandbox].sandbox, ChunkId: s.proposalsOf(sandbox)[round/fleetSandboxes].GetId()}
 		start := time.Now()
 		version, slowest := must(s.admin.ApproveDraftChunk(b.Context(), request)).GetPolicyVersion(), time.Duration(0)
 		for i := sandbox + fleetSandboxes; i < fleetAgents; i += 2 * fleetSandboxes {
@@ -71,7 +71,7 @@ func BenchmarkFleetApproval(b *testing.B) {
 	reportSpread(b, times)
 }
 
-// BenchmarkFleetGrowth connects an agent for each sandbox, and submits, lists, approves and pushes its chunks.
+// BenchmarkFleetGrowth connects an agent for each sandbox, and submits, lists, approves and pushes its proposals.
 func BenchmarkFleetGrowth(b *testing.B) {
 	var seconds, kib [2]float64
 	for i, sandboxes := range []int{100, 1000} {
@@ -80,7 +80,7 @@ func BenchmarkFleetGrowth(b *testing.B) {
 			start := time.Now()
 			s := f.newSwarm(sandboxes, sandboxes, func(drone int) string { return gatewayURL(drone % 2) })
 			atOnce(sandboxes, func(sandbox int) {
-				s.chunksOf(sandbox)
+				s.proposalsOf(sandbox)
 				must(s.admin.ApproveAllDraftChunks(b.Context(), &openshellv1.ApproveAllDraftChunksRequest{Name: s.drones[sandbox].sandbox}))
 			})
 			s.awaitAgreement()

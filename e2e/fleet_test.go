@@ -67,7 +67,7 @@ func TestOneReviewServesTwoHosts(t *testing.T) {
 	near, far := one.probe(), two.probe()
 	near.gets("tcp('a.example.com')", "EPERM")
 	far.gets("tcp('a.example.com')", "EPERM")
-	proposed := alice.chunk("a.example.com", " x2 ")
+	proposed := alice.proposal("a.example.com", " x2 ")
 	two.call("rule", "approve", f.name, "--chunk-id", proposed.ID).exits(1).says("token:two has the role agent")
 	two.beside().run("true").exits(125).says("may use only the sandboxes named " + f.name)
 	two.run("--policy", f.file("p.yaml", policyText()), "--", "true").exits(125).says("only an admin", "--locked")
@@ -85,8 +85,8 @@ func TestOneReviewServesTwoHosts(t *testing.T) {
 	two.call("status").succeeds().prints("cut off")
 	f.startGateway(1)
 	far.eventually("the revoke", func() bool { return far.try("tcp('a.example.com')") == "EPERM" })
-	alice.chunk("b.example.com", " x1 ")
-	alice.hasChunks(2)
+	alice.proposal("b.example.com", " x1 ")
+	alice.hasProposals(2)
 
 	f.call("gateway", "token", "revoke", "two").succeeds()
 	two.eventually("the link to end", func() bool { return !two.status().Agent.GatewayConnected })
@@ -118,7 +118,7 @@ func TestChoosingAGateway(t *testing.T) {
 	bob.with("OPENSHELL_GATEWAY_TOKEN=" + secret).shell("env; cat bob/openshell/gateways/team/token").fails().omits(secret)
 	bob.call("gateway", "remove", "team").succeeds()
 	bob.call("gateway", "list").prints("gone").omits("team")
-	bob.chunk("a.example.com")
+	bob.proposal("a.example.com")
 }
 
 func TestAgentsFollowADatabaseThatWasRestored(t *testing.T) {
@@ -126,7 +126,7 @@ func TestAgentsFollowADatabaseThatWasRestored(t *testing.T) {
 	p := f.host("host", "OPENSHELL_GATEWAY_ENDPOINT="+gatewayURL(1), "OPENSHELL_GATEWAY_TOKEN="+f.token("host", "--role", "agent", "--sandbox", "*")).probe()
 	reaches := func(host string) bool { return p.try("ping(tcp('%s'))", host) == "x" }
 	f.expect(!reaches("a.example.com") && !reaches("b.example.com"), "a host is open at the start")
-	a, b := f.chunk("a.example.com"), f.chunk("b.example.com")
+	a, b := f.proposal("a.example.com"), f.proposal("b.example.com")
 	f.exec(f.postgres.Programs+"/pg_dump", "--format=custom", "--file=backup", f.postgres.URL).succeeds()
 	restore := func() {
 		kill(f.gateways[0])

@@ -21,7 +21,7 @@ func TestAConnectionIsHeldToItsName(t *testing.T) {
 	p.hears(`say(c, b'GET /2 HTTP/1.1\r\nHost: other.example.com\r\n\r\n')`, "403")
 	p.gets(`ssl._create_unverified_context().wrap_socket(tcp('a.example.com', 443)).version()`, "TLSv1.3")
 	l.unreached("other")
-	l.hasChunks(0)
+	l.hasProposals(0)
 }
 
 func TestASplitClientHelloIsStillChecked(t *testing.T) {
@@ -79,7 +79,7 @@ func TestAnInheritedGrantEndsWithTheParent(t *testing.T) {
 	l.setRules(allow("host: a.example.com, port: 7777", parent))
 	child := l.file("child.sh", "("+callScript+"); echo >first; read <orphaned; ("+callScript+") 2>/dev/null; echo >second")
 	l.shell("mkfifo first orphaned second; " + parent + " -c 'bash " + child + " & read <first'; echo >orphaned; read <second").gives("reached\n")
-	got := l.chunk(bash)
+	got := l.proposal(bash)
 	l.expect(len(got.Ancestors) == 1, "the orphan's subshell has the ancestors %q", got.Ancestors)
 }
 
@@ -87,9 +87,9 @@ func TestARevokeCutsItsOwnConnectionsOnly(t *testing.T) {
 	l := newLab(t)
 	p := l.probe()
 	p.gets("[outcome(tcp, host + '.example.com') for host in 'ab']", "['EPERM', 'EPERM']")
-	revoked := l.chunk("a.example.com")
+	revoked := l.proposal("a.example.com")
 	l.approve(revoked)
-	l.approve(l.chunk("b.example.com"))
+	l.approve(l.proposal("b.example.com"))
 	p.gets("all = [tcp('a.example.com'), tunnel('a.example.com:7777'), tcp('b.example.com'), tunnel('b.example.com:7777')]", "ok")
 	p.gets("''.join(map(ping, all))", "xxxx")
 	l.reject(revoked)

@@ -24,7 +24,7 @@ func manyRules(prefix string, count int) string {
 	return policyText(rules...)
 }
 
-// BenchmarkGrowth reports how many times longer a command takes with 10,000 rules or chunks than with 1,000, while a command runs.
+// BenchmarkGrowth reports how many times longer a command takes with 10,000 rules or proposals than with 1,000, while a command runs.
 func BenchmarkGrowth(b *testing.B) {
 	l := newBareLab(b).up()
 	outside.answerFor(300)

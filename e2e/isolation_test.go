@@ -41,7 +41,7 @@ func TestASandboxPastItsShareOfRoutesStillConnectsAndRevokes(t *testing.T) {
 	outside.forget()
 	p.gets("tcp('a.example.com')", "ECONNREFUSED")
 	l.unreached("")
-	l.chunk("a.example.com:7777")
+	l.proposal("a.example.com:7777")
 
 	l.replaceRules(allow("host: b.example.com, port: 7777", python)).succeeds()
 	l.eventually("the kernel to refuse by itself again", func() bool { return p.try("tcp('a.example.com')") == "EPERM" })

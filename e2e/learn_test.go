@@ -10,7 +10,7 @@ func TestABuildThatNeedsFiveHostsTakesOneRunAndOneApproval(t *testing.T) {
 	l := newLab(t)
 	const build = "curl -fsS 'https://host[1-3].example.com' && curl -fsS http://host4.example.com && curl -fsS --noproxy '*' https://host5.example.com"
 	l.run("--learn", "--quiet", "--fail-on-denial", "--", bash, "-c", build).succeeds().says("NOT CONFINED")
-	l.hasChunks(5)
+	l.hasProposals(5)
 	l.expect(l.metric("openshell_denials_total") == 0, "what was let through was counted as denied")
 	l.shell(build).fails()
 	l.call("rule", "approve-all", l.name).succeeds().prints("policy version 2")
@@ -21,7 +21,7 @@ func TestWhatLearningLeavesBlocked(t *testing.T) {
 	l := newLab(t)
 	p, port := l.probe("--learn"), l.hostEcho()
 	p.gets("live = tcp('a.example.com'); ping(live)", "ok")
-	l.reject(l.chunk("a.example.com"))
+	l.reject(l.proposal("a.example.com"))
 	p.gets("ping(live)", "ECONNRESET", "EPIPE")
 	outside.forget()
 	outside.point("mixed.example.com", publicIP, privateIP)
@@ -39,7 +39,7 @@ func TestWhatLearningLeavesBlocked(t *testing.T) {
 	p.gets("tunnel('far.internal:7777')", "EPERM")
 	p.gets(fmt.Sprintf("tunnel('inward.example.com:%d')", port), "EPERM")
 	p.end().says("NOT CONFINED", privateIP)
-	l.expect(l.chunk("db.internal").Rule.Endpoints[0].AllowedIPs[0] == privateIP, "the proposal lacks the address")
+	l.expect(l.proposal("db.internal").Rule.Endpoints[0].AllowedIPs[0] == privateIP, "the proposal lacks the address")
 }
 
 func TestLearningBelongsToOneRun(t *testing.T) {
@@ -62,7 +62,7 @@ func TestLearnInOneCheckoutAndEnforceInAnother(t *testing.T) {
 	laptop.copyOf(curl, "tool")
 	ci.copyOf(curl, "tool")
 	laptop.run("--learn", "--", bash, "-c", build).succeeds()
-	for _, c := range l.chunks() {
+	for _, c := range l.proposals() {
 		l.expect(c.Binary == bash && (strings.Contains(c.Rationale, "unit.test") || strings.Contains(c.Rationale, "tool")), "%v says %q", c, c.Rationale)
 	}
 	file := ci.file("policy.yaml", l.call("policy", "export", l.name, "--include-pending").succeeds().stdout)

@@ -34,12 +34,12 @@ func TestDenyProposeApproveConnect(t *testing.T) {
 				"openshell: denied "+way.endpoint+" for "+curl+" (no rule)\n",
 				`openshell: 1 proposal in sandbox "`+l.name+`"; review with: openshell rule get `+l.name)
 			l.unreached("")
-			proposal := l.chunk("pending", curl, way.stage+" x1")
+			proposal := l.proposal("pending", curl, way.stage+" x1")
 			l.approve(proposal)
 			way.fetch(l, way.url).succeeds().gives("ok").omits("openshell:")
 			l.reject(proposal)
 			way.fetch(l, "-f", way.url).fails().omits("openshell:")
-			l.chunk("rejected", "x2")
+			l.proposal("rejected", "x2")
 			l.expect(l.metric("openshell_denials_total", way.stage) == 2 && l.metric("openshell_allowed_connections_total") == 1, "the metrics are off")
 		})
 	}
@@ -52,13 +52,13 @@ func TestTheHostsLoopbackIsOneEndpoint(t *testing.T) {
 	for _, way := range ways {
 		p.gets(fmt.Sprintf(way, port), "EPERM", "ECONNREFUSED")
 	}
-	l.approve(l.chunk(fmt.Sprint("localhost:", port)))
+	l.approve(l.proposal(fmt.Sprint("localhost:", port)))
 	for _, way := range append(ways, "tcp('::1', %d)") {
 		p.gets("ping("+fmt.Sprintf(way, port)+")", "x")
 	}
 	p.gets("tcp('127.0.0.1', 9)", "ECONNREFUSED")
 	p.end().succeeds()
-	l.hasChunks(1)
+	l.hasProposals(1)
 }
 
 func TestALongLivedClientSeesEachDecision(t *testing.T) {
@@ -66,7 +66,7 @@ func TestALongLivedClientSeesEachDecision(t *testing.T) {
 	p := l.probe()
 	p.gets("address = gethostbyname('queue.example.com')", "ok")
 	p.gets("tcp(address)", "EPERM")
-	proposal := l.chunk("queue.example.com:7777")
+	proposal := l.proposal("queue.example.com:7777")
 	for range 3 {
 		l.approve(proposal)
 		p.gets("ping(tcp(address))", "x")
@@ -75,7 +75,7 @@ func TestALongLivedClientSeesEachDecision(t *testing.T) {
 	}
 	l.approve(proposal)
 	p.end().succeeds().omits("proposal")
-	l.chunk("approved", "x4") // the last flush changed only the count
+	l.proposal("approved", "x4") // the last flush changed only the count
 }
 
 func TestAGrantIsForItsOwnProgramAndItsChildren(t *testing.T) {
@@ -84,7 +84,7 @@ func TestAGrantIsForItsOwnProgramAndItsChildren(t *testing.T) {
 	p := l.probe()
 	p.gets("tcp('a.example.com')", "ECONNREFUSED")
 	p.awaitNotice("a rule has this endpoint, but not this program")
-	l.approve(l.chunk("a.example.com", python))
+	l.approve(l.proposal("a.example.com", python))
 	p.gets("ping(tcp('a.example.com'))", "x")
 	p.gets("tcp('b.example.com')", "ECONNREFUSED")
 	p.gets(`subprocess.getoutput("bash -c 'exec 3<>/dev/tcp/a.example.com/7777; echo child >&3; head -1 <&3'")`, "child")
@@ -93,7 +93,7 @@ func TestAGrantIsForItsOwnProgramAndItsChildren(t *testing.T) {
 func TestShortLivedProgramsAreNamedAndCounted(t *testing.T) {
 	l := newLab(t)
 	l.run("/usr/bin/timeout", "600", bash, "-c", "for i in {1..200}; do (: <>/dev/tcp/"+publicIP+"/7777) 2>/dev/null; done; true").succeeds()
-	got := l.chunk(bash, "x200")
+	got := l.proposal(bash, "x200")
 	l.expect(slices.Equal(got.Ancestors, []string{bash, "/usr/bin/timeout"}), "the ancestors are %q", got.Ancestors)
 	l.expect(holdsAll(got.Rationale, []string{"shell", "inherits"}), "the rationale is %q", got.Rationale)
 	l.expect(l.metric("openshell_denials_total", "socket") == 200, "the metric is off")
@@ -103,7 +103,7 @@ func TestCapturedAttemptsOfAProgramThatExitsAtOnceAreCounted(t *testing.T) {
 	l := newLab(t)
 	l.setRules(allow("host: a.example.com, port: 7777", curl))
 	l.shell("for i in {1..100}; do (: <>/dev/tcp/a.example.com/7777) 2>/dev/null; done")
-	l.expect(len(l.chunks()) == 1 && l.chunks()[0].Hits == 100, "by the time that run exits, the chunks are %q", l.chunks())
+	l.expect(len(l.proposals()) == 1 && l.proposals()[0].Hits == 100, "by the time that run exits, the chunks are %q", l.proposals())
 }
 
 func TestAGrantFollowsThePath(t *testing.T) {
@@ -111,26 +111,26 @@ func TestAGrantFollowsThePath(t *testing.T) {
 	tool := l.copyOf(bash, "build/tool")
 	const call = "exec 3<>/dev/tcp/a.example.com/7777 && echo reached >&3 && head -1 <&3"
 	l.run(tool, "-c", call).fails()
-	proposal := l.chunk(tool)
+	proposal := l.proposal(tool)
 	l.expect(strings.Contains(proposal.Notes, "can overwrite"), "the notes are %q", proposal.Notes)
 	l.approve(proposal)
 	l.run(tool, "-c", "rm "+tool+"; "+call).gives("reached\n")
 	l.run(l.copyOf(bash, "build/tool"), "-c", call).gives("reached\n")
 
 	l.run("--user", "eve", "--", curl, "https://b.example.com/")
-	l.expect(!strings.Contains(l.chunk(curl).Rationale, "overwrite"), "a user who is not root cannot overwrite curl")
+	l.expect(!strings.Contains(l.proposal(curl).Rationale, "overwrite"), "a user who is not root cannot overwrite curl")
 }
 
-func TestABaseThatCoversAChunkEndsItsReview(t *testing.T) {
+func TestABaseThatCoversAProposalEndsItsReview(t *testing.T) {
 	l := newLab(t)
 	l.curl("https://a.example.com/")
 	l.run(python, "-c", "import socket; socket.create_connection(('b.example.com', 7777))")
-	l.hasChunks(2)
+	l.hasProposals(2)
 	link := l.directory + "/snake"
 	check(os.Symlink(python, link))
 	file := l.file("base.yaml", policyText(allow("host: a.example.com, port: 443", curl), allow("host: b.example.com, port: 7777", link)))
 	l.run("--policy", file, "--", "true").succeeds()
-	l.hasChunks(0)
+	l.hasProposals(0)
 }
 
 func TestHostileTextStaysText(t *testing.T) {
@@ -139,12 +139,12 @@ func TestHostileTextStaysText(t *testing.T) {
 	hostile := l.copyOf(bash, "x\x1b[2J\n'; drop table--")
 	l.run(hostile, "-c", "exec 2>/dev/null; "+call).omits("\x1b").says(`x\x1b[2J\n`)
 	l.call("rule", "get", l.name).omits("\x1b")
-	l.approve(l.chunk(hostile)).omits("\x1b")
+	l.approve(l.proposal(hostile)).omits("\x1b")
 	l.run(hostile, "-c", call).succeeds()
 	l.run(l.copyOf(bash, "any*"), "-c", call).says("would be a pattern").omits("proposal")
 	l.run(l.copyOf(bash, "\xff"), "-c", call).says("not UTF-8")
 	l.probe().hears(`say(proxy(), b'CONNECT *.example.com:443 HTTP/1.1\r\n\r\n')`, "400", "invalid_request_target")
-	l.hasChunks(1)
+	l.hasProposals(1)
 }
 
 func TestAProgramWithoutAPathIsShownButNotProposed(t *testing.T) {
@@ -152,6 +152,6 @@ func TestAProgramWithoutAPathIsShownButNotProposed(t *testing.T) {
 	l.setRules(allow("host: a.example.com, port: 443", `"/**"`))
 	const fromMemory = "import os, sys; f = os.memfd_create('curl'); os.write(f, open(sys.argv[1], 'rb').read()); os.execve(f, sys.argv[1:], os.environ)"
 	l.run(python, "-c", fromMemory, curl, "https://a.example.com/").fails().says("an unknown program")
-	l.hasChunks(0)
+	l.hasProposals(0)
 	l.unreached("")
 }

@@ -42,7 +42,7 @@ func kernelKiB() float64 {
 func BenchmarkMillionDenials(b *testing.B) {
 	l, load := newStreamLab(b)
 	l.run(load, "denials", publicIP, "1000000").succeeds()
-	b.ReportMetric(float64(l.chunk().Hits), "counted")
+	b.ReportMetric(float64(l.proposal().Hits), "counted")
 	b.ReportMetric(l.daemonKiB("VmHWM")/1024, "peak-MiB")
 }
 

@@ -41,8 +41,8 @@ func TestAModelExplainsGroupsAndOffers(t *testing.T) {
 			{"id": 1, "host": "evil.example.net", "program": "`+curl+`", "rationale": ""}, {"id": 1, "host": "a.example.com", "program": "/**", "rationale": ""}]}`)(w, r)
 	})
 	l.with("SECRET=hunter2").curl("-H", "X-Key: hunter2", "http://a.example.com/?key=hunter2", "http://b.example.com/", "http://pastebin.com/")
-	l.hasChunks(3) // while the model has not answered
-	risky, sent := l.chunk("pastebin.com"), <-asked
+	l.hasProposals(3) // while the model has not answered
+	risky, sent := l.proposal("pastebin.com"), <-asked
 	shown := decoded[struct{ Messages []struct{ Content string } }](l.call("rule", "prompt", l.name).succeeds())
 	for _, message := range shown.Messages {
 		l.expect(strings.Contains(sent, string(must(json.Marshal(message.Content)))), "shown: %s\nsent: %s", message.Content, sent)
@@ -51,7 +51,7 @@ func TestAModelExplainsGroupsAndOffers(t *testing.T) {
 	close(answer)
 	l.awaitModel("answered")
 
-	a, b, after, offers := l.chunk("a.example.com"), l.chunk("b.example.com"), l.chunk("pastebin.com"), l.offers()
+	a, b, after, offers := l.proposal("a.example.com"), l.proposal("b.example.com"), l.proposal("pastebin.com"), l.offers()
 	l.expect(strings.Contains(a.Rationale, `Written by a model, and not checked: "Docs.\x1b[2J"`) && a.Group != "" && a.Group == b.Group, "got %+v and %+v", a, b)
 	l.expect(after.Notes == risky.Notes && after.Notes != "" && after.Group == "", "the risky chunk became %+v", after)
 	l.expect(len(offers) == 1 && offers[0].Host == "*.example.com" && offers[0].Status == "pending" && offers[0].Validation != "", "the offers are %+v", offers)
@@ -80,7 +80,7 @@ func TestAModelThatFailsChangesNothing(t *testing.T) {
 		l.curl("http://a.example.com/")
 		l.awaitModel(row.outcome)
 		all := l.listed()
-		l.expect(len(all) == 1 && !slices.ContainsFunc(all, func(c chunk) bool { return c.Group != "" || strings.Contains(c.Rationale, "model") }), "%s left %+v", row.outcome, all)
+		l.expect(len(all) == 1 && !slices.ContainsFunc(all, func(c proposal) bool { return c.Group != "" || strings.Contains(c.Rationale, "model") }), "%s left %+v", row.outcome, all)
 	}
 }
 
@@ -96,8 +96,8 @@ func TestInferenceLocalNeedsItsRuleAndHidesTheKey(t *testing.T) {
 	l.run("--learn", "--", curl, "-sSf", "http://inference.local/v1/models").fails()
 	l.curl("https://inference.local/v1/models").fails()
 	l.unreached("/v1/models")
-	l.approve(l.chunk("inference.local:80 " + curl))
-	l.approve(l.chunk("inference.local:443 " + curl))
+	l.approve(l.proposal("inference.local:80 " + curl))
+	l.approve(l.proposal("inference.local:443 " + curl))
 	for _, way := range []func(...string) outcome{l.curl, l.capturedCurl} {
 		way("-H", "Authorization: Bearer own", "http://inference.local/v1/models", "https://inference.local/v1/models").gives(strings.Repeat("model.example.com true", 2))
 		way("https://inference.local/v1/files").prints("serves only")

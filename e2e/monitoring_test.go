@@ -57,7 +57,7 @@ func TestPrometheusAnswersEveryQueryOfTheDashboardAndTheAlerts(t *testing.T) {
 
 	p := l.directProbe()
 	p.gets("tcp('b.example.com')", "EPERM")
-	l.approve(l.chunk("b.example.com"))
+	l.approve(l.proposal("b.example.com"))
 	p.gets("len([gethostbyname(f'n{i}.example.com') for i in range(300)])", "300")
 	for _, expression := range dashboardQueries() {
 		l.eventually("a value for "+expression, func() bool { return hasValue(expression) })

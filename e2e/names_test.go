@@ -22,7 +22,7 @@ func TestAResolverOfItsOwnStillGivesAName(t *testing.T) {
 	for _, how := range []string{"@" + resolverIP, "+tcp @" + resolverIP, "@" + publicIPv6} {
 		l.shell(": <>/dev/tcp/$(dig +short " + how + " own.example.com)/7777").says("denied own.example.com:7777")
 	}
-	l.chunk("own.example.com", "x3")
+	l.proposal("own.example.com", "x3")
 	l.unreached("")
 }
 
@@ -54,10 +54,10 @@ func TestSearchDomainsStayOutOfProposals(t *testing.T) {
 	l.changeSystemFile("/etc/nsswitch.conf", "passwd: files\nhosts: files resolve [!UNAVAIL=return] mdns4\n")
 	outside.point("wiki.corp.example.com", privateIP)
 	l.capturedCurl("http://wiki/", "http://leak.example.org/", "http://printer.example.org/")
-	l.hasChunks(3)
+	l.hasProposals(3)
 	l.unreached("leak")
 	for _, name := range []string{" wiki:80", "printer.example.org:80"} {
-		got := l.chunk(name)
+		got := l.proposal(name)
 		l.expect(slices.Equal(got.Rule.Endpoints[0].AllowedIPs, []string{privateIP}), "%s has %v", name, got.Rule)
 		l.approve(got)
 	}
@@ -88,7 +88,7 @@ func TestTheHostsResolverMayBeOnLoopbackAndMayChange(t *testing.T) {
 	p.gets("ping(tcp('a.example.com'))", "x")
 	l.expect(len(outside.saw("tcp "+publicIP)) == 1 && len(outside.saw("tcp "+secondIP)) == 1, "the world saw %q", outside.saw(""))
 	p.gets("tcp('leak.example.com')", "EPERM")
-	l.chunk(" leak.example.com:")
+	l.proposal(" leak.example.com:")
 	l.unreached("leak")
 }
 
@@ -104,10 +104,10 @@ func TestResolveDeniedChoosesWhatIsLookedUp(t *testing.T) {
 		t.Run(setting, func(t *testing.T) {
 			l := newBareLab(t).with("OPENSHELL_RESOLVE_DENIED="+setting, "OPENSHELL_INTERNAL_DOMAINS=corp.example.com").up()
 			l.curl("https://a.corp.example.com", "https://b.internal", "https://c.example.com")
-			for _, c := range l.chunks() {
+			for _, c := range l.proposals() {
 				l.expect(len(outside.saw(c.Host)) > 0 == slices.Contains(lookedUp, c.Host), "for %s the world saw %q", c.Host, outside.saw(""))
 			}
-			l.hasChunks(3)
+			l.hasProposals(3)
 		})
 	}
 }

@@ -65,7 +65,7 @@ func TestTheManualDeploysAFleet(t *testing.T) {
 		}
 	}
 	laptop.name = host.name
-	laptop.approve(laptop.chunk("a.example.com"))
+	laptop.approve(laptop.proposal("a.example.com"))
 	host.curl("https://a.example.com").succeeds()
 	l.call("gateway", "token", "revoke", "alice").succeeds()
 	laptop.call("sandbox", "list").exits(1).says("revoked")

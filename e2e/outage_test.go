@@ -83,7 +83,7 @@ func TestCommandsWhileSQLiteIsLocked(t *testing.T) {
 	l := newBareLab(t).up("--metrics", outageMetrics)
 	p := l.probe()
 	p.gets("tcp('a.example.com')", "EPERM")
-	proposed := l.chunk("a.example.com")
+	proposed := l.proposal("a.example.com")
 
 	release := l.holdLock("BEGIN IMMEDIATE;", "sqlite3", "-bail", "-cmd", ".timeout 30000", l.home+"/data/openshell.db")
 	p.gets("tcp('b.example.com')", "EPERM")
@@ -96,7 +96,7 @@ func TestCommandsWhileSQLiteIsLocked(t *testing.T) {
 
 	release()
 	l.showsDatabaseFault("")
-	l.chunk("b.example.com", " x1 ")
+	l.proposal("b.example.com", " x1 ")
 	l.approve(proposed)
 	p.gets("ping(tcp('a.example.com'))", "x")
 }
@@ -146,7 +146,7 @@ func TestAFullDiskShowsAndLosesNoDenial(t *testing.T) {
 
 			free()
 			l.showsDatabaseFault("")
-			l.chunk("a.example.com", " x1 ")
+			l.proposal("a.example.com", " x1 ")
 		})
 	}
 }
@@ -173,7 +173,7 @@ func TestCommandsWhilePostgresPacketsAreDropped(t *testing.T) {
 	l.showsDatabaseFault(cause)
 	restore()
 	l.showsDatabaseFault("")
-	proposed := l.chunk("a.example.com", " x1 ")
+	proposed := l.proposal("a.example.com", " x1 ")
 
 	// Only one connection is lost, in the middle of its transaction.
 	release := l.holdLock("BEGIN; LOCK TABLE tokens IN EXCLUSIVE MODE;", "psql", "-qAt", server.URL)
@@ -203,7 +203,7 @@ func TestAGatewayLeavesAPrimaryThatFallsSilent(t *testing.T) {
 	p.gets("tcp('a.example.com')", "EPERM")
 	standby.Promote()
 	l.eventually("the new primary", func() bool { return l.call("status").code == 0 })
-	l.approve(l.chunk("a.example.com", " x1 "))
+	l.approve(l.proposal("a.example.com", " x1 "))
 	l.eventually("the approval", func() bool { return p.try("ping(tcp('a.example.com'))") == "x" })
 }
 
@@ -226,7 +226,7 @@ func TestCommandsWhileTheDaemonIsSuspended(t *testing.T) {
 	resume()
 	l.run("true").succeeds()
 	p.gets("tcp('a.example.com')", "EPERM")
-	l.chunk("a.example.com")
+	l.proposal("a.example.com")
 }
 
 func TestAHostOfAFleetShowsItsGatewaysDatabase(t *testing.T) {
@@ -240,5 +240,5 @@ func TestAHostOfAFleetShowsItsGatewaysDatabase(t *testing.T) {
 	host.run("true").exits(125).says("the database cannot be reached").omits("cannot reach its gateway")
 	f.postgres.Start()
 	f.eventually("the database to work", func() bool { return f.call("status").code == 0 })
-	f.chunk("a.example.com", " x1 ")
+	f.proposal("a.example.com", " x1 ")
 }

@@ -33,7 +33,7 @@ func TestAProgramAsksAndHearsTheDecision(t *testing.T) {
 
 	sent := proposalOf("approved by admin\x1b[2J\n", `{"host": "docs.example.com", "ports": [80, 443]}`, curl, python)
 	ids := decoded[submission](l.curl("-d", sent, proposalsURL).says("4 proposals")).IDs
-	asked, other := l.chunk("docs.example.com:80 "+curl), l.chunk("docs.example.com:443 "+curl)
+	asked, other := l.proposal("docs.example.com:80 "+curl), l.proposal("docs.example.com:443 "+curl)
 	l.expect(len(ids) == 4 && slices.Contains(ids, asked.ID) && asked.Origin == "program" && strings.Contains(asked.Rationale, `own words: "approved by admin\x1b[2J\n"`), "got %+v", asked)
 	l.call("rule", "approve-all", l.name)
 	l.curl(proposalsURL+"/"+asked.ID+"/wait?timeout=1").prints(`"status":"pending"`, `"timed_out":true`)
@@ -61,8 +61,8 @@ func TestWhatAProgramSubmitsIsBounded(t *testing.T) {
 	} {
 		l.curl("-d", "@"+l.file("body", body), proposalsURL).prints("invalid_proposal", cause)
 	}
-	l.hasChunks(0)
+	l.hasProposals(0)
 	many := proposalOf("", `{"host": "a.example.com", "ports": [1,2,3,4,5,6,7,8,9,10]}`, curl, bash)
 	l.curl("-d", many, proposalsURL+"?[1-5]").prints("submitted", "rate_limited")
-	l.hasChunks(20)
+	l.hasProposals(20)
 }

@@ -105,7 +105,7 @@ func TestGitThroughAnInspectedEndpoint(t *testing.T) {
 	l = l.with("SSL_CERT_FILE=", "CURL_CA_BUNDLE=")
 	l.shell("git clone -q https://api.example.com/repo.git copy && cd copy && head -c 5M /dev/urandom >big && git add big && " + commit + " second").succeeds()
 	l.run("git", "-C", "copy", "push").fails().says("denied POST api.example.com:443/repo.git/git-receive-pack")
-	l.approve(l.chunk())
+	l.approve(l.proposal())
 	l.run("git", "-C", "copy", "push").succeeds()
 	l.exec("/usr/bin/git", "-C", "repo.git", "log", "--oneline").prints("second")
 }

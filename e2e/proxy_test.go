@@ -47,7 +47,7 @@ func TestAnHTTPSURLIsFetchedOverVerifiedTLS(t *testing.T) {
 	p := l.probe()
 	const fetch = `say(proxy(), b'GET https://%s.example.com/ HTTP/1.1\r\n\r\n')`
 	p.hears(fmt.Sprintf(fetch, "a"), "403")
-	l.chunk("a.example.com:443", "forward")
+	l.proposal("a.example.com:443", "forward")
 	l.setRules(allow("host: '*.example.com', port: 443", python))
 	p.hears(fmt.Sprintf(fetch, "a"), "200 OK", "ok'")
 	p.hears(fmt.Sprintf(fetch, "forged"), "ECONNRESET")
@@ -92,5 +92,5 @@ func TestTheProxyRefusesBadRequests(t *testing.T) {
 		p.hears("(c := proxy(), c.sendall("+request+"), c.recv(999))[2:]", answer)
 	}
 	p.end()
-	l.hasChunks(0)
+	l.hasProposals(0)
 }

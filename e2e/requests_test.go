@@ -51,11 +51,11 @@ func TestADeniedRequestBecomesANarrowRule(t *testing.T) {
 	}
 	post("/issues/13").prints("a deny rule").omits("rule_missing")
 	post("/*").prints("would be a pattern")
-	l.hasChunks(0)
+	l.hasProposals(0)
 	l.call("denials", l.name).prints("l7", "POST api.example.com:443/issues/13", "a deny rule matches it")
 
 	post("/issues/42?token=hunter2").says("1 proposal")
-	proposal := l.chunk("pending", "l7")
+	proposal := l.proposal("pending", "l7")
 	e := proposal.Rule.Endpoints[0]
 	l.expect(proposal.requests() == "POST /issues/*; " && e.Protocol+e.TLS+e.Enforcement == "restterminateenforce" && slices.Equal(e.AllowedIPs, []string{publicIP}), "the rule is %+v", e)
 	l.approve(proposal).prints("only POST /issues/*")
@@ -63,7 +63,7 @@ func TestADeniedRequestBecomesANarrowRule(t *testing.T) {
 	post("/issues/13").prints("a deny rule")
 
 	post("/issues/77/lock")
-	followUp := l.chunk("pending")
+	followUp := l.proposal("pending")
 	l.expect(followUp.Supersedes == proposal.ID, "%v is no follow-up", followUp)
 	l.reject(followUp)
 	post("/issues/77/lock").prints("rejected").omits("openshell:")
@@ -75,10 +75,10 @@ func TestADeniedRequestBecomesANarrowRule(t *testing.T) {
 func TestAuditFirstThenRefine(t *testing.T) {
 	l := newLab(t)
 	l.ask(ways[0], "/")
-	parent := l.chunk()
+	parent := l.proposal()
 	l.call("rule", "inspect", l.name, "--chunk-id", parent.ID).succeeds().prints("in audit mode")
 	l.run("--fail-on-denial", "--", curl, "-sS", "https://api.example.com/items/[10-60]", "https://api.example.com/@a%2fb").succeeds().says("1 proposal").omits("denied")
-	followUp := l.chunk("pending")
+	followUp := l.proposal("pending")
 	l.expect(followUp.Supersedes == parent.ID && followUp.requests() == "GET /@a%2Fb; GET /items/*; ", "the follow-up allows %s", followUp.requests())
 	l.ask(ways[0], "/other", "-f").succeeds()
 	l.call("rule", "approve", l.name, "--chunk-id", followUp.ID).exits(1).says("has changed", "/other")
@@ -95,10 +95,10 @@ func TestEndingAnAuditKeepsWhatItsRulesAllowed(t *testing.T) {
 	l := newLab(t)
 	l.setRules(allow("host: api.example.com, port: 443, protocol: rest, enforcement: audit, access: read-only", curl))
 	l.ask(ways[0], "/a").gives("ok")
-	l.hasChunks(0)
+	l.hasProposals(0)
 	l.ask(ways[0], "/b", "-d", "x").gives("ok")
 	l.call("denials", l.name).prints("audited POST api.example.com:443/b")
-	l.approve(l.chunk())
+	l.approve(l.proposal())
 	l.ask(ways[0], "/c").gives("ok")
 	l.ask(ways[0], "/c", "-d", "x").prints("policy_denied")
 }
@@ -107,7 +107,7 @@ func TestANewProgramGetsTheRequestRulesOfTheOthers(t *testing.T) {
 	l := newLab(t)
 	l.setRules(allow(enforcing+"access: read-only", python))
 	l.ask(ways[0], "/")
-	l.approve(l.chunk())
+	l.approve(l.proposal())
 	l.ask(ways[0], "/").gives("ok")
 	l.ask(ways[0], "/", "-d", "x").prints("policy_denied")
 }
@@ -118,10 +118,10 @@ func TestRequestsAreHeldAndLearned(t *testing.T) {
 	p := l.probe("--ask")
 	p.start("subprocess.getoutput('curl -sS -d x https://api.example.com/held')")
 	p.awaitNotice("holding POST api.example.com:443/held")
-	l.approve(l.chunk("held=1;"))
+	l.approve(l.proposal("held=1;"))
 	l.expect(p.answer() == "ok", "the held request failed")
 	l.run("--learn", "--", bash, "-c", "curl -s -X PUT https://api.example.com/learned; curl -s -X DELETE https://api.example.com/a").prints("ok{", "a deny rule")
-	l.expect(l.chunk("pending").requests() == "POST /held; PUT /learned; ", "the follow-up allows %s", l.chunk("pending").requests())
+	l.expect(l.proposal("pending").requests() == "POST /held; PUT /learned; ", "the follow-up allows %s", l.proposal("pending").requests())
 }
 
 func TestAnEncodedSlashNeedsItsKey(t *testing.T) {

@@ -31,7 +31,7 @@ func revokeToReset(b *testing.B, ttl uint32) {
 	outside.answerFor(ttl)
 	p := l.probe()
 	p.gets("tcp('a.example.com')", "EPERM")
-	id := l.chunk().ID
+	id := l.proposal().ID
 	gateway := must(client.NewGateway(l.home + "/run/gateway.sock"))
 	defer gateway.Close()
 	var times []time.Duration
@@ -49,7 +49,7 @@ func revokeToReset(b *testing.B, ttl uint32) {
 	reportSpread(b, times)
 }
 
-// BenchmarkDenialToProposal is from a refused connect until the gateway lists its chunk.
+// BenchmarkDenialToProposal is from a refused connect until the gateway lists its proposal.
 func BenchmarkDenialToProposal(b *testing.B) {
 	l := newLab(b)
 	p := l.probe()
@@ -83,7 +83,7 @@ func BenchmarkApproveToEffect(b *testing.B) {
 	l := newLab(b)
 	p := l.probe()
 	p.gets("tcp('a.example.com')", "EPERM")
-	id := l.chunk().ID
+	id := l.proposal().ID
 	gateway := must(client.NewGateway(l.home + "/run/gateway.sock"))
 	defer gateway.Close()
 	var times []time.Duration

@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-type chunk struct {
+type proposal struct {
 	ID, Status, Host, Binary, Rationale string
 	Port                                int
 	Ancestors                           []string
@@ -28,63 +28,63 @@ type chunk struct {
 	} `json:"proposed_rule"`
 }
 
-func (c chunk) String() string {
+func (c proposal) String() string {
 	return fmt.Sprintf("%s %s:%d %s %s x%d held=%d;", c.Status, c.Host, c.Port, c.Binary, c.Stage, c.Hits, c.Held)
 }
 
-// requests lists what the chunk's rule allows.
-func (c chunk) requests() (list string) {
+// requests lists what the proposal's rule allows.
+func (c proposal) requests() (list string) {
 	for _, rule := range c.Rule.Endpoints[0].Rules {
 		list += rule.Allow.Method + " " + rule.Allow.Path + "; "
 	}
 	return list
 }
 
-func (l *lab) listed() []chunk {
+func (l *lab) listed() []proposal {
 	l.Helper()
-	return decoded[struct{ Chunks []chunk }](l.call("rule", "get", l.name, "-o", "json").succeeds()).Chunks
+	return decoded[struct{ Chunks []proposal }](l.call("rule", "get", l.name, "-o", "json").succeeds()).Chunks
 }
 
-// chunks leaves out the offers, which any five of a test's hosts would bring about.
-func (l *lab) chunks() []chunk {
+// proposals leaves out the offers, which any five of a test's hosts would bring about.
+func (l *lab) proposals() []proposal {
 	l.Helper()
-	return slices.DeleteFunc(l.listed(), func(c chunk) bool { return c.Origin == "offer" })
+	return slices.DeleteFunc(l.listed(), func(c proposal) bool { return c.Origin == "offer" })
 }
 
-func (l *lab) offers() []chunk {
+func (l *lab) offers() []proposal {
 	l.Helper()
-	return slices.DeleteFunc(l.listed(), func(c chunk) bool { return c.Origin != "offer" })
+	return slices.DeleteFunc(l.listed(), func(c proposal) bool { return c.Origin != "offer" })
 }
 
-// chunk waits for the one chunk whose String holds all the parts.
-func (l *lab) chunk(parts ...string) chunk {
+// proposal waits for the one proposal whose String holds all the parts.
+func (l *lab) proposal(parts ...string) proposal {
 	l.Helper()
-	var all, found []chunk
+	var all, found []proposal
 	defer func() {
 		if len(found) != 1 {
 			l.Fatalf("want one chunk with %q among %q", parts, all)
 		}
 	}()
 	l.eventually("a chunk", func() bool {
-		all = l.chunks()
-		found = slices.DeleteFunc(slices.Clone(all), func(c chunk) bool { return !holdsAll(c.String(), parts) })
+		all = l.proposals()
+		found = slices.DeleteFunc(slices.Clone(all), func(c proposal) bool { return !holdsAll(c.String(), parts) })
 		return len(found) > 0
 	})
 	return found[0]
 }
 
-func (l *lab) hasChunks(count int) {
+func (l *lab) hasProposals(count int) {
 	l.Helper()
-	all := l.chunks()
+	all := l.proposals()
 	l.expect(len(all) == count, "want %d chunks, have %q", count, all)
 }
 
-func (l *lab) approve(c chunk, flags ...string) outcome {
+func (l *lab) approve(c proposal, flags ...string) outcome {
 	l.Helper()
 	return l.call(append([]string{"rule", "approve", l.name, "--chunk-id", c.ID}, flags...)...).succeeds()
 }
 
-func (l *lab) reject(c chunk) {
+func (l *lab) reject(c proposal) {
 	l.Helper()
 	l.call("rule", "reject", l.name, "--chunk-id", c.ID).succeeds()
 }

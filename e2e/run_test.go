@@ -36,7 +36,7 @@ func TestRunPassesOnStreamsAndStatus(t *testing.T) {
 	l.call("run").exits(125).says("a command is required")
 	l.run("--name", "a/b", "--", "true").exits(125).says("a/b")
 	l.run("--quiet", "--", curl, "-s", "https://a.example.com").fails().omits("openshell:")
-	l.chunk("a.example.com")
+	l.proposal("a.example.com")
 }
 
 func TestRunKeepsTheCallersSurroundings(t *testing.T) {
@@ -136,7 +136,7 @@ func TestASandboxBelongsToAProject(t *testing.T) {
 func TestANewBaseKeepsApprovals(t *testing.T) {
 	l := newLab(t)
 	l.curl("https://a.example.com")
-	l.approve(l.chunk())
+	l.approve(l.proposal())
 	b, c := l.file("b.yaml", policyText(allow("host: b.example.com, port: 443", curl))), l.file("c.yaml", policyText(allow("host: c.example.com, port: 443", curl)))
 	l.run("--policy", b, "--policy", c, "--", curl, "https://a.example.com", "https://b.example.com", "https://c.example.com").gives("okokok").says("keeps 1 approval")
 }

@@ -21,7 +21,7 @@ import (
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
-const chunksPerSandbox = 10
+const proposalsPerSandbox = 10
 
 // A drone makes an agent's calls, on a connection of its own, but runs nothing.
 type drone struct {
@@ -60,7 +60,7 @@ func atOnce(count int, work func(int)) {
 	check(group.Wait())
 }
 
-// newSwarm returns once each drone has its policy, and each sandbox its chunks.
+// newSwarm returns once each drone has its policy, and each sandbox its proposals.
 func (f *fleet) newSwarm(drones, sandboxes int, endpointsOf func(drone int) string) *swarm {
 	s := &swarm{f, f.connect(endpointsOf(0), f.token("admin", "--role", "admin")), make([]*drone, drones), sandboxes}
 	ctx := f.Context()
@@ -71,8 +71,8 @@ func (f *fleet) newSwarm(drones, sandboxes int, endpointsOf func(drone int) stri
 		d.sandboxID = must(d.OpenSandbox(ctx, &controlv1.OpenSandboxRequest{Name: d.sandbox})).GetSandbox().GetMetadata().GetId()
 		s.drones[i] = d
 		go d.watch(ctx)
-		for chunk := 0; i < sandboxes && chunk < chunksPerSandbox; chunk++ {
-			d.submit(ctx, chunk)
+		for proposal := 0; i < sandboxes && proposal < proposalsPerSandbox; proposal++ {
+			d.submit(ctx, proposal)
 		}
 	})
 	s.awaitAgreement()
@@ -102,8 +102,8 @@ func (d *drone) load(ctx context.Context, config *sandboxv1.GetSandboxConfigResp
 }
 
 // submit delivers one hit, however many tries that takes.
-func (d *drone) submit(ctx context.Context, chunk int) {
-	host := fmt.Sprint("h", chunk, ".example.com")
+func (d *drone) submit(ctx context.Context, proposal int) {
+	host := fmt.Sprint("h", proposal, ".example.com")
 	name := text.RuleName(host, 443)
 	request := &openshellv1.SubmitPolicyAnalysisRequest{Name: d.sandbox, SandboxId: d.sandboxID, SenderId: d.id, BatchNumber: d.batches.Add(1), ProposedChunks: []*openshellv1.PolicyChunk{{
 		RuleName: name, Host: host, Port: 443, Binary: "/usr/bin/curl", DenialStage: "connect", TotalHits: new(int64(1)), Rationale: "Let curl connect to " + host + ":443 (HTTPS).",
@@ -123,7 +123,7 @@ func (s *swarm) flood() (stop func()) {
 	for i, d := range s.drones {
 		all.Go(func() {
 			for choices := rand.New(rand.NewPCG(uint64(i), 1)); !stopped.Load() && s.Context().Err() == nil; {
-				d.submit(s.Context(), choices.IntN(chunksPerSandbox))
+				d.submit(s.Context(), choices.IntN(proposalsPerSandbox))
 			}
 		})
 	}
@@ -140,7 +140,7 @@ func (s *swarm) sent() (batches uint64) {
 	return batches
 }
 
-func (s *swarm) chunksOf(sandbox int) []*openshellv1.PolicyChunk {
+func (s *swarm) proposalsOf(sandbox int) []*openshellv1.PolicyChunk {
 	return must(s.admin.GetDraftPolicy(s.Context(), &openshellv1.GetDraftPolicyRequest{Name: s.drones[sandbox].sandbox})).GetChunks()
 }
 
@@ -158,8 +158,8 @@ func surviveFaults(t testing.TB, drones, sandboxes int) (hits uint64, approvals 
 	s := newFleet(t).newSwarm(drones, sandboxes, func(int) string { return bothGateways })
 	var waiting []*openshellv1.ApproveDraftChunkRequest
 	for i := range min(sandboxes, 9) {
-		for _, chunk := range s.chunksOf(i) {
-			waiting = append(waiting, &openshellv1.ApproveDraftChunkRequest{Name: s.drones[i].sandbox, ChunkId: chunk.GetId()})
+		for _, proposal := range s.proposalsOf(i) {
+			waiting = append(waiting, &openshellv1.ApproveDraftChunkRequest{Name: s.drones[i].sandbox, ChunkId: proposal.GetId()})
 		}
 	}
 	stop, acknowledged := s.flood(), make(chan string)
@@ -190,9 +190,9 @@ func surviveFaults(t testing.TB, drones, sandboxes int) (hits uint64, approvals 
 	})
 	s.awaitAgreement()
 	for sandbox := range sandboxes {
-		for _, chunk := range s.chunksOf(sandbox) {
-			hits += uint64(chunk.GetTotalHits())
-			s.expect(approved[chunk.GetId()] == (chunk.GetStatus() == "approved"), "chunk %s is %s", chunk.GetId(), chunk.GetStatus())
+		for _, proposal := range s.proposalsOf(sandbox) {
+			hits += uint64(proposal.GetTotalHits())
+			s.expect(approved[proposal.GetId()] == (proposal.GetStatus() == "approved"), "chunk %s is %s", proposal.GetId(), proposal.GetStatus())
 		}
 	}
 	s.expect(hits == s.sent(), "%d hits were sent, and %d are stored", s.sent(), hits)

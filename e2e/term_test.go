@@ -52,8 +52,8 @@ func TestTermReviewsByKey(t *testing.T) {
 	l.curl("https://late.example.com")
 	s.await("2 pending", "Approve all 1 pending proposal")
 	s.press("y")
-	l.chunk("approved db.internal")
-	l.chunk("pending late.example.com")
+	l.proposal("approved db.internal")
+	l.proposal("pending late.example.com")
 
 	for key, want := range map[string]string{"p": "host: db.internal", "h": "revoked", "l": "no rule"} {
 		s.press(key)
@@ -92,13 +92,13 @@ func TestTermApprovesOnlyWhatItShowed(t *testing.T) {
 	s := l.screen()
 	s.openRules("openshell term")
 	s.await("> pending")
-	l.call("rule", "edit", l.name, "--chunk-id", l.chunk().ID, "--rule", l.file("rule.yaml", "{"+allow("host: '*.example.com', port: 443", curl)+"}")).succeeds()
+	l.call("rule", "edit", l.name, "--chunk-id", l.proposal().ID, "--rule", l.file("rule.yaml", "{"+allow("host: '*.example.com', port: 443", curl)+"}")).succeeds()
 	s.await("*.example.com:443")
 	s.press("a")
 	s.await("Not approved", "host: '*.example.com'")
-	l.chunk("pending")
+	l.proposal("pending")
 	s.press("a")
-	l.chunk("approved")
+	l.proposal("approved")
 }
 
 func TestTermInspects(t *testing.T) {

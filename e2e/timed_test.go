@@ -13,8 +13,8 @@ func TestATimedApprovalEnds(t *testing.T) {
 			l.serve("agent")
 			p := l.probe()
 			p.gets("outcome(tcp, 'timed.example.com') + outcome(tcp, 'lasting.example.com')", "EPERMEPERM")
-			l.approve(l.chunk("lasting"))
-			timed, earliestEnd := l.chunk("timed"), time.Now().Add(3*time.Second)
+			l.approve(l.proposal("lasting"))
+			timed, earliestEnd := l.proposal("timed"), time.Now().Add(3*time.Second)
 			l.approve(timed, "--for", "3s").prints("until")
 			p.gets("timed, lasting = tcp('timed.example.com'), tcp('lasting.example.com'); ping(timed)", "ok")
 			if fate != "stays" {
@@ -29,7 +29,7 @@ func TestATimedApprovalEnds(t *testing.T) {
 			if fate == "is away" {
 				l.serve("gateway")
 			}
-			l.expect(l.chunk("rejected", "timed").Expired, "the chunk is not marked as expired")
+			l.expect(l.proposal("rejected", "timed").Expired, "the chunk is not marked as expired")
 			l.call("rule", "history", l.name).prints("expired")
 		})
 	}
@@ -38,11 +38,11 @@ func TestATimedApprovalEnds(t *testing.T) {
 func TestNobodyRefusedAnExpiredApproval(t *testing.T) {
 	l := newLab(t)
 	l.curl("https://a.example.com")
-	l.approve(l.chunk(), "--for", "100ms")
-	l.chunk("rejected")
+	l.approve(l.proposal(), "--for", "100ms")
+	l.proposal("rejected")
 	l.run("--fail-on-denial", "--", bash, "-c", "curl -s https://a.example.com; true").exits(3).says("denied a.example.com:443", "1 expired approval")
 	p := l.probe("--ask")
 	p.start("subprocess.getoutput('curl -sS https://a.example.com')")
-	l.approve(l.chunk("held=1;"))
+	l.approve(l.proposal("held=1;"))
 	l.expect(p.answer() == "ok", "the held connection failed")
 }

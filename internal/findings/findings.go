@@ -13,16 +13,16 @@ import (
 const NoteCode = "note"
 
 // Of returns all of a proposal's findings, as [WithNotes] does. A severity that is not known is a warning.
-func Of(chunk *openshellv1.PolicyChunk) []policy.Finding {
+func Of(proposal *openshellv1.PolicyChunk) []policy.Finding {
 	var typed []policy.Finding
-	for _, sent := range chunk.GetFindings() {
+	for _, sent := range proposal.GetFindings() {
 		finding := policy.Finding{Code: sent.GetCode(), Severity: policy.Warning, Text: sent.GetText()}
 		if sent.GetSeverity() == string(policy.Notice) {
 			finding.Severity = policy.Notice
 		}
 		typed = append(typed, finding)
 	}
-	return WithNotes(typed, chunk.GetSecurityNotes())
+	return WithNotes(typed, proposal.GetSecurityNotes())
 }
 
 // WithNotes adds a warning for each sentence of the security notes that no finding
@@ -42,9 +42,9 @@ func WithNotes(typed []policy.Finding, notes string) []policy.Finding {
 }
 
 // Add appends findings to a proposal, and their texts to its security notes.
-func Add(chunk *openshellv1.PolicyChunk, more ...policy.Finding) {
-	chunk.Findings = append(chunk.Findings, Messages(more)...)
-	chunk.SecurityNotes = strings.TrimSpace(chunk.GetSecurityNotes() + " " + Notes(more))
+func Add(proposal *openshellv1.PolicyChunk, more ...policy.Finding) {
+	proposal.Findings = append(proposal.Findings, Messages(more)...)
+	proposal.SecurityNotes = strings.TrimSpace(proposal.GetSecurityNotes() + " " + Notes(more))
 }
 
 // Messages returns findings in their wire form.

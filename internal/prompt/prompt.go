@@ -7,11 +7,12 @@ import (
 	_ "embed"
 	"encoding/json"
 
+	"github.com/openshell/openshell/internal/apiconst"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
-// MaxChunks is how many go into one call.
-const MaxChunks = 20
+// MaxProposals is how many go into one call.
+const MaxProposals = 20
 
 // AnswerSchema is the JSON Schema of an answer.
 //
@@ -36,7 +37,7 @@ type connection struct {
 
 // IsAsked reports whether a model hears of a proposal.
 func IsAsked(proposal *openshellv1.PolicyChunk) bool {
-	return cmp.Or(proposal.GetOrigin(), "denial") == "denial"
+	return cmp.Or(proposal.GetOrigin(), apiconst.FromDenial) == apiconst.FromDenial
 }
 
 // Call is the body of a request for a chat completion.

@@ -6,18 +6,11 @@ import (
 	"strings"
 
 	"github.com/openshell/openshell/internal/access"
+	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/findings"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
-)
-
-// A proposal's origins.
-const (
-	FromDenial  = "denial"
-	Suggested   = "suggested"
-	FromProgram = "program"
-	Offered     = "offer"
 )
 
 // Advise returns the proposal for an aggregate, and then those that its job will need next. It
@@ -36,7 +29,7 @@ func (m Mapper) Advise(ctx context.Context, known *Known, s *access.Aggregate) [
 		next := *s
 		next.Access, next.Count = access.Access{Host: to.host, Port: to.port}, 0
 		if proposal := m.Checked(ctx, known, &next); proposal != nil && proposal.GetValidationResult() != alreadyAllowed {
-			proposal.Origin, proposal.Rationale = Suggested, fmt.Sprintf("Not seen yet, but %s needs it after %s. %s", job.job, s.Host, proposal.GetRationale())
+			proposal.Origin, proposal.Rationale = apiconst.Suggested, fmt.Sprintf("Not seen yet, but %s needs it after %s. %s", job.job, s.Host, proposal.GetRationale())
 			proposals, hosts = append(proposals, proposal), append(hosts, to.host)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/openshell/openshell/agent/internal/egress"
 	"github.com/openshell/openshell/internal/access"
+	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/findings"
 	"github.com/openshell/openshell/policy"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
@@ -63,7 +64,7 @@ func TestPatternsNameTheJobAndItsNextHosts(t *testing.T) {
 		var next []string
 		for _, proposal := range proposals[1:] {
 			next = append(next, fmt.Sprint(proposal.GetHost(), ":", proposal.GetPort()))
-			if proposal.GetOrigin() != Suggested || proposal.GetTotalHits() != 0 || proposal.GetGroupTitle() != proposals[0].GetGroupTitle() || proposal.GetBinary() != row.denial.Program {
+			if proposal.GetOrigin() != apiconst.Suggested || proposal.GetTotalHits() != 0 || proposal.GetGroupTitle() != proposals[0].GetGroupTitle() || proposal.GetBinary() != row.denial.Program {
 				t.Errorf("%v suggests %v", row.denial.Key(), proposal)
 			}
 		}

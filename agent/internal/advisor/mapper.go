@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/openshell/openshell/internal/access"
+	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/findings"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
@@ -52,7 +53,7 @@ func (m Mapper) Propose(ctx context.Context, engine *policy.Engine, s *access.Ag
 		Binaries:  []*sandboxv1.NetworkBinary{{Path: s.Program}},
 	}
 	proposal := &openshellv1.PolicyChunk{
-		RuleName: rule.Name, ProposedRule: rule, Origin: FromDenial,
+		RuleName: rule.Name, ProposedRule: rule, Origin: apiconst.FromDenial,
 		Host: s.Host, Port: uint32(s.Port), Binary: s.Program,
 		Ancestors: s.Ancestors, CommonAncestors: s.Common, DenialStage: string(s.Stage),
 		TotalHits: new(s.Count), FirstSeenMs: s.First.UnixMilli(), LastSeenMs: s.Last.UnixMilli(),

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/net/publicsuffix"
 
 	"github.com/openshell/openshell/internal/access"
+	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/findings"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
@@ -55,7 +56,7 @@ type Offers struct{ groups map[access.Key]*group }
 // IsPlain is false where a wider rule would have to guess at addresses, or would drop request rules.
 func IsPlain(proposal *openshellv1.PolicyChunk) bool {
 	endpoints := proposal.GetProposedRule().GetEndpoints()
-	if proposal.GetOrigin() != FromDenial || len(endpoints) != 1 {
+	if proposal.GetOrigin() != apiconst.FromDenial || len(endpoints) != 1 {
 		return false
 	}
 	return len(endpoints[0].GetAllowedIps()) == 0 && policy.ProtocolOf(endpoints[0]) == ""
@@ -97,7 +98,7 @@ func (o *Offers) Note(proposal *openshellv1.PolicyChunk, status string) (keys []
 			if len(g.members) < siblingsForAWildcard && !slices.Contains(g.members, KeyOf(proposal)) {
 				g.members = append(g.members, KeyOf(proposal))
 			}
-			g.closed = g.closed || status == "rejected"
+			g.closed = g.closed || status == apiconst.Rejected
 			keys = append(keys, wider)
 		}
 	}
@@ -158,7 +159,7 @@ func (m Mapper) Offer(ctx context.Context, engine *policy.Engine, wider access.K
 		return nil
 	}
 	proposal := &openshellv1.PolicyChunk{
-		RuleName: name, ProposedRule: rule, Origin: Offered, Host: wider.Host, Port: uint32(wider.Port), Binary: wider.Program,
+		RuleName: name, ProposedRule: rule, Origin: apiconst.Offered, Host: wider.Host, Port: uint32(wider.Port), Binary: wider.Program,
 		Rationale: why, ValidationResult: result, TotalHits: new(int64(0)),
 	}
 	findings.Add(proposal, programRisks(wider.Program)...)

@@ -14,6 +14,7 @@ import (
 	"github.com/openshell/openshell/agent/internal/advisor"
 	"github.com/openshell/openshell/agent/internal/egress"
 	"github.com/openshell/openshell/internal/access"
+	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/policy"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
@@ -109,11 +110,11 @@ func (s *Syncer) reportCovered(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	drafts, err := s.client.Gateway.GetDraftPolicy(ctx, &openshellv1.GetDraftPolicyRequest{Name: s.reports.Name, StatusFilter: "pending"})
+	drafts, err := s.client.Gateway.GetDraftPolicy(ctx, &openshellv1.GetDraftPolicyRequest{Name: s.reports.Name, StatusFilter: apiconst.Pending})
 	report := &controlv1.ReportChecksRequest{SandboxId: s.reports.ID}
-	for _, chunk := range drafts.GetChunks() {
-		if replay, ok := s.client.replayOf(chunk); ok && isCovered(replay) {
-			report.CoveredChunkIds = append(report.CoveredChunkIds, chunk.GetId())
+	for _, proposal := range drafts.GetChunks() {
+		if replay, ok := s.client.replayOf(proposal); ok && isCovered(replay) {
+			report.CoveredChunkIds = append(report.CoveredChunkIds, proposal.GetId())
 		}
 	}
 	if len(report.CoveredChunkIds) > 0 {
@@ -122,9 +123,9 @@ func (s *Syncer) reportCovered(ctx context.Context) error {
 	return err
 }
 
-func (c *Client) replayOf(chunk *openshellv1.PolicyChunk) (_ policy.Connection, ok bool) {
+func (c *Client) replayOf(proposal *openshellv1.PolicyChunk) (_ policy.Connection, ok bool) {
 	var ips []netip.Addr
-	for _, endpoint := range chunk.GetProposedRule().GetEndpoints() {
+	for _, endpoint := range proposal.GetProposedRule().GetEndpoints() {
 		for _, entry := range endpoint.GetAllowedIps() {
 			ip, err := netip.ParseAddr(entry)
 			if err != nil {
@@ -133,8 +134,8 @@ func (c *Client) replayOf(chunk *openshellv1.PolicyChunk) (_ policy.Connection, 
 			ips = append(ips, ip)
 		}
 	}
-	port := uint16(chunk.GetPort())
+	port := uint16(proposal.GetPort())
 	addresses, err := c.Mapper.Classify(ips, port)
-	replay := policy.Connection{Host: chunk.GetHost(), Port: port, Program: chunk.GetBinary(), Ancestors: chunk.GetCommonAncestors(), Addresses: addresses}
-	return replay, err == nil && chunk.GetOrigin() == "denial"
+	replay := policy.Connection{Host: proposal.GetHost(), Port: port, Program: proposal.GetBinary(), Ancestors: proposal.GetCommonAncestors(), Addresses: addresses}
+	return replay, err == nil && proposal.GetOrigin() == apiconst.FromDenial
 }

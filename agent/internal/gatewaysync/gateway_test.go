@@ -176,12 +176,12 @@ func (g *gateway) SubmitPolicyAnalysis(
 	}
 	response := &openshellv1.SubmitPolicyAnalysisResponse{}
 	var stored []string
-	for _, chunk := range r.GetProposedChunks() {
-		if chunk.GetHost() == poison {
+	for _, proposal := range r.GetProposedChunks() {
+		if proposal.GetHost() == poison {
 			return nil, status.Error(codes.Internal, "it cannot be stored")
 		}
-		response.Outcomes = append(response.Outcomes, &openshellv1.ChunkOutcome{ChunkId: chunk.GetHost(), Status: "pending"})
-		stored = append(stored, fmt.Sprint(chunk.GetTotalHits(), " at ", chunk.GetHost()))
+		response.Outcomes = append(response.Outcomes, &openshellv1.ChunkOutcome{ChunkId: proposal.GetHost(), Status: "pending"})
+		stored = append(stored, fmt.Sprint(proposal.GetTotalHits(), " at ", proposal.GetHost()))
 	}
 	g.heard = append(g.heard, stored...)
 	return response, nil

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/openshell/openshell/agent/internal/advisor"
+	"github.com/openshell/openshell/internal/apiconst"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
@@ -191,7 +192,7 @@ func (s *Syncer) Undecided(ctx context.Context, ids []string) (pending, expired 
 	slices.Sort(ids)
 	for _, stored := range drafts.GetChunks() {
 		_, isAsked := slices.BinarySearch(ids, stored.GetId())
-		if isAsked && stored.GetStatus() == "pending" {
+		if isAsked && stored.GetStatus() == apiconst.Pending {
 			pending++
 		} else if isAsked && stored.GetExpired() {
 			expired++

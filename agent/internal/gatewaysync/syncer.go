@@ -39,6 +39,8 @@ type Syncer struct {
 
 	// watching is closed once the gateway pushes each change here, and stopped when Run returns.
 	watching, stopped chan struct{}
+	// deleted is closed when the gateway's stream says that the sandbox is gone.
+	deleted chan struct{}
 	// unchecked gets a value when approvals wait for their look-ups.
 	unchecked chan struct{}
 	// flushes takes a channel, which is closed after the next flush.
@@ -55,7 +57,7 @@ type Syncer struct {
 func (c *Client) NewSyncer(enforcer *enforce.Enforcer, reports *report.Sandbox, runs Runs) *Syncer {
 	s := &Syncer{
 		client: c, enforcer: enforcer, reports: reports, runs: runs,
-		watching: make(chan struct{}), stopped: make(chan struct{}),
+		watching: make(chan struct{}), stopped: make(chan struct{}), deleted: make(chan struct{}),
 		unchecked: make(chan struct{}, 1), flushes: make(chan chan struct{}),
 	}
 	c.markActive(reports.Name, reports.ID)
@@ -109,6 +111,8 @@ func (s *Syncer) Sync(ctx context.Context, latest *sandboxv1.GetSandboxConfigRes
 	}
 	select {
 	case <-s.watching:
+	case <-s.deleted:
+		return lastOr(&s.watchErr, nil)
 	case <-ctx.Done():
 		return lastOr(&s.watchErr, ctx.Err())
 	}
@@ -134,6 +138,7 @@ func (s *Syncer) watchLoop(ctx context.Context) {
 		})
 		s.watchErr.Store(&err)
 		if status.Code(err) == codes.NotFound {
+			close(s.deleted)
 			s.runs.SandboxDeleted()
 			return
 		}

@@ -80,6 +80,7 @@ func TestSyncFailsWithoutAPolicyOrWithoutAStream(t *testing.T) {
 		codes.OK:                 {"one.test", nil},
 		codes.FailedPrecondition: {"not a host", nil},
 		codes.Unavailable:        {"one.test", errAway},
+		codes.NotFound:           {"one.test", errDeleted},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			f := newFixture(t)
@@ -88,8 +89,8 @@ func TestSyncFailsWithoutAPolicyOrWithoutAStream(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 			defer cancel()
 			err := f.Sync(ctx, revision(1, c.host))
-			if status.Code(err) != want {
-				t.Errorf("got %v, want %s", err, want)
+			if waited := ctx.Err() != nil; status.Code(err) != want || waited != (want == codes.Unavailable) {
+				t.Errorf("got %v, want %s; it waited: %v", err, want, waited)
 			}
 		})
 	}

@@ -41,10 +41,8 @@ func unite(
 			merged.Endpoints = append(merged.Endpoints, united)
 		}
 	}
-	if other := slices.IndexFunc(existing.Binaries, func(b *sandboxv1.NetworkBinary) bool {
-		return !has(added.Binaries,
-			b)
-	}); other >= 0 && !proto.Equal(merged, existing) {
+	other := slices.IndexFunc(existing.Binaries, func(b *sandboxv1.NetworkBinary) bool { return !has(added.Binaries, b) })
+	if other >= 0 && !proto.Equal(merged, existing) {
 		return nil, nil, fmt.Errorf("it would also apply to %s", existing.Binaries[other].GetPath())
 	}
 	for _, binary := range added.Binaries {
@@ -69,8 +67,8 @@ func unspelled(existing, added *sandboxv1.NetworkPolicyRule) string {
 					return addresses
 				}
 			}
-			if wanted := added.Endpoints[at].Access; wanted != "" && (e.Access != "" || len(e.Rules) > 0) &&
-				e.Access != wanted {
+			wanted := added.Endpoints[at].Access
+			if wanted != "" && (e.Access != "" || len(e.Rules) > 0) && e.Access != wanted {
 				return text.Endpoint(e.Host, port) + " with " + cmp.Or(e.Access, "other") + " access"
 			}
 		}

@@ -1,4 +1,4 @@
-// Package present puts chunks, denials and times into words, the same for the
+// Package present puts proposals, denials and times into words, the same for the
 // commands and the TUI. Its results are not yet printable.
 package present
 
@@ -10,17 +10,11 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/ruletext"
 	"github.com/openshell/openshell/internal/text"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
-)
-
-// A chunk's statuses.
-const (
-	Pending  = "pending"
-	Approved = "approved"
-	Rejected = "rejected"
 )
 
 // ShortIDLength is how much of an id is shown, unless more is needed.
@@ -29,50 +23,52 @@ const ShortIDLength = 8
 // ShortID returns the start of an id.
 func ShortID(id string) string { return id[:min(len(id), ShortIDLength)] }
 
-// Origin says who wrote a chunk.
-func Origin(chunk *openshellv1.PolicyChunk) string { return cmp.Or(chunk.GetOrigin(), "denial") }
+// Origin says who wrote a proposal.
+func Origin(proposal *openshellv1.PolicyChunk) string {
+	return cmp.Or(proposal.GetOrigin(), apiconst.FromDenial)
+}
 
 // NeedsOwnApproval is true of what the sandbox wrote itself, or is wider than what was seen.
-func NeedsOwnApproval(chunk *openshellv1.PolicyChunk) bool {
-	return chunk.GetOrigin() == "program" || chunk.GetOrigin() == "offer"
+func NeedsOwnApproval(proposal *openshellv1.PolicyChunk) bool {
+	return proposal.GetOrigin() == apiconst.FromProgram || proposal.GetOrigin() == apiconst.Offered
 }
 
 // AsShown binds an approval to the rule that the reviewer saw.
-func AsShown(chunk *openshellv1.PolicyChunk) *openshellv1.DraftChunkApproval {
-	return &openshellv1.DraftChunkApproval{ChunkId: chunk.GetId(), ReviewToken: chunk.GetReviewToken()}
+func AsShown(proposal *openshellv1.PolicyChunk) *openshellv1.DraftChunkApproval {
+	return &openshellv1.DraftChunkApproval{ChunkId: proposal.GetId(), ReviewToken: proposal.GetReviewToken()}
 }
 
-// Hits is how many denials a chunk stands for.
-func Hits(chunk *openshellv1.PolicyChunk) int64 {
-	return max(chunk.GetTotalHits(), int64(chunk.GetHitCount()))
+// Hits is how many denials a proposal stands for.
+func Hits(proposal *openshellv1.PolicyChunk) int64 {
+	return max(proposal.GetTotalHits(), int64(proposal.GetHitCount()))
 }
 
 // Confidence is in percent.
-func Confidence(chunk *openshellv1.PolicyChunk) string {
-	return fmt.Sprintf("%.0f%%", 100*chunk.GetConfidence())
+func Confidence(proposal *openshellv1.PolicyChunk) string {
+	return fmt.Sprintf("%.0f%%", 100*proposal.GetConfidence())
 }
 
 // Endpoint is the host and port that were denied.
-func Endpoint(chunk *openshellv1.PolicyChunk) string {
-	return text.Endpoint(chunk.GetHost(), chunk.GetPort())
+func Endpoint(proposal *openshellv1.PolicyChunk) string {
+	return text.Endpoint(proposal.GetHost(), proposal.GetPort())
 }
 
-// Chunk says what a chunk allows. It gives the addresses too, since they tell a follow-up from its parent.
-func Chunk(chunk *openshellv1.PolicyChunk) string {
-	description := Endpoint(chunk) + " for " + chunk.GetBinary()
-	if chunk.GetEdited() {
-		description = ruletext.Summary(chunk.GetProposedRule())
+// Proposal says what a proposal allows. It gives the addresses too, since they tell a follow-up from its parent.
+func Proposal(proposal *openshellv1.PolicyChunk) string {
+	description := Endpoint(proposal) + " for " + proposal.GetBinary()
+	if proposal.GetEdited() {
+		description = ruletext.Summary(proposal.GetProposedRule())
 	}
-	if addresses := Addresses(chunk); addresses != "" {
+	if addresses := Addresses(proposal); addresses != "" {
 		description += " at " + addresses
 	}
-	return description + ruletext.Inspection(chunk.GetProposedRule())
+	return description + ruletext.Inspection(proposal.GetProposedRule())
 }
 
-// Addresses lists a chunk's allowed_ips.
-func Addresses(chunk *openshellv1.PolicyChunk) string {
+// Addresses lists a proposal's allowed_ips.
+func Addresses(proposal *openshellv1.PolicyChunk) string {
 	var addresses []string
-	for _, endpoint := range chunk.GetProposedRule().GetEndpoints() {
+	for _, endpoint := range proposal.GetProposedRule().GetEndpoints() {
 		addresses = append(addresses, endpoint.GetAllowedIps()...)
 	}
 	return strings.Join(addresses, ", ")
@@ -91,90 +87,90 @@ func Program(program string) string {
 	return program
 }
 
-// Requests says what a chunk does about requests. It is empty if it allows all unseen.
-func Requests(chunk *openshellv1.PolicyChunk) string {
-	return strings.TrimPrefix(ruletext.Inspection(chunk.GetProposedRule()), ", ")
+// Requests says what a proposal does about requests. It is empty if it allows all unseen.
+func Requests(proposal *openshellv1.PolicyChunk) string {
+	return strings.TrimPrefix(ruletext.Inspection(proposal.GetProposedRule()), ", ")
 }
 
 // Term says when an approval ends or ended. It is empty for one that lasts.
-func Term(chunk *openshellv1.PolicyChunk) string {
-	switch end := Timestamp(chunk.GetExpiresAtMs()); {
+func Term(proposal *openshellv1.PolicyChunk) string {
+	switch end := Timestamp(proposal.GetExpiresAtMs()); {
 	case end == "":
 		return ""
-	case chunk.GetExpired():
+	case proposal.GetExpired():
 		return "expired at " + end
 	default:
 		return "until " + end
 	}
 }
 
-// Waiting says how many connections are held for a chunk. It is empty for none.
-func Waiting(chunk *openshellv1.PolicyChunk) string {
-	if chunk.GetHeldConnections() == 0 {
+// Waiting says how many connections are held for a proposal. It is empty for none.
+func Waiting(proposal *openshellv1.PolicyChunk) string {
+	if proposal.GetHeldConnections() == 0 {
 		return ""
 	}
-	return text.Count(chunk.GetHeldConnections(), "connection") + " held for a decision"
+	return text.Count(proposal.GetHeldConnections(), "connection") + " held for a decision"
 }
 
-// Group names a chunk's group. It is empty for one that stands alone.
-func Group(chunk *openshellv1.PolicyChunk) string {
-	if chunk.GetGroupId() == "" {
+// Group names a proposal's group. It is empty for one that stands alone.
+func Group(proposal *openshellv1.PolicyChunk) string {
+	if proposal.GetGroupId() == "" {
 		return ""
 	}
-	return ShortID(chunk.GetGroupId()) + ": " + chunk.GetGroupTitle()
+	return ShortID(proposal.GetGroupId()) + ": " + proposal.GetGroupTitle()
 }
 
-// Remarks are what a chunk's row leaves out, security notes last.
-func Remarks(chunk *openshellv1.PolicyChunk) (remarks []string) {
+// Remarks are what a proposal's row leaves out, security notes last.
+func Remarks(proposal *openshellv1.PolicyChunk) (remarks []string) {
 	add := func(applies bool, remark string) {
 		if applies && remark != "" {
 			remarks = append(remarks, remark)
 		}
 	}
-	add(true, Waiting(chunk))
-	add(chunk.GetEdited(), "edited to "+ruletext.Summary(chunk.GetProposedRule()))
-	add(true, Requests(chunk))
-	add(true, Term(chunk))
-	add(chunk.GetSupersedesChunkId() != "", "follow-up to "+ShortID(chunk.GetSupersedesChunkId()))
-	add(Group(chunk) != "", "group "+Group(chunk))
-	add(Origin(chunk) != "denial", "origin: "+Origin(chunk))
-	add(Addresses(chunk) != "", "allowed_ips: "+Addresses(chunk))
-	add(chunk.GetSecurityNotes() != "", "! "+chunk.GetSecurityNotes())
+	add(true, Waiting(proposal))
+	add(proposal.GetEdited(), "edited to "+ruletext.Summary(proposal.GetProposedRule()))
+	add(true, Requests(proposal))
+	add(true, Term(proposal))
+	add(proposal.GetSupersedesChunkId() != "", "follow-up to "+ShortID(proposal.GetSupersedesChunkId()))
+	add(Group(proposal) != "", "group "+Group(proposal))
+	add(Origin(proposal) != apiconst.FromDenial, "origin: "+Origin(proposal))
+	add(Addresses(proposal) != "", "allowed_ips: "+Addresses(proposal))
+	add(proposal.GetSecurityNotes() != "", "! "+proposal.GetSecurityNotes())
 	return remarks
 }
 
 // Field is a label and its value.
 type Field struct{ Label, Value string }
 
-// Fields gives all that is known of a chunk but its rule, what matters most first.
-func Fields(chunk *openshellv1.PolicyChunk) []Field {
+// Fields gives all that is known of a proposal but its rule, what matters most first.
+func Fields(proposal *openshellv1.PolicyChunk) []Field {
 	var edited string
-	if chunk.GetEdited() {
-		edited = ruletext.Summary(chunk.GetProposedRule())
+	if proposal.GetEdited() {
+		edited = ruletext.Summary(proposal.GetProposedRule())
 	}
 	return slices.DeleteFunc([]Field{
-		{"Endpoint", Endpoint(chunk)},
-		{"Addresses", Addresses(chunk)},
-		{"Program", chunk.GetBinary()},
-		{"Ancestors", strings.Join(chunk.GetAncestors(), " < ")},
+		{"Endpoint", Endpoint(proposal)},
+		{"Addresses", Addresses(proposal)},
+		{"Program", proposal.GetBinary()},
+		{"Ancestors", strings.Join(proposal.GetAncestors(), " < ")},
 		{"Edited to", edited},
-		{"Requests", Requests(chunk)},
-		{"Status", strings.TrimSuffix(chunk.GetStatus()+", "+cmp.Or(Waiting(chunk), Term(chunk)), ", ")},
-		{"Reason", chunk.GetRejectionReason()},
-		{"Security", chunk.GetSecurityNotes()},
-		{"Rationale", chunk.GetRationale()},
-		{"Group", Group(chunk)},
-		{"Checked", chunk.GetValidationResult()},
-		{"Hits", strconv.FormatInt(Hits(chunk), 10)},
-		{"Confidence", Confidence(chunk)},
-		{"Stage", chunk.GetDenialStage()},
-		{"First seen", Timestamp(chunk.GetFirstSeenMs())},
-		{"Last seen", Timestamp(chunk.GetLastSeenMs())},
-		{"Decided", Timestamp(chunk.GetDecidedAtMs())},
-		{"Proposal", chunk.GetId()},
-		{"Follow-up to", chunk.GetSupersedesChunkId()},
-		{"Origin", Origin(chunk)},
-		{"Rule", chunk.GetRuleName()},
+		{"Requests", Requests(proposal)},
+		{"Status", strings.TrimSuffix(proposal.GetStatus()+", "+cmp.Or(Waiting(proposal), Term(proposal)), ", ")},
+		{"Reason", proposal.GetRejectionReason()},
+		{"Security", proposal.GetSecurityNotes()},
+		{"Rationale", proposal.GetRationale()},
+		{"Group", Group(proposal)},
+		{"Checked", proposal.GetValidationResult()},
+		{"Hits", strconv.FormatInt(Hits(proposal), 10)},
+		{"Confidence", Confidence(proposal)},
+		{"Stage", proposal.GetDenialStage()},
+		{"First seen", Timestamp(proposal.GetFirstSeenMs())},
+		{"Last seen", Timestamp(proposal.GetLastSeenMs())},
+		{"Decided", Timestamp(proposal.GetDecidedAtMs())},
+		{"Proposal", proposal.GetId()},
+		{"Follow-up to", proposal.GetSupersedesChunkId()},
+		{"Origin", Origin(proposal)},
+		{"Rule", proposal.GetRuleName()},
 	}, func(f Field) bool { return f.Value == "" })
 }
 
@@ -183,7 +179,7 @@ func Verb(d *controlv1.Decided) string {
 	switch status := d.GetChunk().GetStatus(); {
 	case !d.GetChanged():
 		return "already " + status
-	case d.GetPreviousStatus() == Approved && status == Rejected:
+	case d.GetPreviousStatus() == apiconst.Approved && status == apiconst.Rejected:
 		return "revoked"
 	default:
 		return status

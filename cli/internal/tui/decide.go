@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/openshell/openshell/cli/internal/present"
+	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/text"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
@@ -19,15 +20,15 @@ import (
 type decision struct {
 	sandbox string
 	*controlv1.DecideChunksResponse
-	// changed is the chunk whose rule was no longer the one shown.
+	// changed is the proposal whose rule was no longer the one shown.
 	changed *openshellv1.PolicyChunk
 	err     error
 }
 
-func (m *model) decide(verdict controlv1.Verdict, length time.Duration, chunks ...*openshellv1.PolicyChunk) tea.Cmd {
+func (m *model) decide(verdict controlv1.Verdict, length time.Duration, proposals ...*openshellv1.PolicyChunk) tea.Cmd {
 	request := &controlv1.DecideChunksRequest{Name: m.sandbox, Verdict: verdict, DurationMs: length.Milliseconds()}
-	for _, chunk := range chunks {
-		request.Chunks = append(request.Chunks, present.AsShown(chunk))
+	for _, proposal := range proposals {
+		request.Chunks = append(request.Chunks, present.AsShown(proposal))
 	}
 	m.popup, m.message = nil, message{text: "Deciding…"}
 	return func() tea.Msg {
@@ -51,8 +52,8 @@ func (m *model) takeDecision(d decision) tea.Cmd {
 	switch {
 	case d.changed != nil:
 		m.message = message{"Not approved: the rule has changed since you saw it. Look at it again.", true}
-		if m.popup == nil && m.selectedChunk().GetId() == d.changed.GetId() {
-			m.openChunk(d.changed)
+		if m.popup == nil && m.selectedProposal().GetId() == d.changed.GetId() {
+			m.openProposal(d.changed)
 		}
 	case d.err != nil:
 		m.message = message{"Failed: " + m.Explain(d.err), true}
@@ -68,7 +69,7 @@ func (m *model) takeDecision(d decision) tea.Cmd {
 		m.message = message{"Rejected, but still allowed by rule " + d.GetDecided()[0].GetStillAllowedBy(), true}
 	default:
 		first := d.GetDecided()[0]
-		what := present.Chunk(first.GetChunk())
+		what := present.Proposal(first.GetChunk())
 		if len(d.GetDecided()) > 1 {
 			what = text.Count(len(d.GetDecided()), "proposal")
 		}
@@ -81,7 +82,7 @@ func (m *model) takeDecision(d decision) tea.Cmd {
 func (m *model) awaitFollowUps(d decision) tea.Cmd {
 	request := &controlv1.AwaitFollowUpsRequest{Name: d.sandbox}
 	for _, decided := range d.GetDecided() {
-		if decided.GetChunk().GetStatus() == present.Approved {
+		if decided.GetChunk().GetStatus() == apiconst.Approved {
 			request.ChunkIds = append(request.ChunkIds, decided.GetChunk().GetId())
 		}
 	}
@@ -94,34 +95,34 @@ func (m *model) awaitFollowUps(d decision) tea.Cmd {
 			return nil
 		}
 		return message{
-			"Still blocked, until its follow-up is approved too: " + present.Chunk(found.GetFollowUps()[0]), true,
+			"Still blocked, until its follow-up is approved too: " + present.Proposal(found.GetFollowUps()[0]), true,
 		}
 	}
 }
 
-// approvable returns the pending chunks that the filter shows.
-func (m *model) approvable() (chunks []*openshellv1.PolicyChunk) {
+// approvable returns the pending proposals that the filter shows.
+func (m *model) approvable() (proposals []*openshellv1.PolicyChunk) {
 	for _, r := range m.rows.shown {
-		if r.chunk.GetStatus() == present.Pending && !present.NeedsOwnApproval(r.chunk) {
-			chunks = append(chunks, r.chunk)
+		if r.proposal.GetStatus() == apiconst.Pending && !present.NeedsOwnApproval(r.proposal) {
+			proposals = append(proposals, r.proposal)
 		}
 	}
-	return chunks
+	return proposals
 }
 
-// pendingInGroup returns those of the selected chunk's group, whatever the filter shows.
-func (m *model) pendingInGroup() (chunks []*openshellv1.PolicyChunk) {
+// pendingInGroup returns those of the selected proposal's group, whatever the filter shows.
+func (m *model) pendingInGroup() (proposals []*openshellv1.PolicyChunk) {
 	for _, r := range m.rows.all {
-		if id := r.chunk.GetGroupId(); id != "" && id == m.selectedChunk().GetGroupId() &&
-			r.chunk.GetStatus() == present.Pending {
-			chunks = append(chunks, r.chunk)
+		id := r.proposal.GetGroupId()
+		if id != "" && id == m.selectedProposal().GetGroupId() && r.proposal.GetStatus() == apiconst.Pending {
+			proposals = append(proposals, r.proposal)
 		}
 	}
-	return chunks
+	return proposals
 }
 
 func (m *model) askToApproveGroup() tea.Cmd {
-	return m.askToApprove(m.pendingInGroup(), " of "+text.Printable(m.selectedChunk().GetGroupTitle()))
+	return m.askToApprove(m.pendingInGroup(), " of "+text.Printable(m.selectedProposal().GetGroupTitle()))
 }
 
 func (m *model) askToApproveAll() tea.Cmd {
@@ -132,24 +133,24 @@ func (m *model) askToApproveAll() tea.Cmd {
 }
 
 // askToApprove fixes the list, so that what arrives during the question is not approved.
-func (m *model) askToApprove(chunks []*openshellv1.PolicyChunk, which string) tea.Cmd {
+func (m *model) askToApprove(proposals []*openshellv1.PolicyChunk, which string) tea.Cmd {
 	var flagged, others strings.Builder
 	withNotes := 0
-	for _, chunk := range chunks {
-		line := hang + text.Printable(present.Chunk(chunk)) + "\n"
-		if chunk.GetSecurityNotes() == "" {
+	for _, proposal := range proposals {
+		line := hang + text.Printable(present.Proposal(proposal)) + "\n"
+		if proposal.GetSecurityNotes() == "" {
 			others.WriteString("  " + line)
 		} else {
 			withNotes++
-			flagged.WriteString("! " + line + "    " + hang + text.Printable(chunk.GetSecurityNotes()) + "\n")
+			flagged.WriteString("! " + line + "    " + hang + text.Printable(proposal.GetSecurityNotes()) + "\n")
 		}
 	}
-	question := "Approve all " + text.Count(len(chunks), "pending proposal") + which
+	question := "Approve all " + text.Count(len(proposals), "pending proposal") + which
 	if withNotes > 0 {
 		question += fmt.Sprintf(", %d with security notes", withNotes)
 	}
 	m.popup = &popup{
-		kind: questionPopup, title: question + "?", page: page{text: flagged.String() + others.String()}, chunks: chunks,
+		kind: questionPopup, title: question + "?", page: page{text: flagged.String() + others.String()}, proposals: proposals,
 	}
 	return nil
 }

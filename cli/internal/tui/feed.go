@@ -33,7 +33,7 @@ type snapshot struct {
 	place
 	sandboxes []*openshellv1.Sandbox
 	current   *openshellv1.Sandbox
-	chunks    []*openshellv1.PolicyChunk
+	proposals []*openshellv1.PolicyChunk
 	history   []*openshellv1.DraftHistoryEntry
 	// policy is empty if its version is the one on the screen.
 	policy  string
@@ -80,7 +80,7 @@ func (o Options) fill(ctx context.Context, s *snapshot) (err error) {
 		return err
 	case s.view == overviewView || s.view == rulesView:
 		draft, err := o.Gateway.GetDraftPolicy(ctx, &openshellv1.GetDraftPolicyRequest{Name: s.sandbox})
-		s.chunks = draft.GetChunks()
+		s.proposals = draft.GetChunks()
 		return err
 	case s.view == historyView:
 		history, err := o.Gateway.GetDraftHistory(ctx, &openshellv1.GetDraftHistoryRequest{Name: s.sandbox})
@@ -119,15 +119,15 @@ func (m *model) take(s snapshot) tea.Cmd {
 func (m *model) show(s snapshot) {
 	first := !m.loaded
 	m.current, m.loaded = s.current, true
-	m.showsHolds = slices.ContainsFunc(s.chunks,
-		func(chunk *openshellv1.PolicyChunk) bool { return chunk.GetHeldConnections() > 0 })
+	m.showsHolds = slices.ContainsFunc(s.proposals,
+		func(proposal *openshellv1.PolicyChunk) bool { return proposal.GetHeldConnections() > 0 })
 	switch s.view {
 	case sandboxesView:
 		m.sandboxes.replace(sandboxRows(s.sandboxes))
 	case overviewView:
-		m.page.setText(overview(s.current, s.chunks))
+		m.page.setText(overview(s.current, s.proposals))
 	case rulesView:
-		m.showChunks(s.chunks)
+		m.showProposals(s.proposals)
 	case historyView:
 		m.rows.replace(historyRows(s.history))
 	case policyView:

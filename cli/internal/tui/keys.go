@@ -8,7 +8,7 @@ import (
 
 	tea "charm.land/bubbletea/v2"
 
-	"github.com/openshell/openshell/cli/internal/present"
+	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/text"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 )
@@ -60,10 +60,10 @@ func (m *model) bindings() []binding {
 	case m.typing:
 		return append(m.filterKeys(), always...)
 	case m.popup != nil && m.popup.kind == questionPopup:
-		approve := func() tea.Cmd { return m.decide(controlv1.Verdict_VERDICT_APPROVE, 0, m.popup.chunks...) }
+		approve := func() tea.Cmd { return m.decide(controlv1.Verdict_VERDICT_APPROVE, 0, m.popup.proposals...) }
 		return append(always, bind("approve all", approve, "y", "Y", "enter"),
 			bind("cancel", closePopup, "n", "N", "esc", "q"))
-	case m.popup != nil && m.popup.kind == chunkPopup:
+	case m.popup != nil && m.popup.kind == proposalPopup:
 		always = append(m.decisionKeys(), always...)
 		fallthrough
 	case m.popup != nil:
@@ -96,14 +96,14 @@ func (m *model) movement() []binding {
 }
 
 func (m *model) decisionKeys() (keys []binding) {
-	chunk := m.selectedChunk()
-	if chunk == nil || m.gone {
+	proposal := m.selectedProposal()
+	if proposal == nil || m.gone {
 		return nil
 	}
 	verdict := func(v controlv1.Verdict, length time.Duration) func() tea.Cmd {
 		return func() tea.Cmd { return m.decide(v, length, m.seen) }
 	}
-	if chunk.GetStatus() != present.Approved {
+	if proposal.GetStatus() != apiconst.Approved {
 		keys = append(keys, bind("approve", verdict(controlv1.Verdict_VERDICT_APPROVE, 0), "a"),
 			bind("", verdict(controlv1.Verdict_VERDICT_APPROVE, time.Hour), "t"))
 	}
@@ -112,7 +112,7 @@ func (m *model) decisionKeys() (keys []binding) {
 		inspectLabel = "inspect"
 	}
 	keys = append(keys, bind(inspectLabel, verdict(controlv1.Verdict_VERDICT_INSPECT, 0), "i"))
-	if label := map[string]string{present.Pending: "reject", present.Approved: "revoke"}[chunk.GetStatus()]; label != "" {
+	if label := map[string]string{apiconst.Pending: "reject", apiconst.Approved: "revoke"}[proposal.GetStatus()]; label != "" {
 		keys = append(keys, bind(label, verdict(controlv1.Verdict_VERDICT_REJECT, 0), "x"))
 	}
 	return keys
@@ -135,8 +135,8 @@ func (m *model) listKeys() (keys []binding) {
 	case m.view == sandboxesView:
 		open := func(v view) func() tea.Cmd { return func() tea.Cmd { return m.goTo(place{v, r.id}) } }
 		keys = append(keys, bind("open", open(overviewView), "enter"), bind("rules", open(rulesView), "r"))
-	case r.chunk != nil:
-		keys = append(keys, bind("details", just(func() { m.openChunk(r.chunk) }), "enter"))
+	case r.proposal != nil:
+		keys = append(keys, bind("details", just(func() { m.openProposal(r.proposal) }), "enter"))
 	default:
 		keys = append(keys, bind("details", just(func() {
 			m.popup = &popup{

@@ -13,10 +13,10 @@ import (
 type row struct {
 	id string
 	// words are what the filter searches.
-	words  string
-	cells  func(now time.Time) []cell
-	fields func() []present.Field
-	chunk  *openshellv1.PolicyChunk
+	words    string
+	cells    func(now time.Time) []cell
+	fields   func() []present.Field
+	proposal *openshellv1.PolicyChunk
 }
 
 // A list keeps its selection on a row, not on a position. If that row goes,

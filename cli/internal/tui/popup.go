@@ -13,7 +13,7 @@ type popupKind int
 
 const (
 	textPopup popupKind = iota
-	chunkPopup
+	proposalPopup
 	questionPopup
 )
 
@@ -21,8 +21,8 @@ type popup struct {
 	page
 	kind  popupKind
 	title string
-	// chunks are what a yes approves.
-	chunks []*openshellv1.PolicyChunk
+	// proposals are what a yes approves.
+	proposals []*openshellv1.PolicyChunk
 }
 
 const help = `j k  ↓ ↑     move               r    rules
@@ -46,8 +46,8 @@ HELD 3  three connections wait for your decision (run --ask)`
 
 func (m *model) openHelp() { m.popup = &popup{title: "Keys", page: page{text: help}} }
 
-func (m *model) openChunk(chunk *openshellv1.PolicyChunk) {
-	m.seen, m.popup = chunk, &popup{kind: chunkPopup, title: "Proposed rule", page: page{text: chunkText(chunk)}}
+func (m *model) openProposal(proposal *openshellv1.PolicyChunk) {
+	m.seen, m.popup = proposal, &popup{kind: proposalPopup, title: "Proposed rule", page: page{text: proposalText(proposal)}}
 }
 
 func (m *model) drawPopup(height int) []string {

@@ -8,102 +8,103 @@ import (
 	"time"
 
 	"github.com/openshell/openshell/cli/internal/present"
+	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/ruletext"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
-func byUrgency(chunks []*openshellv1.PolicyChunk) []*openshellv1.PolicyChunk {
-	rank := func(chunk *openshellv1.PolicyChunk) int {
-		return slices.Index([]bool{chunk.GetHeldConnections() > 0, chunk.GetStatus() == present.Pending, true}, true)
+func byUrgency(proposals []*openshellv1.PolicyChunk) []*openshellv1.PolicyChunk {
+	rank := func(proposal *openshellv1.PolicyChunk) int {
+		return slices.Index([]bool{proposal.GetHeldConnections() > 0, proposal.GetStatus() == apiconst.Pending, true}, true)
 	}
-	return slices.SortedStableFunc(slices.Values(chunks),
+	return slices.SortedStableFunc(slices.Values(proposals),
 		func(a, b *openshellv1.PolicyChunk) int { return rank(a) - rank(b) })
 }
 
-// showChunks keeps the rows in their order, whatever becomes of them. New ones come first.
-func (m *model) showChunks(chunks []*openshellv1.PolicyChunk) {
+// showProposals keeps the rows in their order, whatever becomes of them. New ones come first.
+func (m *model) showProposals(proposals []*openshellv1.PolicyChunk) {
 	positions := make(map[string]int, len(m.rows.all))
 	for i, r := range m.rows.all {
 		positions[r.id] = i + 1
 	}
-	rows := make([]row, len(chunks))
-	for i, chunk := range byUrgency(chunks) {
+	rows := make([]row, len(proposals))
+	for i, proposal := range byUrgency(proposals) {
 		rows[i] = row{
-			id: chunk.GetId(), chunk: chunk, words: wordsOf(chunk),
-			cells: func(now time.Time) []cell { return chunkCells(chunk, now) },
+			id: proposal.GetId(), proposal: proposal, words: wordsOf(proposal),
+			cells: func(now time.Time) []cell { return proposalCells(proposal, now) },
 		}
 	}
 	slices.SortStableFunc(rows, func(a, b row) int { return positions[a.id] - positions[b.id] })
 	m.rows.replace(rows)
 	m.noteSelection()
-	switch chunk := m.selectedChunk(); {
-	case m.popup == nil || m.popup.kind != chunkPopup:
-	case chunk == nil:
+	switch proposal := m.selectedProposal(); {
+	case m.popup == nil || m.popup.kind != proposalPopup:
+	case proposal == nil:
 		m.popup, m.message = nil, message{"That proposal is no longer in the list.", true}
 	default:
-		m.popup.setText(chunkText(chunk))
+		m.popup.setText(proposalText(proposal))
 	}
 }
 
-func (m *model) selectedChunk() *openshellv1.PolicyChunk {
+func (m *model) selectedProposal() *openshellv1.PolicyChunk {
 	if r := m.rows.selected(); r != nil {
-		return r.chunk
+		return r.proposal
 	}
 	return nil
 }
 
-// noteSelection leaves seen alone while the same chunk is selected, so that a push cannot change what a key approves.
+// noteSelection leaves seen alone while the same proposal is selected, so that a push cannot change what a key approves.
 func (m *model) noteSelection() {
-	if chunk := m.selectedChunk(); chunk.GetId() != m.seen.GetId() {
-		m.seen = chunk
+	if proposal := m.selectedProposal(); proposal.GetId() != m.seen.GetId() {
+		m.seen = proposal
 	}
 }
 
-func wordsOf(chunk *openshellv1.PolicyChunk) string {
+func wordsOf(proposal *openshellv1.PolicyChunk) string {
 	return strings.Join([]string{
-		chunk.GetStatus(), badge(chunk).text, present.Chunk(chunk), chunk.GetId(), chunk.GetSecurityNotes(),
-		present.Group(chunk), present.Origin(chunk),
+		proposal.GetStatus(), badge(proposal).text, present.Proposal(proposal), proposal.GetId(), proposal.GetSecurityNotes(),
+		present.Group(proposal), present.Origin(proposal),
 	}, " ")
 }
 
-func badge(chunk *openshellv1.PolicyChunk) cell {
+func badge(proposal *openshellv1.PolicyChunk) cell {
 	switch {
-	case chunk.GetHeldConnections() > 0:
-		return cell{fmt.Sprint("HELD ", min(chunk.GetHeldConnections(), 999)), urgent}
-	case chunk.GetStatus() == present.Approved && present.Requests(chunk) == "in audit mode":
+	case proposal.GetHeldConnections() > 0:
+		return cell{fmt.Sprint("HELD ", min(proposal.GetHeldConnections(), 999)), urgent}
+	case proposal.GetStatus() == apiconst.Approved && present.Requests(proposal) == "in audit mode":
 		return cell{"auditing", good}
-	case chunk.GetStatus() == present.Pending && present.Origin(chunk) != "denial":
-		return cell{present.Origin(chunk), waiting}
-	case chunk.GetExpired():
+	case proposal.GetStatus() == apiconst.Pending && present.Origin(proposal) != apiconst.FromDenial:
+		return cell{present.Origin(proposal), waiting}
+	case proposal.GetExpired():
 		return cell{"expired", quiet}
 	}
 	return cell{
-		chunk.GetStatus(), map[string]tone{
-			present.Pending: waiting, present.Approved: good, present.Rejected: bad,
-		}[chunk.GetStatus()],
+		proposal.GetStatus(), map[string]tone{
+			apiconst.Pending: waiting, apiconst.Approved: good, apiconst.Rejected: bad,
+		}[proposal.GetStatus()],
 	}
 }
 
-func chunkCells(chunk *openshellv1.PolicyChunk, now time.Time) []cell {
-	endpoint, program, note := present.Endpoint(chunk), shortName(chunk.GetBinary()), cell{}
-	rule := chunk.GetProposedRule()
-	if chunk.GetEdited() { // the row says what an approval would allow
+func proposalCells(proposal *openshellv1.PolicyChunk, now time.Time) []cell {
+	endpoint, program, note := present.Endpoint(proposal), shortName(proposal.GetBinary()), cell{}
+	rule := proposal.GetProposedRule()
+	if proposal.GetEdited() { // the row says what an approval would allow
 		endpoint, program = firstOf(ruletext.Endpoints(rule)), firstOf(ruletext.Programs(rule))
 	}
-	if chunk.GetGroupId() != "" {
+	if proposal.GetGroupId() != "" {
 		note = cell{"+", accent}
 	}
-	if present.Requests(chunk) != "" {
+	if present.Requests(proposal) != "" {
 		note = cell{"/", accent}
 	}
-	if chunk.GetSecurityNotes() != "" {
+	if proposal.GetSecurityNotes() != "" {
 		note = cell{"!", urgent}
 	}
 	return []cell{
-		badge(chunk), note, {endpoint, plain}, {program, plain}, {compact(present.Hits(chunk)), plain},
-		{present.Ago(chunk.GetFirstSeenMs(), now), quiet}, {present.Ago(chunk.GetLastSeenMs(), now), quiet},
+		badge(proposal), note, {endpoint, plain}, {program, plain}, {compact(present.Hits(proposal)), plain},
+		{present.Ago(proposal.GetFirstSeenMs(), now), quiet}, {present.Ago(proposal.GetLastSeenMs(), now), quiet},
 	}
 }
 
@@ -114,12 +115,12 @@ func firstOf(items []string) string {
 	return strings.Join(items, "")
 }
 
-// chunkText puts the rule before the details that matter less.
-func chunkText(chunk *openshellv1.PolicyChunk) string {
-	fields := present.Fields(chunk)
+// proposalText puts the rule before the details that matter less.
+func proposalText(proposal *openshellv1.PolicyChunk) string {
+	fields := present.Fields(proposal)
 	lines := strings.SplitAfter(fieldLines(fields), "\n")
 	rest := slices.IndexFunc(fields, func(f present.Field) bool { return f.Label == "Hits" })
-	rule, err := policy.EncodeYAML(chunk.GetProposedRule())
+	rule, err := policy.EncodeYAML(proposal.GetProposedRule())
 	if err != nil {
 		rule = []byte(text.Printable(err.Error()) + "\n")
 	}
@@ -128,8 +129,8 @@ func chunkText(chunk *openshellv1.PolicyChunk) string {
 
 // preview is the lines under the list: what the selected row leaves out.
 func (m *model) preview() string {
-	chunk := m.selectedChunk()
-	remarks := present.Remarks(chunk)
+	proposal := m.selectedProposal()
+	remarks := present.Remarks(proposal)
 	slices.Reverse(remarks) // security notes first
-	return text.Printable(cmp.Or(strings.Join(remarks, " · "), chunk.GetRationale()))
+	return text.Printable(cmp.Or(strings.Join(remarks, " · "), proposal.GetRationale()))
 }

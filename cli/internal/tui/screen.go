@@ -99,7 +99,7 @@ func (m *model) drawBody(height int) (lines []string, position string) {
 
 func (m *model) drawPreview() []string {
 	style, lines := m.theme[quiet], strings.SplitN(ansi.Wrap(m.preview(), m.width, ""), "\n", previewHeight)
-	if m.selectedChunk().GetSecurityNotes() != "" {
+	if m.selectedProposal().GetSecurityNotes() != "" {
 		style = m.theme[bad]
 	}
 	for i, line := range lines {

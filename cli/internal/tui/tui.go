@@ -74,7 +74,7 @@ type model struct {
 
 	current       *openshellv1.Sandbox
 	policyVersion uint32
-	// seen is the selected chunk as it was when the user last chose or opened it.
+	// seen is the selected proposal as it was when the user last chose or opened it.
 	seen        *openshellv1.PolicyChunk
 	denials     []*agentv1.Denial // oldest first
 	denialsPast int               // how many came before those

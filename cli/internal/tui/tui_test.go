@@ -13,23 +13,23 @@ import (
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
-// chunksFor returns pending chunks, newest first.
-func chunksFor(count int) (chunks []*openshellv1.PolicyChunk) {
+// chunksFor returns pending proposals, newest first.
+func proposalsFor(count int) (proposals []*openshellv1.PolicyChunk) {
 	for i := count; i > 0; i-- {
-		chunks = append(chunks, &openshellv1.PolicyChunk{Id: fmt.Sprint(i), Status: "pending", Host: fmt.Sprintf("h%d.test", i), Port: 443, Binary: "/usr/bin/curl"})
+		proposals = append(proposals, &openshellv1.PolicyChunk{Id: fmt.Sprint(i), Status: "pending", Host: fmt.Sprintf("h%d.test", i), Port: 443, Binary: "/usr/bin/curl"})
 	}
-	return chunks
+	return proposals
 }
 
-func showing(t testing.TB, chunks []*openshellv1.PolicyChunk) *model {
+func showing(t testing.TB, proposals []*openshellv1.PolicyChunk) *model {
 	m := newModel(t.Context(), Options{Sandbox: "app", Theme: "dark"})
 	m.view = rulesView
-	m.push(chunks)
+	m.push(proposals)
 	return m
 }
 
-func (m *model) push(chunks []*openshellv1.PolicyChunk) {
-	m.Update(snapshot{place: m.place, chunks: chunks})
+func (m *model) push(proposals []*openshellv1.PolicyChunk) {
+	m.Update(snapshot{place: m.place, proposals: proposals})
 }
 
 func (m *model) typeKeys(keys string) (last tea.Cmd) {
@@ -54,10 +54,10 @@ func (m *model) cursorLine() (int, string) {
 }
 
 func TestAPushNeverMovesTheSelection(t *testing.T) {
-	m := showing(t, chunksFor(100))
+	m := showing(t, proposalsFor(100))
 	m.typeKeys(strings.Repeat("j", 30))
 	at, line := m.cursorLine()
-	more := chunksFor(140)
+	more := proposalsFor(140)
 	more[50].Status, more[120].HeldConnections = "approved", 3
 	m.push(slices.Delete(more, 55, 57))
 	if nowAt, nowLine := m.cursorLine(); nowAt != at || nowLine != line || !strings.Contains(line, "h70.test") {
@@ -66,8 +66,8 @@ func TestAPushNeverMovesTheSelection(t *testing.T) {
 }
 
 func TestNoKeyLandsOnTheRowThatTakesAnothersPlace(t *testing.T) {
-	m := showing(t, chunksFor(3))
-	m.push(chunksFor(2))
+	m := showing(t, proposalsFor(3))
+	m.push(proposalsFor(2))
 	if _, line := m.cursorLine(); line != "" || m.typeKeys("a") != nil || m.typeKeys("x") != nil {
 		t.Errorf("a key acts on %q", line)
 	}
@@ -77,24 +77,24 @@ func TestNoKeyLandsOnTheRowThatTakesAnothersPlace(t *testing.T) {
 }
 
 func TestAGroupIsApprovedAsItWasWhenAsked(t *testing.T) {
-	chunks := chunksFor(5)
-	for _, chunk := range chunks[:4] {
-		chunk.GroupId, chunk.GroupTitle = "abc", "pip installing"
+	proposals := proposalsFor(5)
+	for _, proposal := range proposals[:4] {
+		proposal.GroupId, proposal.GroupTitle = "abc", "pip installing"
 	}
-	chunks[1].Origin, chunks[2].Status = "suggested", "rejected"
-	m := showing(t, chunks[1:])
+	proposals[1].Origin, proposals[2].Status = "suggested", "rejected"
+	m := showing(t, proposals[1:])
 	if screen := strings.Join(m.lines(), "\n"); !strings.Contains(screen, "b approve group") || !strings.Contains(screen, "suggested") || !strings.Contains(screen, "pip installing") {
 		t.Errorf("the group does not show:\n%s", screen)
 	}
 	m.typeKeys("b")
-	m.push(chunks)
-	if len(m.popup.chunks) != 2 || m.popup.chunks[0].GetId() != "4" || m.popup.chunks[1].GetId() != "2" {
-		t.Errorf("a yes would approve %v", m.popup.chunks)
+	m.push(proposals)
+	if len(m.popup.proposals) != 2 || m.popup.proposals[0].GetId() != "4" || m.popup.proposals[1].GetId() != "2" {
+		t.Errorf("a yes would approve %v", m.popup.proposals)
 	}
 }
 
 func TestPastedTextDecidesNothing(t *testing.T) {
-	m := showing(t, chunksFor(3))
+	m := showing(t, proposalsFor(3))
 	if _, cmd := m.Update(tea.PasteMsg{Content: "a"}); cmd != nil || m.typeKeys("/axAq") != nil {
 		t.Error("text acted as keys")
 	}
@@ -102,12 +102,12 @@ func TestPastedTextDecidesNothing(t *testing.T) {
 
 func TestEveryScreenFitsAndIsPrintable(t *testing.T) {
 	hostile := strings.Repeat("\x1b[2J\u202e\n\t界", 100)
-	chunks := chunksFor(50)
-	chunks[0].Binary, chunks[0].Rationale, chunks[0].SecurityNotes, chunks[0].Ancestors = hostile, hostile, hostile, []string{hostile}
-	chunks[0].Host, chunks[0].TotalHits = "pypi.org."+strings.Repeat("x", 60)+".evil.test", new(int64(1<<62))
+	proposals := proposalsFor(50)
+	proposals[0].Binary, proposals[0].Rationale, proposals[0].SecurityNotes, proposals[0].Ancestors = hostile, hostile, hostile, []string{hostile}
+	proposals[0].Host, proposals[0].TotalHits = "pypi.org."+strings.Repeat("x", 60)+".evil.test", new(int64(1<<62))
 	for _, size := range [][2]int{{80, 24}, {200, 60}, {40, 10}, {5, 5}} {
 		for _, keys := range []string{"", "\r", "\rG", "A", "?", "/h1", "/nothing", "G"} {
-			m := showing(t, chunks)
+			m := showing(t, proposals)
 			m.Update(tea.WindowSizeMsg{Width: size[0], Height: size[1]})
 			m.typeKeys(keys)
 			lines := m.lines()
@@ -120,15 +120,15 @@ func TestEveryScreenFitsAndIsPrintable(t *testing.T) {
 			}
 		}
 	}
-	if _, line := showing(t, chunks).cursorLine(); !strings.Contains(line, ".evil.test:443") {
+	if _, line := showing(t, proposals).cursorLine(); !strings.Contains(line, ".evil.test:443") {
 		t.Errorf("the row hides whose host it is: %q", line)
 	}
 }
 
 func BenchmarkScreen(b *testing.B) {
 	for _, count := range []int{50, 5000} {
-		chunks := chunksFor(count)
-		m := showing(b, chunks)
+		proposals := proposalsFor(count)
+		m := showing(b, proposals)
 		b.Run(fmt.Sprint("key/", count), func(b *testing.B) {
 			for b.Loop() {
 				m.typeKeys("j")
@@ -137,7 +137,7 @@ func BenchmarkScreen(b *testing.B) {
 		})
 		b.Run(fmt.Sprint("push/", count), func(b *testing.B) {
 			for b.Loop() {
-				m.push(chunks)
+				m.push(proposals)
 				m.View()
 			}
 		})

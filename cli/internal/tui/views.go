@@ -11,6 +11,7 @@ import (
 
 	"github.com/openshell/openshell/cli/internal/present"
 	"github.com/openshell/openshell/internal/access"
+	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/text"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
@@ -57,8 +58,8 @@ func compact[N int64 | uint64](n N) string {
 
 // shortName keeps a mark of any folder but the system's, so that /tmp/curl cannot pass for curl.
 func shortName(program string) string {
-	if short := present.Program(program); !strings.Contains(short, "/") ||
-		len(short) <= len(path.Base(program))+len("/tmp/") {
+	short := present.Program(program)
+	if !strings.Contains(short, "/") || len(short) <= len(path.Base(program))+len("/tmp/") {
 		return short
 	}
 	return "…/" + path.Base(program)
@@ -82,15 +83,15 @@ func sandboxRows(sandboxes []*openshellv1.Sandbox) (rows []row) {
 	return rows
 }
 
-func overview(sandbox *openshellv1.Sandbox, chunks []*openshellv1.PolicyChunk) string {
+func overview(sandbox *openshellv1.Sandbox, proposals []*openshellv1.PolicyChunk) string {
 	const previewed = 8
 	counts, held := map[string]int{}, uint32(0)
 	var preview string
-	for _, chunk := range byUrgency(chunks) {
-		counts[chunk.GetStatus()]++
-		held += chunk.GetHeldConnections()
-		if chunk.GetStatus() == present.Pending && counts[present.Pending] <= previewed {
-			preview += "  " + hang + text.Printable(present.Chunk(chunk)) + "\n"
+	for _, proposal := range byUrgency(proposals) {
+		counts[proposal.GetStatus()]++
+		held += proposal.GetHeldConnections()
+		if proposal.GetStatus() == apiconst.Pending && counts[apiconst.Pending] <= previewed {
+			preview += "  " + hang + text.Printable(present.Proposal(proposal)) + "\n"
 		}
 	}
 	s := sandbox.GetStatus()
@@ -100,15 +101,15 @@ func overview(sandbox *openshellv1.Sandbox, chunks []*openshellv1.PolicyChunk) s
 		{Label: "Last used", Value: present.Timestamp(s.GetLastUsedMs())},
 		{Label: "Policy", Value: fmt.Sprintf("version %d: %s in its base, and %s", s.GetCurrentPolicyVersion(),
 			text.Count(len(sandbox.GetSpec().GetPolicy().GetNetworkPolicies()), "rule"),
-			text.Count(counts[present.Approved], "approval"))},
+			text.Count(counts[apiconst.Approved], "approval"))},
 		{Label: "Sockets", Value: present.Sockets(sandbox.GetSpec().GetSockets())},
 		{
-			Label: "Proposals", Value: fmt.Sprintf("%d pending, %d approved, %d rejected", counts[present.Pending],
-				counts[present.Approved], counts[present.Rejected]),
+			Label: "Proposals", Value: fmt.Sprintf("%d pending, %d approved, %d rejected", counts[apiconst.Pending],
+				counts[apiconst.Approved], counts[apiconst.Rejected]),
 		},
 		{Label: "Waiting", Value: present.Waiting(&openshellv1.PolicyChunk{HeldConnections: held})},
 	})
-	if more := counts[present.Pending] - previewed; more > 0 {
+	if more := counts[apiconst.Pending] - previewed; more > 0 {
 		preview += fmt.Sprintf("  and %d more\n", more)
 	}
 	if preview == "" {

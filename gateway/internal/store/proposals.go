@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/openshell/openshell/internal/apiconst"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
@@ -14,9 +15,9 @@ type Status string
 
 // The statuses. A proposal that has left Pending never returns to it.
 const (
-	Pending  Status = "pending"
-	Approved Status = "approved"
-	Rejected Status = "rejected"
+	Pending  Status = apiconst.Pending
+	Approved Status = apiconst.Approved
+	Rejected Status = apiconst.Rejected
 )
 
 // Origin says what gave rise to a proposal.
@@ -24,10 +25,10 @@ type Origin string
 
 // The origins.
 const (
-	FromDenial  Origin = "denial"
-	Suggested   Origin = "suggested"
-	FromProgram Origin = "program"
-	Offered     Origin = "offer"
+	FromDenial  Origin = apiconst.FromDenial
+	Suggested   Origin = apiconst.Suggested
+	FromProgram Origin = apiconst.FromProgram
+	Offered     Origin = apiconst.Offered
 )
 
 // Kind is a kind of access. It says which fields of a [Key] count.

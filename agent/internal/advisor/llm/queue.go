@@ -21,7 +21,7 @@ const (
 	gatherPause, maxGather  = time.Second, 5 * time.Second
 	callInterval, callBurst = 5 * time.Second, 5
 	maxWaitingSandboxes     = 64
-	maxWaitingProposals     = 2 * prompt.MaxChunks
+	maxWaitingProposals     = 2 * prompt.MaxProposals
 )
 
 // Queue holds the proposals that wait for the model. Sandboxes take turns, so one that
@@ -46,7 +46,7 @@ type batch struct {
 }
 
 func (b *batch) isGathered() bool {
-	return len(b.proposals) >= prompt.MaxChunks || time.Since(b.last) >= gatherPause || time.Since(b.first) >= maxGather
+	return len(b.proposals) >= prompt.MaxProposals || time.Since(b.last) >= gatherPause || time.Since(b.first) >= maxGather
 }
 
 // Add queues a new proposal, which has its id, if the model is to hear of it. It never waits.
@@ -79,7 +79,7 @@ func (q *Queue) take() *batch {
 	}
 	taken, rest := *q.waiting[at], q.waiting[at]
 	q.waiting = slices.Delete(q.waiting, at, at+1)
-	count := min(len(rest.proposals), prompt.MaxChunks)
+	count := min(len(rest.proposals), prompt.MaxProposals)
 	taken.proposals, rest.proposals = rest.proposals[:count:count], rest.proposals[count:]
 	if len(rest.proposals) > 0 {
 		q.waiting = append(q.waiting, rest)

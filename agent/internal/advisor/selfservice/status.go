@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/openshell/openshell/internal/apiconst"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
@@ -32,7 +33,7 @@ type proposalStatus struct {
 }
 
 func (s proposalStatus) isSettled() bool {
-	return s.Status == "rejected" || (s.Reloaded != nil && *s.Reloaded)
+	return s.Status == apiconst.Rejected || (s.Reloaded != nil && *s.Reloaded)
 }
 
 func (c call) status() { c.replyWith(c.look(c.request.PathValue("id"))) }
@@ -81,7 +82,9 @@ func (c call) look(id string) (proposalStatus, error) {
 	return state, err
 }
 
-func isApproved(proposal *openshellv1.PolicyChunk) bool { return proposal.GetStatus() == "approved" }
+func isApproved(proposal *openshellv1.PolicyChunk) bool {
+	return proposal.GetStatus() == apiconst.Approved
+}
 
 func (c call) await(id string, timeout time.Duration) (proposalStatus, error) {
 	ctx, cancel := context.WithTimeout(c.request.Context(), timeout)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/openshell/openshell/agent/internal/advisor"
 	"github.com/openshell/openshell/internal/access"
+	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/findings"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
@@ -137,7 +138,7 @@ func checkKeys(e *sandboxv1.NetworkEndpoint) error {
 func (c call) chunkFor(known *advisor.Known, rule *sandboxv1.NetworkPolicyRule, intent string) (*openshellv1.PolicyChunk, error) {
 	e, program := rule.GetEndpoints()[0], rule.GetBinaries()[0].GetPath()
 	proposal := &openshellv1.PolicyChunk{
-		RuleName: rule.GetName(), ProposedRule: rule, Origin: advisor.FromProgram, TotalHits: new(int64(0)),
+		RuleName: rule.GetName(), ProposedRule: rule, Origin: apiconst.FromProgram, TotalHits: new(int64(0)),
 		Rationale:        fmt.Sprintf("The sandboxed program asks for this. In its own words: %.400q", intent),
 		ValidationResult: "Not replayed, because it has a pattern. " + advisor.Reach(rule),
 	}
