@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -31,9 +32,9 @@ func (l *lab) missingProtections() []finding {
 
 func TestDoctorWorksWithAndWithoutADaemon(t *testing.T) {
 	l := newBareLab(t)
-	before := l.cgroup().Child("..").Children()
-	alone := l.call("doctor").succeeds().prints("Linux", "abstract Unix sockets").stdout
-	l.expect(slices.Equal(before, l.cgroup().Child("..").Children()), "doctor left a cgroup behind")
+	alone := l.with("TMPDIR="+l.directory).call("doctor").succeeds().prints("Linux", "abstract Unix sockets").stdout
+	// Its folder holds the pins, which are unmounted after its cgroup has gone.
+	l.expect(len(must(os.ReadDir(l.directory))) == 0, "doctor left its folder behind")
 	l.as(bob).call("doctor").exits(1).prints("FAILED", "fix: sudo openshell doctor")
 	_, protections, _ := strings.Cut(alone, "PROTECTION")
 	l.up().as(bob).call("doctor").succeeds().prints(protections)
@@ -64,6 +65,56 @@ func TestFilesystemPolicyIsEnforced(t *testing.T) {
 		p.awaitNotice("on this kernel", "truncated")
 	}
 	l.in("work").run(l.copyOf(bash, "private/shell")).exits(126).says("filesystem_policy")
+}
+
+// confinedTo gives Bob a folder "work" with some files, and a policy. Paths in the lists are relative to that folder.
+func (l *lab) confinedTo(readOnly, readWrite []string, files ...string) *lab {
+	l.Helper()
+	work := l.in("work").as(bob)
+	for _, name := range files {
+		work.file(name, "original")
+	}
+	setUp("chown", "-R", fmt.Sprint(bob), work.directory)
+	whole := func(names []string) (list string) {
+		for _, name := range names {
+			list += ", " + filepath.Join(work.directory, name)
+		}
+		return list
+	}
+	l.setPolicy(fmt.Sprintf("filesystem_policy: {include_workdir: true, read_only: [%s%s], read_write: [/dev/null%s]}\n",
+		systemFolders, whole(readOnly), whole(readWrite)))
+	return work
+}
+
+func TestAListedPathIsNotFollowedThroughALinkThatARunHasMade(t *testing.T) {
+	l := newLab(t)
+	secret := l.file("private/sub/key", "secret")
+	work := l.confinedTo([]string{"docs"}, []string{"cache", "out/sub"}, "cache/a", "out/sub/a")
+	work.shell("rm -r cache out; for name in cache out docs; do ln -s ../private $name; done").succeeds()
+	work.run("cat", secret).fails().gives("").says("work/cache\" is a symbolic link", "work/out\" is", "work/docs\" is")
+}
+
+func TestReadOnlyHoldsInsideAWritableFolder(t *testing.T) {
+	work := newLab(t).confinedTo([]string{"README", "a/b/vendor"}, []string{"a/b/vendor/cache"}, "README", "a/b/vendor/lib", "a/b/vendor/cache/x")
+	p := work.probe()
+	p.gets("[open(name, 'w').close() for name in ('new', 'a/new', 'a/b/new', 'a/b/vendor/cache/new')]; os.rename('new', 'moved')", "ok")
+	for _, attempt := range []string{
+		"open('README', 'w')", "os.remove('README')", "os.rename('moved', 'README')", "os.link('README', 'alias')", "os.chmod('README', 0)",
+		"open('a/b/vendor/lib', 'a')", "open('a/b/vendor/new', 'w')", "os.rename('a/b/vendor', 'a/b/old')", "os.rename('a', 'old')",
+	} {
+		p.gets(attempt, "EROFS", "EBUSY", "EXDEV")
+	}
+	p.gets("open('README').read() + open('a/b/vendor/lib').read()", "originaloriginal")
+	p.end().omits("filesystem_policy")
+	work.exec("/usr/bin/touch", "README").succeeds()
+}
+
+func TestAWritableFolderThatIsMissingIsMade(t *testing.T) {
+	l := newLab(t)
+	work := l.confinedTo(nil, []string{"../.cache/tool", "../../../../sandbox"})
+	work.shell("echo kept > ../.cache/tool/entry; stat -c %u ../.cache; touch ../.cache/other").fails().gives(fmt.Sprintln(bob)).
+		says("/sandbox in filesystem_policy: no such file")
+	work.as(0).run("cat", "../.cache/tool/entry").gives("kept\n").says("/sandbox in filesystem_policy: no such file")
 }
 
 func TestAHardRequirementRefusesToStart(t *testing.T) {

@@ -33,11 +33,6 @@ type Spec struct {
 	CoverSockets bool
 }
 
-// Filesystem lists the files and folders that a command may use.
-type Filesystem struct {
-	ReadOnly, ReadWrite []string
-}
-
 // Enter gives this thread the caller's limits, the run's view, the run's user and Landlock, in
 // that order. The thread must be locked, and about to exec. [FilterSyscalls] is the last step.
 func Enter(spec Spec, view View, directory string, warn func(message string)) error {

@@ -3,8 +3,8 @@ package confine
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
+	"runtime"
 
 	"github.com/landlock-lsm/go-landlock/landlock"
 	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
@@ -81,10 +81,12 @@ func restrictFiles(spec Spec, warn func(string)) error {
 		if version >= LandlockTruncate {
 			handled |= ll.AccessFSTruncate
 		}
-		var err error
-		if rules, err = filesystemRules(spec, handled, warn); err != nil {
+		entries, err := openEntries(spec, warn)
+		if err != nil {
 			return err
 		}
+		rules = filesystemRules(entries, spec.TrustFolder, handled)
+		defer runtime.KeepAlive(entries) // exec closes them
 	}
 	var scope landlock.ScopedSet
 	if version >= LandlockAbstractSockets {
@@ -130,28 +132,46 @@ func OpenSocketFile(path string) (int, error) {
 	return fd, nil
 }
 
-func filesystemRules(spec Spec, all landlock.AccessFSSet, warn func(string)) ([]landlock.Rule, error) {
-	// These terminals are the run's own.
-	terminals := landlock.PathAccess(ll.AccessFSReadFile|ll.AccessFSWriteFile, "/dev/tty", "/dev/ptmx", "/dev/pts")
-	rules := []landlock.Rule{terminals.IgnoreIfMissing(), landlock.PathAccess(ll.AccessFSReadFile, spec.TrustFolder)}
-	for _, list := range []struct {
-		paths  []string
-		access landlock.AccessFSSet
-	}{{spec.Filesystem.ReadOnly, readAccess}, {spec.Filesystem.ReadWrite, all}} {
-		for _, path := range list.paths {
-			info, err := os.Stat(path)
-			if failure, ok := errors.AsType[*fs.PathError](err); ok {
-				problem := fmt.Sprintf("%s in filesystem_policy: %v", path, failure.Err)
-				if spec.Strict {
-					return nil, errors.New(problem + ", and landlock.compatibility is hard_requirement")
-				}
-				warn(problem + "; it is left out")
-			} else if info.IsDir() {
-				rules = append(rules, landlock.PathAccess(list.access, path))
-			} else {
-				rules = append(rules, landlock.PathAccess(list.access&fileAccess, path))
-			}
+// An openEntry is a path of a filesystem_policy that has been opened, so that it cannot become a link any more.
+type openEntry struct {
+	file       *os.File
+	isWritable bool
+}
+
+// openEntries makes the writable folders that are missing. It leaves out what it cannot open, unless the spec is strict.
+func openEntries(spec Spec, warn func(string)) (entries []openEntry, _ error) {
+	listed := spec.Filesystem.resolve(spec.User.Uid)
+	for _, entry := range listed {
+		file, err := entry.open()
+		switch {
+		case err != nil && spec.Strict:
+			return nil, fmt.Errorf("%s in filesystem_policy: %w, and landlock.compatibility is hard_requirement", entry.written, err)
+		case err != nil && listed.needsMount(entry):
+			warn(fmt.Sprintf("%s in filesystem_policy: %v; so it is as writable as the folder that it is in", entry.written, err))
+		case err != nil:
+			warn(fmt.Sprintf("%s in filesystem_policy: %v; it is left out", entry.written, err))
+		case listed.needsMount(entry) && !isOnReadOnlyMount(file):
+			return nil, fmt.Errorf("%s in filesystem_policy cannot be made read-only inside a writable folder", entry.written)
+		default:
+			entries = append(entries, openEntry{file, entry.isWritable})
 		}
 	}
-	return rules, nil
+	return entries, nil
+}
+
+func filesystemRules(entries []openEntry, trustFolder string, all landlock.AccessFSSet) []landlock.Rule {
+	// These terminals are the run's own.
+	terminals := landlock.PathAccess(ll.AccessFSReadFile|ll.AccessFSWriteFile, "/dev/tty", "/dev/ptmx", "/dev/pts")
+	rules := []landlock.Rule{terminals.IgnoreIfMissing(), landlock.PathAccess(ll.AccessFSReadFile, trustFolder)}
+	for _, entry := range entries {
+		access := landlock.AccessFSSet(readAccess)
+		if entry.isWritable {
+			access = all
+		}
+		if info, err := entry.file.Stat(); err != nil || !info.IsDir() {
+			access &= fileAccess
+		}
+		rules = append(rules, landlock.PathAccess(access, fmt.Sprint("/proc/self/fd/", entry.file.Fd())))
+	}
+	return rules
 }

@@ -176,13 +176,7 @@ func (r *Mounts) attachCopy(copied *os.File, of *mountinfo.Info) error {
 	if isPresent {
 		return nil
 	}
-	target, err := openWithoutLinks(of.Mountpoint)
-	if err != nil {
-		return err
-	}
-	defer target.Close()
-	const byDescriptors = unix.MOVE_MOUNT_F_EMPTY_PATH | unix.MOVE_MOUNT_T_EMPTY_PATH
-	return unix.MoveMount(int(copied.Fd()), "", int(target.Fd()), "", byDescriptors)
+	return attachWithoutLinks(copied, of.Mountpoint)
 }
 
 // callersMount returns the mount that has an id now, or nil.

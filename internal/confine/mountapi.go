@@ -59,6 +59,20 @@ func attach(mount *os.File, target string, link int) error {
 	return nil
 }
 
+// attachWithoutLinks fails if any part of the path is a symbolic link.
+func attachWithoutLinks(mount *os.File, path string) error {
+	target, err := openWithoutLinks(path)
+	if err != nil {
+		return err
+	}
+	defer target.Close()
+	const byDescriptors = unix.MOVE_MOUNT_F_EMPTY_PATH | unix.MOVE_MOUNT_T_EMPTY_PATH
+	if err := unix.MoveMount(int(mount.Fd()), "", int(target.Fd()), "", byDescriptors); err != nil {
+		return &fs.PathError{Op: "mount", Path: path, Err: err}
+	}
+	return nil
+}
+
 // bind mounts a file below a folder over a target.
 func bind(folder int, name, target string, link int) error {
 	mount, err := cloneMount(folder, name)

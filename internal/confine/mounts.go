@@ -67,6 +67,7 @@ func (r *Mounts) build() error {
 		r.mountDevpts,
 		r.hideFolders,
 		r.mountResolverFiles,
+		r.mountReadOnlyEntries,
 	} {
 		if err := step(); err != nil {
 			return err

@@ -156,11 +156,12 @@ func (l *launch) confine(p *sandboxv1.SandboxPolicy) error {
 	}
 	l.spec.TrustFolder = l.chooseTrustFolder()
 	if files := p.GetFilesystem(); files.GetIncludeWorkdir() || len(files.GetReadOnly())+len(files.GetReadWrite()) > 0 {
-		l.spec.Filesystem = &supervisor.Filesystem{ReadOnly: files.GetReadOnly(), ReadWrite: slices.Clone(files.GetReadWrite())}
+		l.spec.Filesystem = &supervisor.Filesystem{ReadOnly: files.GetReadOnly(), ReadWrite: files.GetReadWrite()}
+		l.viewer.Confined, l.viewer.Writable = l.features.confinesFiles(), slices.Clone(files.GetReadWrite())
 		if files.GetIncludeWorkdir() {
-			l.spec.Filesystem.ReadWrite = append(l.spec.Filesystem.ReadWrite, string(l.request.GetDirectory()))
+			l.spec.Filesystem.Workdir = string(l.request.GetDirectory())
+			l.viewer.Writable = append(l.viewer.Writable, l.spec.Filesystem.Workdir)
 		}
-		l.viewer.Confined, l.viewer.Writable = l.features.confinesFiles(), l.spec.Filesystem.ReadWrite
 	}
 	for _, gap := range l.features.gaps(l.spec.Filesystem != nil) {
 		if l.spec.Strict && isAboutFiles(gap) {
