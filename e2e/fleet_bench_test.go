@@ -18,9 +18,10 @@ const (
 	yardstickTable  = `CREATE TABLE yardstick (LIKE draft_policy_chunks INCLUDING ALL) WITH (fillfactor = 80)`
 	yardstickUpsert = `\set box random(1, 100)
 \set chunk random(1, 10)
-INSERT INTO yardstick VALUES (gen_random_uuid(), 'box' || :box::int, 1, 'pending', 'denial', '', 'allow_h_example_com_443', 'the rule', 'Let curl connect.', '', 0.65,
-  'h' || :chunk::int || '.example.com', 443, '/usr/bin/curl', '', '', 'connect', 1, 1, 1, 1, 0, '', FALSE, 1, FALSE, 0, FALSE, TRUE, '', '', '', 0)
-  ON CONFLICT (sandbox_id, host, port, "binary") WHERE origin = 'denial' AND supersedes_chunk_id = ''
+INSERT INTO yardstick VALUES (gen_random_uuid(), 'box' || :box::int, 1, 'pending', 'denial', '', 'the rule', 'Let curl connect.', '', 0.65,
+  'h' || :chunk::int || '.example.com', 443, '/usr/bin/curl', '', '', 'connect', 1, 1, 1, 1, 0, '', FALSE, 1, FALSE, 0, FALSE, TRUE, '', '', '', 0,
+  '', FALSE, 'network', 'h' || :chunk::int || '.example.com 443 /usr/bin/curl')
+  ON CONFLICT (sandbox_id, kind, access_key) WHERE origin = 'denial' AND supersedes_chunk_id = ''
   DO UPDATE SET hit_count = yardstick.hit_count + 1, last_seen_ms = GREATEST(yardstick.last_seen_ms, excluded.last_seen_ms);
 `
 )

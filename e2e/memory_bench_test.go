@@ -79,7 +79,7 @@ func BenchmarkMillionNames(b *testing.B) {
 }
 
 func BenchmarkIdleTunnels(b *testing.B) {
-	for _, after := range []string{"echo", "download"} { // a download moves a tunnel from its lane to goroutines
+	for _, after := range []string{"echo", "download"} {
 		b.Run(after, func(b *testing.B) { idleTunnels(b, after) })
 	}
 }

@@ -11,10 +11,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/openshell/openshell/internal/access"
+	"github.com/openshell/openshell/internal/sockdiag"
 )
 
 // A client is a connection from a run, with the upstream connections that serve it.
@@ -151,8 +151,7 @@ func (c *client) IsGone() bool {
 	case unix.BPF_TCP_ESTABLISHED, unix.BPF_TCP_FIN_WAIT1, unix.BPF_TCP_FIN_WAIT2:
 		return false
 	case unix.BPF_TCP_CLOSE_WAIT:
-		theirs, err := netlink.SocketGet(own.RemoteAddr(), own.LocalAddr())
-		return err != nil || theirs.INode == 0
+		return !sockdiag.IsOpen(own.RemoteAddr().(*net.TCPAddr).AddrPort(), own.LocalAddr().(*net.TCPAddr).AddrPort())
 	}
 	return true
 }
