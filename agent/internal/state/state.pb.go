@@ -10,15 +10,13 @@
 package state
 
 import (
+	v11 "github.com/openshell/openshell/proto/openshell/agent/v1"
+	v1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
-
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
-
-	v11 "github.com/openshell/openshell/proto/openshell/agent/v1"
-	v1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
 const (
