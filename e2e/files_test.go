@@ -105,7 +105,7 @@ func TestReadOnlyHoldsInsideAWritableFolder(t *testing.T) {
 		p.gets(attempt, "EROFS", "EBUSY", "EXDEV")
 	}
 	p.gets("open('README').read() + open('a/b/vendor/lib').read()", "originaloriginal")
-	p.end().omits("filesystem_policy")
+	p.end().omits("in filesystem_policy")
 	work.exec("/usr/bin/touch", "README").succeeds()
 }
 

@@ -110,10 +110,16 @@ func (c *client) abort() {
 	c.cancel()
 }
 
-// reportIfSilent is called when the client's program no longer waits. It reports a server that has been dialled for a while.
-func (c *client) reportIfSilent() {
+// isServerSilent reports whether a server has been dialled for a while.
+func (c *client) isServerSilent() bool {
 	const silentAfter = 500 * time.Millisecond
-	if since := c.dialling.Load(); since != nil && time.Since(*since) > silentAfter {
+	since := c.dialling.Load()
+	return since != nil && time.Since(*since) > silentAfter
+}
+
+// reportIfSilent is called when the client's program no longer waits.
+func (c *client) reportIfSilent() {
+	if c.isServerSilent() {
 		c.permit.Load().report(access.Unreachable, "the program stopped waiting for it")
 	}
 }

@@ -22,14 +22,12 @@ const DeliveryTimeout = time.Minute
 func (s *Session) End(ctx context.Context) {
 	const slowAfter = 300 * time.Millisecond
 	s.end()
-	for _, c := range s.currentClients() {
-		c.reportIfSilent()
-	}
-	isSending := func(c *client) bool { return c.permit.Load() != nil && c.dialling.Load() == nil && c.unsent() > 0 }
+	isSending := func(c *client) bool { return c.permit.Load() != nil && !c.isServerSilent() && c.unsent() > 0 }
 	ctx, cancel := context.WithTimeout(ctx, slowAfter)
 	defer cancel()
 	s.awaitAll(ctx, isSending)
 	for _, c := range s.currentClients() {
+		c.reportIfSilent()
 		if isSending(c) {
 			c.permit.Load().report(access.Sending, "the server is slow")
 		}
