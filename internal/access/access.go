@@ -23,8 +23,10 @@ type Subject struct {
 	Script string
 }
 
-// Access is what a subject attempts: a connection, or some requests on one.
+// Access is what a subject attempts: a connection, some requests on one, or the use of a file.
 type Access struct {
+	// File is set for a file or a Unix socket. Of the other fields, only Stage is set then.
+	File File
 	// Host is a normalised name, or an address.
 	Host string
 	Port uint16
@@ -36,6 +38,24 @@ type Access struct {
 	Requests  []Request
 }
 
+// File is the use of a file or a Unix socket. The zero value is none.
+type File struct {
+	// Path is absolute, and has no links.
+	Path string
+	Use  Use
+}
+
+// Use is what is done with a file.
+type Use string
+
+// The uses.
+const (
+	Read  Use = "read"
+	Write Use = "write"
+	// Reach is connecting or sending to a Unix socket.
+	Reach Use = "reach"
+)
+
 // Stage is a point at which attempts are judged.
 type Stage string
 
@@ -46,6 +66,7 @@ const (
 	Socket  Stage = "socket"  // the hook or the relay, by rule
 	SSRF    Stage = "ssrf"    // any of them, by address
 	L7      Stage = "l7"      // what was sent over an allowed connection
+	Files   Stage = "file"    // the run's view of the files, or the guard on Unix sockets
 )
 
 // Depth orders the stages by how much a rule needs beside the host: nothing, request rules, or addresses.

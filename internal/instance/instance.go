@@ -63,6 +63,9 @@ func (i Instance) Create() error {
 // Database returns the path of the SQLite file.
 func (i Instance) Database() string { return filepath.Join(i.Data, "openshell.db") }
 
+// PrivateCopies returns the folder that holds what runs have written outside their projects.
+func (i Instance) PrivateCopies() string { return filepath.Join(i.Data, "copies") }
+
 // Log returns the file that a detached daemon writes to.
 func (i Instance) Log() string { return filepath.Join(i.Data, "openshell.log") }
 

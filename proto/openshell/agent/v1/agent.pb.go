@@ -522,7 +522,8 @@ type StartRunRequest struct {
 	// Certificates in PEM that the caller trusts beside the system's. They vouch for this run's inspected servers.
 	ExtraRoots []byte `protobuf:"bytes,7,opt,name=extra_roots,json=extraRoots,proto3" json:"extra_roots,omitempty"`
 	// The caller's folder of gateways and their credentials, which the command must not read.
-	CredentialsFolder string `protobuf:"bytes,8,opt,name=credentials_folder,json=credentialsFolder,proto3" json:"credentials_folder,omitempty"`
+	CredentialsFolder string        `protobuf:"bytes,8,opt,name=credentials_folder,json=credentialsFolder,proto3" json:"credentials_folder,omitempty"`
+	Files             *FileSettings `protobuf:"bytes,9,opt,name=files,proto3" json:"files,omitempty"`
 	unknownFields     protoimpl.UnknownFields
 	sizeCache         protoimpl.SizeCache
 }
@@ -613,6 +614,104 @@ func (x *StartRunRequest) GetCredentialsFolder() string {
 	return ""
 }
 
+func (x *StartRunRequest) GetFiles() *FileSettings {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+// What the caller knows about the files of its run.
+type FileSettings struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The command gets the host's files as they are.
+	HostFiles bool `protobuf:"varint,1,opt,name=host_files,json=hostFiles,proto3" json:"host_files,omitempty"`
+	// The command's HOME. If it is empty, or the command runs as another user, the account's counts.
+	Home []byte `protobuf:"bytes,2,opt,name=home,proto3" json:"home,omitempty"`
+	// The values of the variables that say where secrets are.
+	Variables map[string][]byte `protobuf:"bytes,3,rep,name=variables,proto3" json:"variables,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The user's own list of secrets, in the form of the built-in one.
+	MoreSecrets []byte `protobuf:"bytes,4,opt,name=more_secrets,json=moreSecrets,proto3" json:"more_secrets,omitempty"`
+	// What the caller's flags give this run without the sandbox remembering it. The paths are absolute.
+	Given *v1.FileRules `protobuf:"bytes,5,opt,name=given,proto3" json:"given,omitempty"`
+	// The user's folder of settings for openshell, which the command must not change.
+	SettingsFolder []byte `protobuf:"bytes,6,opt,name=settings_folder,json=settingsFolder,proto3" json:"settings_folder,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *FileSettings) Reset() {
+	*x = FileSettings{}
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileSettings) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileSettings) ProtoMessage() {}
+
+func (x *FileSettings) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileSettings.ProtoReflect.Descriptor instead.
+func (*FileSettings) Descriptor() ([]byte, []int) {
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *FileSettings) GetHostFiles() bool {
+	if x != nil {
+		return x.HostFiles
+	}
+	return false
+}
+
+func (x *FileSettings) GetHome() []byte {
+	if x != nil {
+		return x.Home
+	}
+	return nil
+}
+
+func (x *FileSettings) GetVariables() map[string][]byte {
+	if x != nil {
+		return x.Variables
+	}
+	return nil
+}
+
+func (x *FileSettings) GetMoreSecrets() []byte {
+	if x != nil {
+		return x.MoreSecrets
+	}
+	return nil
+}
+
+func (x *FileSettings) GetGiven() *v1.FileRules {
+	if x != nil {
+		return x.Given
+	}
+	return nil
+}
+
+func (x *FileSettings) GetSettingsFolder() []byte {
+	if x != nil {
+		return x.SettingsFolder
+	}
+	return nil
+}
+
 // What one run does differently from the others of its sandbox.
 type RunMode struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -634,7 +733,7 @@ type RunMode struct {
 
 func (x *RunMode) Reset() {
 	*x = RunMode{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -646,7 +745,7 @@ func (x *RunMode) String() string {
 func (*RunMode) ProtoMessage() {}
 
 func (x *RunMode) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -659,7 +758,7 @@ func (x *RunMode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunMode.ProtoReflect.Descriptor instead.
 func (*RunMode) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{8}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RunMode) GetAskMs() int64 {
@@ -726,7 +825,7 @@ type StartRunResponse struct {
 
 func (x *StartRunResponse) Reset() {
 	*x = StartRunResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -738,7 +837,7 @@ func (x *StartRunResponse) String() string {
 func (*StartRunResponse) ProtoMessage() {}
 
 func (x *StartRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -751,7 +850,7 @@ func (x *StartRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartRunResponse.ProtoReflect.Descriptor instead.
 func (*StartRunResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{9}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *StartRunResponse) GetRunId() string {
@@ -827,7 +926,7 @@ type Account struct {
 
 func (x *Account) Reset() {
 	*x = Account{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -839,7 +938,7 @@ func (x *Account) String() string {
 func (*Account) ProtoMessage() {}
 
 func (x *Account) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -852,7 +951,7 @@ func (x *Account) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Account.ProtoReflect.Descriptor instead.
 func (*Account) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{10}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Account) GetName() string {
@@ -878,7 +977,7 @@ type WatchRunRequest struct {
 
 func (x *WatchRunRequest) Reset() {
 	*x = WatchRunRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -890,7 +989,7 @@ func (x *WatchRunRequest) String() string {
 func (*WatchRunRequest) ProtoMessage() {}
 
 func (x *WatchRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -903,7 +1002,7 @@ func (x *WatchRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRunRequest.ProtoReflect.Descriptor instead.
 func (*WatchRunRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *WatchRunRequest) GetRunId() string {
@@ -926,7 +1025,7 @@ type WatchRunResponse struct {
 
 func (x *WatchRunResponse) Reset() {
 	*x = WatchRunResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -938,7 +1037,7 @@ func (x *WatchRunResponse) String() string {
 func (*WatchRunResponse) ProtoMessage() {}
 
 func (x *WatchRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -951,7 +1050,7 @@ func (x *WatchRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRunResponse.ProtoReflect.Descriptor instead.
 func (*WatchRunResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *WatchRunResponse) GetEvent() isWatchRunResponse_Event {
@@ -1015,15 +1114,20 @@ type Denial struct {
 	// The chunk that stands for it, once that is known.
 	ChunkId string `protobuf:"bytes,11,opt,name=chunk_id,json=chunkId,proto3" json:"chunk_id,omitempty"`
 	// Of a request. The path has no query.
-	Method        string `protobuf:"bytes,12,opt,name=method,proto3" json:"method,omitempty"`
-	Path          string `protobuf:"bytes,13,opt,name=path,proto3" json:"path,omitempty"`
+	Method string `protobuf:"bytes,12,opt,name=method,proto3" json:"method,omitempty"`
+	// Of a request, a file or a socket.
+	Path string `protobuf:"bytes,13,opt,name=path,proto3" json:"path,omitempty"`
+	// "file" or "socket". It is empty for the network.
+	Kind string `protobuf:"bytes,14,opt,name=kind,proto3" json:"kind,omitempty"`
+	// "read" or "write", for a file or socket.
+	Access        string `protobuf:"bytes,15,opt,name=access,proto3" json:"access,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Denial) Reset() {
 	*x = Denial{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1035,7 +1139,7 @@ func (x *Denial) String() string {
 func (*Denial) ProtoMessage() {}
 
 func (x *Denial) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1048,7 +1152,7 @@ func (x *Denial) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Denial.ProtoReflect.Descriptor instead.
 func (*Denial) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Denial) GetHost() string {
@@ -1142,6 +1246,20 @@ func (x *Denial) GetPath() string {
 	return ""
 }
 
+func (x *Denial) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Denial) GetAccess() string {
+	if x != nil {
+		return x.Access
+	}
+	return ""
+}
+
 type WatchDenialsRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SandboxId string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
@@ -1153,7 +1271,7 @@ type WatchDenialsRequest struct {
 
 func (x *WatchDenialsRequest) Reset() {
 	*x = WatchDenialsRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1165,7 +1283,7 @@ func (x *WatchDenialsRequest) String() string {
 func (*WatchDenialsRequest) ProtoMessage() {}
 
 func (x *WatchDenialsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1178,7 +1296,7 @@ func (x *WatchDenialsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDenialsRequest.ProtoReflect.Descriptor instead.
 func (*WatchDenialsRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *WatchDenialsRequest) GetSandboxId() string {
@@ -1206,7 +1324,7 @@ type WatchDenialsResponse struct {
 
 func (x *WatchDenialsResponse) Reset() {
 	*x = WatchDenialsResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1218,7 +1336,7 @@ func (x *WatchDenialsResponse) String() string {
 func (*WatchDenialsResponse) ProtoMessage() {}
 
 func (x *WatchDenialsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1231,7 +1349,7 @@ func (x *WatchDenialsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDenialsResponse.ProtoReflect.Descriptor instead.
 func (*WatchDenialsResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *WatchDenialsResponse) GetDenials() []*Denial {
@@ -1264,14 +1382,21 @@ type RunSummary struct {
 	// The denials that were not quiet. Those whose details were shed count too.
 	Unexpected uint64 `protobuf:"varint,7,opt,name=unexpected,proto3" json:"unexpected,omitempty"`
 	// The first kinds of attempt, with their final counts.
-	Attempts      []*Denial `protobuf:"bytes,8,rep,name=attempts,proto3" json:"attempts,omitempty"`
+	Attempts []*Denial `protobuf:"bytes,8,rep,name=attempts,proto3" json:"attempts,omitempty"`
+	// The first paths that the run has changed in its private copy, other than caches and state, and how many there are.
+	PrivateChanges     []string `protobuf:"bytes,9,rep,name=private_changes,json=privateChanges,proto3" json:"private_changes,omitempty"`
+	PrivateChangeCount uint64   `protobuf:"varint,10,opt,name=private_change_count,json=privateChangeCount,proto3" json:"private_change_count,omitempty"`
+	// The private copy was too large to be searched whole.
+	PrivateChangesIncomplete bool `protobuf:"varint,11,opt,name=private_changes_incomplete,json=privateChangesIncomplete,proto3" json:"private_changes_incomplete,omitempty"`
+	// What the run has done to files that the host runs unasked, and what was undone.
+	FileWarnings  []string `protobuf:"bytes,12,rep,name=file_warnings,json=fileWarnings,proto3" json:"file_warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RunSummary) Reset() {
 	*x = RunSummary{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1283,7 +1408,7 @@ func (x *RunSummary) String() string {
 func (*RunSummary) ProtoMessage() {}
 
 func (x *RunSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1296,7 +1421,7 @@ func (x *RunSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunSummary.ProtoReflect.Descriptor instead.
 func (*RunSummary) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *RunSummary) GetDenials() uint64 {
@@ -1355,6 +1480,34 @@ func (x *RunSummary) GetAttempts() []*Denial {
 	return nil
 }
 
+func (x *RunSummary) GetPrivateChanges() []string {
+	if x != nil {
+		return x.PrivateChanges
+	}
+	return nil
+}
+
+func (x *RunSummary) GetPrivateChangeCount() uint64 {
+	if x != nil {
+		return x.PrivateChangeCount
+	}
+	return 0
+}
+
+func (x *RunSummary) GetPrivateChangesIncomplete() bool {
+	if x != nil {
+		return x.PrivateChangesIncomplete
+	}
+	return false
+}
+
+func (x *RunSummary) GetFileWarnings() []string {
+	if x != nil {
+		return x.FileWarnings
+	}
+	return nil
+}
+
 type ShutdownRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1363,7 +1516,7 @@ type ShutdownRequest struct {
 
 func (x *ShutdownRequest) Reset() {
 	*x = ShutdownRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1375,7 +1528,7 @@ func (x *ShutdownRequest) String() string {
 func (*ShutdownRequest) ProtoMessage() {}
 
 func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1388,7 +1541,7 @@ func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownRequest.ProtoReflect.Descriptor instead.
 func (*ShutdownRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 type ShutdownResponse struct {
@@ -1402,7 +1555,7 @@ type ShutdownResponse struct {
 
 func (x *ShutdownResponse) Reset() {
 	*x = ShutdownResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1414,7 +1567,7 @@ func (x *ShutdownResponse) String() string {
 func (*ShutdownResponse) ProtoMessage() {}
 
 func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1427,7 +1580,7 @@ func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownResponse.ProtoReflect.Descriptor instead.
 func (*ShutdownResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ShutdownResponse) GetPid() int32 {
@@ -1464,7 +1617,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1476,7 +1629,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1489,7 +1642,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Attachment) GetSandbox() string {
@@ -1533,7 +1686,7 @@ type AttachCgroupRequest struct {
 
 func (x *AttachCgroupRequest) Reset() {
 	*x = AttachCgroupRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1545,7 +1698,7 @@ func (x *AttachCgroupRequest) String() string {
 func (*AttachCgroupRequest) ProtoMessage() {}
 
 func (x *AttachCgroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1558,7 +1711,7 @@ func (x *AttachCgroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachCgroupRequest.ProtoReflect.Descriptor instead.
 func (*AttachCgroupRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *AttachCgroupRequest) GetSandboxId() string {
@@ -1596,7 +1749,7 @@ type AttachCgroupResponse struct {
 
 func (x *AttachCgroupResponse) Reset() {
 	*x = AttachCgroupResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1608,7 +1761,7 @@ func (x *AttachCgroupResponse) String() string {
 func (*AttachCgroupResponse) ProtoMessage() {}
 
 func (x *AttachCgroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1621,7 +1774,7 @@ func (x *AttachCgroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachCgroupResponse.ProtoReflect.Descriptor instead.
 func (*AttachCgroupResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *AttachCgroupResponse) GetAttachment() *Attachment {
@@ -1663,7 +1816,7 @@ type DetachCgroupsRequest struct {
 
 func (x *DetachCgroupsRequest) Reset() {
 	*x = DetachCgroupsRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1675,7 +1828,7 @@ func (x *DetachCgroupsRequest) String() string {
 func (*DetachCgroupsRequest) ProtoMessage() {}
 
 func (x *DetachCgroupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1688,7 +1841,7 @@ func (x *DetachCgroupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DetachCgroupsRequest.ProtoReflect.Descriptor instead.
 func (*DetachCgroupsRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{22}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *DetachCgroupsRequest) GetSandbox() string {
@@ -1714,7 +1867,7 @@ type DetachCgroupsResponse struct {
 
 func (x *DetachCgroupsResponse) Reset() {
 	*x = DetachCgroupsResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1726,7 +1879,7 @@ func (x *DetachCgroupsResponse) String() string {
 func (*DetachCgroupsResponse) ProtoMessage() {}
 
 func (x *DetachCgroupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1739,7 +1892,7 @@ func (x *DetachCgroupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DetachCgroupsResponse.ProtoReflect.Descriptor instead.
 func (*DetachCgroupsResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{23}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *DetachCgroupsResponse) GetDetached() []*Attachment {
@@ -1797,7 +1950,7 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\x04runs\x18\x02 \x01(\rR\x04runs\x12%\n" +
 	"\x0epolicy_version\x18\x03 \x01(\rR\rpolicyVersion\x12\x1d\n" +
 	"\n" +
-	"load_error\x18\x04 \x01(\tR\tloadError\"\xa9\x02\n" +
+	"load_error\x18\x04 \x01(\tR\tloadError\"\xe1\x02\n" +
 	"\x0fStartRunRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x12\n" +
@@ -1808,7 +1961,19 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\x04mode\x18\x06 \x01(\v2\x1b.openshell.agent.v1.RunModeR\x04mode\x12\x1f\n" +
 	"\vextra_roots\x18\a \x01(\fR\n" +
 	"extraRoots\x12-\n" +
-	"\x12credentials_folder\x18\b \x01(\tR\x11credentialsFolder\"\xf5\x01\n" +
+	"\x12credentials_folder\x18\b \x01(\tR\x11credentialsFolder\x126\n" +
+	"\x05files\x18\t \x01(\v2 .openshell.agent.v1.FileSettingsR\x05files\"\xd1\x02\n" +
+	"\fFileSettings\x12\x1d\n" +
+	"\n" +
+	"host_files\x18\x01 \x01(\bR\thostFiles\x12\x12\n" +
+	"\x04home\x18\x02 \x01(\fR\x04home\x12M\n" +
+	"\tvariables\x18\x03 \x03(\v2/.openshell.agent.v1.FileSettings.VariablesEntryR\tvariables\x12!\n" +
+	"\fmore_secrets\x18\x04 \x01(\fR\vmoreSecrets\x125\n" +
+	"\x05given\x18\x05 \x01(\v2\x1f.openshell.sandbox.v1.FileRulesR\x05given\x12'\n" +
+	"\x0fsettings_folder\x18\x06 \x01(\fR\x0esettingsFolder\x1a<\n" +
+	"\x0eVariablesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xf5\x01\n" +
 	"\aRunMode\x12\x15\n" +
 	"\x06ask_ms\x18\x01 \x01(\x03R\x05askMs\x12\x14\n" +
 	"\x05learn\x18\x02 \x01(\bR\x05learn\x12#\n" +
@@ -1837,7 +2002,7 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\x10WatchRunResponse\x124\n" +
 	"\x06denial\x18\x01 \x01(\v2\x1a.openshell.agent.v1.DenialH\x00R\x06denial\x12:\n" +
 	"\asummary\x18\x02 \x01(\v2\x1e.openshell.agent.v1.RunSummaryH\x00R\asummaryB\a\n" +
-	"\x05event\"\xb4\x02\n" +
+	"\x05event\"\xe0\x02\n" +
 	"\x06Denial\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x16\n" +
@@ -1852,14 +2017,16 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	" \x01(\x03R\x06timeMs\x12\x19\n" +
 	"\bchunk_id\x18\v \x01(\tR\achunkId\x12\x16\n" +
 	"\x06method\x18\f \x01(\tR\x06method\x12\x12\n" +
-	"\x04path\x18\r \x01(\tR\x04path\"L\n" +
+	"\x04path\x18\r \x01(\tR\x04path\x12\x12\n" +
+	"\x04kind\x18\x0e \x01(\tR\x04kind\x12\x16\n" +
+	"\x06access\x18\x0f \x01(\tR\x06access\"L\n" +
 	"\x13WatchDenialsRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x16\n" +
 	"\x06follow\x18\x02 \x01(\bR\x06follow\"d\n" +
 	"\x14WatchDenialsResponse\x124\n" +
 	"\adenials\x18\x01 \x03(\v2\x1a.openshell.agent.v1.DenialR\adenials\x12\x16\n" +
-	"\x06missed\x18\x02 \x01(\x04R\x06missed\"\x9b\x02\n" +
+	"\x06missed\x18\x02 \x01(\x04R\x06missed\"\xd9\x03\n" +
 	"\n" +
 	"RunSummary\x12\x18\n" +
 	"\adenials\x18\x01 \x01(\x04R\adenials\x12\x1c\n" +
@@ -1872,7 +2039,12 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"unexpected\x18\a \x01(\x04R\n" +
 	"unexpected\x126\n" +
-	"\battempts\x18\b \x03(\v2\x1a.openshell.agent.v1.DenialR\battempts\"\x11\n" +
+	"\battempts\x18\b \x03(\v2\x1a.openshell.agent.v1.DenialR\battempts\x12'\n" +
+	"\x0fprivate_changes\x18\t \x03(\tR\x0eprivateChanges\x120\n" +
+	"\x14private_change_count\x18\n" +
+	" \x01(\x04R\x12privateChangeCount\x12<\n" +
+	"\x1aprivate_changes_incomplete\x18\v \x01(\bR\x18privateChangesIncomplete\x12#\n" +
+	"\rfile_warnings\x18\f \x03(\tR\ffileWarnings\"\x11\n" +
 	"\x0fShutdownRequest\"\x7f\n" +
 	"\x10ShutdownResponse\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x1d\n" +
@@ -1924,7 +2096,7 @@ func file_openshell_agent_v1_agent_proto_rawDescGZIP() []byte {
 	return file_openshell_agent_v1_agent_proto_rawDescData
 }
 
-var file_openshell_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_openshell_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_openshell_agent_v1_agent_proto_goTypes = []any{
 	(*GetAgentStatusRequest)(nil),       // 0: openshell.agent.v1.GetAgentStatusRequest
 	(*GetAgentStatusResponse)(nil),      // 1: openshell.agent.v1.GetAgentStatusResponse
@@ -1934,67 +2106,73 @@ var file_openshell_agent_v1_agent_proto_goTypes = []any{
 	(*Protection)(nil),                  // 5: openshell.agent.v1.Protection
 	(*SandboxHealth)(nil),               // 6: openshell.agent.v1.SandboxHealth
 	(*StartRunRequest)(nil),             // 7: openshell.agent.v1.StartRunRequest
-	(*RunMode)(nil),                     // 8: openshell.agent.v1.RunMode
-	(*StartRunResponse)(nil),            // 9: openshell.agent.v1.StartRunResponse
-	(*Account)(nil),                     // 10: openshell.agent.v1.Account
-	(*WatchRunRequest)(nil),             // 11: openshell.agent.v1.WatchRunRequest
-	(*WatchRunResponse)(nil),            // 12: openshell.agent.v1.WatchRunResponse
-	(*Denial)(nil),                      // 13: openshell.agent.v1.Denial
-	(*WatchDenialsRequest)(nil),         // 14: openshell.agent.v1.WatchDenialsRequest
-	(*WatchDenialsResponse)(nil),        // 15: openshell.agent.v1.WatchDenialsResponse
-	(*RunSummary)(nil),                  // 16: openshell.agent.v1.RunSummary
-	(*ShutdownRequest)(nil),             // 17: openshell.agent.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),            // 18: openshell.agent.v1.ShutdownResponse
-	(*Attachment)(nil),                  // 19: openshell.agent.v1.Attachment
-	(*AttachCgroupRequest)(nil),         // 20: openshell.agent.v1.AttachCgroupRequest
-	(*AttachCgroupResponse)(nil),        // 21: openshell.agent.v1.AttachCgroupResponse
-	(*DetachCgroupsRequest)(nil),        // 22: openshell.agent.v1.DetachCgroupsRequest
-	(*DetachCgroupsResponse)(nil),       // 23: openshell.agent.v1.DetachCgroupsResponse
-	nil,                                 // 24: openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
-	nil,                                 // 25: openshell.agent.v1.DescribeDestinationResponse.ClassesEntry
-	nil,                                 // 26: openshell.agent.v1.StartRunResponse.SettingsEntry
-	(*v1.SandboxPolicy)(nil),            // 27: openshell.sandbox.v1.SandboxPolicy
+	(*FileSettings)(nil),                // 8: openshell.agent.v1.FileSettings
+	(*RunMode)(nil),                     // 9: openshell.agent.v1.RunMode
+	(*StartRunResponse)(nil),            // 10: openshell.agent.v1.StartRunResponse
+	(*Account)(nil),                     // 11: openshell.agent.v1.Account
+	(*WatchRunRequest)(nil),             // 12: openshell.agent.v1.WatchRunRequest
+	(*WatchRunResponse)(nil),            // 13: openshell.agent.v1.WatchRunResponse
+	(*Denial)(nil),                      // 14: openshell.agent.v1.Denial
+	(*WatchDenialsRequest)(nil),         // 15: openshell.agent.v1.WatchDenialsRequest
+	(*WatchDenialsResponse)(nil),        // 16: openshell.agent.v1.WatchDenialsResponse
+	(*RunSummary)(nil),                  // 17: openshell.agent.v1.RunSummary
+	(*ShutdownRequest)(nil),             // 18: openshell.agent.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),            // 19: openshell.agent.v1.ShutdownResponse
+	(*Attachment)(nil),                  // 20: openshell.agent.v1.Attachment
+	(*AttachCgroupRequest)(nil),         // 21: openshell.agent.v1.AttachCgroupRequest
+	(*AttachCgroupResponse)(nil),        // 22: openshell.agent.v1.AttachCgroupResponse
+	(*DetachCgroupsRequest)(nil),        // 23: openshell.agent.v1.DetachCgroupsRequest
+	(*DetachCgroupsResponse)(nil),       // 24: openshell.agent.v1.DetachCgroupsResponse
+	nil,                                 // 25: openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
+	nil,                                 // 26: openshell.agent.v1.DescribeDestinationResponse.ClassesEntry
+	nil,                                 // 27: openshell.agent.v1.FileSettings.VariablesEntry
+	nil,                                 // 28: openshell.agent.v1.StartRunResponse.SettingsEntry
+	(*v1.FileRules)(nil),                // 29: openshell.sandbox.v1.FileRules
+	(*v1.SandboxPolicy)(nil),            // 30: openshell.sandbox.v1.SandboxPolicy
 }
 var file_openshell_agent_v1_agent_proto_depIdxs = []int32{
-	24, // 0: openshell.agent.v1.GetAgentStatusResponse.settings:type_name -> openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
+	25, // 0: openshell.agent.v1.GetAgentStatusResponse.settings:type_name -> openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
 	6,  // 1: openshell.agent.v1.GetAgentStatusResponse.sandboxes:type_name -> openshell.agent.v1.SandboxHealth
 	5,  // 2: openshell.agent.v1.GetAgentStatusResponse.protections:type_name -> openshell.agent.v1.Protection
-	19, // 3: openshell.agent.v1.GetAgentStatusResponse.attachments:type_name -> openshell.agent.v1.Attachment
+	20, // 3: openshell.agent.v1.GetAgentStatusResponse.attachments:type_name -> openshell.agent.v1.Attachment
 	4,  // 4: openshell.agent.v1.GetAgentStatusResponse.commands:type_name -> openshell.agent.v1.RunningCommand
-	25, // 5: openshell.agent.v1.DescribeDestinationResponse.classes:type_name -> openshell.agent.v1.DescribeDestinationResponse.ClassesEntry
-	8,  // 6: openshell.agent.v1.StartRunRequest.mode:type_name -> openshell.agent.v1.RunMode
-	27, // 7: openshell.agent.v1.RunMode.locked_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	10, // 8: openshell.agent.v1.StartRunResponse.account:type_name -> openshell.agent.v1.Account
-	26, // 9: openshell.agent.v1.StartRunResponse.settings:type_name -> openshell.agent.v1.StartRunResponse.SettingsEntry
-	13, // 10: openshell.agent.v1.WatchRunResponse.denial:type_name -> openshell.agent.v1.Denial
-	16, // 11: openshell.agent.v1.WatchRunResponse.summary:type_name -> openshell.agent.v1.RunSummary
-	13, // 12: openshell.agent.v1.WatchDenialsResponse.denials:type_name -> openshell.agent.v1.Denial
-	13, // 13: openshell.agent.v1.RunSummary.attempts:type_name -> openshell.agent.v1.Denial
-	19, // 14: openshell.agent.v1.ShutdownResponse.detached:type_name -> openshell.agent.v1.Attachment
-	8,  // 15: openshell.agent.v1.AttachCgroupRequest.mode:type_name -> openshell.agent.v1.RunMode
-	19, // 16: openshell.agent.v1.AttachCgroupResponse.attachment:type_name -> openshell.agent.v1.Attachment
-	19, // 17: openshell.agent.v1.DetachCgroupsResponse.detached:type_name -> openshell.agent.v1.Attachment
-	0,  // 18: openshell.agent.v1.AgentService.GetAgentStatus:input_type -> openshell.agent.v1.GetAgentStatusRequest
-	7,  // 19: openshell.agent.v1.AgentService.StartRun:input_type -> openshell.agent.v1.StartRunRequest
-	11, // 20: openshell.agent.v1.AgentService.WatchRun:input_type -> openshell.agent.v1.WatchRunRequest
-	14, // 21: openshell.agent.v1.AgentService.WatchDenials:input_type -> openshell.agent.v1.WatchDenialsRequest
-	2,  // 22: openshell.agent.v1.AgentService.DescribeDestination:input_type -> openshell.agent.v1.DescribeDestinationRequest
-	20, // 23: openshell.agent.v1.AgentService.AttachCgroup:input_type -> openshell.agent.v1.AttachCgroupRequest
-	22, // 24: openshell.agent.v1.AgentService.DetachCgroups:input_type -> openshell.agent.v1.DetachCgroupsRequest
-	17, // 25: openshell.agent.v1.AgentService.Shutdown:input_type -> openshell.agent.v1.ShutdownRequest
-	1,  // 26: openshell.agent.v1.AgentService.GetAgentStatus:output_type -> openshell.agent.v1.GetAgentStatusResponse
-	9,  // 27: openshell.agent.v1.AgentService.StartRun:output_type -> openshell.agent.v1.StartRunResponse
-	12, // 28: openshell.agent.v1.AgentService.WatchRun:output_type -> openshell.agent.v1.WatchRunResponse
-	15, // 29: openshell.agent.v1.AgentService.WatchDenials:output_type -> openshell.agent.v1.WatchDenialsResponse
-	3,  // 30: openshell.agent.v1.AgentService.DescribeDestination:output_type -> openshell.agent.v1.DescribeDestinationResponse
-	21, // 31: openshell.agent.v1.AgentService.AttachCgroup:output_type -> openshell.agent.v1.AttachCgroupResponse
-	23, // 32: openshell.agent.v1.AgentService.DetachCgroups:output_type -> openshell.agent.v1.DetachCgroupsResponse
-	18, // 33: openshell.agent.v1.AgentService.Shutdown:output_type -> openshell.agent.v1.ShutdownResponse
-	26, // [26:34] is the sub-list for method output_type
-	18, // [18:26] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	26, // 5: openshell.agent.v1.DescribeDestinationResponse.classes:type_name -> openshell.agent.v1.DescribeDestinationResponse.ClassesEntry
+	9,  // 6: openshell.agent.v1.StartRunRequest.mode:type_name -> openshell.agent.v1.RunMode
+	8,  // 7: openshell.agent.v1.StartRunRequest.files:type_name -> openshell.agent.v1.FileSettings
+	27, // 8: openshell.agent.v1.FileSettings.variables:type_name -> openshell.agent.v1.FileSettings.VariablesEntry
+	29, // 9: openshell.agent.v1.FileSettings.given:type_name -> openshell.sandbox.v1.FileRules
+	30, // 10: openshell.agent.v1.RunMode.locked_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	11, // 11: openshell.agent.v1.StartRunResponse.account:type_name -> openshell.agent.v1.Account
+	28, // 12: openshell.agent.v1.StartRunResponse.settings:type_name -> openshell.agent.v1.StartRunResponse.SettingsEntry
+	14, // 13: openshell.agent.v1.WatchRunResponse.denial:type_name -> openshell.agent.v1.Denial
+	17, // 14: openshell.agent.v1.WatchRunResponse.summary:type_name -> openshell.agent.v1.RunSummary
+	14, // 15: openshell.agent.v1.WatchDenialsResponse.denials:type_name -> openshell.agent.v1.Denial
+	14, // 16: openshell.agent.v1.RunSummary.attempts:type_name -> openshell.agent.v1.Denial
+	20, // 17: openshell.agent.v1.ShutdownResponse.detached:type_name -> openshell.agent.v1.Attachment
+	9,  // 18: openshell.agent.v1.AttachCgroupRequest.mode:type_name -> openshell.agent.v1.RunMode
+	20, // 19: openshell.agent.v1.AttachCgroupResponse.attachment:type_name -> openshell.agent.v1.Attachment
+	20, // 20: openshell.agent.v1.DetachCgroupsResponse.detached:type_name -> openshell.agent.v1.Attachment
+	0,  // 21: openshell.agent.v1.AgentService.GetAgentStatus:input_type -> openshell.agent.v1.GetAgentStatusRequest
+	7,  // 22: openshell.agent.v1.AgentService.StartRun:input_type -> openshell.agent.v1.StartRunRequest
+	12, // 23: openshell.agent.v1.AgentService.WatchRun:input_type -> openshell.agent.v1.WatchRunRequest
+	15, // 24: openshell.agent.v1.AgentService.WatchDenials:input_type -> openshell.agent.v1.WatchDenialsRequest
+	2,  // 25: openshell.agent.v1.AgentService.DescribeDestination:input_type -> openshell.agent.v1.DescribeDestinationRequest
+	21, // 26: openshell.agent.v1.AgentService.AttachCgroup:input_type -> openshell.agent.v1.AttachCgroupRequest
+	23, // 27: openshell.agent.v1.AgentService.DetachCgroups:input_type -> openshell.agent.v1.DetachCgroupsRequest
+	18, // 28: openshell.agent.v1.AgentService.Shutdown:input_type -> openshell.agent.v1.ShutdownRequest
+	1,  // 29: openshell.agent.v1.AgentService.GetAgentStatus:output_type -> openshell.agent.v1.GetAgentStatusResponse
+	10, // 30: openshell.agent.v1.AgentService.StartRun:output_type -> openshell.agent.v1.StartRunResponse
+	13, // 31: openshell.agent.v1.AgentService.WatchRun:output_type -> openshell.agent.v1.WatchRunResponse
+	16, // 32: openshell.agent.v1.AgentService.WatchDenials:output_type -> openshell.agent.v1.WatchDenialsResponse
+	3,  // 33: openshell.agent.v1.AgentService.DescribeDestination:output_type -> openshell.agent.v1.DescribeDestinationResponse
+	22, // 34: openshell.agent.v1.AgentService.AttachCgroup:output_type -> openshell.agent.v1.AttachCgroupResponse
+	24, // 35: openshell.agent.v1.AgentService.DetachCgroups:output_type -> openshell.agent.v1.DetachCgroupsResponse
+	19, // 36: openshell.agent.v1.AgentService.Shutdown:output_type -> openshell.agent.v1.ShutdownResponse
+	29, // [29:37] is the sub-list for method output_type
+	21, // [21:29] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_openshell_agent_v1_agent_proto_init() }
@@ -2002,7 +2180,7 @@ func file_openshell_agent_v1_agent_proto_init() {
 	if File_openshell_agent_v1_agent_proto != nil {
 		return
 	}
-	file_openshell_agent_v1_agent_proto_msgTypes[12].OneofWrappers = []any{
+	file_openshell_agent_v1_agent_proto_msgTypes[13].OneofWrappers = []any{
 		(*WatchRunResponse_Denial)(nil),
 		(*WatchRunResponse_Summary)(nil),
 	}
@@ -2012,7 +2190,7 @@ func file_openshell_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_agent_v1_agent_proto_rawDesc), len(file_openshell_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   27,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

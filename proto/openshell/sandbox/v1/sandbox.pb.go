@@ -82,6 +82,7 @@ type SandboxPolicy struct {
 	Process            *ProcessPolicy                      `protobuf:"bytes,4,opt,name=process,proto3" json:"process,omitempty"`
 	NetworkPolicies    map[string]*NetworkPolicyRule       `protobuf:"bytes,5,rep,name=network_policies,json=networkPolicies,proto3" json:"network_policies,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	NetworkMiddlewares map[string]*NetworkMiddlewareConfig `protobuf:"bytes,6,rep,name=network_middlewares,json=networkMiddlewares,proto3" json:"network_middlewares,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Files              *FileRules                          `protobuf:"bytes,100,opt,name=files,proto3" json:"files,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
 }
@@ -158,6 +159,85 @@ func (x *SandboxPolicy) GetNetworkMiddlewares() map[string]*NetworkMiddlewareCon
 	return nil
 }
 
+func (x *SandboxPolicy) GetFiles() *FileRules {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+// What a run sees of the host's files, beside the default. A path may start with ~, or be relative to the project.
+type FileRules struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Writes to these reach the host.
+	Write []string `protobuf:"bytes,1,rep,name=write,proto3" json:"write,omitempty"`
+	// These are shown although they are hidden by default.
+	Read []string `protobuf:"bytes,2,rep,name=read,proto3" json:"read,omitempty"`
+	Hide []string `protobuf:"bytes,3,rep,name=hide,proto3" json:"hide,omitempty"`
+	// The host's Unix sockets that may be reached.
+	Sockets       []string `protobuf:"bytes,4,rep,name=sockets,proto3" json:"sockets,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileRules) Reset() {
+	*x = FileRules{}
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileRules) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileRules) ProtoMessage() {}
+
+func (x *FileRules) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileRules.ProtoReflect.Descriptor instead.
+func (*FileRules) Descriptor() ([]byte, []int) {
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *FileRules) GetWrite() []string {
+	if x != nil {
+		return x.Write
+	}
+	return nil
+}
+
+func (x *FileRules) GetRead() []string {
+	if x != nil {
+		return x.Read
+	}
+	return nil
+}
+
+func (x *FileRules) GetHide() []string {
+	if x != nil {
+		return x.Hide
+	}
+	return nil
+}
+
+func (x *FileRules) GetSockets() []string {
+	if x != nil {
+		return x.Sockets
+	}
+	return nil
+}
+
 type FilesystemPolicy struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	IncludeWorkdir bool                   `protobuf:"varint,1,opt,name=include_workdir,json=includeWorkdir,proto3" json:"include_workdir,omitempty"`
@@ -169,7 +249,7 @@ type FilesystemPolicy struct {
 
 func (x *FilesystemPolicy) Reset() {
 	*x = FilesystemPolicy{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[1]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -181,7 +261,7 @@ func (x *FilesystemPolicy) String() string {
 func (*FilesystemPolicy) ProtoMessage() {}
 
 func (x *FilesystemPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[1]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -194,7 +274,7 @@ func (x *FilesystemPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesystemPolicy.ProtoReflect.Descriptor instead.
 func (*FilesystemPolicy) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{1}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *FilesystemPolicy) GetIncludeWorkdir() bool {
@@ -227,7 +307,7 @@ type LandlockPolicy struct {
 
 func (x *LandlockPolicy) Reset() {
 	*x = LandlockPolicy{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[2]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -239,7 +319,7 @@ func (x *LandlockPolicy) String() string {
 func (*LandlockPolicy) ProtoMessage() {}
 
 func (x *LandlockPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[2]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -252,7 +332,7 @@ func (x *LandlockPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LandlockPolicy.ProtoReflect.Descriptor instead.
 func (*LandlockPolicy) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{2}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *LandlockPolicy) GetCompatibility() string {
@@ -272,7 +352,7 @@ type ProcessPolicy struct {
 
 func (x *ProcessPolicy) Reset() {
 	*x = ProcessPolicy{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[3]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -284,7 +364,7 @@ func (x *ProcessPolicy) String() string {
 func (*ProcessPolicy) ProtoMessage() {}
 
 func (x *ProcessPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[3]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -297,7 +377,7 @@ func (x *ProcessPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProcessPolicy.ProtoReflect.Descriptor instead.
 func (*ProcessPolicy) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{3}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ProcessPolicy) GetRunAsUser() string {
@@ -326,7 +406,7 @@ type NetworkPolicyRule struct {
 
 func (x *NetworkPolicyRule) Reset() {
 	*x = NetworkPolicyRule{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[4]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -338,7 +418,7 @@ func (x *NetworkPolicyRule) String() string {
 func (*NetworkPolicyRule) ProtoMessage() {}
 
 func (x *NetworkPolicyRule) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[4]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -351,7 +431,7 @@ func (x *NetworkPolicyRule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkPolicyRule.ProtoReflect.Descriptor instead.
 func (*NetworkPolicyRule) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{4}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *NetworkPolicyRule) GetName() string {
@@ -386,7 +466,7 @@ type NetworkBinary struct {
 
 func (x *NetworkBinary) Reset() {
 	*x = NetworkBinary{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[5]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -398,7 +478,7 @@ func (x *NetworkBinary) String() string {
 func (*NetworkBinary) ProtoMessage() {}
 
 func (x *NetworkBinary) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[5]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -411,7 +491,7 @@ func (x *NetworkBinary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkBinary.ProtoReflect.Descriptor instead.
 func (*NetworkBinary) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{5}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *NetworkBinary) GetPath() string {
@@ -466,7 +546,7 @@ type NetworkEndpoint struct {
 
 func (x *NetworkEndpoint) Reset() {
 	*x = NetworkEndpoint{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[6]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -478,7 +558,7 @@ func (x *NetworkEndpoint) String() string {
 func (*NetworkEndpoint) ProtoMessage() {}
 
 func (x *NetworkEndpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[6]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -491,7 +571,7 @@ func (x *NetworkEndpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkEndpoint.ProtoReflect.Descriptor instead.
 func (*NetworkEndpoint) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{6}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *NetworkEndpoint) GetHost() string {
@@ -685,7 +765,7 @@ type L7Rule struct {
 
 func (x *L7Rule) Reset() {
 	*x = L7Rule{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[7]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -697,7 +777,7 @@ func (x *L7Rule) String() string {
 func (*L7Rule) ProtoMessage() {}
 
 func (x *L7Rule) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[7]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -710,7 +790,7 @@ func (x *L7Rule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use L7Rule.ProtoReflect.Descriptor instead.
 func (*L7Rule) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{7}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *L7Rule) GetAllow() *L7Allow {
@@ -736,7 +816,7 @@ type L7Allow struct {
 
 func (x *L7Allow) Reset() {
 	*x = L7Allow{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[8]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -748,7 +828,7 @@ func (x *L7Allow) String() string {
 func (*L7Allow) ProtoMessage() {}
 
 func (x *L7Allow) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[8]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -761,7 +841,7 @@ func (x *L7Allow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use L7Allow.ProtoReflect.Descriptor instead.
 func (*L7Allow) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{8}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *L7Allow) GetMethod() string {
@@ -836,7 +916,7 @@ type L7DenyRule struct {
 
 func (x *L7DenyRule) Reset() {
 	*x = L7DenyRule{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[9]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -848,7 +928,7 @@ func (x *L7DenyRule) String() string {
 func (*L7DenyRule) ProtoMessage() {}
 
 func (x *L7DenyRule) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[9]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -861,7 +941,7 @@ func (x *L7DenyRule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use L7DenyRule.ProtoReflect.Descriptor instead.
 func (*L7DenyRule) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{9}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *L7DenyRule) GetMethod() string {
@@ -930,7 +1010,7 @@ type L7QueryMatcher struct {
 
 func (x *L7QueryMatcher) Reset() {
 	*x = L7QueryMatcher{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[10]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -942,7 +1022,7 @@ func (x *L7QueryMatcher) String() string {
 func (*L7QueryMatcher) ProtoMessage() {}
 
 func (x *L7QueryMatcher) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[10]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -955,7 +1035,7 @@ func (x *L7QueryMatcher) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use L7QueryMatcher.ProtoReflect.Descriptor instead.
 func (*L7QueryMatcher) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{10}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *L7QueryMatcher) GetGlob() string {
@@ -983,7 +1063,7 @@ type GraphqlOperation struct {
 
 func (x *GraphqlOperation) Reset() {
 	*x = GraphqlOperation{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[11]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -995,7 +1075,7 @@ func (x *GraphqlOperation) String() string {
 func (*GraphqlOperation) ProtoMessage() {}
 
 func (x *GraphqlOperation) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[11]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1008,7 +1088,7 @@ func (x *GraphqlOperation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GraphqlOperation.ProtoReflect.Descriptor instead.
 func (*GraphqlOperation) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{11}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GraphqlOperation) GetOperationType() string {
@@ -1042,7 +1122,7 @@ type McpOptions struct {
 
 func (x *McpOptions) Reset() {
 	*x = McpOptions{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[12]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1054,7 +1134,7 @@ func (x *McpOptions) String() string {
 func (*McpOptions) ProtoMessage() {}
 
 func (x *McpOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[12]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1067,7 +1147,7 @@ func (x *McpOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpOptions.ProtoReflect.Descriptor instead.
 func (*McpOptions) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{12}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *McpOptions) GetStrictToolNames() bool {
@@ -1093,7 +1173,7 @@ type NetworkCredentialBinding struct {
 
 func (x *NetworkCredentialBinding) Reset() {
 	*x = NetworkCredentialBinding{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[13]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1105,7 +1185,7 @@ func (x *NetworkCredentialBinding) String() string {
 func (*NetworkCredentialBinding) ProtoMessage() {}
 
 func (x *NetworkCredentialBinding) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[13]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1118,7 +1198,7 @@ func (x *NetworkCredentialBinding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkCredentialBinding.ProtoReflect.Descriptor instead.
 func (*NetworkCredentialBinding) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{13}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *NetworkCredentialBinding) GetProvider() string {
@@ -1142,7 +1222,7 @@ type NetworkMiddlewareConfig struct {
 
 func (x *NetworkMiddlewareConfig) Reset() {
 	*x = NetworkMiddlewareConfig{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[14]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1154,7 +1234,7 @@ func (x *NetworkMiddlewareConfig) String() string {
 func (*NetworkMiddlewareConfig) ProtoMessage() {}
 
 func (x *NetworkMiddlewareConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[14]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1167,7 +1247,7 @@ func (x *NetworkMiddlewareConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkMiddlewareConfig.ProtoReflect.Descriptor instead.
 func (*NetworkMiddlewareConfig) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{14}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *NetworkMiddlewareConfig) GetName() string {
@@ -1222,7 +1302,7 @@ type MiddlewareEndpointSelector struct {
 
 func (x *MiddlewareEndpointSelector) Reset() {
 	*x = MiddlewareEndpointSelector{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[15]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1234,7 +1314,7 @@ func (x *MiddlewareEndpointSelector) String() string {
 func (*MiddlewareEndpointSelector) ProtoMessage() {}
 
 func (x *MiddlewareEndpointSelector) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[15]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1247,7 +1327,7 @@ func (x *MiddlewareEndpointSelector) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MiddlewareEndpointSelector.ProtoReflect.Descriptor instead.
 func (*MiddlewareEndpointSelector) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{15}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *MiddlewareEndpointSelector) GetInclude() []string {
@@ -1277,7 +1357,7 @@ type GetSandboxConfigRequest struct {
 
 func (x *GetSandboxConfigRequest) Reset() {
 	*x = GetSandboxConfigRequest{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[16]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1289,7 +1369,7 @@ func (x *GetSandboxConfigRequest) String() string {
 func (*GetSandboxConfigRequest) ProtoMessage() {}
 
 func (x *GetSandboxConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[16]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1302,7 +1382,7 @@ func (x *GetSandboxConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSandboxConfigRequest.ProtoReflect.Descriptor instead.
 func (*GetSandboxConfigRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{16}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GetSandboxConfigRequest) GetSandboxId() string {
@@ -1343,13 +1423,17 @@ type GetSandboxConfigResponse struct {
 	// What reviewers have rejected. Its version grows with each change, from 1.
 	Refusals        []*Refusal `protobuf:"bytes,104,rep,name=refusals,proto3" json:"refusals,omitempty"`
 	RefusalsVersion uint32     `protobuf:"varint,105,opt,name=refusals_version,json=refusalsVersion,proto3" json:"refusals_version,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Sent with the policy, whose files are these two merged. They are apart because the base
+	// policy's come from a file, and open nothing outside the project until the caller confirms them.
+	BaseFiles     *FileRules   `protobuf:"bytes,106,opt,name=base_files,json=baseFiles,proto3" json:"base_files,omitempty"`
+	FileGrants    []*FileGrant `protobuf:"bytes,107,rep,name=file_grants,json=fileGrants,proto3" json:"file_grants,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetSandboxConfigResponse) Reset() {
 	*x = GetSandboxConfigResponse{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[17]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1361,7 +1445,7 @@ func (x *GetSandboxConfigResponse) String() string {
 func (*GetSandboxConfigResponse) ProtoMessage() {}
 
 func (x *GetSandboxConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[17]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1374,7 +1458,7 @@ func (x *GetSandboxConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSandboxConfigResponse.ProtoReflect.Descriptor instead.
 func (*GetSandboxConfigResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{17}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *GetSandboxConfigResponse) GetPolicy() *SandboxPolicy {
@@ -1461,6 +1545,92 @@ func (x *GetSandboxConfigResponse) GetRefusalsVersion() uint32 {
 	return 0
 }
 
+func (x *GetSandboxConfigResponse) GetBaseFiles() *FileRules {
+	if x != nil {
+		return x.BaseFiles
+	}
+	return nil
+}
+
+func (x *GetSandboxConfigResponse) GetFileGrants() []*FileGrant {
+	if x != nil {
+		return x.FileGrants
+	}
+	return nil
+}
+
+// What one approved chunk of the kind "file" or "socket" gives.
+type FileGrant struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  string                 `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// Absolute.
+	Path string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	// "read", "write" or "hide".
+	Access string `protobuf:"bytes,3,opt,name=access,proto3" json:"access,omitempty"`
+	// Zero if it lasts.
+	ExpiresAtMs   int64 `protobuf:"varint,4,opt,name=expires_at_ms,json=expiresAtMs,proto3" json:"expires_at_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileGrant) Reset() {
+	*x = FileGrant{}
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileGrant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileGrant) ProtoMessage() {}
+
+func (x *FileGrant) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileGrant.ProtoReflect.Descriptor instead.
+func (*FileGrant) Descriptor() ([]byte, []int) {
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *FileGrant) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *FileGrant) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *FileGrant) GetAccess() string {
+	if x != nil {
+		return x.Access
+	}
+	return ""
+}
+
+func (x *FileGrant) GetExpiresAtMs() int64 {
+	if x != nil {
+		return x.ExpiresAtMs
+	}
+	return 0
+}
+
 // An approved rule that ends by itself.
 type TimedRule struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1472,7 +1642,7 @@ type TimedRule struct {
 
 func (x *TimedRule) Reset() {
 	*x = TimedRule{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[18]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1484,7 +1654,7 @@ func (x *TimedRule) String() string {
 func (*TimedRule) ProtoMessage() {}
 
 func (x *TimedRule) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[18]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1497,7 +1667,7 @@ func (x *TimedRule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimedRule.ProtoReflect.Descriptor instead.
 func (*TimedRule) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{18}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *TimedRule) GetRule() *NetworkPolicyRule {
@@ -1530,7 +1700,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[19]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1542,7 +1712,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[19]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1555,7 +1725,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{19}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Refusal) GetHost() string {
@@ -1614,7 +1784,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[20]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1626,7 +1796,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[20]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1639,7 +1809,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{20}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Grant) GetChunkId() string {
@@ -1681,7 +1851,7 @@ var File_openshell_sandbox_v1_sandbox_proto protoreflect.FileDescriptor
 
 const file_openshell_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\n" +
-	"\"openshell/sandbox/v1/sandbox.proto\x12\x14openshell.sandbox.v1\x1a\x1cgoogle/protobuf/struct.proto\"\xa8\x05\n" +
+	"\"openshell/sandbox/v1/sandbox.proto\x12\x14openshell.sandbox.v1\x1a\x1cgoogle/protobuf/struct.proto\"\xdf\x05\n" +
 	"\rSandboxPolicy\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12F\n" +
 	"\n" +
@@ -1690,13 +1860,19 @@ const file_openshell_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\blandlock\x18\x03 \x01(\v2$.openshell.sandbox.v1.LandlockPolicyR\blandlock\x12=\n" +
 	"\aprocess\x18\x04 \x01(\v2#.openshell.sandbox.v1.ProcessPolicyR\aprocess\x12c\n" +
 	"\x10network_policies\x18\x05 \x03(\v28.openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntryR\x0fnetworkPolicies\x12l\n" +
-	"\x13network_middlewares\x18\x06 \x03(\v2;.openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntryR\x12networkMiddlewares\x1ak\n" +
+	"\x13network_middlewares\x18\x06 \x03(\v2;.openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntryR\x12networkMiddlewares\x125\n" +
+	"\x05files\x18d \x01(\v2\x1f.openshell.sandbox.v1.FileRulesR\x05files\x1ak\n" +
 	"\x14NetworkPoliciesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12=\n" +
 	"\x05value\x18\x02 \x01(\v2'.openshell.sandbox.v1.NetworkPolicyRuleR\x05value:\x028\x01\x1at\n" +
 	"\x17NetworkMiddlewaresEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12C\n" +
-	"\x05value\x18\x02 \x01(\v2-.openshell.sandbox.v1.NetworkMiddlewareConfigR\x05value:\x028\x01\"w\n" +
+	"\x05value\x18\x02 \x01(\v2-.openshell.sandbox.v1.NetworkMiddlewareConfigR\x05value:\x028\x01\"c\n" +
+	"\tFileRules\x12\x14\n" +
+	"\x05write\x18\x01 \x03(\tR\x05write\x12\x12\n" +
+	"\x04read\x18\x02 \x03(\tR\x04read\x12\x12\n" +
+	"\x04hide\x18\x03 \x03(\tR\x04hide\x12\x18\n" +
+	"\asockets\x18\x04 \x03(\tR\asockets\"w\n" +
 	"\x10FilesystemPolicy\x12'\n" +
 	"\x0finclude_workdir\x18\x01 \x01(\bR\x0eincludeWorkdir\x12\x1b\n" +
 	"\tread_only\x18\x02 \x03(\tR\breadOnly\x12\x1d\n" +
@@ -1815,7 +1991,7 @@ const file_openshell_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12#\n" +
 	"\rknown_version\x18d \x01(\rR\fknownVersion\x124\n" +
-	"\x16known_refusals_version\x18e \x01(\rR\x14knownRefusalsVersion\"\x81\x05\n" +
+	"\x16known_refusals_version\x18e \x01(\rR\x14knownRefusalsVersion\"\x83\x06\n" +
 	"\x18GetSandboxConfigResponse\x12;\n" +
 	"\x06policy\x18\x01 \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\x06policy\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12\x1f\n" +
@@ -1831,7 +2007,16 @@ const file_openshell_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\vtimed_rules\x18g \x03(\v2\x1f.openshell.sandbox.v1.TimedRuleR\n" +
 	"timedRules\x129\n" +
 	"\brefusals\x18h \x03(\v2\x1d.openshell.sandbox.v1.RefusalR\brefusals\x12)\n" +
-	"\x10refusals_version\x18i \x01(\rR\x0frefusalsVersion\"l\n" +
+	"\x10refusals_version\x18i \x01(\rR\x0frefusalsVersion\x12>\n" +
+	"\n" +
+	"base_files\x18j \x01(\v2\x1f.openshell.sandbox.v1.FileRulesR\tbaseFiles\x12@\n" +
+	"\vfile_grants\x18k \x03(\v2\x1f.openshell.sandbox.v1.FileGrantR\n" +
+	"fileGrants\"o\n" +
+	"\tFileGrant\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x12\x16\n" +
+	"\x06access\x18\x03 \x01(\tR\x06access\x12\"\n" +
+	"\rexpires_at_ms\x18\x04 \x01(\x03R\vexpiresAtMs\"l\n" +
 	"\tTimedRule\x12;\n" +
 	"\x04rule\x18\x01 \x01(\v2'.openshell.sandbox.v1.NetworkPolicyRuleR\x04rule\x12\"\n" +
 	"\rexpires_at_ms\x18\x02 \x01(\x03R\vexpiresAtMs\"\xc1\x01\n" +
@@ -1867,79 +2052,84 @@ func file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP() []byte {
 }
 
 var file_openshell_sandbox_v1_sandbox_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_openshell_sandbox_v1_sandbox_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_openshell_sandbox_v1_sandbox_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_openshell_sandbox_v1_sandbox_proto_goTypes = []any{
 	(PolicySource)(0),                  // 0: openshell.sandbox.v1.PolicySource
 	(*SandboxPolicy)(nil),              // 1: openshell.sandbox.v1.SandboxPolicy
-	(*FilesystemPolicy)(nil),           // 2: openshell.sandbox.v1.FilesystemPolicy
-	(*LandlockPolicy)(nil),             // 3: openshell.sandbox.v1.LandlockPolicy
-	(*ProcessPolicy)(nil),              // 4: openshell.sandbox.v1.ProcessPolicy
-	(*NetworkPolicyRule)(nil),          // 5: openshell.sandbox.v1.NetworkPolicyRule
-	(*NetworkBinary)(nil),              // 6: openshell.sandbox.v1.NetworkBinary
-	(*NetworkEndpoint)(nil),            // 7: openshell.sandbox.v1.NetworkEndpoint
-	(*L7Rule)(nil),                     // 8: openshell.sandbox.v1.L7Rule
-	(*L7Allow)(nil),                    // 9: openshell.sandbox.v1.L7Allow
-	(*L7DenyRule)(nil),                 // 10: openshell.sandbox.v1.L7DenyRule
-	(*L7QueryMatcher)(nil),             // 11: openshell.sandbox.v1.L7QueryMatcher
-	(*GraphqlOperation)(nil),           // 12: openshell.sandbox.v1.GraphqlOperation
-	(*McpOptions)(nil),                 // 13: openshell.sandbox.v1.McpOptions
-	(*NetworkCredentialBinding)(nil),   // 14: openshell.sandbox.v1.NetworkCredentialBinding
-	(*NetworkMiddlewareConfig)(nil),    // 15: openshell.sandbox.v1.NetworkMiddlewareConfig
-	(*MiddlewareEndpointSelector)(nil), // 16: openshell.sandbox.v1.MiddlewareEndpointSelector
-	(*GetSandboxConfigRequest)(nil),    // 17: openshell.sandbox.v1.GetSandboxConfigRequest
-	(*GetSandboxConfigResponse)(nil),   // 18: openshell.sandbox.v1.GetSandboxConfigResponse
-	(*TimedRule)(nil),                  // 19: openshell.sandbox.v1.TimedRule
-	(*Refusal)(nil),                    // 20: openshell.sandbox.v1.Refusal
-	(*Grant)(nil),                      // 21: openshell.sandbox.v1.Grant
-	nil,                                // 22: openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntry
-	nil,                                // 23: openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntry
-	nil,                                // 24: openshell.sandbox.v1.NetworkEndpoint.GraphqlPersistedQueriesEntry
-	nil,                                // 25: openshell.sandbox.v1.L7Allow.QueryEntry
-	nil,                                // 26: openshell.sandbox.v1.L7Allow.ParamsEntry
-	nil,                                // 27: openshell.sandbox.v1.L7DenyRule.QueryEntry
-	nil,                                // 28: openshell.sandbox.v1.L7DenyRule.ParamsEntry
-	(*structpb.Struct)(nil),            // 29: google.protobuf.Struct
+	(*FileRules)(nil),                  // 2: openshell.sandbox.v1.FileRules
+	(*FilesystemPolicy)(nil),           // 3: openshell.sandbox.v1.FilesystemPolicy
+	(*LandlockPolicy)(nil),             // 4: openshell.sandbox.v1.LandlockPolicy
+	(*ProcessPolicy)(nil),              // 5: openshell.sandbox.v1.ProcessPolicy
+	(*NetworkPolicyRule)(nil),          // 6: openshell.sandbox.v1.NetworkPolicyRule
+	(*NetworkBinary)(nil),              // 7: openshell.sandbox.v1.NetworkBinary
+	(*NetworkEndpoint)(nil),            // 8: openshell.sandbox.v1.NetworkEndpoint
+	(*L7Rule)(nil),                     // 9: openshell.sandbox.v1.L7Rule
+	(*L7Allow)(nil),                    // 10: openshell.sandbox.v1.L7Allow
+	(*L7DenyRule)(nil),                 // 11: openshell.sandbox.v1.L7DenyRule
+	(*L7QueryMatcher)(nil),             // 12: openshell.sandbox.v1.L7QueryMatcher
+	(*GraphqlOperation)(nil),           // 13: openshell.sandbox.v1.GraphqlOperation
+	(*McpOptions)(nil),                 // 14: openshell.sandbox.v1.McpOptions
+	(*NetworkCredentialBinding)(nil),   // 15: openshell.sandbox.v1.NetworkCredentialBinding
+	(*NetworkMiddlewareConfig)(nil),    // 16: openshell.sandbox.v1.NetworkMiddlewareConfig
+	(*MiddlewareEndpointSelector)(nil), // 17: openshell.sandbox.v1.MiddlewareEndpointSelector
+	(*GetSandboxConfigRequest)(nil),    // 18: openshell.sandbox.v1.GetSandboxConfigRequest
+	(*GetSandboxConfigResponse)(nil),   // 19: openshell.sandbox.v1.GetSandboxConfigResponse
+	(*FileGrant)(nil),                  // 20: openshell.sandbox.v1.FileGrant
+	(*TimedRule)(nil),                  // 21: openshell.sandbox.v1.TimedRule
+	(*Refusal)(nil),                    // 22: openshell.sandbox.v1.Refusal
+	(*Grant)(nil),                      // 23: openshell.sandbox.v1.Grant
+	nil,                                // 24: openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntry
+	nil,                                // 25: openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntry
+	nil,                                // 26: openshell.sandbox.v1.NetworkEndpoint.GraphqlPersistedQueriesEntry
+	nil,                                // 27: openshell.sandbox.v1.L7Allow.QueryEntry
+	nil,                                // 28: openshell.sandbox.v1.L7Allow.ParamsEntry
+	nil,                                // 29: openshell.sandbox.v1.L7DenyRule.QueryEntry
+	nil,                                // 30: openshell.sandbox.v1.L7DenyRule.ParamsEntry
+	(*structpb.Struct)(nil),            // 31: google.protobuf.Struct
 }
 var file_openshell_sandbox_v1_sandbox_proto_depIdxs = []int32{
-	2,  // 0: openshell.sandbox.v1.SandboxPolicy.filesystem:type_name -> openshell.sandbox.v1.FilesystemPolicy
-	3,  // 1: openshell.sandbox.v1.SandboxPolicy.landlock:type_name -> openshell.sandbox.v1.LandlockPolicy
-	4,  // 2: openshell.sandbox.v1.SandboxPolicy.process:type_name -> openshell.sandbox.v1.ProcessPolicy
-	22, // 3: openshell.sandbox.v1.SandboxPolicy.network_policies:type_name -> openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntry
-	23, // 4: openshell.sandbox.v1.SandboxPolicy.network_middlewares:type_name -> openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntry
-	7,  // 5: openshell.sandbox.v1.NetworkPolicyRule.endpoints:type_name -> openshell.sandbox.v1.NetworkEndpoint
-	6,  // 6: openshell.sandbox.v1.NetworkPolicyRule.binaries:type_name -> openshell.sandbox.v1.NetworkBinary
-	8,  // 7: openshell.sandbox.v1.NetworkEndpoint.rules:type_name -> openshell.sandbox.v1.L7Rule
-	10, // 8: openshell.sandbox.v1.NetworkEndpoint.deny_rules:type_name -> openshell.sandbox.v1.L7DenyRule
-	24, // 9: openshell.sandbox.v1.NetworkEndpoint.graphql_persisted_queries:type_name -> openshell.sandbox.v1.NetworkEndpoint.GraphqlPersistedQueriesEntry
-	13, // 10: openshell.sandbox.v1.NetworkEndpoint.mcp:type_name -> openshell.sandbox.v1.McpOptions
-	14, // 11: openshell.sandbox.v1.NetworkEndpoint.credential_binding:type_name -> openshell.sandbox.v1.NetworkCredentialBinding
-	9,  // 12: openshell.sandbox.v1.L7Rule.allow:type_name -> openshell.sandbox.v1.L7Allow
-	25, // 13: openshell.sandbox.v1.L7Allow.query:type_name -> openshell.sandbox.v1.L7Allow.QueryEntry
-	26, // 14: openshell.sandbox.v1.L7Allow.params:type_name -> openshell.sandbox.v1.L7Allow.ParamsEntry
-	27, // 15: openshell.sandbox.v1.L7DenyRule.query:type_name -> openshell.sandbox.v1.L7DenyRule.QueryEntry
-	28, // 16: openshell.sandbox.v1.L7DenyRule.params:type_name -> openshell.sandbox.v1.L7DenyRule.ParamsEntry
-	29, // 17: openshell.sandbox.v1.NetworkMiddlewareConfig.config:type_name -> google.protobuf.Struct
-	16, // 18: openshell.sandbox.v1.NetworkMiddlewareConfig.endpoints:type_name -> openshell.sandbox.v1.MiddlewareEndpointSelector
-	1,  // 19: openshell.sandbox.v1.GetSandboxConfigResponse.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	0,  // 20: openshell.sandbox.v1.GetSandboxConfigResponse.policy_source:type_name -> openshell.sandbox.v1.PolicySource
-	21, // 21: openshell.sandbox.v1.GetSandboxConfigResponse.unchecked_grants:type_name -> openshell.sandbox.v1.Grant
-	1,  // 22: openshell.sandbox.v1.GetSandboxConfigResponse.lasting_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	19, // 23: openshell.sandbox.v1.GetSandboxConfigResponse.timed_rules:type_name -> openshell.sandbox.v1.TimedRule
-	20, // 24: openshell.sandbox.v1.GetSandboxConfigResponse.refusals:type_name -> openshell.sandbox.v1.Refusal
-	5,  // 25: openshell.sandbox.v1.TimedRule.rule:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	8,  // 26: openshell.sandbox.v1.Refusal.requests:type_name -> openshell.sandbox.v1.L7Rule
-	5,  // 27: openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	15, // 28: openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntry.value:type_name -> openshell.sandbox.v1.NetworkMiddlewareConfig
-	12, // 29: openshell.sandbox.v1.NetworkEndpoint.GraphqlPersistedQueriesEntry.value:type_name -> openshell.sandbox.v1.GraphqlOperation
-	11, // 30: openshell.sandbox.v1.L7Allow.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	11, // 31: openshell.sandbox.v1.L7Allow.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	11, // 32: openshell.sandbox.v1.L7DenyRule.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	11, // 33: openshell.sandbox.v1.L7DenyRule.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	34, // [34:34] is the sub-list for method output_type
-	34, // [34:34] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	3,  // 0: openshell.sandbox.v1.SandboxPolicy.filesystem:type_name -> openshell.sandbox.v1.FilesystemPolicy
+	4,  // 1: openshell.sandbox.v1.SandboxPolicy.landlock:type_name -> openshell.sandbox.v1.LandlockPolicy
+	5,  // 2: openshell.sandbox.v1.SandboxPolicy.process:type_name -> openshell.sandbox.v1.ProcessPolicy
+	24, // 3: openshell.sandbox.v1.SandboxPolicy.network_policies:type_name -> openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntry
+	25, // 4: openshell.sandbox.v1.SandboxPolicy.network_middlewares:type_name -> openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntry
+	2,  // 5: openshell.sandbox.v1.SandboxPolicy.files:type_name -> openshell.sandbox.v1.FileRules
+	8,  // 6: openshell.sandbox.v1.NetworkPolicyRule.endpoints:type_name -> openshell.sandbox.v1.NetworkEndpoint
+	7,  // 7: openshell.sandbox.v1.NetworkPolicyRule.binaries:type_name -> openshell.sandbox.v1.NetworkBinary
+	9,  // 8: openshell.sandbox.v1.NetworkEndpoint.rules:type_name -> openshell.sandbox.v1.L7Rule
+	11, // 9: openshell.sandbox.v1.NetworkEndpoint.deny_rules:type_name -> openshell.sandbox.v1.L7DenyRule
+	26, // 10: openshell.sandbox.v1.NetworkEndpoint.graphql_persisted_queries:type_name -> openshell.sandbox.v1.NetworkEndpoint.GraphqlPersistedQueriesEntry
+	14, // 11: openshell.sandbox.v1.NetworkEndpoint.mcp:type_name -> openshell.sandbox.v1.McpOptions
+	15, // 12: openshell.sandbox.v1.NetworkEndpoint.credential_binding:type_name -> openshell.sandbox.v1.NetworkCredentialBinding
+	10, // 13: openshell.sandbox.v1.L7Rule.allow:type_name -> openshell.sandbox.v1.L7Allow
+	27, // 14: openshell.sandbox.v1.L7Allow.query:type_name -> openshell.sandbox.v1.L7Allow.QueryEntry
+	28, // 15: openshell.sandbox.v1.L7Allow.params:type_name -> openshell.sandbox.v1.L7Allow.ParamsEntry
+	29, // 16: openshell.sandbox.v1.L7DenyRule.query:type_name -> openshell.sandbox.v1.L7DenyRule.QueryEntry
+	30, // 17: openshell.sandbox.v1.L7DenyRule.params:type_name -> openshell.sandbox.v1.L7DenyRule.ParamsEntry
+	31, // 18: openshell.sandbox.v1.NetworkMiddlewareConfig.config:type_name -> google.protobuf.Struct
+	17, // 19: openshell.sandbox.v1.NetworkMiddlewareConfig.endpoints:type_name -> openshell.sandbox.v1.MiddlewareEndpointSelector
+	1,  // 20: openshell.sandbox.v1.GetSandboxConfigResponse.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	0,  // 21: openshell.sandbox.v1.GetSandboxConfigResponse.policy_source:type_name -> openshell.sandbox.v1.PolicySource
+	23, // 22: openshell.sandbox.v1.GetSandboxConfigResponse.unchecked_grants:type_name -> openshell.sandbox.v1.Grant
+	1,  // 23: openshell.sandbox.v1.GetSandboxConfigResponse.lasting_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	21, // 24: openshell.sandbox.v1.GetSandboxConfigResponse.timed_rules:type_name -> openshell.sandbox.v1.TimedRule
+	22, // 25: openshell.sandbox.v1.GetSandboxConfigResponse.refusals:type_name -> openshell.sandbox.v1.Refusal
+	2,  // 26: openshell.sandbox.v1.GetSandboxConfigResponse.base_files:type_name -> openshell.sandbox.v1.FileRules
+	20, // 27: openshell.sandbox.v1.GetSandboxConfigResponse.file_grants:type_name -> openshell.sandbox.v1.FileGrant
+	6,  // 28: openshell.sandbox.v1.TimedRule.rule:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	9,  // 29: openshell.sandbox.v1.Refusal.requests:type_name -> openshell.sandbox.v1.L7Rule
+	6,  // 30: openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	16, // 31: openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntry.value:type_name -> openshell.sandbox.v1.NetworkMiddlewareConfig
+	13, // 32: openshell.sandbox.v1.NetworkEndpoint.GraphqlPersistedQueriesEntry.value:type_name -> openshell.sandbox.v1.GraphqlOperation
+	12, // 33: openshell.sandbox.v1.L7Allow.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	12, // 34: openshell.sandbox.v1.L7Allow.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	12, // 35: openshell.sandbox.v1.L7DenyRule.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	12, // 36: openshell.sandbox.v1.L7DenyRule.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	37, // [37:37] is the sub-list for method output_type
+	37, // [37:37] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_openshell_sandbox_v1_sandbox_proto_init() }
@@ -1947,14 +2137,14 @@ func file_openshell_sandbox_v1_sandbox_proto_init() {
 	if File_openshell_sandbox_v1_sandbox_proto != nil {
 		return
 	}
-	file_openshell_sandbox_v1_sandbox_proto_msgTypes[12].OneofWrappers = []any{}
+	file_openshell_sandbox_v1_sandbox_proto_msgTypes[13].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_sandbox_v1_sandbox_proto_rawDesc), len(file_openshell_sandbox_v1_sandbox_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   28,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
