@@ -66,10 +66,12 @@ func (h *Hooks) Checkpoint(run RunID) (settle func() error) {
 	}
 }
 
-// Handler hears of the kernel's events. Denied has a goroutine of its own, and must not call [Hooks.Sweep].
+// Handler hears of the kernel's events. Denied and FileRefused each have a goroutine of their own.
+// They may block for a moment, but must not call [Hooks.Sweep].
 type Handler interface {
 	SocketHandler
 	Denied(Denial)
+	FileRefused(FileRefusal)
 }
 
 // Start begins the calls of a handler. Until then the events wait in the kernel.

@@ -17,6 +17,8 @@ import (
 type Hooks struct {
 	// NoScripts says why rules cannot name scripts, and is nil if they can. Activate sets it.
 	NoScripts error
+	// NoFileRefusals says why no [FileRefusal] is reported, and is nil if they are. Activate sets it.
+	NoFileRefusals error
 	// NoDirect says why no connection can go straight to its server, and is nil if they can.
 	NoDirect error
 	// LostSockets means that an earlier build kept its sockets' states in a form that this one cannot read.

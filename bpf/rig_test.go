@@ -97,6 +97,7 @@ func (r *rig) Connecting(_ Flow, _ []byte, by Attempt) {
 	r.held = append(r.held, by)
 }
 
+func (*rig) FileRefused(FileRefusal)        {}
 func (*rig) Abandoned(Flow)                 {}
 func (*rig) Failed(PermitID, syscall.Errno) {}
 func (*rig) Referred(DroppedPacket)         {}

@@ -30,6 +30,8 @@ type Run struct {
 	RelayAll bool
 	// Attached is for a cgroup that is given to [Hooks.Attach].
 	Attached bool
+	// ReportsForbiddenFiles makes a [FileRefusal] of EACCES too, also when a file is read or executed.
+	ReportsForbiddenFiles bool
 }
 
 // AddRun makes a cgroup a run. If it is one already, it keeps its counts.

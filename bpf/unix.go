@@ -60,3 +60,8 @@ func SocketFileAt(path string, pid int) (SocketFile, error) {
 func (h *Hooks) AllowSocket(run RunID, file SocketFile) error {
 	return h.maps.SocketFiles.Put(hooksSocketFile{Run: uint64(run), Device: file.device, Inode: file.inode}, uint8(1))
 }
+
+// ForbidSocket undoes AllowSocket. A connection that is already made stays.
+func (h *Hooks) ForbidSocket(run RunID, file SocketFile) error {
+	return remove(h.maps.SocketFiles, hooksSocketFile{Run: uint64(run), Device: file.device, Inode: file.inode})
+}
