@@ -15,7 +15,8 @@ const maxNamed = 20
 // ChangedSince returns what a run that began at start has added, changed or deleted, as the host's paths.
 // It returns the first few, nearest to the top first, and how many there are. A new folder counts once, and ends in a slash.
 //
-// It does not look at or below a path for which skip is true. It stops at the deadline, and then isComplete is false.
+// Call it before [Layer.Settle]. It does not look at or below a path for which skip is true.
+// It stops at the deadline, and then isComplete is false.
 func (l Layer) ChangedSince(start, deadline time.Time, skip func(path string) bool) (paths []string, count int, isComplete bool) {
 	upper, err := l.openUpper()
 	if err != nil {
@@ -52,6 +53,8 @@ type search struct {
 	paths      []string
 	count      int
 	isComplete bool
+	// records is nil until it is needed.
+	records records
 }
 
 // queued is a folder that is yet to be read.
@@ -143,12 +146,21 @@ func (s *search) look(f folder, q queued, name string, hasNewNames bool) {
 	case !isRecent:
 	case entry.isWhiteout():
 		// Whiteouts are links to one inode, so each new one renews the time of all.
-		if hasNewNames {
+		if hasNewNames && !s.wasDeleted(inner.path) {
 			s.name(path)
 		}
 	case !f.has(name, originAttribute) || !isAsOnHost(path, entry):
 		s.name(path)
 	}
+}
+
+// wasDeleted reports whether an earlier run has deleted a path.
+func (s *search) wasDeleted(path string) bool {
+	if s.records == nil {
+		s.records = s.layer.loadRecords()
+	}
+	record := s.records[path]
+	return record.IsDeleted && record.Since.Before(s.start)
 }
 
 // lookAtFolder handles a folder that the run may have made, renamed or emptied.
@@ -163,7 +175,7 @@ func (s *search) lookAtFolder(f folder, name string, entry status, inner queued)
 		return
 	case !f.has(name, originAttribute):
 		inner.within = &newFolder{path: path}
-		if _, err := os.Lstat(path); err == nil && f.has(name, opaqueAttribute) { // it replaces the host's
+		if _, err := os.Lstat(path); err == nil && f.isOpaque(name) { // it replaces the host's
 			s.nameFolder(inner.within)
 		}
 	}

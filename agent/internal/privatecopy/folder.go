@@ -6,7 +6,9 @@ import (
 	"io/fs"
 	"iter"
 	"os"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -70,6 +72,16 @@ func (f folder) names() iter.Seq2[string, error] {
 	}
 }
 
+// list returns the folder's entries, in the order of their names.
+func (f folder) list() ([]fs.DirEntry, error) {
+	if _, err := f.Seek(0, io.SeekStart); err != nil {
+		return nil, err
+	}
+	entries, err := f.ReadDir(-1)
+	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
+	return entries, err
+}
+
 // status is what statx says of an entry.
 type status struct{ unix.Statx_t }
 
@@ -95,10 +107,20 @@ func (f folder) has(name, attribute string) bool {
 	return has
 }
 
-// pathOf names an entry for the calls that take no descriptor.
-func (f folder) pathOf(name string) string {
-	return "/proc/self/fd/" + strconv.Itoa(f.fd()) + "/" + name
+func (f folder) isOpaque(name string) bool {
+	value, _ := f.attribute(name, opaqueAttribute)
+	return value == "y"
 }
+
+// replacesHosts reports whether a run sees, in a folder, none of what the host has at that path.
+func (f folder) replacesHosts(name string) bool {
+	return f.isOpaque(name) || f.has(name, redirectAttribute)
+}
+
+// pathOf names an entry for the calls that take no descriptor.
+func (f folder) pathOf(name string) string { return f.procPath() + "/" + name }
+
+func (f folder) procPath() string { return "/proc/self/fd/" + strconv.Itoa(f.fd()) }
 
 func (s status) is(kind uint16) bool { return s.Mode&unix.S_IFMT == kind }
 

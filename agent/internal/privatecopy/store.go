@@ -41,6 +41,14 @@ func (l Layer) Work() string { return filepath.Join(l.folder, "work") }
 // Folder returns the folder that holds Upper and Work.
 func (l Layer) Folder() string { return l.folder }
 
+// ID tells the layer from the others of its copy.
+func (l Layer) ID() string { return filepath.Base(l.folder) }
+
+func layerID(path, variant string) string {
+	digest := sha256.Sum256([]byte(path + "\x00" + variant))
+	return fmt.Sprintf("%x", digest[:8])
+}
+
 // The files in a layer's folder that describe it.
 const (
 	pathFile      = "path"
@@ -58,8 +66,7 @@ func (s Store) ownerFolder(owner Owner) string {
 // Layer returns the layer over a folder, and makes it if it is new. Its upper folder is left to whoever mounts it.
 // variant is empty, unless the caller has another folder at that path than the host has.
 func (s Store) Layer(owner Owner, path, variant string, isTemporary bool) (Layer, error) {
-	digest := sha256.Sum256([]byte(path + "\x00" + variant))
-	l := Layer{path, isTemporary, filepath.Join(s.ownerFolder(owner), fmt.Sprintf("%x", digest[:8]))}
+	l := Layer{path, isTemporary, filepath.Join(s.ownerFolder(owner), layerID(path, variant))}
 	if saved, err := os.ReadFile(filepath.Join(l.folder, pathFile)); err == nil && string(saved) == path {
 		return l, nil
 	}
