@@ -58,10 +58,13 @@ func withoutUnknownFields(from, to *sandboxv1.SandboxPolicy) error {
 	return err
 }
 
-// CheckLimits refuses a policy that is past [MaxRules] or [MaxBytes].
+// CheckLimits refuses a policy that is past [MaxRules], [MaxFilePaths] or [MaxBytes].
 func CheckLimits(p *sandboxv1.SandboxPolicy) error {
 	if count := len(p.GetNetworkPolicies()); count > MaxRules {
 		return Problems{{Message: tooManyRules(count)}}
+	}
+	if err := checkFileLimits(p.GetFiles()); err != nil {
+		return Problems{{Message: err.Error()}}
 	}
 	if proto.Size(p) > MaxBytes {
 		return Problems{{Message: "the policy is over the limit of 4 MiB"}}
@@ -86,6 +89,8 @@ func (c checker) policy(p *sandboxv1.SandboxPolicy) {
 		c.warn(at(p, "version"), fmt.Sprintf("version %d is unknown; the policy is read as version 1", p.Version))
 	}
 	c.filesystem(p.GetFilesystem())
+	c.files(p.GetFiles())
+	p.Files = orNil(p.GetFiles())
 	if landlock := p.GetLandlock(); landlock != nil {
 		c.choice(at(landlock, "compatibility"), &landlock.Compatibility, "best_effort", "hard_requirement")
 	}
@@ -116,14 +121,10 @@ func (c checker) filesystem(fs *sandboxv1.FilesystemPolicy) {
 	}
 	check := func(key string, paths []string) {
 		for i, p := range paths {
-			switch where := (place{fs, key, i + 1}); {
-			case len(p) > maxPathLength:
-				c.fail(where, fmt.Sprintf("the path is over the limit of %d bytes", maxPathLength))
-			case !path.IsAbs(p) || strings.ContainsRune(p, 0):
-				c.fail(where, quote(p)+" must be an absolute path")
-			case slices.Contains(strings.Split(p, "/"), ".."):
-				c.fail(where, quote(p)+" must not hold ..")
-			case key == "read_write" && path.Clean(p) == "/":
+			where := place{fs, key, i + 1}
+			if err := checkPath(p); err != nil {
+				c.fail(where, err.Error())
+			} else if key == "read_write" && path.Clean(p) == "/" {
 				c.fail(where, "/ cannot be writable; list the folders that the command needs")
 			}
 		}

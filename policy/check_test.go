@@ -56,7 +56,7 @@ func TestErrorsGiveTheLineAndTheFix(t *testing.T) {
 		{"network_policies:\n  r:\n    binaries: [/usr/bin/curl]\n", 3, `- path: "/usr/bin/curl"`},
 		{"network_policies:\n  r:\n    binaries: [{path: \"/usr/[*\"}]\n", 3, "not a valid pattern"},
 		{"network_policies:\n  _provider_x: {}\n", 2, "reserved"},
-		{"filesystem_policy:\n  read_only:\n    - /usr\n    - etc\n", 4, "must be an absolute path"},
+		{"filesystem_policy:\n  read_only:\n    - /usr\n    - ~bob/etc\n", 4, "only for the caller's own home folder"},
 		{"filesystem_policy:\n  read_only: [/usr/../etc]\n", 2, "must not hold .."},
 		{"filesystem_policy:\n  read_write: [/]\n", 2, "/ cannot be writable"},
 		{"filesystem_policy:\n  include_workdir: perhaps\n", 2, "true or false"},

@@ -36,6 +36,7 @@ func Merge(base *sandboxv1.SandboxPolicy, approved []*sandboxv1.NetworkPolicyRul
 		Process:            base.GetProcess(),
 		NetworkPolicies:    rules,
 		NetworkMiddlewares: base.GetNetworkMiddlewares(),
+		Files:              base.GetFiles(),
 	}
 }
 
@@ -92,8 +93,8 @@ func withBinariesOf(existing *sandboxv1.NetworkPolicyRule, key string, members [
 	return rule
 }
 
-// Combine returns one policy that allows what either of two does. Rules with one
-// key are treated as in [Merge]. It fails if the two disagree on the user or
+// Combine returns one policy that allows what either of two does, and hides what either hides.
+// Rules with one key are treated as in [Merge]. It fails if the two disagree on the user or
 // group, or on a middleware.
 func Combine(first, second *sandboxv1.SandboxPolicy) (*sandboxv1.SandboxPolicy, error) {
 	for _, ids := range [][2]string{
@@ -125,6 +126,9 @@ func Combine(first, second *sandboxv1.SandboxPolicy) (*sandboxv1.SandboxPolicy, 
 	}
 	if fs := combined.GetFilesystem(); fs != nil {
 		fs.ReadOnly, fs.ReadWrite = withoutRepeats(fs.ReadOnly), withoutRepeats(fs.ReadWrite)
+	}
+	for _, list := range listsOf(combined.GetFiles()) {
+		*list.paths = withoutRepeats(*list.paths)
 	}
 	return combined, CheckLimits(combined)
 }

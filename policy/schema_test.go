@@ -118,14 +118,18 @@ func TestTheSchemaAndTheParserAgreeOnFiles(t *testing.T) {
 		t.Fatal(err)
 	}
 	for document, valid := range map[string]bool{
-		"version: 1\nnetwork_policies:\n":                        true,
-		"preset: {name: x}\nprocess: {run_as_user: 1000}":        true,
-		"filesystem_policy: {read_only: [/usr]}":                 true,
-		withEndpoint("allowed_ips: [10.0.0.0/8], ports: [1, 2]"): true,
+		"version: 1\nnetwork_policies:\n":                                                                                               true,
+		"preset: {name: x}\nprocess: {run_as_user: 1000}":                                                                               true,
+		"files: {write: [~/.cache, build], read: ['~'], hide: [./.env], sockets: [/run/a.sock]}":                                        true,
+		"filesystem_policy: {read_only: [/usr, ~/x, y]}":                                                                                true,
+		withEndpoint("allowed_ips: [10.0.0.0/8], ports: [1, 2]"):                                                                        true,
 		withEndpoint("host: a.test, port: 1, protocol: rest, rules: [{allow: {method: GET, path: /**, query: {a: b, c: {any: [d]}}}}]"): true,
 		"network_policy: {}":                                             false,
 		"process: {run_as_user: root}":                                   false,
-		"filesystem_policy: {read_only: [usr]}":                          false,
+		"filesystem_policy: {read_only: [~bob/x]}":                       false,
+		"files: {write: ['/opt/*']}":                                     false,
+		"files: {read: [$HOME/x]}":                                       false,
+		"files: {hide: ['']}":                                            false,
 		"network_policies: {r: {binaries: [/usr/bin/curl]}}":             false,
 		withEndpoint("host: a.test"):                                     false,
 		withEndpoint("port: 443"):                                        false,

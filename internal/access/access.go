@@ -80,8 +80,9 @@ func (s Stage) Depth() int {
 	return 0
 }
 
-// Key is what one proposal is about.
+// Key is what one proposal is about: a file, or else the other fields.
 type Key struct {
+	File    File
 	Host    string
 	Port    uint16
 	Program string

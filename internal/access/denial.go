@@ -18,6 +18,7 @@ const (
 	Denied   Outcome = "denied"
 	Rejected Outcome = "rejected" // denied quietly, because a reviewer has said no
 	Expected Outcome = "expected" // denied quietly, because the caller has said so
+	Hidden   Outcome = "hidden"   // denied quietly: a hidden file was opened
 	Held     Outcome = "held"     // it waits for a reviewer
 	Learned  Outcome = "learned"
 	Audited  Outcome = "audited"
@@ -54,12 +55,17 @@ type Denial struct {
 	Unstable string
 }
 
-// Key returns what the denial's proposal is about.
-func (d *Denial) Key() Key { return Key{d.Host, d.Port, d.Program} }
+// Key returns what the denial's proposal is about. A file's has no program, as its grant is for the whole sandbox.
+func (d *Denial) Key() Key {
+	if d.File.IsSet() {
+		return Key{File: d.File}
+	}
+	return Key{Host: d.Host, Port: d.Port, Program: d.Program}
+}
 
 // Blocks reports whether the attempt was refused. It is false for nil.
 func (d *Denial) Blocks() bool {
-	return d != nil && (d.Outcome == Denied || d.Outcome == Rejected || d.Outcome == Expected)
+	return d != nil && (d.Outcome == Denied || d.Outcome == Rejected || d.Outcome == Expected || d.Outcome == Hidden)
 }
 
 // Aggregate is the denials of one key, merged for a proposal. Its requests are in their general form.

@@ -14,4 +14,22 @@ const (
 	Suggested   = "suggested"
 	FromProgram = "program"
 	Offered     = "offer"
+	FromFlag    = "flag"
 )
+
+// A proposal's kinds. An empty one means Network.
+const (
+	Network = "network"
+	File    = "file"
+	Socket  = "socket"
+)
+
+// What a proposal of the kind File gives. One of the kind Socket always has Write.
+const (
+	Read  = "read"
+	Write = "write"
+	Hide  = "hide"
+)
+
+// IsFileKind reports whether a kind is keyed by a path.
+func IsFileKind(kind string) bool { return kind == File || kind == Socket }

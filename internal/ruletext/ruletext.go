@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"strings"
 
+	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
@@ -61,4 +62,17 @@ func Inspection(rule *sandboxv1.NetworkPolicyRule) string {
 		return ""
 	}
 	return ", only " + text.Abridged(requests)
+}
+
+// File says what is done with a file or a socket, from the kind, access and path of its proposal or denial.
+func File(kind, access, path string) string {
+	switch {
+	case kind == apiconst.Socket:
+		return "the socket " + path
+	case access == apiconst.Read:
+		return "reading " + path
+	case access == apiconst.Hide:
+		return "hiding " + path
+	}
+	return "writing " + path
 }

@@ -158,3 +158,12 @@ network_middlewares:
       exclude:
         - ledger.example.org
     order: -3
+files:
+  write:
+    - ~/.cache/ccache
+  read:
+    - ~/.kube/config
+  hide:
+    - .env.production
+  sockets:
+    - /run/postgresql/.s.PGSQL.5432

@@ -50,11 +50,11 @@ type PolicyChunk struct {
 	ReviewToken string `protobuf:"bytes,20,opt,name=review_token,json=reviewToken,proto3" json:"review_token,omitempty"`
 	Host        string `protobuf:"bytes,100,opt,name=host,proto3" json:"host,omitempty"`
 	Port        uint32 `protobuf:"varint,101,opt,name=port,proto3" json:"port,omitempty"`
-	// "denial", "suggested", "program" or "offer". Empty means "denial".
+	// "denial", "suggested", "program", "offer" or "flag". Empty means "denial".
 	Origin string `protobuf:"bytes,102,opt,name=origin,proto3" json:"origin,omitempty"`
 	// The program's ancestors at the first denial, nearest first.
 	Ancestors []string `protobuf:"bytes,103,rep,name=ancestors,proto3" json:"ancestors,omitempty"`
-	// "connect", "forward", "socket", "ssrf" or "l7".
+	// "connect", "forward", "socket", "ssrf", "l7" or "file".
 	DenialStage string `protobuf:"bytes,104,opt,name=denial_stage,json=denialStage,proto3" json:"denial_stage,omitempty"`
 	// In a submission this replaces hit_count, and may be zero.
 	TotalHits *int64 `protobuf:"varint,105,opt,name=total_hits,json=totalHits,proto3,oneof" json:"total_hits,omitempty"`
@@ -72,9 +72,13 @@ type PolicyChunk struct {
 	GroupTitle string     `protobuf:"bytes,111,opt,name=group_title,json=groupTitle,proto3" json:"group_title,omitempty"`
 	GroupId    string     `protobuf:"bytes,112,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
 	Findings   []*Finding `protobuf:"bytes,113,rep,name=findings,proto3" json:"findings,omitempty"`
-	// The kind of access, which says what the key is. The only one is "network", whose key is host,
-	// port and binary. In a submission, empty means "network", and any other kind is refused.
-	Kind          string `protobuf:"bytes,114,opt,name=kind,proto3" json:"kind,omitempty"`
+	// The kind of access, which says what the key is. That of "network" is host, port and binary; that of
+	// "file" is access and path; that of "socket" is path. In a submission, empty means "network".
+	Kind string `protobuf:"bytes,114,opt,name=kind,proto3" json:"kind,omitempty"`
+	// Of a file or a socket, which has no proposed_rule, host or port. Its binary is only evidence.
+	Path string `protobuf:"bytes,115,opt,name=path,proto3" json:"path,omitempty"`
+	// "read", "write" or "hide". A socket has "write", and only a caller's flag gives "hide".
+	Access        string `protobuf:"bytes,116,opt,name=access,proto3" json:"access,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -329,6 +333,20 @@ func (x *PolicyChunk) GetFindings() []*Finding {
 func (x *PolicyChunk) GetKind() string {
 	if x != nil {
 		return x.Kind
+	}
+	return ""
+}
+
+func (x *PolicyChunk) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *PolicyChunk) GetAccess() string {
+	if x != nil {
+		return x.Access
 	}
 	return ""
 }
@@ -1876,7 +1894,7 @@ var File_openshell_v1_drafts_proto protoreflect.FileDescriptor
 
 const file_openshell_v1_drafts_proto_rawDesc = "" +
 	"\n" +
-	"\x19openshell/v1/drafts.proto\x12\fopenshell.v1\x1a\"openshell/sandbox/v1/sandbox.proto\x1a\x1copenshell/v1/sandboxes.proto\"\xd6\b\n" +
+	"\x19openshell/v1/drafts.proto\x12\fopenshell.v1\x1a\"openshell/sandbox/v1/sandbox.proto\x1a\x1copenshell/v1/sandboxes.proto\"\x82\t\n" +
 	"\vPolicyChunk\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\tR\x06status\x12\x1b\n" +
@@ -1915,7 +1933,9 @@ const file_openshell_v1_drafts_proto_rawDesc = "" +
 	"groupTitle\x12\x19\n" +
 	"\bgroup_id\x18p \x01(\tR\agroupId\x121\n" +
 	"\bfindings\x18q \x03(\v2\x15.openshell.v1.FindingR\bfindings\x12\x12\n" +
-	"\x04kind\x18r \x01(\tR\x04kindB\r\n" +
+	"\x04kind\x18r \x01(\tR\x04kind\x12\x12\n" +
+	"\x04path\x18s \x01(\tR\x04path\x12\x16\n" +
+	"\x06access\x18t \x01(\tR\x06accessB\r\n" +
 	"\v_total_hits\"M\n" +
 	"\aFinding\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x1a\n" +

@@ -306,6 +306,8 @@ type OpenSandboxRequest struct {
 	Sockets *v11.HostSockets `protobuf:"bytes,5,opt,name=sockets,proto3" json:"sockets,omitempty"`
 	// Forgets the remembered sockets first.
 	ForgetSockets bool `protobuf:"varint,6,opt,name=forget_sockets,json=forgetSockets,proto3" json:"forget_sockets,omitempty"`
+	// Remembered as approved chunks of the origin "flag". The paths are absolute.
+	Files         *v1.FileRules `protobuf:"bytes,7,opt,name=files,proto3" json:"files,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -382,12 +384,19 @@ func (x *OpenSandboxRequest) GetForgetSockets() bool {
 	return false
 }
 
+func (x *OpenSandboxRequest) GetFiles() *v1.FileRules {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
 type OpenSandboxResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Sandbox *v11.Sandbox           `protobuf:"bytes,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
 	Created bool                   `protobuf:"varint,2,opt,name=created,proto3" json:"created,omitempty"`
 	Rollout *v11.Rollout           `protobuf:"bytes,3,opt,name=rollout,proto3" json:"rollout,omitempty"`
-	// The caller is an agent, so the default policy and the sockets were not stored.
+	// The caller is an agent, so the default policy, the sockets and the files were not stored.
 	AsAgent       bool `protobuf:"varint,4,opt,name=as_agent,json=asAgent,proto3" json:"as_agent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2417,14 +2426,15 @@ const file_openshell_control_v1_control_proto_rawDesc = "" +
 	"\x13DatabaseUnavailable\"B\n" +
 	"\x05Place\x12\x1c\n" +
 	"\tdirectory\x18\x01 \x01(\tR\tdirectory\x12\x1b\n" +
-	"\towner_uid\x18\x02 \x01(\rR\bownerUid\"\xc0\x02\n" +
+	"\towner_uid\x18\x02 \x01(\rR\bownerUid\"\xf7\x02\n" +
 	"\x12OpenSandboxRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x121\n" +
 	"\x05place\x18\x02 \x01(\v2\x1b.openshell.control.v1.PlaceR\x05place\x12;\n" +
 	"\x06policy\x18\x03 \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\x06policy\x12J\n" +
 	"\x0edefault_policy\x18\x04 \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\rdefaultPolicy\x123\n" +
 	"\asockets\x18\x05 \x01(\v2\x19.openshell.v1.HostSocketsR\asockets\x12%\n" +
-	"\x0eforget_sockets\x18\x06 \x01(\bR\rforgetSockets\"\xac\x01\n" +
+	"\x0eforget_sockets\x18\x06 \x01(\bR\rforgetSockets\x125\n" +
+	"\x05files\x18\a \x01(\v2\x1f.openshell.sandbox.v1.FileRulesR\x05files\"\xac\x01\n" +
 	"\x13OpenSandboxResponse\x12/\n" +
 	"\asandbox\x18\x01 \x01(\v2\x15.openshell.v1.SandboxR\asandbox\x12\x18\n" +
 	"\acreated\x18\x02 \x01(\bR\acreated\x12/\n" +
@@ -2656,12 +2666,13 @@ var file_openshell_control_v1_control_proto_goTypes = []any{
 	nil,                                 // 45: openshell.control.v1.GetChunkResponse.RulesWithEntry
 	(*v1.SandboxPolicy)(nil),            // 46: openshell.sandbox.v1.SandboxPolicy
 	(*v11.HostSockets)(nil),             // 47: openshell.v1.HostSockets
-	(*v11.Sandbox)(nil),                 // 48: openshell.v1.Sandbox
-	(*v11.Rollout)(nil),                 // 49: openshell.v1.Rollout
-	(*v11.PolicyChunk)(nil),             // 50: openshell.v1.PolicyChunk
-	(*v11.DraftChunkApproval)(nil),      // 51: openshell.v1.DraftChunkApproval
-	(*v1.GetSandboxConfigResponse)(nil), // 52: openshell.sandbox.v1.GetSandboxConfigResponse
-	(*v1.NetworkPolicyRule)(nil),        // 53: openshell.sandbox.v1.NetworkPolicyRule
+	(*v1.FileRules)(nil),                // 48: openshell.sandbox.v1.FileRules
+	(*v11.Sandbox)(nil),                 // 49: openshell.v1.Sandbox
+	(*v11.Rollout)(nil),                 // 50: openshell.v1.Rollout
+	(*v11.PolicyChunk)(nil),             // 51: openshell.v1.PolicyChunk
+	(*v11.DraftChunkApproval)(nil),      // 52: openshell.v1.DraftChunkApproval
+	(*v1.GetSandboxConfigResponse)(nil), // 53: openshell.sandbox.v1.GetSandboxConfigResponse
+	(*v1.NetworkPolicyRule)(nil),        // 54: openshell.sandbox.v1.NetworkPolicyRule
 }
 var file_openshell_control_v1_control_proto_depIdxs = []int32{
 	43, // 0: openshell.control.v1.GetGatewayStatusResponse.settings:type_name -> openshell.control.v1.GetGatewayStatusResponse.SettingsEntry
@@ -2669,68 +2680,69 @@ var file_openshell_control_v1_control_proto_depIdxs = []int32{
 	46, // 2: openshell.control.v1.OpenSandboxRequest.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
 	46, // 3: openshell.control.v1.OpenSandboxRequest.default_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
 	47, // 4: openshell.control.v1.OpenSandboxRequest.sockets:type_name -> openshell.v1.HostSockets
-	48, // 5: openshell.control.v1.OpenSandboxResponse.sandbox:type_name -> openshell.v1.Sandbox
-	49, // 6: openshell.control.v1.OpenSandboxResponse.rollout:type_name -> openshell.v1.Rollout
-	4,  // 7: openshell.control.v1.FindSandboxRequest.place:type_name -> openshell.control.v1.Place
-	50, // 8: openshell.control.v1.GetChunkResponse.chunk:type_name -> openshell.v1.PolicyChunk
-	44, // 9: openshell.control.v1.GetChunkResponse.rules_without:type_name -> openshell.control.v1.GetChunkResponse.RulesWithoutEntry
-	45, // 10: openshell.control.v1.GetChunkResponse.rules_with:type_name -> openshell.control.v1.GetChunkResponse.RulesWithEntry
-	0,  // 11: openshell.control.v1.DecideChunksRequest.verdict:type_name -> openshell.control.v1.Verdict
-	51, // 12: openshell.control.v1.DecideChunksRequest.chunks:type_name -> openshell.v1.DraftChunkApproval
-	19, // 13: openshell.control.v1.RollbackPolicyResponse.decided:type_name -> openshell.control.v1.Decided
-	49, // 14: openshell.control.v1.RollbackPolicyResponse.rollout:type_name -> openshell.v1.Rollout
-	19, // 15: openshell.control.v1.DecideChunksResponse.decided:type_name -> openshell.control.v1.Decided
-	49, // 16: openshell.control.v1.DecideChunksResponse.rollout:type_name -> openshell.v1.Rollout
-	50, // 17: openshell.control.v1.Decided.chunk:type_name -> openshell.v1.PolicyChunk
-	50, // 18: openshell.control.v1.AwaitFollowUpsResponse.follow_ups:type_name -> openshell.v1.PolicyChunk
-	52, // 19: openshell.control.v1.WatchPolicyResponse.config:type_name -> openshell.sandbox.v1.GetSandboxConfigResponse
-	29, // 20: openshell.control.v1.ReportHoldsRequest.holds:type_name -> openshell.control.v1.Hold
-	32, // 21: openshell.control.v1.AnnotateChunksRequest.annotations:type_name -> openshell.control.v1.Annotation
-	36, // 22: openshell.control.v1.CreateTokenResponse.token:type_name -> openshell.control.v1.Token
-	36, // 23: openshell.control.v1.ListTokensResponse.tokens:type_name -> openshell.control.v1.Token
-	53, // 24: openshell.control.v1.GetChunkResponse.RulesWithoutEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	53, // 25: openshell.control.v1.GetChunkResponse.RulesWithEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	1,  // 26: openshell.control.v1.ControlService.GetGatewayStatus:input_type -> openshell.control.v1.GetGatewayStatusRequest
-	5,  // 27: openshell.control.v1.ControlService.OpenSandbox:input_type -> openshell.control.v1.OpenSandboxRequest
-	7,  // 28: openshell.control.v1.ControlService.FindSandbox:input_type -> openshell.control.v1.FindSandboxRequest
-	9,  // 29: openshell.control.v1.ControlService.DeleteSandbox:input_type -> openshell.control.v1.DeleteSandboxRequest
-	11, // 30: openshell.control.v1.ControlService.GetChunk:input_type -> openshell.control.v1.GetChunkRequest
-	13, // 31: openshell.control.v1.ControlService.DecideChunks:input_type -> openshell.control.v1.DecideChunksRequest
-	14, // 32: openshell.control.v1.ControlService.NoteShown:input_type -> openshell.control.v1.NoteShownRequest
-	16, // 33: openshell.control.v1.ControlService.RollbackPolicy:input_type -> openshell.control.v1.RollbackPolicyRequest
-	20, // 34: openshell.control.v1.ControlService.AwaitFollowUps:input_type -> openshell.control.v1.AwaitFollowUpsRequest
-	22, // 35: openshell.control.v1.ControlService.WatchChanges:input_type -> openshell.control.v1.WatchChangesRequest
-	24, // 36: openshell.control.v1.ControlService.WatchPolicy:input_type -> openshell.control.v1.WatchPolicyRequest
-	26, // 37: openshell.control.v1.ControlService.ReportChecks:input_type -> openshell.control.v1.ReportChecksRequest
-	28, // 38: openshell.control.v1.ControlService.ReportHolds:input_type -> openshell.control.v1.ReportHoldsRequest
-	31, // 39: openshell.control.v1.ControlService.AnnotateChunks:input_type -> openshell.control.v1.AnnotateChunksRequest
-	34, // 40: openshell.control.v1.ControlService.LeaveSandbox:input_type -> openshell.control.v1.LeaveSandboxRequest
-	37, // 41: openshell.control.v1.ControlService.CreateToken:input_type -> openshell.control.v1.CreateTokenRequest
-	39, // 42: openshell.control.v1.ControlService.ListTokens:input_type -> openshell.control.v1.ListTokensRequest
-	41, // 43: openshell.control.v1.ControlService.RevokeToken:input_type -> openshell.control.v1.RevokeTokenRequest
-	2,  // 44: openshell.control.v1.ControlService.GetGatewayStatus:output_type -> openshell.control.v1.GetGatewayStatusResponse
-	6,  // 45: openshell.control.v1.ControlService.OpenSandbox:output_type -> openshell.control.v1.OpenSandboxResponse
-	8,  // 46: openshell.control.v1.ControlService.FindSandbox:output_type -> openshell.control.v1.FindSandboxResponse
-	10, // 47: openshell.control.v1.ControlService.DeleteSandbox:output_type -> openshell.control.v1.DeleteSandboxResponse
-	12, // 48: openshell.control.v1.ControlService.GetChunk:output_type -> openshell.control.v1.GetChunkResponse
-	18, // 49: openshell.control.v1.ControlService.DecideChunks:output_type -> openshell.control.v1.DecideChunksResponse
-	15, // 50: openshell.control.v1.ControlService.NoteShown:output_type -> openshell.control.v1.NoteShownResponse
-	17, // 51: openshell.control.v1.ControlService.RollbackPolicy:output_type -> openshell.control.v1.RollbackPolicyResponse
-	21, // 52: openshell.control.v1.ControlService.AwaitFollowUps:output_type -> openshell.control.v1.AwaitFollowUpsResponse
-	23, // 53: openshell.control.v1.ControlService.WatchChanges:output_type -> openshell.control.v1.WatchChangesResponse
-	25, // 54: openshell.control.v1.ControlService.WatchPolicy:output_type -> openshell.control.v1.WatchPolicyResponse
-	27, // 55: openshell.control.v1.ControlService.ReportChecks:output_type -> openshell.control.v1.ReportChecksResponse
-	30, // 56: openshell.control.v1.ControlService.ReportHolds:output_type -> openshell.control.v1.ReportHoldsResponse
-	33, // 57: openshell.control.v1.ControlService.AnnotateChunks:output_type -> openshell.control.v1.AnnotateChunksResponse
-	35, // 58: openshell.control.v1.ControlService.LeaveSandbox:output_type -> openshell.control.v1.LeaveSandboxResponse
-	38, // 59: openshell.control.v1.ControlService.CreateToken:output_type -> openshell.control.v1.CreateTokenResponse
-	40, // 60: openshell.control.v1.ControlService.ListTokens:output_type -> openshell.control.v1.ListTokensResponse
-	42, // 61: openshell.control.v1.ControlService.RevokeToken:output_type -> openshell.control.v1.RevokeTokenResponse
-	44, // [44:62] is the sub-list for method output_type
-	26, // [26:44] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	48, // 5: openshell.control.v1.OpenSandboxRequest.files:type_name -> openshell.sandbox.v1.FileRules
+	49, // 6: openshell.control.v1.OpenSandboxResponse.sandbox:type_name -> openshell.v1.Sandbox
+	50, // 7: openshell.control.v1.OpenSandboxResponse.rollout:type_name -> openshell.v1.Rollout
+	4,  // 8: openshell.control.v1.FindSandboxRequest.place:type_name -> openshell.control.v1.Place
+	51, // 9: openshell.control.v1.GetChunkResponse.chunk:type_name -> openshell.v1.PolicyChunk
+	44, // 10: openshell.control.v1.GetChunkResponse.rules_without:type_name -> openshell.control.v1.GetChunkResponse.RulesWithoutEntry
+	45, // 11: openshell.control.v1.GetChunkResponse.rules_with:type_name -> openshell.control.v1.GetChunkResponse.RulesWithEntry
+	0,  // 12: openshell.control.v1.DecideChunksRequest.verdict:type_name -> openshell.control.v1.Verdict
+	52, // 13: openshell.control.v1.DecideChunksRequest.chunks:type_name -> openshell.v1.DraftChunkApproval
+	19, // 14: openshell.control.v1.RollbackPolicyResponse.decided:type_name -> openshell.control.v1.Decided
+	50, // 15: openshell.control.v1.RollbackPolicyResponse.rollout:type_name -> openshell.v1.Rollout
+	19, // 16: openshell.control.v1.DecideChunksResponse.decided:type_name -> openshell.control.v1.Decided
+	50, // 17: openshell.control.v1.DecideChunksResponse.rollout:type_name -> openshell.v1.Rollout
+	51, // 18: openshell.control.v1.Decided.chunk:type_name -> openshell.v1.PolicyChunk
+	51, // 19: openshell.control.v1.AwaitFollowUpsResponse.follow_ups:type_name -> openshell.v1.PolicyChunk
+	53, // 20: openshell.control.v1.WatchPolicyResponse.config:type_name -> openshell.sandbox.v1.GetSandboxConfigResponse
+	29, // 21: openshell.control.v1.ReportHoldsRequest.holds:type_name -> openshell.control.v1.Hold
+	32, // 22: openshell.control.v1.AnnotateChunksRequest.annotations:type_name -> openshell.control.v1.Annotation
+	36, // 23: openshell.control.v1.CreateTokenResponse.token:type_name -> openshell.control.v1.Token
+	36, // 24: openshell.control.v1.ListTokensResponse.tokens:type_name -> openshell.control.v1.Token
+	54, // 25: openshell.control.v1.GetChunkResponse.RulesWithoutEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	54, // 26: openshell.control.v1.GetChunkResponse.RulesWithEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	1,  // 27: openshell.control.v1.ControlService.GetGatewayStatus:input_type -> openshell.control.v1.GetGatewayStatusRequest
+	5,  // 28: openshell.control.v1.ControlService.OpenSandbox:input_type -> openshell.control.v1.OpenSandboxRequest
+	7,  // 29: openshell.control.v1.ControlService.FindSandbox:input_type -> openshell.control.v1.FindSandboxRequest
+	9,  // 30: openshell.control.v1.ControlService.DeleteSandbox:input_type -> openshell.control.v1.DeleteSandboxRequest
+	11, // 31: openshell.control.v1.ControlService.GetChunk:input_type -> openshell.control.v1.GetChunkRequest
+	13, // 32: openshell.control.v1.ControlService.DecideChunks:input_type -> openshell.control.v1.DecideChunksRequest
+	14, // 33: openshell.control.v1.ControlService.NoteShown:input_type -> openshell.control.v1.NoteShownRequest
+	16, // 34: openshell.control.v1.ControlService.RollbackPolicy:input_type -> openshell.control.v1.RollbackPolicyRequest
+	20, // 35: openshell.control.v1.ControlService.AwaitFollowUps:input_type -> openshell.control.v1.AwaitFollowUpsRequest
+	22, // 36: openshell.control.v1.ControlService.WatchChanges:input_type -> openshell.control.v1.WatchChangesRequest
+	24, // 37: openshell.control.v1.ControlService.WatchPolicy:input_type -> openshell.control.v1.WatchPolicyRequest
+	26, // 38: openshell.control.v1.ControlService.ReportChecks:input_type -> openshell.control.v1.ReportChecksRequest
+	28, // 39: openshell.control.v1.ControlService.ReportHolds:input_type -> openshell.control.v1.ReportHoldsRequest
+	31, // 40: openshell.control.v1.ControlService.AnnotateChunks:input_type -> openshell.control.v1.AnnotateChunksRequest
+	34, // 41: openshell.control.v1.ControlService.LeaveSandbox:input_type -> openshell.control.v1.LeaveSandboxRequest
+	37, // 42: openshell.control.v1.ControlService.CreateToken:input_type -> openshell.control.v1.CreateTokenRequest
+	39, // 43: openshell.control.v1.ControlService.ListTokens:input_type -> openshell.control.v1.ListTokensRequest
+	41, // 44: openshell.control.v1.ControlService.RevokeToken:input_type -> openshell.control.v1.RevokeTokenRequest
+	2,  // 45: openshell.control.v1.ControlService.GetGatewayStatus:output_type -> openshell.control.v1.GetGatewayStatusResponse
+	6,  // 46: openshell.control.v1.ControlService.OpenSandbox:output_type -> openshell.control.v1.OpenSandboxResponse
+	8,  // 47: openshell.control.v1.ControlService.FindSandbox:output_type -> openshell.control.v1.FindSandboxResponse
+	10, // 48: openshell.control.v1.ControlService.DeleteSandbox:output_type -> openshell.control.v1.DeleteSandboxResponse
+	12, // 49: openshell.control.v1.ControlService.GetChunk:output_type -> openshell.control.v1.GetChunkResponse
+	18, // 50: openshell.control.v1.ControlService.DecideChunks:output_type -> openshell.control.v1.DecideChunksResponse
+	15, // 51: openshell.control.v1.ControlService.NoteShown:output_type -> openshell.control.v1.NoteShownResponse
+	17, // 52: openshell.control.v1.ControlService.RollbackPolicy:output_type -> openshell.control.v1.RollbackPolicyResponse
+	21, // 53: openshell.control.v1.ControlService.AwaitFollowUps:output_type -> openshell.control.v1.AwaitFollowUpsResponse
+	23, // 54: openshell.control.v1.ControlService.WatchChanges:output_type -> openshell.control.v1.WatchChangesResponse
+	25, // 55: openshell.control.v1.ControlService.WatchPolicy:output_type -> openshell.control.v1.WatchPolicyResponse
+	27, // 56: openshell.control.v1.ControlService.ReportChecks:output_type -> openshell.control.v1.ReportChecksResponse
+	30, // 57: openshell.control.v1.ControlService.ReportHolds:output_type -> openshell.control.v1.ReportHoldsResponse
+	33, // 58: openshell.control.v1.ControlService.AnnotateChunks:output_type -> openshell.control.v1.AnnotateChunksResponse
+	35, // 59: openshell.control.v1.ControlService.LeaveSandbox:output_type -> openshell.control.v1.LeaveSandboxResponse
+	38, // 60: openshell.control.v1.ControlService.CreateToken:output_type -> openshell.control.v1.CreateTokenResponse
+	40, // 61: openshell.control.v1.ControlService.ListTokens:output_type -> openshell.control.v1.ListTokensResponse
+	42, // 62: openshell.control.v1.ControlService.RevokeToken:output_type -> openshell.control.v1.RevokeTokenResponse
+	45, // [45:63] is the sub-list for method output_type
+	27, // [27:45] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_openshell_control_v1_control_proto_init() }

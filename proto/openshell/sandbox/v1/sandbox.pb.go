@@ -1692,8 +1692,12 @@ type Refusal struct {
 	Binary     string                 `protobuf:"bytes,3,opt,name=binary,proto3" json:"binary,omitempty"`
 	AllowedIps []string               `protobuf:"bytes,4,rep,name=allowed_ips,json=allowedIps,proto3" json:"allowed_ips,omitempty"`
 	// Only the addresses or requests were refused, not the host.
-	FollowUp      bool      `protobuf:"varint,5,opt,name=follow_up,json=followUp,proto3" json:"follow_up,omitempty"`
-	Requests      []*L7Rule `protobuf:"bytes,6,rep,name=requests,proto3" json:"requests,omitempty"`
+	FollowUp bool      `protobuf:"varint,5,opt,name=follow_up,json=followUp,proto3" json:"follow_up,omitempty"`
+	Requests []*L7Rule `protobuf:"bytes,6,rep,name=requests,proto3" json:"requests,omitempty"`
+	// Set for a file or a socket, as in its chunk. The fields above are then empty.
+	Kind          string `protobuf:"bytes,7,opt,name=kind,proto3" json:"kind,omitempty"`
+	Path          string `protobuf:"bytes,8,opt,name=path,proto3" json:"path,omitempty"`
+	Access        string `protobuf:"bytes,9,opt,name=access,proto3" json:"access,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1768,6 +1772,27 @@ func (x *Refusal) GetRequests() []*L7Rule {
 		return x.Requests
 	}
 	return nil
+}
+
+func (x *Refusal) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Refusal) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Refusal) GetAccess() string {
+	if x != nil {
+		return x.Access
+	}
+	return ""
 }
 
 // What one approved chunk allows.
@@ -2019,7 +2044,7 @@ const file_openshell_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\rexpires_at_ms\x18\x04 \x01(\x03R\vexpiresAtMs\"l\n" +
 	"\tTimedRule\x12;\n" +
 	"\x04rule\x18\x01 \x01(\v2'.openshell.sandbox.v1.NetworkPolicyRuleR\x04rule\x12\"\n" +
-	"\rexpires_at_ms\x18\x02 \x01(\x03R\vexpiresAtMs\"\xc1\x01\n" +
+	"\rexpires_at_ms\x18\x02 \x01(\x03R\vexpiresAtMs\"\x81\x02\n" +
 	"\aRefusal\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x16\n" +
@@ -2027,7 +2052,10 @@ const file_openshell_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\vallowed_ips\x18\x04 \x03(\tR\n" +
 	"allowedIps\x12\x1b\n" +
 	"\tfollow_up\x18\x05 \x01(\bR\bfollowUp\x128\n" +
-	"\brequests\x18\x06 \x03(\v2\x1c.openshell.sandbox.v1.L7RuleR\brequests\"\x80\x01\n" +
+	"\brequests\x18\x06 \x03(\v2\x1c.openshell.sandbox.v1.L7RuleR\brequests\x12\x12\n" +
+	"\x04kind\x18\a \x01(\tR\x04kind\x12\x12\n" +
+	"\x04path\x18\b \x01(\tR\x04path\x12\x16\n" +
+	"\x06access\x18\t \x01(\tR\x06access\"\x80\x01\n" +
 	"\x05Grant\x12\x19\n" +
 	"\bchunk_id\x18\x01 \x01(\tR\achunkId\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x12\n" +
