@@ -43,7 +43,7 @@ type Enforcer struct {
 
 // New returns an enforcer that denies everything.
 func New(site policy.Network, logger *slog.Logger) (*Enforcer, error) {
-	empty, err := Snapshot{replaced: make(chan struct{})}.withPolicy(&sandboxv1.SandboxPolicy{}, nil, site)
+	empty, err := Snapshot{replaced: make(chan struct{})}.withPolicy(&sandboxv1.SandboxPolicy{}, nil, fileParts{}, site)
 	if err != nil {
 		return nil, err
 	}
@@ -79,9 +79,10 @@ func (e *Enforcer) Load(config *sandboxv1.GetSandboxConfigResponse) error {
 	e.loading.Lock()
 	defer e.loading.Unlock()
 	lasting := cmp.Or(config.GetLastingPolicy(), config.GetPolicy())
-	next, err := e.Current().withPolicy(lasting, config.GetTimedRules(), e.site)
+	files := filePartsOf(config)
+	next, err := e.Current().withPolicy(withoutFiles(lasting), config.GetTimedRules(), files, e.site)
 	if err != nil {
-		e.lowerCeiling(cmp.Or(config.GetPolicy(), lasting))
+		e.lowerCeiling(cmp.Or(config.GetPolicy(), lasting), e.Current().files.narrowedTo(files))
 		return err
 	}
 	next.Version, next.Hash = config.GetVersion(), config.GetPolicyHash()
@@ -94,11 +95,12 @@ func (e *Enforcer) Load(config *sandboxv1.GetSandboxConfigResponse) error {
 func (e *Enforcer) LoadCeiling(later *sandboxv1.SandboxPolicy) {
 	e.loading.Lock()
 	defer e.loading.Unlock()
-	e.lowerCeiling(later)
+	e.lowerCeiling(later, e.Current().files) // they were saved as narrowed
 }
 
-func (e *Enforcer) lowerCeiling(later *sandboxv1.SandboxPolicy) {
+func (e *Enforcer) lowerCeiling(later *sandboxv1.SandboxPolicy, files fileParts) {
 	next := *e.Current()
+	next.setFiles(files)
 	next.Ceiling = later
 	next.ceiling, _ = policy.NewEngine(later, e.site) // it checks nothing, and has worked in New
 	e.replace(&next)
@@ -172,7 +174,7 @@ func (e *Enforcer) setTimer(expiry time.Time) {
 	}
 }
 
-// dropExpired takes out the timed rules that have ended. It needs no gateway.
+// dropExpired takes out the timed rules and grants that have ended. It needs no gateway.
 func (e *Enforcer) dropExpired() {
 	e.loading.Lock()
 	defer e.loading.Unlock()
@@ -184,10 +186,10 @@ func (e *Enforcer) dropExpired() {
 		e.setTimer(last.nextExpiry)
 		return
 	}
-	next, err := last.withPolicy(last.lasting, last.timed, e.site)
+	next, err := last.withPolicy(last.lasting, last.timed, last.files, e.site)
 	if err != nil {
 		e.logger.Error("a timed rule could not be taken out, so everything is denied", "error", err)
-		next, _ = last.withPolicy(&sandboxv1.SandboxPolicy{}, nil, e.site) // as in New, where it worked
+		next, _ = last.withPolicy(&sandboxv1.SandboxPolicy{}, nil, last.files.narrowedTo(fileParts{}), e.site) // as in New, where it worked
 	}
 	e.replace(next)
 }

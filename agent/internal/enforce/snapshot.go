@@ -19,9 +19,13 @@ import (
 type Snapshot struct {
 	Version, RejectionsVersion uint32
 	Hash                       string
-	// Policy leaves out the timed rules that had ended when it was loaded.
+	// Policy leaves out the timed rules that had ended when it was loaded, and the key files.
 	Policy *sandboxv1.SandboxPolicy
-	Engine *policy.Engine
+	// BaseFiles is the base policy's key files, or nil. Its paths are not resolved.
+	BaseFiles *sandboxv1.FileRules
+	// FileGrants are the approvals in force for files and sockets. No path is both hidden and opened in it.
+	FileGrants []*sandboxv1.FileGrant
+	Engine     *policy.Engine
 	// Ceiling is nil, or a later policy that could not be loaded. What it does not allow is denied too.
 	Ceiling *sandboxv1.SandboxPolicy
 	// YAML returns Policy as a file.
@@ -29,7 +33,8 @@ type Snapshot struct {
 
 	lasting *sandboxv1.SandboxPolicy
 	timed   []*sandboxv1.TimedRule
-	// nextExpiry is the earliest end among timed, or zero.
+	files   fileParts
+	// nextExpiry is the earliest end among timed and files, or zero.
 	nextExpiry time.Time
 	// programs are the distinct paths that the rules give.
 	programs   []string
@@ -40,21 +45,20 @@ type Snapshot struct {
 	replaced chan struct{}
 }
 
-// withPolicy returns a copy with another policy, less the timed rules that have ended.
-func (s Snapshot) withPolicy(lasting *sandboxv1.SandboxPolicy, timed []*sandboxv1.TimedRule, site policy.Network) (*Snapshot, error) {
+// withPolicy returns a copy with another policy, less the timed rules and grants that have ended.
+func (s Snapshot) withPolicy(lasting *sandboxv1.SandboxPolicy, timed []*sandboxv1.TimedRule, files fileParts, site policy.Network) (*Snapshot, error) {
 	if lasting == nil {
 		return nil, errors.New("the revision holds no policy")
 	}
+	if err := files.check(); err != nil {
+		return nil, err
+	}
 	s.lasting, s.timed, s.nextExpiry = lasting, nil, time.Time{}
+	s.setFiles(files)
 	var rules []*sandboxv1.NetworkPolicyRule
 	for _, rule := range timed {
-		end := time.UnixMilli(rule.GetExpiresAtMs())
-		if !end.After(time.Now()) {
-			continue
-		}
-		rules, s.timed = append(rules, rule.GetRule()), append(s.timed, rule)
-		if s.nextExpiry.IsZero() || end.Before(s.nextExpiry) {
-			s.nextExpiry = end
+		if s.noteExpiry(time.UnixMilli(rule.GetExpiresAtMs())) {
+			rules, s.timed = append(rules, rule.GetRule()), append(s.timed, rule)
 		}
 	}
 	merged := lasting
@@ -71,6 +75,17 @@ func (s Snapshot) withPolicy(lasting *sandboxv1.SandboxPolicy, timed []*sandboxv
 	return &s, err
 }
 
+// noteExpiry reports whether an end is still to come, and if so brings nextExpiry forward to it.
+func (s *Snapshot) noteExpiry(end time.Time) bool {
+	if !end.After(time.Now()) {
+		return false
+	}
+	if s.nextExpiry.IsZero() || end.Before(s.nextExpiry) {
+		s.nextExpiry = end
+	}
+	return true
+}
+
 func programsOf(p *sandboxv1.SandboxPolicy) []string {
 	programs := map[string]struct{}{}
 	for _, rule := range p.GetNetworkPolicies() {
@@ -85,6 +100,7 @@ func (s Snapshot) withRejections(version uint32, rejections []*sandboxv1.Refusal
 	s.RejectionsVersion, s.rejections = version, map[access.Key][]*sandboxv1.Refusal{}
 	for _, rejection := range rejections {
 		key := access.Key{Host: rejection.GetHost(), Port: uint16(rejection.GetPort()), Program: rejection.GetBinary()}
+		key.File = access.FileOf(rejection.GetKind(), rejection.GetAccess(), rejection.GetPath())
 		s.rejections[key] = append(s.rejections[key], rejection)
 	}
 	return &s
@@ -94,6 +110,7 @@ func (s Snapshot) withRejections(version uint32, rejections []*sandboxv1.Refusal
 func (s *Snapshot) Config() *sandboxv1.GetSandboxConfigResponse {
 	return &sandboxv1.GetSandboxConfigResponse{
 		Version: s.Version, PolicyHash: s.Hash, LastingPolicy: s.lasting, TimedRules: s.timed,
+		BaseFiles: s.files.base, FileGrants: s.files.grants,
 		RefusalsVersion: s.RejectionsVersion, Refusals: slices.Concat(slices.Collect(maps.Values(s.rejections))...),
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/openshell/openshell/agent/internal/advisor"
 	"github.com/openshell/openshell/agent/internal/advisor/llm"
 	"github.com/openshell/openshell/internal/access"
+	"github.com/openshell/openshell/internal/apiconst"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
@@ -52,6 +53,9 @@ func (s *Syncer) propose(ctx context.Context, denials []*access.Aggregate) []pro
 
 // adviseFurther queues a stored proposal for the model, and returns the wider offers that it completes.
 func (s *Syncer) adviseFurther(ctx context.Context, p proposal, outcome *openshellv1.ChunkOutcome) (offers []proposal) {
+	if apiconst.IsFileKind(p.GetKind()) { // paths are not for a model to see
+		return nil
+	}
 	engine := s.enforcer.Current().Engine
 	p.Id = outcome.GetChunkId()
 	if outcome.GetIsNew() {

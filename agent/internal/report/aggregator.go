@@ -13,6 +13,7 @@ import (
 // What may wait for the gateway, in each sandbox.
 const (
 	maxAggregates = 10_000
+	maxFiles      = 1000 // of the aggregates, so that a walk through the disk crowds out no host
 	maxBytes      = 16 << 20
 	maxRequests   = 20
 	maxAddresses  = 64
@@ -20,9 +21,9 @@ const (
 
 // Aggregator merges a sandbox's denials by key. The zero value is ready, and safe for concurrent use.
 type Aggregator struct {
-	mu         sync.Mutex
-	aggregates map[access.Key]*access.Aggregate
-	bytes      int
+	mu           sync.Mutex
+	aggregates   map[access.Key]*access.Aggregate
+	files, bytes int
 }
 
 // Add returns false if the denial was dropped, because too much is waiting.
@@ -65,11 +66,11 @@ func (a *Aggregator) findOrAdd(d access.Denial, now time.Time) *access.Aggregate
 		return known
 	}
 	d.Ancestors = slices.DeleteFunc(slices.Clone(d.Ancestors), func(path string) bool { return !access.IsStorable(path) })
-	size := len(d.Host) + len(d.Program) + len(d.Unstable)
+	size := len(d.File.Path) + len(d.Host) + len(d.Program) + len(d.Unstable)
 	for _, path := range slices.Concat(d.Ancestors, d.Scripts) {
 		size += len(path)
 	}
-	if len(a.aggregates) >= maxAggregates || a.bytes+size > maxBytes {
+	if len(a.aggregates) >= maxAggregates || a.bytes+size > maxBytes || (d.File.IsSet() && a.files >= maxFiles) {
 		return nil
 	}
 	if a.aggregates == nil {
@@ -79,6 +80,9 @@ func (a *Aggregator) findOrAdd(d access.Denial, now time.Time) *access.Aggregate
 	added := &access.Aggregate{Denial: d, First: now, Common: slices.Clone(d.Ancestors)}
 	a.aggregates[d.Key()] = added
 	a.bytes += size
+	if d.File.IsSet() {
+		a.files++
+	}
 	return added
 }
 
@@ -96,9 +100,10 @@ func union[T comparable](have, more []T, limit int) []T {
 func (a *Aggregator) Take() []*access.Aggregate {
 	a.mu.Lock()
 	aggregates := a.aggregates
-	a.aggregates, a.bytes = nil, 0
+	a.aggregates, a.files, a.bytes = nil, 0, 0
 	a.mu.Unlock()
 	return slices.SortedFunc(maps.Values(aggregates), func(x, y *access.Aggregate) int {
-		return cmp.Or(x.First.Compare(y.First), cmp.Compare(x.Host, y.Host), cmp.Compare(x.Port, y.Port), cmp.Compare(x.Program, y.Program))
+		return cmp.Or(x.First.Compare(y.First), cmp.Compare(x.Host, y.Host), cmp.Compare(x.Port, y.Port), cmp.Compare(x.Program, y.Program),
+			cmp.Compare(x.File.Path, y.File.Path), cmp.Compare(x.File.Use, y.File.Use))
 	})
 }

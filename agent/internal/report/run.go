@@ -72,8 +72,17 @@ func (r *Run) Revoked(subject access.Subject, what access.Access) {
 
 // Report takes a denial.
 func (r *Run) Report(d access.Denial) {
+	if d.File.IsSet() && d.Proposable {
+		if why := access.WhyNotGrantable(d.File.Path); why != "" {
+			d.Proposable, d.Reason = false, d.Reason+"; it cannot be proposed, as "+why
+		}
+	}
 	s, message := r.sandbox, messageOf(d)
-	r.log(d.Outcome, d.Subject, d.Access, "reason", strings.TrimPrefix(message.GetMethod()+" "+message.GetPath()+": "+d.Reason, " : "))
+	reason := d.Reason
+	if len(d.Requests) > 0 {
+		reason = message.GetMethod() + " " + message.GetPath() + ": " + reason
+	}
+	r.log(d.Outcome, d.Subject, d.Access, "reason", reason)
 	if d.Proposable && !d.WasHeld {
 		d.Proposable = r.propose(d)
 		message.Proposed = d.Proposable
@@ -113,7 +122,7 @@ func (r *Run) OverLimit(kind string) {
 // propose passes a denial to the aggregator, and reports whether that had room.
 func (r *Run) propose(d access.Denial) bool {
 	replaceable, isCached := r.replaceable.Get(d.Program)
-	if !isCached {
+	if !isCached && !d.File.IsSet() { // a file's grant is not tied to the program
 		replaceable = r.canReplace(d.Program)
 		r.replaceable.Add(d.Program, replaceable)
 	}
@@ -131,19 +140,33 @@ func (r *Run) log(verdict string, subject access.Subject, what access.Access, la
 		s.Dropped(DroppedLogLine, 1)
 		return
 	}
+	if file := what.File; file.IsSet() {
+		s.sink.Logger.Info(verdict, "sandbox", s.Name, "run", r.id, "kind", file.Kind(), "access", file.Access(),
+			"path", shownPath(file.Path), "program", subject.Program, "stage", what.Stage, label, detail)
+		return
+	}
 	s.sink.Logger.Info(verdict, "sandbox", s.Name, "run", r.id,
 		"host", what.Host, "port", what.Port, "program", subject.Program, "stage", what.Stage, label, detail)
 }
 
+func shorten(text string) string {
+	const maxTextBytes = 300
+	if len(text) > maxTextBytes {
+		return strings.ToValidUTF8(text[:maxTextBytes], "") + "..."
+	}
+	return text
+}
+
+// shownPath returns a file's path whole if a grant could name it, and else escaped and short.
+func shownPath(path string) string {
+	if access.WhyNotGrantable(path) == "" {
+		return path
+	}
+	return shorten(text.Printable(path))
+}
+
 // messageOf returns a denial in the form that commands are sent.
 func messageOf(d access.Denial) *agentv1.Denial {
-	const maxTextBytes = 300
-	shorten := func(text string) string {
-		if len(text) > maxTextBytes {
-			return strings.ToValidUTF8(text[:maxTextBytes], "") + "..."
-		}
-		return text
-	}
 	message := &agentv1.Denial{
 		Host: d.Host, Port: uint32(d.Port), Udp: d.UDP, Binary: text.Printable(d.Program),
 		Stage: string(d.Stage), Outcome: d.Outcome, Reason: shorten(text.Printable(d.Reason)), Proposed: d.Proposable,
@@ -151,6 +174,9 @@ func messageOf(d access.Denial) *agentv1.Denial {
 	}
 	if len(d.Requests) > 0 {
 		message.Method, message.Path = d.Requests[0].Method, shorten(d.Requests[0].Path)
+	}
+	if d.File.IsSet() {
+		message.Kind, message.Access, message.Path = d.File.Kind(), d.File.Access(), shownPath(d.File.Path)
 	}
 	return message
 }

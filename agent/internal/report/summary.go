@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 
@@ -53,6 +52,9 @@ func digestOf[T string | access.Key](value T) uint64 {
 
 // kindOf tells apart the denials that each get a notice.
 func kindOf(d access.Denial) uint64 {
+	if d.Outcome == access.Hidden {
+		return hiddenKind(digestOf(d.Key()))
+	}
 	requests := slices.Clone(d.Requests)
 	for i, request := range requests {
 		if general, ok := request.General(); ok {
@@ -61,6 +63,9 @@ func kindOf(d access.Denial) uint64 {
 	}
 	return digestOf(fmt.Sprint(d.Key(), d.Outcome, d.Reason, d.Addresses, requests))
 }
+
+// hiddenKind returns the one kind that all attempts to open a hidden file have, from the digest of its key.
+func hiddenKind(key uint64) uint64 { return digestOf(fmt.Sprint(key, access.Hidden)) }
 
 func (s *summary) update(change func(*agentv1.RunSummary)) {
 	s.mu.Lock()
@@ -123,11 +128,17 @@ func (r *Run) NotProposed(why string) {
 	r.summary.update(func(counts *agentv1.RunSummary) { counts.SubmitError = why })
 }
 
-// Proposals returns the ids of the run's proposals.
+// Proposals returns the ids of the run's proposals, but for those of hidden files, which are quiet.
 func (r *Run) Proposals() []string {
 	r.summary.mu.Lock()
 	defer r.summary.mu.Unlock()
-	return slices.Collect(maps.Values(r.summary.saved.Proposals))
+	var ids []string
+	for key, id := range r.summary.saved.Proposals {
+		if _, isHidden := r.summary.saved.Kinds[hiddenKind(key)]; !isHidden {
+			ids = append(ids, id)
+		}
+	}
+	return ids
 }
 
 // Saved returns a copy of the summary for the next agent, and a number that differs once that has changed.

@@ -6,25 +6,38 @@ import (
 	"strings"
 
 	"github.com/openshell/openshell/internal/access"
+	"github.com/openshell/openshell/internal/apiconst"
+	"github.com/openshell/openshell/internal/ruletext"
 	"github.com/openshell/openshell/internal/text"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
 
 // Destination says where an attempt was aimed.
 func Destination(d *agentv1.Denial) string {
+	if apiconst.IsFileKind(d.GetKind()) {
+		return ruletext.File(d.GetKind(), d.GetAccess(), d.GetPath())
+	}
 	if d.GetUdp() {
 		return "UDP to " + text.Endpoint(d.GetHost(), d.GetPort())
 	}
 	return text.Endpoint(d.GetHost(), d.GetPort())
 }
 
-// Request gives the method and path, or nothing for a connection.
-func Request(d *agentv1.Denial) string { return strings.TrimSpace(d.GetMethod() + " " + d.GetPath()) }
+// Request gives the method and path, or nothing for a connection or a file.
+func Request(d *agentv1.Denial) string {
+	if apiconst.IsFileKind(d.GetKind()) {
+		return ""
+	}
+	return strings.TrimSpace(d.GetMethod() + " " + d.GetPath())
+}
 
 // Attempt says which program tried to reach what.
 func Attempt(d *agentv1.Denial) string {
-	return strings.TrimSpace(d.GetMethod()+" "+Destination(d)) + d.GetPath() + " for " + cmp.Or(d.GetBinary(),
-		"an unknown program")
+	what := Destination(d)
+	if !apiconst.IsFileKind(d.GetKind()) {
+		what = strings.TrimSpace(d.GetMethod()+" "+what) + d.GetPath()
+	}
+	return what + " for " + cmp.Or(d.GetBinary(), "an unknown program")
 }
 
 // Denial says what was denied, why, and how often if more than once.
