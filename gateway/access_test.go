@@ -150,7 +150,9 @@ func anAgentOpensOnlyItsOwnSandboxes(t *testing.T, b *bench) {
 	agent, open := b.holding(b.token("runner", "agent", "ci-*")), policyOf(map[string]*rule{"all": allow("example.com", 443, "/**")})
 	opened := must(agent.OpenSandbox(b.ctx, &controlv1.OpenSandboxRequest{
 		Place: &controlv1.Place{Directory: "/src/ci-1"}, DefaultPolicy: open, Sockets: &openshellv1.HostSockets{Paths: []string{"/run/docker.sock"}},
+		Files: &fileRules{Write: []string{"/etc"}},
 	}))(t).GetSandbox()
+	equal(t, "the files that an agent has stored", opened.GetStatus().GetApprovedChunks(), 0)
 	equal(t, "what an agent has stored", len(opened.GetSpec().GetPolicy().GetNetworkPolicies())+len(opened.GetSpec().GetSockets().GetPaths()), 0)
 	for _, err := range []error{
 		errorOf(agent.OpenSandbox(b.ctx, &controlv1.OpenSandboxRequest{Name: "ci-1", Policy: open})),

@@ -122,9 +122,13 @@ func (s *service) announce(actor string, decisions review.Decisions) {
 	for _, decided := range decisions.Decided {
 		if event, proposal := string(decided.Event), decided.Proposal; event != "" {
 			s.metrics.decisions.WithLabelValues(decisions.Sandbox.Name, event).Inc()
-			s.logger.Info("review", "decision", event, "sandbox", decisions.Sandbox.Name, "chunk", proposal.ID,
-				"host", proposal.Host, "port", proposal.Port, "binary", proposal.Binary,
-				"actor", actor, "version", decisions.Sandbox.PolicyVersion)
+			logger := s.logger.With("decision", event, "sandbox", decisions.Sandbox.Name, "chunk", proposal.ID)
+			if proposal.IsFile() {
+				logger = logger.With("kind", proposal.Kind, "access", proposal.Access, "path", proposal.Path)
+			} else {
+				logger = logger.With("host", proposal.Host, "port", proposal.Port, "binary", proposal.Binary)
+			}
+			logger.Info("review", "actor", actor, "version", decisions.Sandbox.PolicyVersion)
 		}
 	}
 }

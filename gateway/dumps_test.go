@@ -49,6 +49,8 @@ func (b *bench) fill() {
 	b.propose(denial("*.example.com", curl, origin("offer"), hits(0)))
 	id := must(b.SubmitPolicyAnalysis(b.ctx, lastBatch))(b.t).GetAcceptedChunkIds()[0]
 	must(b.AnnotateChunks(b.ctx, &controlv1.AnnotateChunksRequest{SandboxId: b.id, Annotations: []*controlv1.Annotation{{ChunkId: id, ModelText: "It's pip."}}}))(b.t)
+	b.give(&fileRules{Write: []string{"/srv/é"}, Hide: []string{"/src/.env"}})
+	b.reject(b.propose(fileDenial("socket", "write", "/run/docker.sock")))
 	b.acknowledge("agent", 2, "")
 	b.token("runners", "agent", "ci-*", "box")
 }

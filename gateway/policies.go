@@ -6,6 +6,7 @@ import (
 
 	"github.com/openshell/openshell/gateway/internal/review"
 	"github.com/openshell/openshell/gateway/internal/store"
+	"github.com/openshell/openshell/internal/apiconst"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
@@ -32,6 +33,7 @@ func (s *service) GetSandboxConfig(
 				return err
 			}
 			config.Policy, config.LastingPolicy, config.TimedRules = parts.Whole, parts.Lasting, parts.Timed
+			config.BaseFiles, config.FileGrants = parts.BaseFiles, parts.FileGrants
 		}
 		if request.GetKnownRefusalsVersion() != sandbox.RefusalsVersion {
 			config.Refusals, err = refusalsOf(tx, sandbox)
@@ -110,7 +112,11 @@ func (s *service) ReportChecks(
 func refusalsOf(tx store.Tx, sandbox store.Sandbox) (refusals []*sandboxv1.Refusal, err error) {
 	rejected, err := tx.Proposals(sandbox.ID, store.Rejected)
 	for _, c := range rejected {
-		if !c.Expired && !c.EndedWithParent {
+		switch {
+		case c.Expired, c.EndedWithParent, c.Access == apiconst.Hide:
+		case c.IsFile():
+			refusals = append(refusals, &sandboxv1.Refusal{Kind: string(c.Kind), Path: c.Path, Access: c.Access})
+		default:
 			refusals = append(refusals, &sandboxv1.Refusal{
 				Host: c.Host, Port: uint32(c.Port), Binary: c.Binary, AllowedIps: c.Endpoint().GetAllowedIps(),
 				FollowUp: c.ParentID != "",

@@ -141,7 +141,7 @@ func eventMessage(e store.Event) *openshellv1.DraftHistoryEntry {
 }
 
 func proposalMessage(c *store.Proposal) *openshellv1.PolicyChunk {
-	return &openshellv1.PolicyChunk{
+	message := &openshellv1.PolicyChunk{
 		Id: c.ID, Kind: string(c.Kind), Status: string(c.Status), Origin: string(c.Origin), SupersedesChunkId: c.ParentID,
 		Host: c.Host, Port: uint32(c.Port), Binary: c.Binary, Ancestors: c.Ancestors, CommonAncestors: c.CommonAncestors,
 		RuleName: c.Rule.GetName(), ProposedRule: c.Rule, ReviewToken: review.Token(c),
@@ -154,4 +154,8 @@ func proposalMessage(c *store.Proposal) *openshellv1.PolicyChunk {
 		ValidationResult: c.Validation, GroupTitle: c.GroupTitle, GroupId: review.GroupID(c),
 		Findings: findings.Messages(review.Findings(c)),
 	}
+	if c.IsFile() {
+		message.Path, message.Access, message.Binary, message.ProposedRule = c.Path, c.Access, c.FileProgram, nil
+	}
+	return message
 }

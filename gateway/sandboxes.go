@@ -55,13 +55,16 @@ func (s *service) OpenSandbox(
 	} else if !asAgent {
 		open.Policy, open.DefaultPolicy = request.GetPolicy(), request.GetDefaultPolicy()
 		open.Sockets, open.ForgetSockets = request.GetSockets(), request.GetForgetSockets()
+		open.Files = request.GetFiles()
 	}
-	result, created, err := s.reviews.Open(ctx, caller.Actor(), open)
+	opened, created, err := s.reviews.Open(ctx, caller.Actor(), open)
 	if err != nil {
 		return nil, err
 	}
+	s.announce(caller.Actor(), opened)
+	result := opened.Result
 	response := &controlv1.OpenSandboxResponse{Created: created, Rollout: rolloutMessage(result), AsAgent: asAgent}
-	if request.GetPolicy() != nil {
+	if request.GetPolicy() != nil || len(opened.Decided) > 0 {
 		response.Rollout = s.awaitRollout(ctx, result)
 	}
 	response.Sandbox, err = s.sandboxWithBase(ctx, review.WithID(result.Sandbox.ID))

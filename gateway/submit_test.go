@@ -235,8 +235,8 @@ func otherOriginsStandAlone(t *testing.T, b *bench) {
 
 func proposalsAreKeyedByKind(t *testing.T, b *bench) {
 	ofKind := func(kind string) *chunk { return denial("example.com", curl, func(c *chunk) { c.Kind = kind }) }
-	outcomes := b.submit(ofKind(""), ofKind("file"), ofKind("network")).GetOutcomes()
-	contains(t, "the refusal", outcomes[1].GetRefusal(), `unknown kind "file"`)
+	outcomes := b.submit(ofKind(""), ofKind("device"), ofKind("network")).GetOutcomes()
+	contains(t, "the refusal", outcomes[1].GetRefusal(), `unknown kind "device"`)
 	equal(t, "kinds", each(b.chunks(""), (*chunk).GetKind), []string{"network"})
 	equal(t, "hits", b.chunk(outcomes[0].GetChunkId()).GetTotalHits(), 2)
 

@@ -58,6 +58,10 @@ var suite = []func(*testing.T, *bench){
 
 	proposalsAreKeyedByKind,
 
+	aFileHasOneProposal, badFileProposalsAreRefused, filesAreApprovedOnlyByID, fileGrantsReachTheAgent, aFolderCoversWritesButNoSecret,
+	theBaseCoversNoFile, timedFileGrantsEnd, givenFilesAreRemembered, hidesAndSharesReplaceEachOther, badGivenFilesChangeNothing,
+	rollbackRestoresFileGrants, fileGrantsAreLimited, pendingFilesCrowdOutNoHost,
+
 	pagesStaySmall, pagesSurviveChanges, everyListHasPages, badPageTokensAreRefused,
 
 	reopeningKeepsEverything, aNewerSchemaIsRefused,

@@ -3,6 +3,7 @@ package review
 import (
 	"context"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 
@@ -27,17 +28,23 @@ type activePolicy struct {
 // Parts is a revision's policy, which the caller must not change.
 type Parts struct {
 	Whole *sandboxv1.SandboxPolicy
-	// Lasting is Whole without Timed. It is nil if nothing is timed.
+	// Lasting is Whole without Timed, and without the file grants that end. It is nil if nothing is timed.
 	Lasting *sandboxv1.SandboxPolicy
 	Timed   []*sandboxv1.TimedRule
+	// BaseFiles and FileGrants are what Whole's files are merged from. The grants are in a fixed order.
+	BaseFiles  *sandboxv1.FileRules
+	FileGrants []*sandboxv1.FileGrant
 
 	base *sandboxv1.SandboxPolicy
 }
 
 func partsOf(base *sandboxv1.SandboxPolicy, grants []store.Grant) (parts Parts) {
-	parts.base = base
+	parts.base, parts.BaseFiles, parts.FileGrants = base, base.GetFiles(), fileGrantsOf(grants)
 	var all, lasting []*sandboxv1.NetworkPolicyRule
 	for _, grant := range grants {
+		if grant.IsFile() {
+			continue
+		}
 		all = append(all, grant.Rule)
 		if grant.ExpiresAtMs == 0 {
 			lasting = append(lasting, grant.Rule)
@@ -46,8 +53,13 @@ func partsOf(base *sandboxv1.SandboxPolicy, grants []store.Grant) (parts Parts) 
 		}
 	}
 	parts.Whole = policy.Merge(base, all)
-	if len(parts.Timed) > 0 {
+	parts.Whole.Files = policy.MergeFiles(parts.BaseFiles, parts.FileGrants)
+	lastingFiles := slices.DeleteFunc(slices.Clone(parts.FileGrants), func(grant *sandboxv1.FileGrant) bool {
+		return grant.GetExpiresAtMs() > 0
+	})
+	if len(parts.Timed) > 0 || len(lastingFiles) < len(parts.FileGrants) {
 		parts.Lasting = policy.Merge(base, lasting)
+		parts.Lasting.Files = policy.MergeFiles(parts.BaseFiles, lastingFiles)
 	}
 	return parts
 }
@@ -142,6 +154,9 @@ func (a *activePolicy) allowsName(ctx context.Context, proposal *store.Proposal)
 
 // ruleCovering replays a proposal's denials, and returns a rule that now allows them, or "".
 func (a *activePolicy) ruleCovering(ctx context.Context, proposal *store.Proposal) (string, error) {
+	if proposal.IsFile() {
+		return a.grantCovering(proposal.Key), nil
+	}
 	if !isExact(proposal) {
 		return "", nil
 	}

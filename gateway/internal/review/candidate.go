@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/openshell/openshell/gateway/internal/store"
+	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
@@ -29,8 +30,8 @@ func readCandidate(
 	sent *openshellv1.PolicyChunk, byProgram bool, network policy.Network, nowMs int64,
 ) (*store.Proposal, error) {
 	kind := cmp.Or(store.Kind(sent.GetKind()), store.Network)
-	if kind != store.Network {
-		return nil, badProposalf("unknown kind %s; this gateway takes only proposals of the kind network", quote(sent.GetKind()))
+	if kind != store.Network && !apiconst.IsFileKind(string(kind)) {
+		return nil, badProposalf("unknown kind %s; want network, file or socket", quote(sent.GetKind()))
 	}
 	candidate := &store.Proposal{
 		Origin:    cmp.Or(store.Origin(sent.GetOrigin()), store.FromDenial),
@@ -53,10 +54,12 @@ func readCandidate(
 	if err != nil {
 		return nil, err
 	}
-	if candidate.Rule, err = readRule(sent.GetRuleName(), sent.GetProposedRule(), network); err != nil {
-		return nil, err
+	if kind == store.Network {
+		err = readNetworkAccess(candidate, sent, network)
+	} else {
+		err = readFileAccess(candidate, sent)
 	}
-	if err := readKey(candidate, sent); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	if err := readCounters(candidate, sent, nowMs); err != nil {
@@ -69,6 +72,17 @@ func readCandidate(
 	setFindings(candidate, network, said)
 	candidate.Inherited = inherits(candidate)
 	return candidate, nil
+}
+
+// readNetworkAccess gives a candidate its rule and its key.
+func readNetworkAccess(candidate *store.Proposal, sent *openshellv1.PolicyChunk, network policy.Network) (err error) {
+	if sent.GetPath() != "" || sent.GetAccess() != "" {
+		return badProposalf("a proposal of the kind network has no path or access")
+	}
+	if candidate.Rule, err = readRule(sent.GetRuleName(), sent.GetProposedRule(), network); err != nil {
+		return err
+	}
+	return readKey(candidate, sent)
 }
 
 func checkTexts(candidate *store.Proposal) error {
@@ -192,9 +206,10 @@ func nearest(ancestors []string) store.Paths {
 	return ancestors
 }
 
-// needsOwnApproval reports whether a proposal is left out of bulk approvals, as it may ask for more than was seen.
+// needsOwnApproval reports whether a proposal is left out of bulk approvals, as it may ask
+// for more than was seen, or is for a file or a socket.
 func needsOwnApproval(proposal *store.Proposal) bool {
-	return proposal.Origin == store.FromProgram || proposal.Origin == store.Offered
+	return proposal.IsFile() || proposal.Origin == store.FromProgram || proposal.Origin == store.Offered
 }
 
 // isExact reports whether a proposal is about one host, one program and single addresses.

@@ -72,6 +72,9 @@ func newPrefilter(rules *sandboxv1.SandboxPolicy, network policy.Network) (*pref
 }
 
 func (s *prefilter) passes(ctx context.Context, proposal *store.Proposal) (_ bool, err error) {
+	if proposal.IsFile() {
+		return false, nil
+	}
 	listed := func(path string) bool { return s.programs[path] }
 	if !s.anyProgram && !listed(proposal.Binary) && !slices.ContainsFunc(proposal.CommonAncestors, listed) {
 		return false, nil

@@ -70,7 +70,7 @@ func (t Tolerance) admits(proposal *store.Proposal) bool {
 }
 
 // ApproveAll approves the pending proposals, or those of them that are named. It skips stale
-// tokens, the origins that need an approval of their own, and findings beyond the tolerance.
+// tokens, the origins and kinds that need an approval of their own, and findings beyond the tolerance.
 func (s *Service) ApproveAll(
 	ctx context.Context, ref Ref, actor string, named []*openshellv1.DraftChunkApproval, tolerance Tolerance,
 ) (Decisions, error) {
@@ -136,7 +136,7 @@ func (s *Service) decideEach(ctx context.Context, ref Ref, actor string, named [
 func (s *Service) decide(ctx context.Context, ref Ref, actor string, choose func(*decisionTx) error) (Decisions, error) {
 	var d *decisionTx
 	result, err := s.update(ctx, ref, actor, func(c *change) error {
-		d = &decisionTx{change: c, seen: map[string]bool{}, skipped: map[string]bool{}}
+		d = newDecisionTx(c)
 		if err := choose(d); err != nil {
 			return err
 		}

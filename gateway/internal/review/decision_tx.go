@@ -2,6 +2,7 @@ package review
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/openshell/openshell/gateway/internal/store"
@@ -29,6 +30,10 @@ type decisionTx struct {
 	seen, skipped map[string]bool // by proposal id
 	// newBase is set if the base changes with them.
 	newBase *basePolicy
+}
+
+func newDecisionTx(c *change) *decisionTx {
+	return &decisionTx{change: c, seen: map[string]bool{}, skipped: map[string]bool{}}
 }
 
 func (d *decisionTx) approve(proposal *store.Proposal, expiresAtMs int64) error {
@@ -190,6 +195,11 @@ func (d *decisionTx) changeGrants(granted, revoked []*store.Proposal, endedTimed
 	}
 	for _, proposal := range granted {
 		if err := d.tx.StartGrant(proposal, d.sandbox.PolicyVersion); err != nil {
+			return err
+		}
+	}
+	if slices.ContainsFunc(granted, (*store.Proposal).IsFile) {
+		if err := d.dropCoveredFiles(active); err != nil {
 			return err
 		}
 	}

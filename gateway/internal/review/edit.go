@@ -25,6 +25,9 @@ func (s *Service) Edit(
 		if proposal, err = FindProposal(c.tx, c.sandbox, prefix); err != nil {
 			return err
 		}
+		if proposal.IsFile() {
+			return errorf(WrongState, "proposal %s is for a %s, and has no rule to edit", shortID(proposal.ID), proposal.Kind)
+		}
 		if proposal.Status != store.Pending {
 			return errorf(WrongState, "proposal %s is %s, and only a pending proposal can be edited", shortID(proposal.ID),
 				proposal.Status)

@@ -22,6 +22,9 @@ func (d *decisionTx) approveFor(proposal *store.Proposal, duration time.Duration
 	if duration > 0 {
 		end = d.nowMs + duration.Milliseconds()
 	}
+	if proposal.IsFile() {
+		return d.approveFile(proposal, end)
+	}
 	if proposal.ParentID == "" && proposal.Status != store.Approved {
 		return d.approve(proposal, end)
 	}

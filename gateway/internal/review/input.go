@@ -13,6 +13,7 @@ import (
 
 const (
 	maxPendingProposals = 10_000
+	maxPendingFiles     = 1000   // of those, so that a walk through the disk crowds out no host
 	maxListLength       = 10_000 // of proposals or proposal ids in one call
 	maxNameLength       = 63
 	maxIDBytes          = 256
@@ -81,6 +82,9 @@ func quote(value string) string {
 
 // describe names a proposal's access in text that is safe to print.
 func describe(proposal *store.Proposal) string {
+	if proposal.IsFile() {
+		return text.Printable(ruletext.File(string(proposal.Kind), proposal.Access, proposal.Path))
+	}
 	if proposal.Edited {
 		return shorten(text.Printable(ruletext.Summary(proposal.Rule) + ruletext.Inspection(proposal.Rule)))
 	}

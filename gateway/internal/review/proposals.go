@@ -19,7 +19,12 @@ const (
 )
 
 // Token returns the review token, which binds an approval to the proposal's rule.
-func Token(proposal *store.Proposal) string { return policy.Hash(proposal.Rule) }
+func Token(proposal *store.Proposal) string {
+	if proposal.IsFile() {
+		return policy.Hash(fileGrant(proposal.Key, 0))
+	}
+	return policy.Hash(proposal.Rule)
+}
 
 func shortID(id string) string { return id[:8] }
 
@@ -94,9 +99,11 @@ func EffectOf(tx store.Tx, sandbox store.Sandbox, proposal *store.Proposal) (Eff
 }
 
 func rulesOf(proposals []*store.Proposal) []*sandboxv1.NetworkPolicyRule {
-	rules := make([]*sandboxv1.NetworkPolicyRule, len(proposals))
-	for i, proposal := range proposals {
-		rules[i] = proposal.Rule
+	var rules []*sandboxv1.NetworkPolicyRule
+	for _, proposal := range proposals {
+		if !proposal.IsFile() {
+			rules = append(rules, proposal.Rule)
+		}
 	}
 	return rules
 }

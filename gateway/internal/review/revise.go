@@ -76,7 +76,7 @@ func (c *change) setBase(base basePolicy) error {
 		return err
 	}
 	rules := len(base.policy.GetNetworkPolicies())
-	if c.sandbox.PolicyVersion > 1 || rules > 0 { // every sandbox starts from an empty base
+	if c.sandbox.PolicyVersion > 1 || rules > 0 || base.policy.GetFiles() != nil { // every sandbox starts from an empty base
 		description := fmt.Sprintf("base policy with %s; policy version %d", text.Count(rules, "rule"), c.sandbox.PolicyVersion)
 		if err := c.record(store.EventPolicySet, "", description); err != nil {
 			return err
@@ -104,7 +104,8 @@ func (c *change) currentBase() (basePolicy, error) {
 
 // revise merges a base with the approved proposals, and makes a revision if the
 // result is new. If it is not, the latest revision takes the base. Where an end is
-// involved there is always a revision, since agents must know what will be left.
+// involved there is always a revision, since agents must know what will be left. So there is if
+// a file moves between the base and the grants, since agents trust only the latter.
 func (c *change) revise(base basePolicy, endedTimed bool) (*activePolicy, error) {
 	approved, err := c.tx.Approvals(c.sandbox.ID)
 	if err != nil {
@@ -112,9 +113,17 @@ func (c *change) revise(base basePolicy, endedTimed bool) (*activePolicy, error)
 	}
 	parts := partsOf(base.policy, approved)
 	active := newActive(parts, c.network, policy.Hash(parts.Whole), c.sandbox.PolicyVersion)
+	isSame := active.hash == c.sandbox.PolicyHash && !endedTimed && parts.Lasting == nil
+	if isSame {
+		before, err := c.activePolicy()
+		if err != nil {
+			return nil, err
+		}
+		isSame = parts.hasFilesOf(before.Parts)
+	}
 	c.revised = active
 	c.sandbox.ResourceVersion++
-	if active.hash == c.sandbox.PolicyHash && !endedTimed && len(parts.Timed) == 0 {
+	if isSame {
 		latest, err := c.tx.Revision(c.sandbox.ID, c.sandbox.PolicyVersion)
 		if err != nil {
 			return nil, err

@@ -62,22 +62,28 @@ type OpenRequest struct {
 	// Sockets are added to those remembered, which ForgetSockets empties first.
 	Sockets       *openshellv1.HostSockets
 	ForgetSockets bool
+	// Files are remembered as approved proposals.
+	Files *sandboxv1.FileRules
 	// Permit may refuse the name that the sandbox turns out to have.
 	Permit func(name string) error
 }
 
 // Open returns a sandbox, creating it if need be, and marks it as used.
-func (s *Service) Open(ctx context.Context, actor string, o OpenRequest) (result Result, created bool, err error) {
+func (s *Service) Open(ctx context.Context, actor string, o OpenRequest) (opened Decisions, created bool, err error) {
 	if o.Name != "" {
 		err = checkName(o.Name)
 	} else if o.Project.Directory == "" {
 		err = invalid("a sandbox name or a directory is required")
 	}
 	if err != nil {
-		return Result{}, false, err
+		return Decisions{}, false, err
 	}
 	if err := o.Project.check(); err != nil {
-		return Result{}, false, err
+		return Decisions{}, false, err
+	}
+	files, err := readGivenFiles(o.Files)
+	if err != nil {
+		return Decisions{}, false, err
 	}
 	lock := func(tx store.Tx) (store.Sandbox, error) {
 		which := store.ByName(o.Name)
@@ -91,7 +97,7 @@ func (s *Service) Open(ctx context.Context, actor string, o OpenRequest) (result
 		}
 		return sandbox, err
 	}
-	result, err = s.lockAndUpdate(ctx, lock, actor, func(c *change) error {
+	opened.Result, err = s.lockAndUpdate(ctx, lock, actor, func(c *change) error {
 		if err := o.Permit(c.sandbox.Name); err != nil {
 			return err
 		}
@@ -107,9 +113,14 @@ func (s *Service) Open(ctx context.Context, actor string, o OpenRequest) (result
 		if err := c.rememberSockets(o.Sockets, o.ForgetSockets); err != nil {
 			return err
 		}
+		d := newDecisionTx(c)
+		if err := d.rememberFiles(files); err != nil {
+			return err
+		}
+		opened.Decided = d.decided
 		return c.markUsed(o.Project)
 	})
-	return result, created, err
+	return opened, created, err
 }
 
 // create adds a sandbox. If another call gets there first, the conflict has the transaction tried again.

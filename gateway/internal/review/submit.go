@@ -62,8 +62,8 @@ func (s *Service) Submit(
 type submission struct {
 	*change
 	writer *store.BatchWriter
-	// pending is negative until it has been counted.
-	pending int
+	// pending is negative until it has been counted. pendingFiles is counted with it.
+	pending, pendingFiles int
 }
 
 // take stores one batch, unless it repeats its sender's last. It returns only the store's errors,
@@ -138,6 +138,9 @@ func (s *submission) assign(candidate *store.Proposal) (*store.Proposal, error) 
 	if err != nil {
 		return nil, err
 	}
+	if candidate.IsFile() && len(related) > 0 { // a file has one proposal, whoever opened it
+		return related[0], s.count(related[0], candidate)
+	}
 	// Denials and suggestions of one access are one proposal. Of other origins, only identical rules are.
 	i := slices.IndexFunc(related, func(proposal *store.Proposal) bool {
 		if proposal.ParentID != "" {
@@ -176,6 +179,12 @@ func (s *submission) open(candidate *store.Proposal) (err error) {
 		if s.pending, err = s.tx.CountPending(s.sandbox.ID); err != nil {
 			return err
 		}
+		if s.pendingFiles, err = s.tx.CountPendingFiles(s.sandbox.ID); err != nil {
+			return err
+		}
+	}
+	if candidate.IsFile() && s.pendingFiles >= maxPendingFiles {
+		return badProposalf("the sandbox is at the limit of 1,000 pending proposals for files and sockets; decide or clear some")
 	}
 	if s.pending >= maxPendingProposals {
 		return badProposalf("the sandbox is at the limit of 10,000 pending proposals; decide or clear some")
@@ -184,6 +193,9 @@ func (s *submission) open(candidate *store.Proposal) (err error) {
 		return err
 	}
 	s.pending++
+	if candidate.IsFile() {
+		s.pendingFiles++
+	}
 	s.sandbox.DraftVersion++
 	candidate.ID, candidate.SandboxID, candidate.DraftVersion = uuid.NewString(), s.sandbox.ID, s.sandbox.DraftVersion
 	candidate.Status = store.Pending

@@ -29,13 +29,20 @@ const (
 	Suggested   Origin = apiconst.Suggested
 	FromProgram Origin = apiconst.FromProgram
 	Offered     Origin = apiconst.Offered
+	FromFlag    Origin = apiconst.FromFlag
 )
 
 // Kind is a kind of access. It says which fields of a [Key] count.
 type Kind string
 
-// Network is a connection, or a request on one. Its key is the host, the port and the program.
-const Network Kind = "network"
+// The kinds.
+const (
+	// Network is a connection, or a request on one. Its key is the host, the port and the program.
+	Network Kind = apiconst.Network
+	// File and Socket have an access and a path as their key.
+	File   Kind = apiconst.File
+	Socket Kind = apiconst.Socket
+)
 
 // Key is the access that a proposal is about.
 type Key struct {
@@ -43,10 +50,20 @@ type Key struct {
 	Host   string
 	Port   uint16
 	Binary string
+	// Access is read, write or hide.
+	Access, Path string
 }
 
+// IsFile reports whether the key is that of a file or a socket.
+func (k Key) IsFile() bool { return apiconst.IsFileKind(string(k.Kind)) }
+
 // text returns the key within its kind, as the column access_key holds it. A host has no spaces.
-func (k Key) text() string { return fmt.Sprintf("%s %d %s", k.Host, k.Port, k.Binary) }
+func (k Key) text() string {
+	if k.IsFile() {
+		return k.Access + " " + k.Path
+	}
+	return fmt.Sprintf("%s %d %s", k.Host, k.Port, k.Binary)
+}
 
 // Proposal is a proposed rule, with what was seen and decided.
 type Proposal struct {
@@ -59,8 +76,10 @@ type Proposal struct {
 	ParentID string
 	Key
 	// Rule has one endpoint and one binary, or if Edited at least one. Once the
-	// proposal is decided, it changes only if Inherited.
+	// proposal is decided, it changes only if Inherited. It is empty for a file or a socket.
 	Rule *sandboxv1.NetworkPolicyRule
+	// FileProgram is the program that was first refused a file or a socket.
+	FileProgram string
 	// Inherited means that the request rules come from the policy's other programs, and follow them downwards.
 	Inherited bool
 	// Findings have their texts in SecurityNotes, which in an older proposal may hold more.
@@ -88,8 +107,13 @@ type Proposal struct {
 	GroupVersion int64
 }
 
-// Endpoint returns the first endpoint of the proposal's rule.
-func (p *Proposal) Endpoint() *sandboxv1.NetworkEndpoint { return p.Rule.GetEndpoints()[0] }
+// Endpoint returns the first endpoint of the proposal's rule, or nil for a file or a socket.
+func (p *Proposal) Endpoint() *sandboxv1.NetworkEndpoint {
+	if p.IsFile() {
+		return nil
+	}
+	return p.Rule.GetEndpoints()[0]
+}
 
 // A field pairs a column with a pointer to its value, which serves both to scan and to write it.
 type field struct {
@@ -103,6 +127,7 @@ func (p *Proposal) fixedFields() []field {
 		{"id", &p.ID}, {"sandbox_id", &p.SandboxID}, {"draft_version", &p.DraftVersion},
 		{"supersedes_chunk_id", &p.ParentID}, {"ancestors", &p.Ancestors}, {"created_at_ms", &p.CreatedAtMs},
 		{"kind", &p.Kind}, {"host", &p.Host}, {"port", &p.Port}, {`"binary"`, &p.Binary},
+		{"file_access", &p.Access}, {"file_path", &p.Path}, {"file_program", &p.FileProgram},
 	}
 }
 
@@ -221,6 +246,12 @@ func (t Tx) ProposalsWithPrefix(sandboxID, prefix string, limit int) ([]*Proposa
 func (t Tx) CountPending(sandboxID string) (int, error) {
 	return one(t, onlyColumn[int], `SELECT COUNT(*) FROM draft_policy_chunks
 		WHERE sandbox_id = $1 AND status = 'pending'`, sandboxID)
+}
+
+// CountPendingFiles returns how many of a sandbox's pending proposals are for files and sockets.
+func (t Tx) CountPendingFiles(sandboxID string) (int, error) {
+	return one(t, onlyColumn[int], `SELECT COUNT(*) FROM draft_policy_chunks
+		WHERE sandbox_id = $1 AND status = 'pending' AND file_path <> ''`, sandboxID)
 }
 
 // UncheckedProposals returns the approved proposals whose host no agent has looked up, oldest first.

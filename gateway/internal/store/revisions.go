@@ -73,24 +73,28 @@ func (t Tx) EndGrant(c *Proposal, version uint32) error {
 // Grant is an approved proposal's part of a revision.
 type Grant struct {
 	ProposalID string
-	Rule       *sandboxv1.NetworkPolicyRule
+	// Key has only the kind and, for a file or a socket, the access and the path.
+	Key
+	Rule *sandboxv1.NetworkPolicyRule
 	// ExpiresAtMs is zero if it lasts.
 	ExpiresAtMs int64
 }
 
-func (g *Grant) columns() []any { return []any{&g.ProposalID, into(&g.Rule), &g.ExpiresAtMs} }
+func (g *Grant) columns() []any {
+	return []any{&g.ProposalID, &g.Kind, &g.Access, &g.Path, into(&g.Rule), &g.ExpiresAtMs}
+}
 
 // Approvals returns the proposals that are approved now.
 func (t Tx) Approvals(sandboxID string) ([]Grant, error) {
-	return all(t, (*Grant).columns, `SELECT id, proposed_rule, expires_at_ms FROM draft_policy_chunks
-		WHERE sandbox_id = $1 AND status = 'approved'`, sandboxID)
+	return all(t, (*Grant).columns, `SELECT id, kind, file_access, file_path, proposed_rule, expires_at_ms
+		FROM draft_policy_chunks WHERE sandbox_id = $1 AND status = 'approved'`, sandboxID)
 }
 
 // Grants returns the proposals in force in a revision.
 func (t Tx) Grants(sandboxID string, version uint32) ([]Grant, error) {
-	return all(t, (*Grant).columns, `SELECT chunk_id,
-		COALESCE(granted_rule, (SELECT proposed_rule FROM draft_policy_chunks WHERE id = chunk_id)), expires_at_ms FROM grants
-		WHERE sandbox_id = $1 AND from_version <= $2 AND (until_version IS NULL OR until_version > $2)`, sandboxID, version)
+	return all(t, (*Grant).columns, `SELECT chunk_id, kind, file_access, file_path,
+		COALESCE(granted_rule, proposed_rule), g.expires_at_ms FROM grants g JOIN draft_policy_chunks ON id = chunk_id
+		WHERE g.sandbox_id = $1 AND from_version <= $2 AND (until_version IS NULL OR until_version > $2)`, sandboxID, version)
 }
 
 // PruneRevisions deletes the revisions below a version, and what only they refer to.
