@@ -28,6 +28,7 @@ type runner struct {
 	sshAgent, forgetSockets bool
 	transparent, quiet      bool
 	modeFlags
+	fileFlags
 	// inherited are the descriptors past stderr that are for the command.
 	inherited []int
 }
@@ -35,9 +36,13 @@ type runner struct {
 func (a *app) runCommand() *cobra.Command {
 	return a.withRunFlags(&cobra.Command{
 		Use:   "run [flags] -- COMMAND [ARG...]",
-		Short: "Run a command with no network but what its policy allows",
+		Short: "Run a command with no network and no secrets but what its policy allows",
 		Long: `Run a command in a sandbox. Each connection that no rule allows is refused, and becomes
 a proposal. With no daemon running, this starts one, which needs sudo.
+
+The command can change the project. What it writes in your home folder and in /tmp goes
+to a private copy, which "openshell files" manages. All else is read-only, and secrets
+such as ~/.ssh are hidden.
 
 The exit status is the command's, and if a signal kills the command, run dies of it too.
 The status is 125 if openshell failed, 126 if the command could not be started, and 127
@@ -47,7 +52,8 @@ was denied.`,
   openshell run --ask -- make             # denied connections wait for your decision
   openshell run --learn -- make           # one run proposes all that it needs
   openshell run --locked --policy policy.yaml --fail-on-denial --report report.md -- make
-  openshell run --ssh-agent -- git fetch`,
+  openshell run --ssh-agent -- git fetch
+  openshell run --read ~/.kube/config --write ~/.cache/ccache -- make deploy`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return errors.New("a command is required, as in: openshell run -- curl https://example.com")
@@ -94,6 +100,7 @@ func (a *app) withRunFlags(cmd *cobra.Command) *cobra.Command {
 		bindEnv(flags, flag, "OPENSHELL_"+variable)
 	}
 	r.addModeFlags(cmd)
+	r.addFileFlags(cmd)
 	cmd.ValidArgsFunction = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
 	cmd.RunE = r.run
 	return failsWith(supervisor.ExitFailed, cmd)
@@ -130,6 +137,10 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
+	files, err := r.prepareFiles(opening, args)
+	if err != nil {
+		return err
+	}
 	reports, err := openReports(r.reports)
 	defer closeReports(reports)
 	if err != nil {
@@ -153,11 +164,15 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 	} else if opened.GetAsAgent() { // they were not stored
 		proto.Merge(sandbox.Spec, &openshellv1.SandboxSpec{Sockets: opening.GetSockets()})
 	}
-	result, summary, err := r.execute(ctx, sandbox, args, mode, opened.GetCreated())
+	if !r.locked && !opened.GetAsAgent() { // the sandbox has them, and so they can be revoked
+		files.Given = nil
+	}
+	result, summary, err := r.execute(ctx, sandbox, args, mode, files, opened.GetCreated())
 	if err != nil {
 		return errors.Join(err, discardReports(reports)) // the command may have forged one
 	}
 	status := result.Status
+	r.tellOfFiles(summary, sandbox.GetMetadata().GetName(), exitCode(status) != 0)
 	failed := status.Exited() && status.ExitStatus() != 0 && status.ExitStatus() < supervisor.ExitFailed
 	if failed && summary != nil && summary.GetDenials() == 0 && !opened.GetCreated() {
 		r.tellOfHiddenSockets(sandbox.GetSpec().GetSockets(), false)
@@ -202,7 +217,7 @@ func failIfDenied(summary *agentv1.RunSummary) error {
 
 // execute runs the command. It returns no summary if the agent gave none.
 func (r *runner) execute(
-	ctx context.Context, sandbox *openshellv1.Sandbox, args []string, mode *agentv1.RunMode, isNew bool,
+	ctx context.Context, sandbox *openshellv1.Sandbox, args []string, mode *agentv1.RunMode, files *agentv1.FileSettings, isNew bool,
 ) (result supervisor.Result, _ *agentv1.RunSummary, _ error) {
 	directory, err := os.Getwd()
 	if err != nil {
@@ -220,7 +235,7 @@ func (r *runner) execute(
 	run, err := daemon.StartRun(ctx, &agentv1.StartRunRequest{
 		SandboxId: sandbox.GetMetadata().GetId(), User: r.user, SudoUser: sudoUser(), Directory: []byte(directory),
 		AllowedSockets: r.socketPaths(sandbox.GetSpec().GetSockets()), Mode: mode, ExtraRoots: roots,
-		CredentialsFolder: credentialsFolder(),
+		CredentialsFolder: credentialsFolder(), Files: files,
 	})
 	if err != nil {
 		return result, nil, err
@@ -243,6 +258,7 @@ func (r *runner) execute(
 		r.tellOfHiddenSockets(sandbox.GetSpec().GetSockets(), true)
 	}
 	r.tellOfMode()
+	r.tellOfHostFiles()
 	watch := r.watch(ctx, daemon, sandbox.GetMetadata().GetName(), run.GetRunId())
 	defer watch.stop()
 	caller := tty.Caller{

@@ -21,9 +21,10 @@ import (
 // Tests take turns, because they share the world.
 type lab struct {
 	testing.TB
-	name, directory, home string
-	env                   []string
-	user                  *syscall.Credential
+	// directory is the project, home the instance's folder, and userHome the HOME of every user.
+	name, directory, home, userHome string
+	env                             []string
+	user                            *syscall.Credential
 }
 
 var (
@@ -58,11 +59,13 @@ func newBareLab(t testing.TB) *lab {
 	kerneltest.Require(t)
 	outside.reset()
 	name := fmt.Sprint("lab", labs.Add(1))
-	l := &lab{TB: t, name: name, directory: scratch + "/" + name, home: scratch + "/" + name + "-home"}
-	check(os.Mkdir(l.directory, 0o755))
-	check(os.Chmod(l.directory, 0o777))
+	l := &lab{TB: t, name: name, directory: scratch + "/" + name, home: scratch + "/" + name + "-home", userHome: scratch + "/" + name + "-user"}
+	for _, folder := range []string{l.directory, l.userHome} {
+		check(os.Mkdir(folder, 0o755))
+		check(os.Chmod(folder, 0o777))
+	}
 	l.env = []string{
-		"PATH=" + searchPath(), "HOME=" + l.directory, "LANG=C.UTF-8", "TERM=xterm-256color", "OPENSHELL_PUBLIC_CIDRS=" + publicRanges,
+		"PATH=" + searchPath(), "HOME=" + l.userHome, "LANG=C.UTF-8", "TERM=xterm-256color", "OPENSHELL_PUBLIC_CIDRS=" + publicRanges,
 		"SSL_CERT_FILE=" + trustFile(), "CURL_CA_BUNDLE=" + trustFile(), "GORACE=atexit_sleep_ms=0 log_path=" + scratch + "/race",
 	}
 	own := *l

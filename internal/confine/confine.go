@@ -17,13 +17,14 @@ type Spec struct {
 	Caller    uint32
 	User      syscall.Credential
 	Inherited Inherited
-	// RuntimeFolder is the instance's. It is covered by one that holds the run's resolver files.
-	RuntimeFolder string
-	// Hidden folders are covered by empty ones.
+	// OwnFolder is covered by one that holds the run's resolver files, SpareFolder and SocketsFolder.
+	OwnFolder string
+	// Hidden folders are covered by empty ones, under every path that a mount gives them.
 	Hidden []string
 	// TrustFolder is where the command finds its caller's TrustFiles.
 	TrustFolder string
-	// Filesystem is nil if every file is within reach.
+	Files       Files
+	// Filesystem is nil if every file of the view is within reach.
 	Filesystem *Filesystem
 	// Strict makes a missing path of Filesystem an error.
 	Strict bool

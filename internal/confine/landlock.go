@@ -94,6 +94,10 @@ func restrictFiles(spec Spec, warn func(string)) error {
 	}
 	if version >= LandlockSockets {
 		handled |= ll.AccessFSResolveUnix
+		if folder, err := os.Open(spec.OwnFolder + "/" + SocketsFolder); err == nil { // else the user has no way into it
+			defer folder.Close()
+			rules = append(rules, landlock.PathAccess(ll.AccessFSResolveUnix, fmt.Sprint("/proc/self/fd/", folder.Fd())))
+		}
 		for _, path := range spec.Sockets {
 			if fd, err := OpenSocketFile(path); err == nil { // the agent has warned of the others
 				defer unix.Close(fd)

@@ -86,13 +86,16 @@ func (r *Mounts) repeatChanges(before, after mountTable) {
 	for _, m := range slices.Backward(before.without(after)) {
 		if r.mayChange(m) {
 			_ = r.do(func() error { return r.unmount(m) })
+			_ = r.host.do(func() error { return r.unmount(m) })
 		}
 	}
 	for _, m := range after.without(before) {
 		parent := after.find(m.Parent)
 		switch {
 		case parent != nil && parent.FSType == "autofs":
+			_ = r.host.do(func() error { return r.adoptAutomount(m) })
 			_ = r.do(func() error { return r.adoptAutomount(m) })
+			_ = r.repeatInOwnView(m)
 		case r.mayChange(m):
 			_ = r.copyMount(m)
 		}
@@ -144,7 +147,30 @@ func (r *Mounts) copyMount(m *mountinfo.Info) error {
 	if err := setAttributes(copied, 0, attributes); err != nil {
 		return err
 	}
-	return r.do(func() error { return r.attachCopy(copied, m) })
+	if err := r.host.do(func() error { return r.attachCopy(copied, m) }); err != nil {
+		return err
+	}
+	return r.repeatInOwnView(m)
+}
+
+// repeatInOwnView brings a mount from the host's view to the run's, if those are two.
+// It is read-only unless the folder that it arrives in is shared for writing.
+func (r *Mounts) repeatInOwnView(m *mountinfo.Info) error {
+	if r.host == r.View || !r.mayChange(m) {
+		return nil
+	}
+	r.sharing.Lock()
+	defer r.sharing.Unlock()
+	wanted := Mount{Path: m.Mountpoint, From: m.Mountpoint}
+	if !r.isSharedForWriting(m.Mountpoint) {
+		wanted.Attributes = unix.MOUNT_ATTR_RDONLY
+	}
+	sources, err := r.cloneSources([]Mount{wanted})
+	defer CloseAll(sources)
+	if err != nil || sources[0] == nil {
+		return err
+	}
+	return r.do(func() error { return r.attachCopy(sources[0], m) })
 }
 
 func (r *Mounts) cloneCallers(m *mountinfo.Info) (*os.File, error) {

@@ -17,8 +17,19 @@ import (
 // Filesystem lists the files and folders that a command may use.
 type Filesystem struct {
 	ReadOnly, ReadWrite []string
-	// Workdir is empty, or the working directory if that is writable too.
-	Workdir string
+}
+
+// AddBaseline adds the system's folders to a list that has none of them. Such lists are written
+// for NVIDIA OpenShell, which always adds them.
+func (f *Filesystem) AddBaseline() {
+	for _, path := range slices.Concat(f.ReadOnly, f.ReadWrite) {
+		for _, folder := range []string{"/usr", "/lib", "/lib64", "/bin", "/etc", "/nix"} {
+			if isWithin(filepath.Clean(path), folder) || isWithin(folder, filepath.Clean(path)) {
+				return
+			}
+		}
+	}
+	f.ReadOnly = append(f.ReadOnly, "/usr", "/lib", "/etc")
 }
 
 // temporaryFolders are where the runs of any sandbox may have left a link.
@@ -39,10 +50,7 @@ type listedPaths []listedPath
 
 // resolve follows only the links that a user's runs could not have made.
 func (f *Filesystem) resolve(uid uint32) listedPaths {
-	writable := slices.Clone(f.ReadWrite)
-	if workdir, err := filepath.EvalSymlinks(f.Workdir); err == nil && f.Workdir != "" { // the caller is there already
-		writable = append(writable, workdir)
-	}
+	writable := f.ReadWrite
 	var shared []string
 	for _, path := range slices.Concat(writable, temporaryFolders) {
 		if real, err := filepath.EvalSymlinks(path); err == nil {
@@ -55,7 +63,7 @@ func (f *Filesystem) resolve(uid uint32) listedPaths {
 	}
 	var listed listedPaths
 	for i, path := range slices.Concat(writable, f.ReadOnly) {
-		real, err := realPath(path, couldPlantIn)
+		real, err := RealPath(path, couldPlantIn)
 		listed = append(listed, listedPath{written: path, real: real, isWritable: i < len(writable), problem: err})
 	}
 	slices.SortStableFunc(listed, func(a, b listedPath) int { return cmp.Compare(a.real, b.real) })
@@ -68,8 +76,8 @@ func mayWriteTo(folder string, uid uint32) bool {
 	return err != nil || info.Sys().(*syscall.Stat_t).Uid == uid || info.Mode()&0o022 != 0
 }
 
-// realPath is like [filepath.EvalSymlinks], but the path need not exist, and a link in a suspect folder is an error.
-func realPath(path string, isSuspect func(folder string) bool) (string, error) {
+// RealPath is like [filepath.EvalSymlinks], but the path need not exist, and a link in a suspect folder is an error.
+func RealPath(path string, isSuspect func(folder string) bool) (string, error) {
 	const maxLinks = 40
 	real, rest := "/", strings.Split(path, "/")
 	for links := 0; len(rest) > 0; {
@@ -147,20 +155,20 @@ func (entry listedPath) open() (*os.File, error) {
 		return nil, entry.problem
 	}
 	file, err := openWithoutLinks(entry.real)
-	if errors.Is(err, fs.ErrNotExist) && entry.isWritable && makeFolders(entry.real) == nil {
+	if errors.Is(err, fs.ErrNotExist) && entry.isWritable && MakeFolders(entry.real) == nil {
 		file, err = openWithoutLinks(entry.real)
 	}
 	return file, errors.Unwrap(err)
 }
 
-// makeFolders is like [os.MkdirAll], but follows no link. It makes nothing directly in / or in /dev:
+// MakeFolders is like [os.MkdirAll], but follows no link. It makes nothing directly in / or in /dev:
 // policies for containers list folders such as /sandbox, and devices that this host may lack.
-func makeFolders(path string) error {
+func MakeFolders(path string) error {
 	if filepath.Dir(path) == "/" || isWithin(path, "/dev") {
 		return fs.ErrPermission
 	}
 	parent, err := openWithoutLinks(filepath.Dir(path))
-	if errors.Is(err, fs.ErrNotExist) && makeFolders(filepath.Dir(path)) == nil {
+	if errors.Is(err, fs.ErrNotExist) && MakeFolders(filepath.Dir(path)) == nil {
 		parent, err = openWithoutLinks(filepath.Dir(path))
 	}
 	if err != nil {

@@ -23,7 +23,7 @@ func TestOnlyLinksThatNoRunCouldHaveMadeAreFollowed(t *testing.T) {
 		"work/planted": "could have made", "work/planted/real": "could have made", "system/detour": "could have made",
 		"system/loop": "too many levels", "system/file/x": "not a directory",
 	} {
-		got, err := realPath(root+"/"+path, func(folder string) bool { return isWithin(folder, root+"/work") })
+		got, err := RealPath(root+"/"+path, func(folder string) bool { return isWithin(folder, root+"/work") })
 		if got != root+"/"+want && !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%s: got %q, %v; want %s", path, got, err, want)
 		}

@@ -5,23 +5,35 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/openshell/openshell/internal/osthread"
 )
 
-// SpareFolder is in a Spec's RuntimeFolder, and can serve as its TrustFolder.
-const SpareFolder = "tls"
+// These are in a Spec's OwnFolder.
+const (
+	// SpareFolder can serve as its TrustFolder.
+	SpareFolder = "tls"
+	// SocketsFolder is where shares put the host's sockets. Landlock lets a run reach all that is there,
+	// because its rules cannot change during a run.
+	SocketsFolder = "sockets"
+)
 
-// nscdFolders are hidden, because nscd would send the sandbox's queries for it.
-var nscdFolders = []string{"/run/nscd", "/var/run/nscd"}
+// NscdFolders are hidden, because nscd would send the sandbox's queries for it.
+var NscdFolders = []string{"/run/nscd", "/var/run/nscd"}
 
 // Mounts is a run's view of the files: a copy of its caller's, with the run's own mounts on top.
 type Mounts struct {
 	View
-	spec   Spec
-	caller View
+	// Problems say why some of the Spec's shares are missing.
+	Problems []string
+
+	spec            Spec
+	caller, staging View
+	// host is the view before the Spec's Files were mounted. It is the same one if there are none.
+	host View
 	// agentProc is /proc of the agent's view. In it, a thread finds itself whichever view it is in.
 	agentProc *os.File
 	// hidden and sockets are files of the agent's view that are covered wherever the run would see them.
@@ -34,11 +46,15 @@ type Mounts struct {
 	reserved []string
 	// These are the run's own file systems.
 	proc, devpts, resolverFiles *os.File
+
+	// sharing guards shares.
+	sharing sync.Mutex
+	shares  []mountedShare
 }
 
 // NewMounts makes the run's view, and keeps it up to date for as long as this process lives.
-func NewMounts(spec Spec, caller View) (_ *Mounts, err error) {
-	r := &Mounts{spec: spec, caller: caller}
+func NewMounts(spec Spec, caller, staging View) (_ *Mounts, err error) {
+	r := &Mounts{spec: spec, caller: caller, staging: staging}
 	if r.agentProc, err = os.Open("/proc"); err != nil {
 		return nil, err
 	}
@@ -63,10 +79,12 @@ func (r *Mounts) build() error {
 		r.copyCallersMounts,
 		r.hideAndChroot,
 		r.disarmKernelMounts,
+		r.hideFolders,
+		r.mountFiles,
 		r.mountProc,
 		r.mountDevpts,
-		r.hideFolders,
 		r.mountResolverFiles,
+		r.mountFirstShares,
 		r.mountReadOnlyEntries,
 	} {
 		if err := step(); err != nil {
@@ -81,7 +99,7 @@ func (r *Mounts) locateHidden() error {
 	if err != nil {
 		return err
 	}
-	r.hidden = locate(append([]string{r.spec.RuntimeFolder}, r.spec.Hidden...), mounts)
+	r.hidden = locate(r.spec.Hidden, mounts)
 	if r.spec.CoverSockets {
 		r.bound, err = boundSockets()
 		r.sockets = locate(r.bound, mounts)
@@ -133,7 +151,7 @@ func (r *Mounts) hideAndChroot() error {
 		return err
 	}
 	for _, file := range r.hidden {
-		// A later step covers it under the path that the Spec has.
+		// hideFolders covers it under the path that the Spec has.
 		covered, err := file.hideEverywhere(r.table, filepath.Join(root, file.path))
 		if err != nil {
 			return err
@@ -149,14 +167,18 @@ func (r *Mounts) hideAndChroot() error {
 }
 
 func (r *Mounts) hideFolders() error {
-	for _, folder := range slices.Concat(nscdFolders, r.spec.Hidden) {
+	for _, folder := range slices.Concat(NscdFolders, r.spec.Hidden) {
 		if err := hide(folder); err != nil {
 			return err
 		}
 		r.reserve(folder)
 	}
-	r.reserve(r.spec.TrustFolder)
 	return nil
+}
+
+func (r *Mounts) mountFirstShares() (err error) {
+	r.Problems, err = r.SetShares(r.spec.Files.Shares)
+	return err
 }
 
 func (r *Mounts) reserve(path string) {

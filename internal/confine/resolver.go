@@ -48,16 +48,20 @@ func (r *Mounts) readAsUser(path string) string {
 	return string(text)
 }
 
-// mountResolverFiles covers the runtime folder, keeps the files there, and mounts them over those in /etc.
+// mountResolverFiles covers the Spec's OwnFolder, keeps the files there, and mounts them over those in /etc.
 func (r *Mounts) mountResolverFiles() (err error) {
-	r.resolverFiles, err = newFolder(resolverFiles(r.readAsUser("/etc/nsswitch.conf")), SpareFolder)
+	r.resolverFiles, err = newFolder(resolverFiles(r.readAsUser("/etc/nsswitch.conf")), SpareFolder, SocketsFolder)
 	if err != nil {
 		return err
 	}
-	if err := attach(r.resolverFiles, r.spec.RuntimeFolder, followLink); err != nil {
+	if err := attach(r.resolverFiles, r.spec.OwnFolder, followLink); err != nil {
 		return err
 	}
-	r.reserve(r.spec.RuntimeFolder)
+	if err := r.mountSocketsFolder(); err != nil {
+		return err
+	}
+	r.reserve(r.spec.OwnFolder)
+	r.reserve(r.spec.TrustFolder)
 	for _, name := range resolverFileNames {
 		r.reserved = append(r.reserved, "/etc/"+name)
 	}
@@ -80,6 +84,15 @@ func (r *Mounts) mountResolverFiles() (err error) {
 		}
 	}()
 	return nil
+}
+
+func (r *Mounts) mountSocketsFolder() error {
+	folder, err := newMount("tmpfs", inert, "mode=755", "size=4k")
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	return attach(folder, r.spec.OwnFolder+"/"+SocketsFolder, coverLink)
 }
 
 // coverResolverFiles mounts the run's files over those in /etc.

@@ -31,7 +31,12 @@ func withShortPath(path string, use func(short string) error) error {
 
 // Listen replaces whatever is at path with a socket that anyone may connect to:
 // who is served is decided by [Peer]. Closing it leaves the file.
-func Listen(path string) (*net.UnixListener, error) {
+func Listen(path string) (*net.UnixListener, error) { return listen(path, 0o666) }
+
+// ListenForOwner is like Listen, but only this process's user may connect.
+func ListenForOwner(path string) (*net.UnixListener, error) { return listen(path, 0o600) }
+
+func listen(path string, mode fs.FileMode) (*net.UnixListener, error) {
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
@@ -41,7 +46,7 @@ func Listen(path string) (*net.UnixListener, error) {
 			return err
 		}
 		listener.SetUnlinkOnClose(false)
-		if err = os.Chmod(short, 0o666); err != nil {
+		if err = os.Chmod(short, mode); err != nil {
 			listener.Close()
 		}
 		return err

@@ -21,6 +21,8 @@ import (
 type execInput struct {
 	Spec     Spec
 	Handover Handover
+	// Warnings are for the command's stderr.
+	Warnings []string
 }
 
 // The exec stage's own descriptors come after the command's. Its argument is the number of the first.
@@ -42,6 +44,9 @@ func execStage() error {
 	command := e.Handover.Command
 	unix.Umask(e.Handover.Umask)
 	warn := func(message string) { say("warning: " + message) }
+	for _, warning := range e.Warnings {
+		warn(warning)
+	}
 	if err := confine.Enter(e.Spec, mounts, command.Dir, warn); err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -26,6 +27,10 @@ const (
 	namespaceFD
 	rootFD
 	tableFD
+	// An agent of any later version takes the staging over by this number.
+	stagingFD
+	stagingRootFD
+	sharesFD
 )
 
 // livenessFIFO returns the path of a FIFO that the supervisor holds open while it lives.
@@ -35,20 +40,20 @@ func livenessFIFO(folder string) string { return filepath.Join(folder, "lifeline
 // Start starts a supervisor in the cgroup own, for a command in the cgroup run
 // that has its caller's view of the files. It keeps its socket in folder. The supervisor
 // outlives this process, and ends with the command, with its caller, or when no caller comes.
-func Start(spec Spec, caller View, folder string, own, run cgroup.Group) error {
-	listener, err := peer.Listen(SocketIn(folder))
-	if err != nil {
-		return err
-	}
-	defer listener.Close()
-	if err := unix.Mkfifo(livenessFIFO(folder), 0o600); err != nil {
-		return fmt.Errorf("make a FIFO in %s: %w", folder, err)
-	}
-	socket, err := listener.File()
+func Start(spec Spec, caller, staging View, folder string, own, run cgroup.Group) error {
+	socket, err := listenerFile(peer.Listen(SocketIn(folder)))
 	if err != nil {
 		return err
 	}
 	defer socket.Close()
+	shares, err := listenerFile(peer.ListenForOwner(sharesSocket(folder)))
+	if err != nil {
+		return err
+	}
+	defer shares.Close()
+	if err := unix.Mkfifo(livenessFIFO(folder), 0o600); err != nil {
+		return fmt.Errorf("make a FIFO in %s: %w", folder, err)
+	}
 	liveness, err := os.OpenFile(livenessFIFO(folder), os.O_RDWR, 0)
 	if err != nil {
 		return err
@@ -66,7 +71,9 @@ func Start(spec Spec, caller View, folder string, own, run cgroup.Group) error {
 	defer ownFile.Close()
 	cmd := &exec.Cmd{
 		Path: "/proc/self/exe", Args: []string{supervisorName}, Env: []string{}, Dir: "/",
-		ExtraFiles: []*os.File{socket, runFile, liveness, caller.Namespace, caller.Root, caller.Table},
+		ExtraFiles: []*os.File{
+			socket, runFile, liveness, caller.Namespace, caller.Root, caller.Table, staging.Namespace, staging.Root, shares,
+		},
 		SysProcAttr: &syscall.SysProcAttr{
 			Setsid:      true,
 			Cloneflags:  unix.CLONE_NEWPID | unix.CLONE_NEWIPC,
@@ -84,6 +91,14 @@ func Start(spec Spec, caller View, folder string, own, run cgroup.Group) error {
 	err = gob.NewEncoder(input).Encode(spec)
 	go cmd.Wait() //nolint:errcheck // only reaps: Await tells of the end
 	return err
+}
+
+func listenerFile(listener *net.UnixListener, err error) (*os.File, error) {
+	if err != nil {
+		return nil, err
+	}
+	defer listener.Close()
+	return listener.File()
 }
 
 // Await returns nil once the supervisor that was started with folder has ended.

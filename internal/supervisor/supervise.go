@@ -36,12 +36,13 @@ func supervise() error {
 	if err := gob.NewDecoder(os.Stdin).Decode(&s.Spec); err != nil {
 		return err
 	}
-	var mountErr error
-	s.mounts, mountErr = confine.NewMounts(s.Spec, View{
+	caller := View{
 		Namespace: os.NewFile(namespaceFD, "the caller's mount namespace"),
 		Root:      os.NewFile(rootFD, "the caller's root"),
 		Table:     os.NewFile(tableFD, "the caller's mountinfo"),
-	})
+	}
+	staging := View{Namespace: os.NewFile(stagingFD, "the staging"), Root: os.NewFile(stagingRootFD, "the staging's root")}
+	mountErr := s.mount(caller, staging)
 	conn, err := acceptCaller(s.Spec.Caller)
 	if err != nil {
 		return err
@@ -77,6 +78,17 @@ func supervise() error {
 		unix.Exit(0) // the caller is gone
 	}()
 	return s.finish()
+}
+
+// mount makes the run's view of the files, and from then on lets the agent change its shares.
+func (s *session) mount(caller, staging View) (err error) {
+	if s.mounts, err = confine.NewMounts(s.Spec, caller, staging); err != nil {
+		return err
+	}
+	s.Warnings = s.mounts.Problems
+	s.Spec.Files = confine.Files{} // the exec stage needs none of it
+	go serveShares(s.mounts)
+	return nil
 }
 
 // refuse tells the caller why the command did not start.

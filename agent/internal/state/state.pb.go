@@ -120,6 +120,7 @@ type Run struct {
 	Summary *Summary          `protobuf:"bytes,13,opt,name=summary,proto3" json:"summary,omitempty"`
 	// Written only by an agent that stops in good order.
 	DirectPermits []*DirectPermit `protobuf:"bytes,14,rep,name=direct_permits,json=directPermits,proto3" json:"direct_permits,omitempty"`
+	Files         *Files          `protobuf:"bytes,15,opt,name=files,proto3" json:"files,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -252,6 +253,337 @@ func (x *Run) GetDirectPermits() []*DirectPermit {
 	return nil
 }
 
+func (x *Run) GetFiles() *Files {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+// A command's view of the files, and the grants in it that its policy does not hold.
+type Files struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	View          *FileView              `protobuf:"bytes,1,opt,name=view,proto3" json:"view,omitempty"`
+	SocketsFolder []byte                 `protobuf:"bytes,2,opt,name=sockets_folder,json=socketsFolder,proto3" json:"sockets_folder,omitempty"`
+	BeganNs       int64                  `protobuf:"varint,3,opt,name=began_ns,json=beganNs,proto3" json:"began_ns,omitempty"`
+	Given         []*Grant               `protobuf:"bytes,4,rep,name=given,proto3" json:"given,omitempty"`
+	// Only the grants of sockets follow the policy.
+	Fixed bool `protobuf:"varint,5,opt,name=fixed,proto3" json:"fixed,omitempty"`
+	// The granted sockets that the kernel lets through.
+	Sockets       [][]byte `protobuf:"bytes,6,rep,name=sockets,proto3" json:"sockets,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Files) Reset() {
+	*x = Files{}
+	mi := &file_openshell_state_v1_state_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Files) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Files) ProtoMessage() {}
+
+func (x *Files) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_state_v1_state_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Files.ProtoReflect.Descriptor instead.
+func (*Files) Descriptor() ([]byte, []int) {
+	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Files) GetView() *FileView {
+	if x != nil {
+		return x.View
+	}
+	return nil
+}
+
+func (x *Files) GetSocketsFolder() []byte {
+	if x != nil {
+		return x.SocketsFolder
+	}
+	return nil
+}
+
+func (x *Files) GetBeganNs() int64 {
+	if x != nil {
+		return x.BeganNs
+	}
+	return 0
+}
+
+func (x *Files) GetGiven() []*Grant {
+	if x != nil {
+		return x.Given
+	}
+	return nil
+}
+
+func (x *Files) GetFixed() bool {
+	if x != nil {
+		return x.Fixed
+	}
+	return false
+}
+
+func (x *Files) GetSockets() [][]byte {
+	if x != nil {
+		return x.Sockets
+	}
+	return nil
+}
+
+type Grant struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Path          []byte                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Use           string                 `protobuf:"bytes,2,opt,name=use,proto3" json:"use,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Grant) Reset() {
+	*x = Grant{}
+	mi := &file_openshell_state_v1_state_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Grant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Grant) ProtoMessage() {}
+
+func (x *Grant) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_state_v1_state_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Grant.ProtoReflect.Descriptor instead.
+func (*Grant) Descriptor() ([]byte, []int) {
+	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Grant) GetPath() []byte {
+	if x != nil {
+		return x.Path
+	}
+	return nil
+}
+
+func (x *Grant) GetUse() string {
+	if x != nil {
+		return x.Use
+	}
+	return ""
+}
+
+// Package fileview has the meaning of these fields.
+type FileView struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Mode          int32                  `protobuf:"varint,1,opt,name=mode,proto3" json:"mode,omitempty"`
+	Home          []byte                 `protobuf:"bytes,2,opt,name=home,proto3" json:"home,omitempty"`
+	Project       []byte                 `protobuf:"bytes,3,opt,name=project,proto3" json:"project,omitempty"`
+	Folder        string                 `protobuf:"bytes,4,opt,name=folder,proto3" json:"folder,omitempty"`
+	Areas         []*Area                `protobuf:"bytes,5,rep,name=areas,proto3" json:"areas,omitempty"`
+	InUseSinceNs  int64                  `protobuf:"varint,6,opt,name=in_use_since_ns,json=inUseSinceNs,proto3" json:"in_use_since_ns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileView) Reset() {
+	*x = FileView{}
+	mi := &file_openshell_state_v1_state_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileView) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileView) ProtoMessage() {}
+
+func (x *FileView) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_state_v1_state_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileView.ProtoReflect.Descriptor instead.
+func (*FileView) Descriptor() ([]byte, []int) {
+	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *FileView) GetMode() int32 {
+	if x != nil {
+		return x.Mode
+	}
+	return 0
+}
+
+func (x *FileView) GetHome() []byte {
+	if x != nil {
+		return x.Home
+	}
+	return nil
+}
+
+func (x *FileView) GetProject() []byte {
+	if x != nil {
+		return x.Project
+	}
+	return nil
+}
+
+func (x *FileView) GetFolder() string {
+	if x != nil {
+		return x.Folder
+	}
+	return ""
+}
+
+func (x *FileView) GetAreas() []*Area {
+	if x != nil {
+		return x.Areas
+	}
+	return nil
+}
+
+func (x *FileView) GetInUseSinceNs() int64 {
+	if x != nil {
+		return x.InUseSinceNs
+	}
+	return 0
+}
+
+type Area struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Path          []byte                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Kind          int32                  `protobuf:"varint,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	Staged        []byte                 `protobuf:"bytes,3,opt,name=staged,proto3" json:"staged,omitempty"`
+	Attributes    uint64                 `protobuf:"varint,4,opt,name=attributes,proto3" json:"attributes,omitempty"`
+	Masked        bool                   `protobuf:"varint,5,opt,name=masked,proto3" json:"masked,omitempty"`
+	Stubs         [][]byte               `protobuf:"bytes,6,rep,name=stubs,proto3" json:"stubs,omitempty"`
+	Kept          [][]byte               `protobuf:"bytes,7,rep,name=kept,proto3" json:"kept,omitempty"`
+	Reason        string                 `protobuf:"bytes,8,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Area) Reset() {
+	*x = Area{}
+	mi := &file_openshell_state_v1_state_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Area) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Area) ProtoMessage() {}
+
+func (x *Area) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_state_v1_state_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Area.ProtoReflect.Descriptor instead.
+func (*Area) Descriptor() ([]byte, []int) {
+	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Area) GetPath() []byte {
+	if x != nil {
+		return x.Path
+	}
+	return nil
+}
+
+func (x *Area) GetKind() int32 {
+	if x != nil {
+		return x.Kind
+	}
+	return 0
+}
+
+func (x *Area) GetStaged() []byte {
+	if x != nil {
+		return x.Staged
+	}
+	return nil
+}
+
+func (x *Area) GetAttributes() uint64 {
+	if x != nil {
+		return x.Attributes
+	}
+	return 0
+}
+
+func (x *Area) GetMasked() bool {
+	if x != nil {
+		return x.Masked
+	}
+	return false
+}
+
+func (x *Area) GetStubs() [][]byte {
+	if x != nil {
+		return x.Stubs
+	}
+	return nil
+}
+
+func (x *Area) GetKept() [][]byte {
+	if x != nil {
+		return x.Kept
+	}
+	return nil
+}
+
+func (x *Area) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 // How a command sees files.
 type View struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -270,7 +602,7 @@ type View struct {
 
 func (x *View) Reset() {
 	*x = View{}
-	mi := &file_openshell_state_v1_state_proto_msgTypes[2]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -282,7 +614,7 @@ func (x *View) String() string {
 func (*View) ProtoMessage() {}
 
 func (x *View) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_state_v1_state_proto_msgTypes[2]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -295,7 +627,7 @@ func (x *View) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use View.ProtoReflect.Descriptor instead.
 func (*View) Descriptor() ([]byte, []int) {
-	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{2}
+	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *View) GetUid() uint32 {
@@ -363,7 +695,7 @@ type Summary struct {
 
 func (x *Summary) Reset() {
 	*x = Summary{}
-	mi := &file_openshell_state_v1_state_proto_msgTypes[3]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -375,7 +707,7 @@ func (x *Summary) String() string {
 func (*Summary) ProtoMessage() {}
 
 func (x *Summary) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_state_v1_state_proto_msgTypes[3]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -388,7 +720,7 @@ func (x *Summary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Summary.ProtoReflect.Descriptor instead.
 func (*Summary) Descriptor() ([]byte, []int) {
-	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{3}
+	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Summary) GetCounts() *v11.RunSummary {
@@ -439,7 +771,7 @@ type DirectPermit struct {
 
 func (x *DirectPermit) Reset() {
 	*x = DirectPermit{}
-	mi := &file_openshell_state_v1_state_proto_msgTypes[4]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -451,7 +783,7 @@ func (x *DirectPermit) String() string {
 func (*DirectPermit) ProtoMessage() {}
 
 func (x *DirectPermit) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_state_v1_state_proto_msgTypes[4]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -464,7 +796,7 @@ func (x *DirectPermit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DirectPermit.ProtoReflect.Descriptor instead.
 func (*DirectPermit) Descriptor() ([]byte, []int) {
-	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{4}
+	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *DirectPermit) GetId() uint64 {
@@ -544,7 +876,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_openshell_state_v1_state_proto_msgTypes[5]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -556,7 +888,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_state_v1_state_proto_msgTypes[5]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -569,7 +901,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{5}
+	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Attachment) GetCgroupId() uint64 {
@@ -616,7 +948,7 @@ const file_openshell_state_v1_state_proto_rawDesc = "" +
 	"\x06config\x18\x01 \x01(\v2..openshell.sandbox.v1.GetSandboxConfigResponseR\x06config\x123\n" +
 	"\x15authority_certificate\x18\x02 \x01(\fR\x14authorityCertificate\x12#\n" +
 	"\rauthority_key\x18\x03 \x01(\fR\fauthorityKey\x12=\n" +
-	"\aceiling\x18\x04 \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\aceiling\"\xe7\x04\n" +
+	"\aceiling\x18\x04 \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\aceiling\"\x98\x05\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
@@ -637,11 +969,40 @@ const file_openshell_state_v1_state_proto_rawDesc = "" +
 	"searchDots\x128\n" +
 	"\x05links\x18\f \x03(\v2\".openshell.state.v1.Run.LinksEntryR\x05links\x125\n" +
 	"\asummary\x18\r \x01(\v2\x1b.openshell.state.v1.SummaryR\asummary\x12G\n" +
-	"\x0edirect_permits\x18\x0e \x03(\v2 .openshell.state.v1.DirectPermitR\rdirectPermits\x1a8\n" +
+	"\x0edirect_permits\x18\x0e \x03(\v2 .openshell.state.v1.DirectPermitR\rdirectPermits\x12/\n" +
+	"\x05files\x18\x0f \x01(\v2\x19.openshell.state.v1.FilesR\x05files\x1a8\n" +
 	"\n" +
 	"LinksEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xbd\x01\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xdc\x01\n" +
+	"\x05Files\x120\n" +
+	"\x04view\x18\x01 \x01(\v2\x1c.openshell.state.v1.FileViewR\x04view\x12%\n" +
+	"\x0esockets_folder\x18\x02 \x01(\fR\rsocketsFolder\x12\x19\n" +
+	"\bbegan_ns\x18\x03 \x01(\x03R\abeganNs\x12/\n" +
+	"\x05given\x18\x04 \x03(\v2\x19.openshell.state.v1.GrantR\x05given\x12\x14\n" +
+	"\x05fixed\x18\x05 \x01(\bR\x05fixed\x12\x18\n" +
+	"\asockets\x18\x06 \x03(\fR\asockets\"-\n" +
+	"\x05Grant\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\fR\x04path\x12\x10\n" +
+	"\x03use\x18\x02 \x01(\tR\x03use\"\xbb\x01\n" +
+	"\bFileView\x12\x12\n" +
+	"\x04mode\x18\x01 \x01(\x05R\x04mode\x12\x12\n" +
+	"\x04home\x18\x02 \x01(\fR\x04home\x12\x18\n" +
+	"\aproject\x18\x03 \x01(\fR\aproject\x12\x16\n" +
+	"\x06folder\x18\x04 \x01(\tR\x06folder\x12.\n" +
+	"\x05areas\x18\x05 \x03(\v2\x18.openshell.state.v1.AreaR\x05areas\x12%\n" +
+	"\x0fin_use_since_ns\x18\x06 \x01(\x03R\finUseSinceNs\"\xc0\x01\n" +
+	"\x04Area\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\fR\x04path\x12\x12\n" +
+	"\x04kind\x18\x02 \x01(\x05R\x04kind\x12\x16\n" +
+	"\x06staged\x18\x03 \x01(\fR\x06staged\x12\x1e\n" +
+	"\n" +
+	"attributes\x18\x04 \x01(\x04R\n" +
+	"attributes\x12\x16\n" +
+	"\x06masked\x18\x05 \x01(\bR\x06masked\x12\x14\n" +
+	"\x05stubs\x18\x06 \x03(\fR\x05stubs\x12\x12\n" +
+	"\x04kept\x18\a \x03(\fR\x04kept\x12\x16\n" +
+	"\x06reason\x18\b \x01(\tR\x06reason\"\xbd\x01\n" +
 	"\x04View\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x10\n" +
 	"\x03gid\x18\x02 \x01(\rR\x03gid\x12\x16\n" +
@@ -692,38 +1053,46 @@ func file_openshell_state_v1_state_proto_rawDescGZIP() []byte {
 	return file_openshell_state_v1_state_proto_rawDescData
 }
 
-var file_openshell_state_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_openshell_state_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_openshell_state_v1_state_proto_goTypes = []any{
 	(*Sandbox)(nil),                     // 0: openshell.state.v1.Sandbox
 	(*Run)(nil),                         // 1: openshell.state.v1.Run
-	(*View)(nil),                        // 2: openshell.state.v1.View
-	(*Summary)(nil),                     // 3: openshell.state.v1.Summary
-	(*DirectPermit)(nil),                // 4: openshell.state.v1.DirectPermit
-	(*Attachment)(nil),                  // 5: openshell.state.v1.Attachment
-	nil,                                 // 6: openshell.state.v1.Run.LinksEntry
-	nil,                                 // 7: openshell.state.v1.Summary.KindsEntry
-	nil,                                 // 8: openshell.state.v1.Summary.ProposalsEntry
-	(*v1.GetSandboxConfigResponse)(nil), // 9: openshell.sandbox.v1.GetSandboxConfigResponse
-	(*v1.SandboxPolicy)(nil),            // 10: openshell.sandbox.v1.SandboxPolicy
-	(*v11.RunMode)(nil),                 // 11: openshell.agent.v1.RunMode
-	(*v11.RunSummary)(nil),              // 12: openshell.agent.v1.RunSummary
+	(*Files)(nil),                       // 2: openshell.state.v1.Files
+	(*Grant)(nil),                       // 3: openshell.state.v1.Grant
+	(*FileView)(nil),                    // 4: openshell.state.v1.FileView
+	(*Area)(nil),                        // 5: openshell.state.v1.Area
+	(*View)(nil),                        // 6: openshell.state.v1.View
+	(*Summary)(nil),                     // 7: openshell.state.v1.Summary
+	(*DirectPermit)(nil),                // 8: openshell.state.v1.DirectPermit
+	(*Attachment)(nil),                  // 9: openshell.state.v1.Attachment
+	nil,                                 // 10: openshell.state.v1.Run.LinksEntry
+	nil,                                 // 11: openshell.state.v1.Summary.KindsEntry
+	nil,                                 // 12: openshell.state.v1.Summary.ProposalsEntry
+	(*v1.GetSandboxConfigResponse)(nil), // 13: openshell.sandbox.v1.GetSandboxConfigResponse
+	(*v1.SandboxPolicy)(nil),            // 14: openshell.sandbox.v1.SandboxPolicy
+	(*v11.RunMode)(nil),                 // 15: openshell.agent.v1.RunMode
+	(*v11.RunSummary)(nil),              // 16: openshell.agent.v1.RunSummary
 }
 var file_openshell_state_v1_state_proto_depIdxs = []int32{
-	9,  // 0: openshell.state.v1.Sandbox.config:type_name -> openshell.sandbox.v1.GetSandboxConfigResponse
-	10, // 1: openshell.state.v1.Sandbox.ceiling:type_name -> openshell.sandbox.v1.SandboxPolicy
-	11, // 2: openshell.state.v1.Run.mode:type_name -> openshell.agent.v1.RunMode
-	2,  // 3: openshell.state.v1.Run.view:type_name -> openshell.state.v1.View
-	6,  // 4: openshell.state.v1.Run.links:type_name -> openshell.state.v1.Run.LinksEntry
-	3,  // 5: openshell.state.v1.Run.summary:type_name -> openshell.state.v1.Summary
-	4,  // 6: openshell.state.v1.Run.direct_permits:type_name -> openshell.state.v1.DirectPermit
-	12, // 7: openshell.state.v1.Summary.counts:type_name -> openshell.agent.v1.RunSummary
-	7,  // 8: openshell.state.v1.Summary.kinds:type_name -> openshell.state.v1.Summary.KindsEntry
-	8,  // 9: openshell.state.v1.Summary.proposals:type_name -> openshell.state.v1.Summary.ProposalsEntry
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	13, // 0: openshell.state.v1.Sandbox.config:type_name -> openshell.sandbox.v1.GetSandboxConfigResponse
+	14, // 1: openshell.state.v1.Sandbox.ceiling:type_name -> openshell.sandbox.v1.SandboxPolicy
+	15, // 2: openshell.state.v1.Run.mode:type_name -> openshell.agent.v1.RunMode
+	6,  // 3: openshell.state.v1.Run.view:type_name -> openshell.state.v1.View
+	10, // 4: openshell.state.v1.Run.links:type_name -> openshell.state.v1.Run.LinksEntry
+	7,  // 5: openshell.state.v1.Run.summary:type_name -> openshell.state.v1.Summary
+	8,  // 6: openshell.state.v1.Run.direct_permits:type_name -> openshell.state.v1.DirectPermit
+	2,  // 7: openshell.state.v1.Run.files:type_name -> openshell.state.v1.Files
+	4,  // 8: openshell.state.v1.Files.view:type_name -> openshell.state.v1.FileView
+	3,  // 9: openshell.state.v1.Files.given:type_name -> openshell.state.v1.Grant
+	5,  // 10: openshell.state.v1.FileView.areas:type_name -> openshell.state.v1.Area
+	16, // 11: openshell.state.v1.Summary.counts:type_name -> openshell.agent.v1.RunSummary
+	11, // 12: openshell.state.v1.Summary.kinds:type_name -> openshell.state.v1.Summary.KindsEntry
+	12, // 13: openshell.state.v1.Summary.proposals:type_name -> openshell.state.v1.Summary.ProposalsEntry
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_openshell_state_v1_state_proto_init() }
@@ -737,7 +1106,7 @@ func file_openshell_state_v1_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_state_v1_state_proto_rawDesc), len(file_openshell_state_v1_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

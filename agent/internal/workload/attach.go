@@ -83,7 +83,7 @@ func (t *attachments) attach(ctx context.Context, a *attachment, owner lease, mo
 		search := searchOf(pids[0])
 		setup.SearchDomains, setup.SearchDots = state.Bytes(search.Domains), int32(search.Dots)
 	}
-	r, err := openRun(owner, setup)
+	r, err := openRun(owner, nil, setup)
 	if err != nil {
 		return err
 	}

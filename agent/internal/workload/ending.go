@@ -20,6 +20,7 @@ const summaryKept = time.Minute
 // supervise sees a run through its end, in the background. If the agent stops first, the run is left for the next.
 func (r *run) supervise() {
 	env := r.env
+	stopFollowing := r.followFileGrants()
 	env.work.Go(func() {
 		var err error
 		if r.setup.GetAttached() {
@@ -32,7 +33,9 @@ func (r *run) supervise() {
 		}
 		env.warn("supervisor lost", err)
 		env.warn("run not ended", env.layout.endRun(r.id))
+		stopFollowing()
 		r.awaitLastAttempts()
+		r.endFiles()
 		// Until the gateway has them, the denials stay in the kernel for the next agent.
 		if !r.summarize() && r.sandbox.syncer.Flush(env.ctx) != nil {
 			return

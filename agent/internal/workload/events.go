@@ -30,5 +30,3 @@ func (e events) Denied(d bpf.Denial) {
 		r.policy.ReportRefused(d.Subject, d.To, d.UDP, d.Count)
 	}
 }
-
-func (e events) FileRefused(bpf.FileRefusal) {}

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -16,7 +15,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/openshell/openshell/agent/internal/caller"
+	"github.com/openshell/openshell/agent/internal/enforce"
 	"github.com/openshell/openshell/agent/internal/identity"
+	"github.com/openshell/openshell/agent/internal/privatecopy"
 	"github.com/openshell/openshell/agent/internal/state"
 	"github.com/openshell/openshell/bpf"
 	"github.com/openshell/openshell/internal/instance"
@@ -24,7 +25,6 @@ import (
 	"github.com/openshell/openshell/internal/runmode"
 	"github.com/openshell/openshell/internal/supervisor"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
-	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
 const (
@@ -99,6 +99,9 @@ type launch struct {
 	response *agentv1.StartRunResponse
 	spec     supervisor.Spec
 	viewer   identity.Viewer
+	// sockets are those of the spec, where the BPF security module must let them through.
+	sockets []bpf.SocketFile
+	files   *runFiles
 }
 
 func (l *launch) warnCaller(warning string) {
@@ -111,19 +114,22 @@ func (l *launch) start(owner lease) (*run, error) {
 	if err := owner.syncer.LoadError(); err != nil {
 		l.warnCaller(fmt.Sprintf("%v; version %d stays in force, less what the later one takes away", err, snapshot.Version))
 	}
-	if err := l.confine(cmp.Or(l.request.GetMode().GetLockedPolicy(), snapshot.Policy)); err != nil {
+	id, layout := newRunID(), l.env.layout
+	if err := l.confine(owner.id, id, snapshot); err != nil {
 		owner.release()
 		return nil, err
 	}
-	id, layout := newRunID(), l.env.layout
 	r, err := l.create(id, owner)
 	if err == nil {
 		err = l.execute(r)
 	}
 	if err != nil {
 		l.env.warn("run not ended", layout.endRun(id))
+		l.files.view.Release()
 		if r != nil {
 			r.discard()
+		} else {
+			l.files.view.Close()
 		}
 		os.RemoveAll(layout.runFolder(id))
 		return nil, status.Errorf(codes.FailedPrecondition, "start the run: %v", err)
@@ -133,14 +139,14 @@ func (l *launch) start(owner lease) (*run, error) {
 	return r, nil
 }
 
-func (l *launch) confine(p *sandboxv1.SandboxPolicy) error {
+func (l *launch) confine(sandboxID, runID string, snapshot *enforce.Snapshot) (err error) {
+	p := cmp.Or(l.request.GetMode().GetLockedPolicy(), snapshot.Policy)
 	l.spec = supervisor.Spec{
 		Caller: l.caller.UID, Inherited: l.caller.Inherited, CoverSockets: l.features.coversSockets(),
 		Strict: p.GetLandlock().GetCompatibility() == "hard_requirement",
 	}
 	own, machine := l.env.Instance, instance.Default()
-	l.spec.RuntimeFolder = own.Runtime
-	l.spec.Hidden = []string{own.Data, settingsFolder}
+	l.spec.Hidden = []string{own.Runtime, own.Data, settingsFolder}
 	if own != machine {
 		l.spec.Hidden = append(l.spec.Hidden, machine.Runtime, machine.Data)
 	}
@@ -154,22 +160,19 @@ func (l *launch) confine(p *sandboxv1.SandboxPolicy) error {
 	if l.caller.HasOwnRoot {
 		l.viewer.RootOf = &l.caller.Process
 	}
-	l.spec.TrustFolder = l.chooseTrustFolder()
-	if files := p.GetFilesystem(); files.GetIncludeWorkdir() || len(files.GetReadOnly())+len(files.GetReadWrite()) > 0 {
-		l.spec.Filesystem = &supervisor.Filesystem{ReadOnly: files.GetReadOnly(), ReadWrite: files.GetReadWrite()}
-		l.viewer.Confined, l.viewer.Writable = l.features.confinesFiles(), slices.Clone(files.GetReadWrite())
-		if files.GetIncludeWorkdir() {
-			l.spec.Filesystem.Workdir = string(l.request.GetDirectory())
-			l.viewer.Writable = append(l.viewer.Writable, l.spec.Filesystem.Workdir)
-		}
-	}
-	for _, gap := range l.features.gaps(l.spec.Filesystem != nil) {
+	for _, gap := range l.features.gaps(listsFiles(p.GetFilesystem())) {
 		if l.spec.Strict && isAboutFiles(gap) {
 			return status.Errorf(codes.FailedPrecondition, "landlock.compatibility is hard_requirement, but on this kernel %s; %s", gap.GetDetail(), gap.GetRemedy())
 		}
 		l.warnCaller("on this kernel " + gap.GetDetail() + "; see: openshell doctor")
 	}
-	return nil
+	for _, path := range l.request.GetAllowedSockets() {
+		if err := l.allowSocket(path); err != nil {
+			l.warnCaller(fmt.Sprintf("the socket %s stays hidden: %v", path, err))
+		}
+	}
+	l.files, err = l.openFiles(privatecopy.Owner{SandboxID: sandboxID, UID: l.spec.User.Uid}, runID, p, snapshot)
+	return err
 }
 
 // chooseTrustFolder prefers one apart from the instance's folders, which the command's user may have no way into.
@@ -181,7 +184,7 @@ func (l *launch) chooseTrustFolder() string {
 	if usable {
 		return trustFolder
 	}
-	return filepath.Join(l.spec.RuntimeFolder, supervisor.SpareFolder)
+	return filepath.Join(l.spec.OwnFolder, supervisor.SpareFolder)
 }
 
 // create makes a run with no processes yet. It takes over the lease.
@@ -191,9 +194,10 @@ func (l *launch) create(id string, owner lease) (*run, error) {
 		owner.release()
 		return nil, err
 	}
-	return openRun(owner, &state.Run{
+	return openRun(owner, l.files, &state.Run{
 		Id: id, SandboxId: owner.id, CgroupId: cgroupID, CallerUid: l.caller.UID, Mode: l.request.GetMode(),
 		ProxyPort: uint32(l.env.capture.ProxyPort), ExtraRoots: l.request.GetExtraRoots(), View: viewOf(l.viewer),
+		Files: l.files.record(),
 	})
 }
 
@@ -216,9 +220,9 @@ func (l *launch) createCgroups(id string) (uint64, error) {
 // execute saves a run, and starts its supervisor.
 func (l *launch) execute(r *run) error {
 	layout := l.env.layout
-	for _, path := range l.request.GetAllowedSockets() {
-		if err := l.allowSocket(r.cgroup, path); err != nil {
-			l.warnCaller(fmt.Sprintf("the socket %s stays hidden: %v", path, err))
+	for _, file := range l.sockets {
+		if err := l.env.hooks.AllowSocket(r.cgroup, file); err != nil {
+			return err
 		}
 	}
 	if err := makeFolder(layout.runFolder(r.id), 0o711); err != nil {
@@ -227,10 +231,11 @@ func (l *launch) execute(r *run) error {
 	if err := r.save(); err != nil {
 		return err
 	}
-	return supervisor.Start(l.spec, l.caller.View, layout.runFolder(r.id), layout.supervisors().Child(r.id), layout.commands().Child(r.id))
+	own, command := layout.supervisors().Child(r.id), layout.commands().Child(r.id)
+	return supervisor.Start(l.spec, l.caller.View, l.env.views.Staging(), layout.runFolder(r.id), own, command)
 }
 
-func (l *launch) allowSocket(run bpf.RunID, path string) error {
+func (l *launch) allowSocket(path string) error {
 	if !filepath.IsAbs(path) {
 		return errors.New("its path is not absolute")
 	}
@@ -242,14 +247,14 @@ func (l *launch) allowSocket(run bpf.RunID, path string) error {
 	if openErr != nil {
 		return openErr
 	}
-	defer unix.Close(fd)
+	unix.Close(fd)
 	l.spec.Sockets = append(l.spec.Sockets, path)
 	if !l.features.lsm {
 		return nil
 	}
-	file, err := bpf.SocketFileAt(fmt.Sprint("/proc/self/fd/", fd), l.caller.PID)
-	if err != nil {
-		return err
+	file, err := socketFileAt(l.viewer, path)
+	if err == nil {
+		l.sockets = append(l.sockets, file)
 	}
-	return l.env.hooks.AllowSocket(run, file)
+	return err
 }

@@ -16,7 +16,9 @@ import (
 	"github.com/openshell/openshell/agent/internal/capture"
 	"github.com/openshell/openshell/agent/internal/egress"
 	"github.com/openshell/openshell/agent/internal/fastpath"
+	"github.com/openshell/openshell/agent/internal/fileview"
 	"github.com/openshell/openshell/agent/internal/gatewaysync"
+	"github.com/openshell/openshell/agent/internal/privatecopy"
 	"github.com/openshell/openshell/agent/internal/proxy"
 	"github.com/openshell/openshell/agent/internal/report"
 	"github.com/openshell/openshell/bpf"
@@ -50,6 +52,9 @@ type shared struct {
 	capture *capture.Server
 	direct  *fastpath.Direct
 	runs    *registry
+	views   *fileview.Views
+	// guardsSocketsByLSM means that the hooks must let each granted Unix socket through.
+	guardsSocketsByLSM bool
 	// ctx ends when the manager is closed, which then waits for work.
 	ctx  context.Context
 	work sync.WaitGroup
@@ -87,6 +92,7 @@ func Open(c Config) (*Manager, error) {
 	}
 	m := &Manager{env: &shared{Config: c, layout: layout, hooks: hooks, runs: newRegistry(c.Reports.Metrics.Runs)}}
 	m.env.ctx, m.stop = context.WithCancel(context.Background())
+	m.env.views = fileview.New(privatecopy.Store(c.Instance.PrivateCopies()), m.env.stubOpened, c.Logger)
 	if err := m.listen(); err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
@@ -149,6 +155,9 @@ func (m *Manager) Sweep() {
 func (m *Manager) Reconcile() {
 	m.Sweep()
 	m.attachments.reconcile()
+	for _, r := range m.env.runs.live() {
+		r.refreshShares()
+	}
 }
 
 // Drain stops serving, and saves what the next agent needs. Direct connections stay open, and all others are reset.
@@ -190,6 +199,7 @@ func (m *Manager) flushAll() {
 func (m *Manager) Close() error {
 	m.stop()
 	m.env.work.Wait()
+	m.env.views.Close()
 	if err := m.env.hooks.Close(); err != nil {
 		return err
 	}

@@ -19,6 +19,8 @@ type runFile struct {
 	version   uint64
 	permits   []*state.DirectPermit
 	isRemoved bool
+	// sockets are the granted ones that the kernel lets through.
+	sockets []string
 }
 
 // save writes the run's record, if that has changed.
@@ -33,6 +35,9 @@ func (r *run) save() error {
 	}
 	record := proto.CloneOf(r.setup)
 	record.Summary, record.DirectPermits, record.Links = summary, r.file.permits, map[string][]byte{}
+	if record.GetFiles() != nil {
+		record.Files.Sockets = state.Bytes(r.file.sockets)
+	}
 	for path, target := range links {
 		record.Links[path] = []byte(target)
 	}
@@ -48,6 +53,14 @@ func (r *run) handOver() {
 	permits := r.direct.HandOver()
 	r.file.Lock()
 	r.file.permits, r.file.version = permits, 0
+	r.file.Unlock()
+	r.env.warn("run not saved", r.save())
+}
+
+// saveSockets lets the next agent take a socket away that is revoked while none runs.
+func (r *run) saveSockets(paths []string) {
+	r.file.Lock()
+	r.file.sockets, r.file.version = paths, 0
 	r.file.Unlock()
 	r.env.warn("run not saved", r.save())
 }

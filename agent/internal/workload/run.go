@@ -14,6 +14,7 @@ import (
 	"github.com/openshell/openshell/agent/internal/egress"
 	"github.com/openshell/openshell/agent/internal/enforce"
 	"github.com/openshell/openshell/agent/internal/fastpath"
+	"github.com/openshell/openshell/agent/internal/fileview"
 	"github.com/openshell/openshell/agent/internal/identity"
 	"github.com/openshell/openshell/agent/internal/proxy"
 	"github.com/openshell/openshell/agent/internal/report"
@@ -32,11 +33,14 @@ type run struct {
 	env     *shared
 	sandbox *sandbox
 
-	links   *identity.Links
-	policy  *enforce.Run
-	reports *report.Run
-	direct  *fastpath.Run
-	target  capture.Target
+	// files is nil for an attached workload.
+	files    *runFiles
+	links    *identity.Links
+	enforcer *enforce.Enforcer
+	policy   *enforce.Run
+	reports  *report.Run
+	direct   *fastpath.Run
+	target   capture.Target
 	// cleanups undo the above, last first.
 	cleanups []func()
 
@@ -52,16 +56,19 @@ type run struct {
 }
 
 // openRun puts a run together, and adds it to the kernel and the registry. The run owns the lease, also if this fails.
-func openRun(owner lease, setup *state.Run) (*run, error) {
+func openRun(owner lease, files *runFiles, setup *state.Run) (*run, error) {
 	r := &run{
 		id: setup.GetId(), cgroup: bpf.RunID(setup.GetCgroupId()), setup: setup, env: owner.env, sandbox: owner.sandbox,
-		links: linksOf(setup), cleanups: []func(){owner.release}, finished: make(chan struct{}),
+		files: files, links: linksOf(setup), cleanups: []func(){owner.release}, finished: make(chan struct{}),
 	}
 	r.detached, r.detach = context.WithCancel(r.env.ctx)
 	r.cleanups = append(r.cleanups, r.detach)
 	if err := r.assemble(); err != nil {
 		r.cleanUp()
 		return nil, err
+	}
+	if files != nil {
+		r.cleanups = append(r.cleanups, r.closeFiles)
 	}
 	r.env.runs.add(r)
 	return r, nil
@@ -81,6 +88,7 @@ func (r *run) assemble() error {
 			return err
 		}
 	}
+	r.enforcer = enforcer
 	r.reports = s.reports.AddRun(report.RunSetup{
 		ID: r.id, Expects: mode.Expects, CanReplace: r.links.CanReplace, Saved: r.setup.GetSummary(),
 	})
@@ -97,6 +105,7 @@ func (r *run) assemble() error {
 	err = env.hooks.AddRun(r.cgroup, bpf.Run{
 		Sandbox: s.kernelID, Routes: routes, ProxyPort: uint16(r.setup.GetProxyPort()),
 		RelayAll: mode.Ask > 0 || mode.Learning != nil, Attached: r.setup.GetAttached(),
+		ReportsForbiddenFiles: r.files != nil && r.files.view.Mode == fileview.Listed,
 	})
 	if err != nil {
 		r.reports.Remove()

@@ -44,7 +44,11 @@ func (m *Manager) takeOver() (err error) {
 	if err := env.hooks.Activate(); err != nil {
 		return err
 	}
+	if err := env.views.Start(); err != nil {
+		return err
+	}
 	m.features = findFeatures(env.hooks)
+	env.guardsSocketsByLSM = m.features.lsm
 	m.attachments.takeOver()
 	env.warn("earlier hooks not removed", env.hooks.RemoveEarlierBuilds())
 
@@ -73,7 +77,12 @@ func (m *Manager) resume(id string) (*run, error) {
 	if err != nil {
 		return nil, fmt.Errorf("its sandbox: %w", err)
 	}
-	return openRun(owner, record)
+	files, err := resumeFiles(env, record)
+	if err != nil {
+		owner.release()
+		return nil, err
+	}
+	return openRun(owner, files, record)
 }
 
 // keepClosed lets a command that cannot be resumed run to its end, with no network. It returns its cgroup, or zero if it has no processes.

@@ -1,0 +1,85 @@
+package fileview
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/openshell/openshell/agent/internal/identity"
+	"github.com/openshell/openshell/agent/internal/privatecopy"
+	"github.com/openshell/openshell/agent/internal/state"
+	"github.com/openshell/openshell/internal/confine"
+)
+
+// Record returns what the next agent needs to resume the view.
+func (v *View) Record() *state.FileView {
+	record := &state.FileView{Mode: int32(v.Mode), Home: []byte(v.Home), Project: []byte(v.Project), Folder: v.folder}
+	if v.Mode == Private {
+		record.InUseSinceNs = v.inUseSince.UnixNano()
+	}
+	for _, a := range v.layout {
+		record.Areas = append(record.Areas, &state.Area{
+			Path: []byte(a.path), Kind: int32(a.kind), Staged: []byte(a.staged), Attributes: a.attributes, Masked: a.isMasked,
+			Stubs: state.Bytes(a.stubs), Kept: state.Bytes(a.kept), Reason: a.reason,
+		})
+	}
+	return record
+}
+
+// Resume takes over the view of a run that an earlier agent has started. Call it before Start.
+// openStaging opens the staging that the run's supervisor holds. It is nil for a run that has ended.
+func (vs *Views) Resume(
+	record *state.FileView, owner privatecopy.Owner, viewer identity.Viewer, openStaging func() (*confine.Staging, error),
+) (_ *View, err error) {
+	if vs.staging == nil && openStaging != nil {
+		if vs.staging, err = openStaging(); err != nil {
+			return nil, fmt.Errorf("take over its mounts: %w", err)
+		}
+	}
+	v := &View{
+		Mode: Mode(record.GetMode()), Home: string(record.GetHome()), Project: string(record.GetProject()),
+		views: vs, owner: owner, viewer: viewer, folder: record.GetFolder(),
+	}
+	for _, a := range record.GetAreas() {
+		v.layout = append(v.layout, area{
+			path: string(a.GetPath()), kind: kind(a.GetKind()), staged: string(a.GetStaged()), attributes: a.GetAttributes(),
+			isMasked: a.GetMasked(), stubs: state.Strings(a.GetStubs()), kept: state.Strings(a.GetKept()), reason: a.GetReason(),
+		})
+	}
+	if v.Mode == Private {
+		v.resumeCopy(record, openStaging != nil)
+	}
+	if openStaging == nil {
+		return v, nil
+	}
+	vs.resumed[v.folder] = true
+	return v, vs.staging.Do(func() error {
+		v.watchStubs(v.layout.inEffect().mounts())
+		return nil
+	})
+}
+
+func (v *View) resumeCopy(record *state.FileView, isMounted bool) {
+	c := v.views.copyOf(v.owner)
+	defer c.mu.Unlock()
+	c.hold()
+	v.inUseSince = time.Unix(0, record.GetInUseSinceNs())
+	c.since = v.inUseSince
+	layers, _ := v.views.store.Layers(v.owner) // they serve only to name the run's changes
+	for _, a := range v.layout {
+		if !a.isOverlay() {
+			continue
+		}
+		o := &overlay{folder: strings.TrimSuffix(a.staged, mergedFolder)}
+		if a.kind == blank {
+			o.noLower = errHidden
+		}
+		if at := slices.IndexFunc(layers, func(l privatecopy.Layer) bool { return overlayFolder(l) == o.folder }); at >= 0 {
+			v.layers = append(v.layers, layers[at])
+		}
+		if isMounted {
+			c.overlays[o.folder], v.views.resumed[o.folder] = o, true
+		}
+	}
+}

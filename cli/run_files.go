@@ -1,0 +1,211 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/openshell/openshell/cli/internal/present"
+	"github.com/openshell/openshell/internal/access"
+	"github.com/openshell/openshell/internal/confine"
+	"github.com/openshell/openshell/internal/project"
+	"github.com/openshell/openshell/internal/secretfiles"
+	"github.com/openshell/openshell/internal/text"
+	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
+	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
+)
+
+const hostFilesVariable = "OPENSHELL_HOST_FILES"
+
+// fileFlags say what a run sees of the host's files.
+type fileFlags struct {
+	writable, readable, hidden []string
+	hostFiles                  bool
+}
+
+func (f *fileFlags) addFileFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringArrayVar(&f.writable, "write", nil, "let writes to `PATH` reach the host; the sandbox remembers it")
+	flags.StringArrayVar(&f.readable, "read", nil, "show the hidden file or folder at `PATH`; the sandbox remembers it")
+	flags.StringArrayVar(&f.hidden, "hide", nil, "hide the file or folder at `PATH`; the sandbox remembers it")
+	flags.BoolVar(&f.hostFiles, "host-files", false, "give this run the host's files as they are, secrets too")
+	for _, name := range []string{"write", "read", "hide"} {
+		completeFlag(cmd, name, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault))
+	}
+	bindEnv(flags, "host-files", hostFilesVariable)
+}
+
+// givenFiles returns the flags' paths without links, or nil if there are none.
+func (r *runner) givenFiles() (_ *sandboxv1.FileRules, err error) {
+	if len(r.writable)+len(r.readable)+len(r.hidden) == 0 {
+		return nil, nil
+	}
+	if r.hostFiles && len(r.hidden) > 0 {
+		return nil, errors.New("--host-files hides nothing, so it does not go with --hide")
+	}
+	home, _ := os.UserHomeDir()
+	shared := []string{project.Find(absolutePath("."), home).Root}
+	for _, path := range r.writable {
+		shared = append(shared, realPath(absolutePath(path)))
+	}
+	given := &sandboxv1.FileRules{}
+	for _, flag := range []struct {
+		name  string
+		paths []string
+		into  *[]string
+	}{{"write", r.writable, &given.Write}, {"read", r.readable, &given.Read}, {"hide", r.hidden, &given.Hide}} {
+		for _, written := range flag.paths {
+			path, err := flagPath(flag.name, written, shared)
+			if err != nil {
+				return nil, fmt.Errorf("--%s %q: %w", flag.name, written, err)
+			}
+			*flag.into = append(*flag.into, path)
+		}
+	}
+	for _, path := range given.GetWrite() {
+		if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+			r.inform("%s does not exist, so it is made as a folder", path)
+		}
+	}
+	return given, nil
+}
+
+// absolutePath also takes a ~ that no shell has replaced, as in --write=~/out.
+func absolutePath(path string) string {
+	if home, err := os.UserHomeDir(); err == nil && (path == "~" || strings.HasPrefix(path, "~/")) {
+		path = home + path[1:]
+	}
+	if directory, err := unix.Getwd(); err == nil && !filepath.IsAbs(path) {
+		return directory + "/" + path
+	}
+	return path
+}
+
+// flagPath follows no link in a shared folder, where an earlier run could have put one in the place of what is meant.
+func flagPath(flag, written string, shared []string) (string, error) {
+	if written == "" {
+		return "", errors.New("the path is empty")
+	}
+	path, err := confine.RealPath(absolutePath(written), func(folder string) bool {
+		return flag != "hide" && slices.ContainsFunc(shared, func(top string) bool { return top != "" && project.Holds(top, folder) })
+	})
+	switch {
+	case err != nil:
+		return "", err
+	case !utf8.ValidString(path):
+		return "", errors.New("a policy can hold only paths that are UTF-8")
+	case path == "/" && flag == "write":
+		return "", errors.New("to give a run all of the host's files, use --host-files")
+	}
+	if _, err := os.Stat(path); flag == "read" && err != nil {
+		return "", errors.Unwrap(err)
+	}
+	return path, nil
+}
+
+// prepareFiles returns what the agent must know of this caller's files. It has the opening remember the flags, unless the run is locked.
+func (r *runner) prepareFiles(o opening, args []string) (*agentv1.FileSettings, error) {
+	if r.hostFiles && len(args) == 0 && os.Getenv(hostFilesVariable) == "" {
+		return nil, errors.New("--host-files is for one run, and is not stored; give a command after --")
+	}
+	given, err := r.givenFiles()
+	if err != nil {
+		return nil, err
+	}
+	if !r.locked {
+		o.Files = given
+	}
+	settings, err := r.fileSettings()
+	if err != nil {
+		return nil, err
+	}
+	settings.Given = given
+	return settings, nil
+}
+
+// tellOfHostFiles is not silenced by --quiet.
+func (r *runner) tellOfHostFiles() {
+	if r.hostFiles {
+		r.notice("warning: this run has the host's files as they are: secrets are not hidden, and what it writes is not checked")
+	}
+}
+
+// fileSettings tells the agent where this caller's home and secrets are.
+func (r *runner) fileSettings() (*agentv1.FileSettings, error) {
+	path := configPath(secretfiles.UsersList)
+	more, err := readUpTo(path, secretfiles.MaxBytes+1)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENOTDIR) {
+		return nil, fmt.Errorf("read your list of secrets: %w", err)
+	}
+	list, err := secretfiles.Load(more)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", filepath.Dir(path), err)
+	}
+	env := r.environment(nil)
+	settings := &agentv1.FileSettings{
+		HostFiles: r.hostFiles, Home: []byte(env["HOME"]), MoreSecrets: more, SettingsFolder: []byte(configPath()), Variables: map[string][]byte{},
+	}
+	for _, name := range list.Variables() {
+		values := slices.Compact([]string{os.Getenv(name), env[name]}) // --env may point the command elsewhere
+		if value := strings.Trim(strings.Join(values, ":"), ":"); value != "" {
+			settings.Variables[name] = []byte(value)
+		}
+	}
+	return settings, nil
+}
+
+func readUpTo(path string, limit int64) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, limit))
+}
+
+// tellOfFiles names what the run has left in its private copy. The warnings are not silenced by --quiet.
+func (r *runner) tellOfFiles(summary *agentv1.RunSummary, sandbox string, hasFailed bool) {
+	for _, warning := range summary.GetFileWarnings() {
+		r.notice("warning: %s", warning)
+	}
+	if paths := summary.GetPrivateChanges(); len(paths) > 0 {
+		const shown = 5
+		names := strings.Join(paths[:min(shown, len(paths))], ", ")
+		if more := int(summary.GetPrivateChangeCount()) - min(shown, len(paths)); more > 0 {
+			names += fmt.Sprintf(" and %d more", more)
+		}
+		r.inform("changed in the sandbox's private copy, and not on the host: %s", names)
+		r.inform("see them with: %s; take them out with: %s", r.commandLine("files", "diff", sandbox), r.commandLine("files", "take", sandbox))
+	} else if summary.GetPrivateChangesIncomplete() {
+		r.inform("the private copy is too large to search for this run's changes; see: %s", r.commandLine("files", "list", sandbox))
+	}
+	if hasFailed {
+		r.tellOfQuietDenials(summary.GetAttempts(), sandbox)
+	}
+}
+
+// tellOfQuietDenials names the hidden files and sockets that a command tried before it failed.
+func (r *runner) tellOfQuietDenials(attempts []*agentv1.Denial, sandbox string) {
+	const shown = 5
+	attempts = slices.DeleteFunc(slices.Clone(attempts), func(d *agentv1.Denial) bool { return d.GetOutcome() != access.Hidden || !d.GetProposed() })
+	// The last ones are the nearest to the failure.
+	for _, d := range attempts[max(0, len(attempts)-shown):] {
+		answer := "review with: " + r.commandLine("rule", "get", sandbox)
+		if id := d.GetChunkId(); id != "" {
+			answer = "if it needs that: " + r.commandLine("rule", "approve", sandbox, "--"+proposalIDFlag, present.ShortID(id))
+		}
+		r.inform("denied %s (%s); %s", present.Attempt(d), d.GetReason(), answer)
+	}
+	if more := len(attempts) - shown; more > 0 {
+		r.inform("%s before those; see: %s", text.Count(more, "more denial"), r.commandLine("denials", sandbox))
+	}
+}
