@@ -42,6 +42,7 @@ func (b *bench) holding(token string) *bench {
 // Who may make each call: v a viewer, r a reviewer, a an agent of the sandbox, o an agent of others, A an admin, n nobody in particular.
 var whoMay = map[string]string{
 	"Check": "vraoAn", "List": "vraoA", "Watch": "vraoA", "ServerReflectionInfo": "vraoA", "Health": "vraoA", "GetGatewayStatus": "vraoA", "FindSandbox": "vraoA",
+	"FindDeletedSandboxes": "vraoA",
 
 	"GetSandbox": "vraA", "GetSandboxConfig": "vraA", "GetSandboxPolicyStatus": "vraA", "ListSandboxPolicies": "vraA", "GetDraftPolicy": "vraA",
 	"GetChunk": "vraA", "NoteShown": "vraA", "WatchChanges": "vraA", "ListSandboxes": "vrA", "GetDraftHistory": "vrA",

@@ -30,7 +30,7 @@ func (g *Gateway) interceptCall(
 	if err := g.checkRequest(ctx, info.FullMethod, request.(proto.Message)); err != nil {
 		return nil, err
 	}
-	return handle(ctx, request)
+	return handle(store.WithPriority(ctx, priorities[info.FullMethod]), request)
 }
 
 func (g *Gateway) checkRequest(ctx context.Context, method string, request proto.Message) error {

@@ -41,6 +41,7 @@ var calls = map[string]rule{
 	grpc_reflection_v1alpha.ServerReflection_ServerReflectionInfo_FullMethodName: anyRole,
 	openshellv1.OpenShell_Health_FullMethodName:                                  anyRole,
 	controlv1.ControlService_GetGatewayStatus_FullMethodName:                     anyRole,
+	controlv1.ControlService_FindDeletedSandboxes_FullMethodName:                 anyRole,
 	controlv1.ControlService_FindSandbox_FullMethodName:                          anyRole,
 
 	openshellv1.OpenShell_GetSandbox_FullMethodName:             readers,

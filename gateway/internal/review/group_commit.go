@@ -119,7 +119,7 @@ type transactor func(context.Context, func(store.Tx) error) error
 // storeBatches stores some batches in one transaction.
 func (s *Service) storeBatches(ctx context.Context, group []*batchJob, transact transactor) error {
 	var byName map[string]*submission
-	err := transact(ctx, func(tx store.Tx) error {
+	err := transact(store.WithPriority(ctx, store.Deferrable), func(tx store.Tx) error {
 		for _, job := range group {
 			job.response, job.err = nil, nil // the transaction may be tried again
 		}

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"sync/atomic"
 	"time"
 )
@@ -45,7 +46,7 @@ func (p *pool) withSlot(ctx context.Context, use func() error) error {
 		return err
 	}
 	err := use()
-	if IsUnavailable(err) {
+	if IsUnavailable(err) && !errors.Is(err, errReserved) { // which would not hold back a more urgent change
 		p.lastFailure.Store(&failure{err, time.Now()})
 	}
 	return err

@@ -88,8 +88,13 @@ func (t Tx) SaveSockets(sandboxID string, sockets *openshellv1.HostSockets) erro
 	return t.exec(`UPDATE sandboxes SET sockets = $2 WHERE id = $1`, sandboxID, wire{sockets})
 }
 
-// DeleteSandbox deletes a sandbox and all that it owns.
-func (t Tx) DeleteSandbox(id string) error { return t.exec(`DELETE FROM sandboxes WHERE id = $1`, id) }
+// DeleteSandbox deletes a sandbox and all that it owns, and remembers that it has.
+func (t Tx) DeleteSandbox(id string) error {
+	if err := t.exec(`DELETE FROM sandboxes WHERE id = $1`, id); err != nil {
+		return err
+	}
+	return t.recordDeletion(id)
+}
 
 // Summary is a sandbox with the number of its proposals.
 type Summary struct {

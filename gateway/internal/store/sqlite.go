@@ -49,7 +49,11 @@ func openSQLite(ctx context.Context, path string) (*Store, error) {
 		checks:       newPool(sql.OpenDB(forChecks), 1),
 		folder:       filepath.Dir(target),
 	}
-	if err := migrations.SQLite(ctx, writers.DB); err != nil {
+	err = migrations.SQLite(ctx, writers.DB)
+	if err == nil {
+		s.reserve, err = openReserve(ctx, sql.OpenDB(usual), target)
+	}
+	if err != nil {
 		s.Close()
 		return nil, classify(err)
 	}

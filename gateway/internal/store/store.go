@@ -38,6 +38,8 @@ type Store struct {
 
 	// folder holds the SQLite file.
 	folder string
+	// reserve is nil for Postgres.
+	reserve *reserve
 	// writeLocks counts the beginnings and ends of writers' transactions. It is odd while one has SQLite's lock.
 	writeLocks atomic.Uint64
 }
@@ -47,7 +49,7 @@ func (s *Store) Close() error {
 	if s.IsShared() {
 		s.stopMonitor()
 	}
-	return errors.Join(s.readers.Close(), s.writers.Close(), s.groupCommits.Close(), s.checks.Close())
+	return errors.Join(s.readers.Close(), s.writers.Close(), s.groupCommits.Close(), s.checks.Close(), s.reserve.close())
 }
 
 func (s *Store) closeIdle() {
@@ -114,6 +116,11 @@ func (s *Store) transact(ctx context.Context, p *pool, options *sql.TxOptions, u
 	ctx, abandon := context.WithCancelCause(ctx)
 	defer abandon(nil)
 	return p.withSlot(ctx, func() error {
+		if !options.ReadOnly {
+			if err := s.reserve.admit(ctx); err != nil {
+				return err
+			}
+		}
 		tx, err := p.BeginTx(ctx, options)
 		if err != nil {
 			return explain(ctx, err)

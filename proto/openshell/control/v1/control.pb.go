@@ -646,6 +646,95 @@ func (*DeleteSandboxResponse) Descriptor() ([]byte, []int) {
 	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{9}
 }
 
+type FindDeletedSandboxesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most 1,000.
+	SandboxIds    []string `protobuf:"bytes,1,rep,name=sandbox_ids,json=sandboxIds,proto3" json:"sandbox_ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindDeletedSandboxesRequest) Reset() {
+	*x = FindDeletedSandboxesRequest{}
+	mi := &file_openshell_control_v1_control_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindDeletedSandboxesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindDeletedSandboxesRequest) ProtoMessage() {}
+
+func (x *FindDeletedSandboxesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_control_v1_control_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindDeletedSandboxesRequest.ProtoReflect.Descriptor instead.
+func (*FindDeletedSandboxesRequest) Descriptor() ([]byte, []int) {
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *FindDeletedSandboxesRequest) GetSandboxIds() []string {
+	if x != nil {
+		return x.SandboxIds
+	}
+	return nil
+}
+
+type FindDeletedSandboxesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SandboxIds    []string               `protobuf:"bytes,1,rep,name=sandbox_ids,json=sandboxIds,proto3" json:"sandbox_ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindDeletedSandboxesResponse) Reset() {
+	*x = FindDeletedSandboxesResponse{}
+	mi := &file_openshell_control_v1_control_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindDeletedSandboxesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindDeletedSandboxesResponse) ProtoMessage() {}
+
+func (x *FindDeletedSandboxesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_control_v1_control_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindDeletedSandboxesResponse.ProtoReflect.Descriptor instead.
+func (*FindDeletedSandboxesResponse) Descriptor() ([]byte, []int) {
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *FindDeletedSandboxesResponse) GetSandboxIds() []string {
+	if x != nil {
+		return x.SandboxIds
+	}
+	return nil
+}
+
 type GetChunkRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -659,7 +748,7 @@ type GetChunkRequest struct {
 
 func (x *GetChunkRequest) Reset() {
 	*x = GetChunkRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[10]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -671,7 +760,7 @@ func (x *GetChunkRequest) String() string {
 func (*GetChunkRequest) ProtoMessage() {}
 
 func (x *GetChunkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[10]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -684,7 +773,7 @@ func (x *GetChunkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetChunkRequest.ProtoReflect.Descriptor instead.
 func (*GetChunkRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{10}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GetChunkRequest) GetName() string {
@@ -724,7 +813,7 @@ type GetChunkResponse struct {
 
 func (x *GetChunkResponse) Reset() {
 	*x = GetChunkResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[11]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -736,7 +825,7 @@ func (x *GetChunkResponse) String() string {
 func (*GetChunkResponse) ProtoMessage() {}
 
 func (x *GetChunkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[11]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -749,7 +838,7 @@ func (x *GetChunkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetChunkResponse.ProtoReflect.Descriptor instead.
 func (*GetChunkResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{11}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GetChunkResponse) GetChunk() *v11.PolicyChunk {
@@ -807,7 +896,7 @@ type DecideChunksRequest struct {
 
 func (x *DecideChunksRequest) Reset() {
 	*x = DecideChunksRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[12]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -819,7 +908,7 @@ func (x *DecideChunksRequest) String() string {
 func (*DecideChunksRequest) ProtoMessage() {}
 
 func (x *DecideChunksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[12]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -832,7 +921,7 @@ func (x *DecideChunksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideChunksRequest.ProtoReflect.Descriptor instead.
 func (*DecideChunksRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{12}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *DecideChunksRequest) GetName() string {
@@ -897,7 +986,7 @@ type NoteShownRequest struct {
 
 func (x *NoteShownRequest) Reset() {
 	*x = NoteShownRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[13]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -909,7 +998,7 @@ func (x *NoteShownRequest) String() string {
 func (*NoteShownRequest) ProtoMessage() {}
 
 func (x *NoteShownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[13]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -922,7 +1011,7 @@ func (x *NoteShownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NoteShownRequest.ProtoReflect.Descriptor instead.
 func (*NoteShownRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{13}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *NoteShownRequest) GetName() string {
@@ -954,7 +1043,7 @@ type NoteShownResponse struct {
 
 func (x *NoteShownResponse) Reset() {
 	*x = NoteShownResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[14]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -966,7 +1055,7 @@ func (x *NoteShownResponse) String() string {
 func (*NoteShownResponse) ProtoMessage() {}
 
 func (x *NoteShownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[14]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -979,7 +1068,7 @@ func (x *NoteShownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NoteShownResponse.ProtoReflect.Descriptor instead.
 func (*NoteShownResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{14}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{16}
 }
 
 type RollbackPolicyRequest struct {
@@ -992,7 +1081,7 @@ type RollbackPolicyRequest struct {
 
 func (x *RollbackPolicyRequest) Reset() {
 	*x = RollbackPolicyRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[15]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1004,7 +1093,7 @@ func (x *RollbackPolicyRequest) String() string {
 func (*RollbackPolicyRequest) ProtoMessage() {}
 
 func (x *RollbackPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[15]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1017,7 +1106,7 @@ func (x *RollbackPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollbackPolicyRequest.ProtoReflect.Descriptor instead.
 func (*RollbackPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{15}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *RollbackPolicyRequest) GetName() string {
@@ -1047,7 +1136,7 @@ type RollbackPolicyResponse struct {
 
 func (x *RollbackPolicyResponse) Reset() {
 	*x = RollbackPolicyResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[16]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1059,7 +1148,7 @@ func (x *RollbackPolicyResponse) String() string {
 func (*RollbackPolicyResponse) ProtoMessage() {}
 
 func (x *RollbackPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[16]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1072,7 +1161,7 @@ func (x *RollbackPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollbackPolicyResponse.ProtoReflect.Descriptor instead.
 func (*RollbackPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{16}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RollbackPolicyResponse) GetDecided() []*Decided {
@@ -1107,7 +1196,7 @@ type DecideChunksResponse struct {
 
 func (x *DecideChunksResponse) Reset() {
 	*x = DecideChunksResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[17]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1119,7 +1208,7 @@ func (x *DecideChunksResponse) String() string {
 func (*DecideChunksResponse) ProtoMessage() {}
 
 func (x *DecideChunksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[17]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1132,7 +1221,7 @@ func (x *DecideChunksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideChunksResponse.ProtoReflect.Descriptor instead.
 func (*DecideChunksResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{17}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *DecideChunksResponse) GetDecided() []*Decided {
@@ -1163,7 +1252,7 @@ type Decided struct {
 
 func (x *Decided) Reset() {
 	*x = Decided{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[18]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1175,7 +1264,7 @@ func (x *Decided) String() string {
 func (*Decided) ProtoMessage() {}
 
 func (x *Decided) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[18]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1188,7 +1277,7 @@ func (x *Decided) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decided.ProtoReflect.Descriptor instead.
 func (*Decided) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{18}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Decided) GetChunk() *v11.PolicyChunk {
@@ -1229,7 +1318,7 @@ type AwaitFollowUpsRequest struct {
 
 func (x *AwaitFollowUpsRequest) Reset() {
 	*x = AwaitFollowUpsRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[19]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1241,7 +1330,7 @@ func (x *AwaitFollowUpsRequest) String() string {
 func (*AwaitFollowUpsRequest) ProtoMessage() {}
 
 func (x *AwaitFollowUpsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[19]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1254,7 +1343,7 @@ func (x *AwaitFollowUpsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitFollowUpsRequest.ProtoReflect.Descriptor instead.
 func (*AwaitFollowUpsRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{19}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *AwaitFollowUpsRequest) GetName() string {
@@ -1280,7 +1369,7 @@ type AwaitFollowUpsResponse struct {
 
 func (x *AwaitFollowUpsResponse) Reset() {
 	*x = AwaitFollowUpsResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[20]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1292,7 +1381,7 @@ func (x *AwaitFollowUpsResponse) String() string {
 func (*AwaitFollowUpsResponse) ProtoMessage() {}
 
 func (x *AwaitFollowUpsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[20]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1305,7 +1394,7 @@ func (x *AwaitFollowUpsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitFollowUpsResponse.ProtoReflect.Descriptor instead.
 func (*AwaitFollowUpsResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{20}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *AwaitFollowUpsResponse) GetFollowUps() []*v11.PolicyChunk {
@@ -1327,7 +1416,7 @@ type WatchChangesRequest struct {
 
 func (x *WatchChangesRequest) Reset() {
 	*x = WatchChangesRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[21]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1339,7 +1428,7 @@ func (x *WatchChangesRequest) String() string {
 func (*WatchChangesRequest) ProtoMessage() {}
 
 func (x *WatchChangesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[21]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1352,7 +1441,7 @@ func (x *WatchChangesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchChangesRequest.ProtoReflect.Descriptor instead.
 func (*WatchChangesRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{21}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *WatchChangesRequest) GetName() string {
@@ -1380,7 +1469,7 @@ type WatchChangesResponse struct {
 
 func (x *WatchChangesResponse) Reset() {
 	*x = WatchChangesResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[22]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1392,7 +1481,7 @@ func (x *WatchChangesResponse) String() string {
 func (*WatchChangesResponse) ProtoMessage() {}
 
 func (x *WatchChangesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[22]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1405,7 +1494,7 @@ func (x *WatchChangesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchChangesResponse.ProtoReflect.Descriptor instead.
 func (*WatchChangesResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{22}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *WatchChangesResponse) GetUncheckedSandboxIds() []string {
@@ -1425,7 +1514,7 @@ type WatchPolicyRequest struct {
 
 func (x *WatchPolicyRequest) Reset() {
 	*x = WatchPolicyRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[23]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1437,7 +1526,7 @@ func (x *WatchPolicyRequest) String() string {
 func (*WatchPolicyRequest) ProtoMessage() {}
 
 func (x *WatchPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[23]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1450,7 +1539,7 @@ func (x *WatchPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchPolicyRequest.ProtoReflect.Descriptor instead.
 func (*WatchPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{23}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *WatchPolicyRequest) GetSandboxId() string {
@@ -1477,7 +1566,7 @@ type WatchPolicyResponse struct {
 
 func (x *WatchPolicyResponse) Reset() {
 	*x = WatchPolicyResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[24]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1489,7 +1578,7 @@ func (x *WatchPolicyResponse) String() string {
 func (*WatchPolicyResponse) ProtoMessage() {}
 
 func (x *WatchPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[24]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1502,7 +1591,7 @@ func (x *WatchPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchPolicyResponse.ProtoReflect.Descriptor instead.
 func (*WatchPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{24}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *WatchPolicyResponse) GetConfig() *v1.GetSandboxConfigResponse {
@@ -1525,7 +1614,7 @@ type ReportChecksRequest struct {
 
 func (x *ReportChecksRequest) Reset() {
 	*x = ReportChecksRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[25]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1537,7 +1626,7 @@ func (x *ReportChecksRequest) String() string {
 func (*ReportChecksRequest) ProtoMessage() {}
 
 func (x *ReportChecksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[25]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1550,7 +1639,7 @@ func (x *ReportChecksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportChecksRequest.ProtoReflect.Descriptor instead.
 func (*ReportChecksRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{25}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ReportChecksRequest) GetSandboxId() string {
@@ -1582,7 +1671,7 @@ type ReportChecksResponse struct {
 
 func (x *ReportChecksResponse) Reset() {
 	*x = ReportChecksResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[26]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1594,7 +1683,7 @@ func (x *ReportChecksResponse) String() string {
 func (*ReportChecksResponse) ProtoMessage() {}
 
 func (x *ReportChecksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[26]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1607,7 +1696,7 @@ func (x *ReportChecksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportChecksResponse.ProtoReflect.Descriptor instead.
 func (*ReportChecksResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{26}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{28}
 }
 
 type ReportHoldsRequest struct {
@@ -1621,7 +1710,7 @@ type ReportHoldsRequest struct {
 
 func (x *ReportHoldsRequest) Reset() {
 	*x = ReportHoldsRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[27]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1633,7 +1722,7 @@ func (x *ReportHoldsRequest) String() string {
 func (*ReportHoldsRequest) ProtoMessage() {}
 
 func (x *ReportHoldsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[27]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1646,7 +1735,7 @@ func (x *ReportHoldsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportHoldsRequest.ProtoReflect.Descriptor instead.
 func (*ReportHoldsRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{27}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ReportHoldsRequest) GetSandboxId() string {
@@ -1683,7 +1772,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[28]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1695,7 +1784,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[28]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1708,7 +1797,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{28}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Hold) GetChunkId() string {
@@ -1740,7 +1829,7 @@ type ReportHoldsResponse struct {
 
 func (x *ReportHoldsResponse) Reset() {
 	*x = ReportHoldsResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[29]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1752,7 +1841,7 @@ func (x *ReportHoldsResponse) String() string {
 func (*ReportHoldsResponse) ProtoMessage() {}
 
 func (x *ReportHoldsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[29]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1765,7 +1854,7 @@ func (x *ReportHoldsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportHoldsResponse.ProtoReflect.Descriptor instead.
 func (*ReportHoldsResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{29}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{31}
 }
 
 type AnnotateChunksRequest struct {
@@ -1778,7 +1867,7 @@ type AnnotateChunksRequest struct {
 
 func (x *AnnotateChunksRequest) Reset() {
 	*x = AnnotateChunksRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[30]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1790,7 +1879,7 @@ func (x *AnnotateChunksRequest) String() string {
 func (*AnnotateChunksRequest) ProtoMessage() {}
 
 func (x *AnnotateChunksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[30]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1803,7 +1892,7 @@ func (x *AnnotateChunksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnnotateChunksRequest.ProtoReflect.Descriptor instead.
 func (*AnnotateChunksRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{30}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *AnnotateChunksRequest) GetSandboxId() string {
@@ -1831,7 +1920,7 @@ type Annotation struct {
 
 func (x *Annotation) Reset() {
 	*x = Annotation{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[31]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1843,7 +1932,7 @@ func (x *Annotation) String() string {
 func (*Annotation) ProtoMessage() {}
 
 func (x *Annotation) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[31]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1856,7 +1945,7 @@ func (x *Annotation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Annotation.ProtoReflect.Descriptor instead.
 func (*Annotation) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{31}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Annotation) GetChunkId() string {
@@ -1888,7 +1977,7 @@ type AnnotateChunksResponse struct {
 
 func (x *AnnotateChunksResponse) Reset() {
 	*x = AnnotateChunksResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[32]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1900,7 +1989,7 @@ func (x *AnnotateChunksResponse) String() string {
 func (*AnnotateChunksResponse) ProtoMessage() {}
 
 func (x *AnnotateChunksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[32]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1913,7 +2002,7 @@ func (x *AnnotateChunksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnnotateChunksResponse.ProtoReflect.Descriptor instead.
 func (*AnnotateChunksResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{32}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{34}
 }
 
 type LeaveSandboxRequest struct {
@@ -1926,7 +2015,7 @@ type LeaveSandboxRequest struct {
 
 func (x *LeaveSandboxRequest) Reset() {
 	*x = LeaveSandboxRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[33]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1938,7 +2027,7 @@ func (x *LeaveSandboxRequest) String() string {
 func (*LeaveSandboxRequest) ProtoMessage() {}
 
 func (x *LeaveSandboxRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[33]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1951,7 +2040,7 @@ func (x *LeaveSandboxRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaveSandboxRequest.ProtoReflect.Descriptor instead.
 func (*LeaveSandboxRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{33}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *LeaveSandboxRequest) GetSandboxId() string {
@@ -1976,7 +2065,7 @@ type LeaveSandboxResponse struct {
 
 func (x *LeaveSandboxResponse) Reset() {
 	*x = LeaveSandboxResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[34]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1988,7 +2077,7 @@ func (x *LeaveSandboxResponse) String() string {
 func (*LeaveSandboxResponse) ProtoMessage() {}
 
 func (x *LeaveSandboxResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[34]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2001,7 +2090,7 @@ func (x *LeaveSandboxResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaveSandboxResponse.ProtoReflect.Descriptor instead.
 func (*LeaveSandboxResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{34}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{36}
 }
 
 type Token struct {
@@ -2022,7 +2111,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[35]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2034,7 +2123,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[35]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2047,7 +2136,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{35}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Token) GetName() string {
@@ -2112,7 +2201,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[36]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2124,7 +2213,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[36]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2137,7 +2226,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{36}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *CreateTokenRequest) GetTokenName() string {
@@ -2178,7 +2267,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[37]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2190,7 +2279,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[37]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2203,7 +2292,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{37}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *CreateTokenResponse) GetToken() *Token {
@@ -2232,7 +2321,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[38]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2244,7 +2333,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[38]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2257,7 +2346,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{38}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ListTokensRequest) GetPageSize() uint32 {
@@ -2285,7 +2374,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[39]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2297,7 +2386,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[39]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2310,7 +2399,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{39}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -2336,7 +2425,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[40]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2348,7 +2437,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[40]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2361,7 +2450,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{40}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *RevokeTokenRequest) GetTokenName() string {
@@ -2379,7 +2468,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[41]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2391,7 +2480,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[41]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2404,7 +2493,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{41}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{43}
 }
 
 var File_openshell_control_v1_control_proto protoreflect.FileDescriptor
@@ -2449,7 +2538,13 @@ const file_openshell_control_v1_control_proto_rawDesc = "" +
 	"\bof_place\x18\x02 \x01(\bR\aofPlace\"*\n" +
 	"\x14DeleteSandboxRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x17\n" +
-	"\x15DeleteSandboxResponse\"_\n" +
+	"\x15DeleteSandboxResponse\">\n" +
+	"\x1bFindDeletedSandboxesRequest\x12\x1f\n" +
+	"\vsandbox_ids\x18\x01 \x03(\tR\n" +
+	"sandboxIds\"?\n" +
+	"\x1cFindDeletedSandboxesResponse\x12\x1f\n" +
+	"\vsandbox_ids\x18\x01 \x03(\tR\n" +
+	"sandboxIds\"_\n" +
 	"\x0fGetChunkRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
 	"\bchunk_id\x18\x02 \x01(\tR\achunkId\x12\x1d\n" +
@@ -2581,12 +2676,13 @@ const file_openshell_control_v1_control_proto_rawDesc = "" +
 	"\x13VERDICT_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fVERDICT_APPROVE\x10\x01\x12\x12\n" +
 	"\x0eVERDICT_REJECT\x10\x02\x12\x13\n" +
-	"\x0fVERDICT_INSPECT\x10\x032\xc6\x0e\n" +
+	"\x0fVERDICT_INSPECT\x10\x032\xc5\x0f\n" +
 	"\x0eControlService\x12q\n" +
 	"\x10GetGatewayStatus\x12-.openshell.control.v1.GetGatewayStatusRequest\x1a..openshell.control.v1.GetGatewayStatusResponse\x12b\n" +
 	"\vOpenSandbox\x12(.openshell.control.v1.OpenSandboxRequest\x1a).openshell.control.v1.OpenSandboxResponse\x12b\n" +
 	"\vFindSandbox\x12(.openshell.control.v1.FindSandboxRequest\x1a).openshell.control.v1.FindSandboxResponse\x12h\n" +
-	"\rDeleteSandbox\x12*.openshell.control.v1.DeleteSandboxRequest\x1a+.openshell.control.v1.DeleteSandboxResponse\x12Y\n" +
+	"\rDeleteSandbox\x12*.openshell.control.v1.DeleteSandboxRequest\x1a+.openshell.control.v1.DeleteSandboxResponse\x12}\n" +
+	"\x14FindDeletedSandboxes\x121.openshell.control.v1.FindDeletedSandboxesRequest\x1a2.openshell.control.v1.FindDeletedSandboxesResponse\x12Y\n" +
 	"\bGetChunk\x12%.openshell.control.v1.GetChunkRequest\x1a&.openshell.control.v1.GetChunkResponse\x12e\n" +
 	"\fDecideChunks\x12).openshell.control.v1.DecideChunksRequest\x1a*.openshell.control.v1.DecideChunksResponse\x12\\\n" +
 	"\tNoteShown\x12&.openshell.control.v1.NoteShownRequest\x1a'.openshell.control.v1.NoteShownResponse\x12k\n" +
@@ -2616,130 +2712,134 @@ func file_openshell_control_v1_control_proto_rawDescGZIP() []byte {
 }
 
 var file_openshell_control_v1_control_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_openshell_control_v1_control_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
+var file_openshell_control_v1_control_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
 var file_openshell_control_v1_control_proto_goTypes = []any{
-	(Verdict)(0),                        // 0: openshell.control.v1.Verdict
-	(*GetGatewayStatusRequest)(nil),     // 1: openshell.control.v1.GetGatewayStatusRequest
-	(*GetGatewayStatusResponse)(nil),    // 2: openshell.control.v1.GetGatewayStatusResponse
-	(*DatabaseUnavailable)(nil),         // 3: openshell.control.v1.DatabaseUnavailable
-	(*Place)(nil),                       // 4: openshell.control.v1.Place
-	(*OpenSandboxRequest)(nil),          // 5: openshell.control.v1.OpenSandboxRequest
-	(*OpenSandboxResponse)(nil),         // 6: openshell.control.v1.OpenSandboxResponse
-	(*FindSandboxRequest)(nil),          // 7: openshell.control.v1.FindSandboxRequest
-	(*FindSandboxResponse)(nil),         // 8: openshell.control.v1.FindSandboxResponse
-	(*DeleteSandboxRequest)(nil),        // 9: openshell.control.v1.DeleteSandboxRequest
-	(*DeleteSandboxResponse)(nil),       // 10: openshell.control.v1.DeleteSandboxResponse
-	(*GetChunkRequest)(nil),             // 11: openshell.control.v1.GetChunkRequest
-	(*GetChunkResponse)(nil),            // 12: openshell.control.v1.GetChunkResponse
-	(*DecideChunksRequest)(nil),         // 13: openshell.control.v1.DecideChunksRequest
-	(*NoteShownRequest)(nil),            // 14: openshell.control.v1.NoteShownRequest
-	(*NoteShownResponse)(nil),           // 15: openshell.control.v1.NoteShownResponse
-	(*RollbackPolicyRequest)(nil),       // 16: openshell.control.v1.RollbackPolicyRequest
-	(*RollbackPolicyResponse)(nil),      // 17: openshell.control.v1.RollbackPolicyResponse
-	(*DecideChunksResponse)(nil),        // 18: openshell.control.v1.DecideChunksResponse
-	(*Decided)(nil),                     // 19: openshell.control.v1.Decided
-	(*AwaitFollowUpsRequest)(nil),       // 20: openshell.control.v1.AwaitFollowUpsRequest
-	(*AwaitFollowUpsResponse)(nil),      // 21: openshell.control.v1.AwaitFollowUpsResponse
-	(*WatchChangesRequest)(nil),         // 22: openshell.control.v1.WatchChangesRequest
-	(*WatchChangesResponse)(nil),        // 23: openshell.control.v1.WatchChangesResponse
-	(*WatchPolicyRequest)(nil),          // 24: openshell.control.v1.WatchPolicyRequest
-	(*WatchPolicyResponse)(nil),         // 25: openshell.control.v1.WatchPolicyResponse
-	(*ReportChecksRequest)(nil),         // 26: openshell.control.v1.ReportChecksRequest
-	(*ReportChecksResponse)(nil),        // 27: openshell.control.v1.ReportChecksResponse
-	(*ReportHoldsRequest)(nil),          // 28: openshell.control.v1.ReportHoldsRequest
-	(*Hold)(nil),                        // 29: openshell.control.v1.Hold
-	(*ReportHoldsResponse)(nil),         // 30: openshell.control.v1.ReportHoldsResponse
-	(*AnnotateChunksRequest)(nil),       // 31: openshell.control.v1.AnnotateChunksRequest
-	(*Annotation)(nil),                  // 32: openshell.control.v1.Annotation
-	(*AnnotateChunksResponse)(nil),      // 33: openshell.control.v1.AnnotateChunksResponse
-	(*LeaveSandboxRequest)(nil),         // 34: openshell.control.v1.LeaveSandboxRequest
-	(*LeaveSandboxResponse)(nil),        // 35: openshell.control.v1.LeaveSandboxResponse
-	(*Token)(nil),                       // 36: openshell.control.v1.Token
-	(*CreateTokenRequest)(nil),          // 37: openshell.control.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),         // 38: openshell.control.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),           // 39: openshell.control.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),          // 40: openshell.control.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),          // 41: openshell.control.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),         // 42: openshell.control.v1.RevokeTokenResponse
-	nil,                                 // 43: openshell.control.v1.GetGatewayStatusResponse.SettingsEntry
-	nil,                                 // 44: openshell.control.v1.GetChunkResponse.RulesWithoutEntry
-	nil,                                 // 45: openshell.control.v1.GetChunkResponse.RulesWithEntry
-	(*v1.SandboxPolicy)(nil),            // 46: openshell.sandbox.v1.SandboxPolicy
-	(*v11.HostSockets)(nil),             // 47: openshell.v1.HostSockets
-	(*v1.FileRules)(nil),                // 48: openshell.sandbox.v1.FileRules
-	(*v11.Sandbox)(nil),                 // 49: openshell.v1.Sandbox
-	(*v11.Rollout)(nil),                 // 50: openshell.v1.Rollout
-	(*v11.PolicyChunk)(nil),             // 51: openshell.v1.PolicyChunk
-	(*v11.DraftChunkApproval)(nil),      // 52: openshell.v1.DraftChunkApproval
-	(*v1.GetSandboxConfigResponse)(nil), // 53: openshell.sandbox.v1.GetSandboxConfigResponse
-	(*v1.NetworkPolicyRule)(nil),        // 54: openshell.sandbox.v1.NetworkPolicyRule
+	(Verdict)(0),                         // 0: openshell.control.v1.Verdict
+	(*GetGatewayStatusRequest)(nil),      // 1: openshell.control.v1.GetGatewayStatusRequest
+	(*GetGatewayStatusResponse)(nil),     // 2: openshell.control.v1.GetGatewayStatusResponse
+	(*DatabaseUnavailable)(nil),          // 3: openshell.control.v1.DatabaseUnavailable
+	(*Place)(nil),                        // 4: openshell.control.v1.Place
+	(*OpenSandboxRequest)(nil),           // 5: openshell.control.v1.OpenSandboxRequest
+	(*OpenSandboxResponse)(nil),          // 6: openshell.control.v1.OpenSandboxResponse
+	(*FindSandboxRequest)(nil),           // 7: openshell.control.v1.FindSandboxRequest
+	(*FindSandboxResponse)(nil),          // 8: openshell.control.v1.FindSandboxResponse
+	(*DeleteSandboxRequest)(nil),         // 9: openshell.control.v1.DeleteSandboxRequest
+	(*DeleteSandboxResponse)(nil),        // 10: openshell.control.v1.DeleteSandboxResponse
+	(*FindDeletedSandboxesRequest)(nil),  // 11: openshell.control.v1.FindDeletedSandboxesRequest
+	(*FindDeletedSandboxesResponse)(nil), // 12: openshell.control.v1.FindDeletedSandboxesResponse
+	(*GetChunkRequest)(nil),              // 13: openshell.control.v1.GetChunkRequest
+	(*GetChunkResponse)(nil),             // 14: openshell.control.v1.GetChunkResponse
+	(*DecideChunksRequest)(nil),          // 15: openshell.control.v1.DecideChunksRequest
+	(*NoteShownRequest)(nil),             // 16: openshell.control.v1.NoteShownRequest
+	(*NoteShownResponse)(nil),            // 17: openshell.control.v1.NoteShownResponse
+	(*RollbackPolicyRequest)(nil),        // 18: openshell.control.v1.RollbackPolicyRequest
+	(*RollbackPolicyResponse)(nil),       // 19: openshell.control.v1.RollbackPolicyResponse
+	(*DecideChunksResponse)(nil),         // 20: openshell.control.v1.DecideChunksResponse
+	(*Decided)(nil),                      // 21: openshell.control.v1.Decided
+	(*AwaitFollowUpsRequest)(nil),        // 22: openshell.control.v1.AwaitFollowUpsRequest
+	(*AwaitFollowUpsResponse)(nil),       // 23: openshell.control.v1.AwaitFollowUpsResponse
+	(*WatchChangesRequest)(nil),          // 24: openshell.control.v1.WatchChangesRequest
+	(*WatchChangesResponse)(nil),         // 25: openshell.control.v1.WatchChangesResponse
+	(*WatchPolicyRequest)(nil),           // 26: openshell.control.v1.WatchPolicyRequest
+	(*WatchPolicyResponse)(nil),          // 27: openshell.control.v1.WatchPolicyResponse
+	(*ReportChecksRequest)(nil),          // 28: openshell.control.v1.ReportChecksRequest
+	(*ReportChecksResponse)(nil),         // 29: openshell.control.v1.ReportChecksResponse
+	(*ReportHoldsRequest)(nil),           // 30: openshell.control.v1.ReportHoldsRequest
+	(*Hold)(nil),                         // 31: openshell.control.v1.Hold
+	(*ReportHoldsResponse)(nil),          // 32: openshell.control.v1.ReportHoldsResponse
+	(*AnnotateChunksRequest)(nil),        // 33: openshell.control.v1.AnnotateChunksRequest
+	(*Annotation)(nil),                   // 34: openshell.control.v1.Annotation
+	(*AnnotateChunksResponse)(nil),       // 35: openshell.control.v1.AnnotateChunksResponse
+	(*LeaveSandboxRequest)(nil),          // 36: openshell.control.v1.LeaveSandboxRequest
+	(*LeaveSandboxResponse)(nil),         // 37: openshell.control.v1.LeaveSandboxResponse
+	(*Token)(nil),                        // 38: openshell.control.v1.Token
+	(*CreateTokenRequest)(nil),           // 39: openshell.control.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),          // 40: openshell.control.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),            // 41: openshell.control.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),           // 42: openshell.control.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),           // 43: openshell.control.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),          // 44: openshell.control.v1.RevokeTokenResponse
+	nil,                                  // 45: openshell.control.v1.GetGatewayStatusResponse.SettingsEntry
+	nil,                                  // 46: openshell.control.v1.GetChunkResponse.RulesWithoutEntry
+	nil,                                  // 47: openshell.control.v1.GetChunkResponse.RulesWithEntry
+	(*v1.SandboxPolicy)(nil),             // 48: openshell.sandbox.v1.SandboxPolicy
+	(*v11.HostSockets)(nil),              // 49: openshell.v1.HostSockets
+	(*v1.FileRules)(nil),                 // 50: openshell.sandbox.v1.FileRules
+	(*v11.Sandbox)(nil),                  // 51: openshell.v1.Sandbox
+	(*v11.Rollout)(nil),                  // 52: openshell.v1.Rollout
+	(*v11.PolicyChunk)(nil),              // 53: openshell.v1.PolicyChunk
+	(*v11.DraftChunkApproval)(nil),       // 54: openshell.v1.DraftChunkApproval
+	(*v1.GetSandboxConfigResponse)(nil),  // 55: openshell.sandbox.v1.GetSandboxConfigResponse
+	(*v1.NetworkPolicyRule)(nil),         // 56: openshell.sandbox.v1.NetworkPolicyRule
 }
 var file_openshell_control_v1_control_proto_depIdxs = []int32{
-	43, // 0: openshell.control.v1.GetGatewayStatusResponse.settings:type_name -> openshell.control.v1.GetGatewayStatusResponse.SettingsEntry
+	45, // 0: openshell.control.v1.GetGatewayStatusResponse.settings:type_name -> openshell.control.v1.GetGatewayStatusResponse.SettingsEntry
 	4,  // 1: openshell.control.v1.OpenSandboxRequest.place:type_name -> openshell.control.v1.Place
-	46, // 2: openshell.control.v1.OpenSandboxRequest.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	46, // 3: openshell.control.v1.OpenSandboxRequest.default_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	47, // 4: openshell.control.v1.OpenSandboxRequest.sockets:type_name -> openshell.v1.HostSockets
-	48, // 5: openshell.control.v1.OpenSandboxRequest.files:type_name -> openshell.sandbox.v1.FileRules
-	49, // 6: openshell.control.v1.OpenSandboxResponse.sandbox:type_name -> openshell.v1.Sandbox
-	50, // 7: openshell.control.v1.OpenSandboxResponse.rollout:type_name -> openshell.v1.Rollout
+	48, // 2: openshell.control.v1.OpenSandboxRequest.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	48, // 3: openshell.control.v1.OpenSandboxRequest.default_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	49, // 4: openshell.control.v1.OpenSandboxRequest.sockets:type_name -> openshell.v1.HostSockets
+	50, // 5: openshell.control.v1.OpenSandboxRequest.files:type_name -> openshell.sandbox.v1.FileRules
+	51, // 6: openshell.control.v1.OpenSandboxResponse.sandbox:type_name -> openshell.v1.Sandbox
+	52, // 7: openshell.control.v1.OpenSandboxResponse.rollout:type_name -> openshell.v1.Rollout
 	4,  // 8: openshell.control.v1.FindSandboxRequest.place:type_name -> openshell.control.v1.Place
-	51, // 9: openshell.control.v1.GetChunkResponse.chunk:type_name -> openshell.v1.PolicyChunk
-	44, // 10: openshell.control.v1.GetChunkResponse.rules_without:type_name -> openshell.control.v1.GetChunkResponse.RulesWithoutEntry
-	45, // 11: openshell.control.v1.GetChunkResponse.rules_with:type_name -> openshell.control.v1.GetChunkResponse.RulesWithEntry
+	53, // 9: openshell.control.v1.GetChunkResponse.chunk:type_name -> openshell.v1.PolicyChunk
+	46, // 10: openshell.control.v1.GetChunkResponse.rules_without:type_name -> openshell.control.v1.GetChunkResponse.RulesWithoutEntry
+	47, // 11: openshell.control.v1.GetChunkResponse.rules_with:type_name -> openshell.control.v1.GetChunkResponse.RulesWithEntry
 	0,  // 12: openshell.control.v1.DecideChunksRequest.verdict:type_name -> openshell.control.v1.Verdict
-	52, // 13: openshell.control.v1.DecideChunksRequest.chunks:type_name -> openshell.v1.DraftChunkApproval
-	19, // 14: openshell.control.v1.RollbackPolicyResponse.decided:type_name -> openshell.control.v1.Decided
-	50, // 15: openshell.control.v1.RollbackPolicyResponse.rollout:type_name -> openshell.v1.Rollout
-	19, // 16: openshell.control.v1.DecideChunksResponse.decided:type_name -> openshell.control.v1.Decided
-	50, // 17: openshell.control.v1.DecideChunksResponse.rollout:type_name -> openshell.v1.Rollout
-	51, // 18: openshell.control.v1.Decided.chunk:type_name -> openshell.v1.PolicyChunk
-	51, // 19: openshell.control.v1.AwaitFollowUpsResponse.follow_ups:type_name -> openshell.v1.PolicyChunk
-	53, // 20: openshell.control.v1.WatchPolicyResponse.config:type_name -> openshell.sandbox.v1.GetSandboxConfigResponse
-	29, // 21: openshell.control.v1.ReportHoldsRequest.holds:type_name -> openshell.control.v1.Hold
-	32, // 22: openshell.control.v1.AnnotateChunksRequest.annotations:type_name -> openshell.control.v1.Annotation
-	36, // 23: openshell.control.v1.CreateTokenResponse.token:type_name -> openshell.control.v1.Token
-	36, // 24: openshell.control.v1.ListTokensResponse.tokens:type_name -> openshell.control.v1.Token
-	54, // 25: openshell.control.v1.GetChunkResponse.RulesWithoutEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	54, // 26: openshell.control.v1.GetChunkResponse.RulesWithEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	54, // 13: openshell.control.v1.DecideChunksRequest.chunks:type_name -> openshell.v1.DraftChunkApproval
+	21, // 14: openshell.control.v1.RollbackPolicyResponse.decided:type_name -> openshell.control.v1.Decided
+	52, // 15: openshell.control.v1.RollbackPolicyResponse.rollout:type_name -> openshell.v1.Rollout
+	21, // 16: openshell.control.v1.DecideChunksResponse.decided:type_name -> openshell.control.v1.Decided
+	52, // 17: openshell.control.v1.DecideChunksResponse.rollout:type_name -> openshell.v1.Rollout
+	53, // 18: openshell.control.v1.Decided.chunk:type_name -> openshell.v1.PolicyChunk
+	53, // 19: openshell.control.v1.AwaitFollowUpsResponse.follow_ups:type_name -> openshell.v1.PolicyChunk
+	55, // 20: openshell.control.v1.WatchPolicyResponse.config:type_name -> openshell.sandbox.v1.GetSandboxConfigResponse
+	31, // 21: openshell.control.v1.ReportHoldsRequest.holds:type_name -> openshell.control.v1.Hold
+	34, // 22: openshell.control.v1.AnnotateChunksRequest.annotations:type_name -> openshell.control.v1.Annotation
+	38, // 23: openshell.control.v1.CreateTokenResponse.token:type_name -> openshell.control.v1.Token
+	38, // 24: openshell.control.v1.ListTokensResponse.tokens:type_name -> openshell.control.v1.Token
+	56, // 25: openshell.control.v1.GetChunkResponse.RulesWithoutEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	56, // 26: openshell.control.v1.GetChunkResponse.RulesWithEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
 	1,  // 27: openshell.control.v1.ControlService.GetGatewayStatus:input_type -> openshell.control.v1.GetGatewayStatusRequest
 	5,  // 28: openshell.control.v1.ControlService.OpenSandbox:input_type -> openshell.control.v1.OpenSandboxRequest
 	7,  // 29: openshell.control.v1.ControlService.FindSandbox:input_type -> openshell.control.v1.FindSandboxRequest
 	9,  // 30: openshell.control.v1.ControlService.DeleteSandbox:input_type -> openshell.control.v1.DeleteSandboxRequest
-	11, // 31: openshell.control.v1.ControlService.GetChunk:input_type -> openshell.control.v1.GetChunkRequest
-	13, // 32: openshell.control.v1.ControlService.DecideChunks:input_type -> openshell.control.v1.DecideChunksRequest
-	14, // 33: openshell.control.v1.ControlService.NoteShown:input_type -> openshell.control.v1.NoteShownRequest
-	16, // 34: openshell.control.v1.ControlService.RollbackPolicy:input_type -> openshell.control.v1.RollbackPolicyRequest
-	20, // 35: openshell.control.v1.ControlService.AwaitFollowUps:input_type -> openshell.control.v1.AwaitFollowUpsRequest
-	22, // 36: openshell.control.v1.ControlService.WatchChanges:input_type -> openshell.control.v1.WatchChangesRequest
-	24, // 37: openshell.control.v1.ControlService.WatchPolicy:input_type -> openshell.control.v1.WatchPolicyRequest
-	26, // 38: openshell.control.v1.ControlService.ReportChecks:input_type -> openshell.control.v1.ReportChecksRequest
-	28, // 39: openshell.control.v1.ControlService.ReportHolds:input_type -> openshell.control.v1.ReportHoldsRequest
-	31, // 40: openshell.control.v1.ControlService.AnnotateChunks:input_type -> openshell.control.v1.AnnotateChunksRequest
-	34, // 41: openshell.control.v1.ControlService.LeaveSandbox:input_type -> openshell.control.v1.LeaveSandboxRequest
-	37, // 42: openshell.control.v1.ControlService.CreateToken:input_type -> openshell.control.v1.CreateTokenRequest
-	39, // 43: openshell.control.v1.ControlService.ListTokens:input_type -> openshell.control.v1.ListTokensRequest
-	41, // 44: openshell.control.v1.ControlService.RevokeToken:input_type -> openshell.control.v1.RevokeTokenRequest
-	2,  // 45: openshell.control.v1.ControlService.GetGatewayStatus:output_type -> openshell.control.v1.GetGatewayStatusResponse
-	6,  // 46: openshell.control.v1.ControlService.OpenSandbox:output_type -> openshell.control.v1.OpenSandboxResponse
-	8,  // 47: openshell.control.v1.ControlService.FindSandbox:output_type -> openshell.control.v1.FindSandboxResponse
-	10, // 48: openshell.control.v1.ControlService.DeleteSandbox:output_type -> openshell.control.v1.DeleteSandboxResponse
-	12, // 49: openshell.control.v1.ControlService.GetChunk:output_type -> openshell.control.v1.GetChunkResponse
-	18, // 50: openshell.control.v1.ControlService.DecideChunks:output_type -> openshell.control.v1.DecideChunksResponse
-	15, // 51: openshell.control.v1.ControlService.NoteShown:output_type -> openshell.control.v1.NoteShownResponse
-	17, // 52: openshell.control.v1.ControlService.RollbackPolicy:output_type -> openshell.control.v1.RollbackPolicyResponse
-	21, // 53: openshell.control.v1.ControlService.AwaitFollowUps:output_type -> openshell.control.v1.AwaitFollowUpsResponse
-	23, // 54: openshell.control.v1.ControlService.WatchChanges:output_type -> openshell.control.v1.WatchChangesResponse
-	25, // 55: openshell.control.v1.ControlService.WatchPolicy:output_type -> openshell.control.v1.WatchPolicyResponse
-	27, // 56: openshell.control.v1.ControlService.ReportChecks:output_type -> openshell.control.v1.ReportChecksResponse
-	30, // 57: openshell.control.v1.ControlService.ReportHolds:output_type -> openshell.control.v1.ReportHoldsResponse
-	33, // 58: openshell.control.v1.ControlService.AnnotateChunks:output_type -> openshell.control.v1.AnnotateChunksResponse
-	35, // 59: openshell.control.v1.ControlService.LeaveSandbox:output_type -> openshell.control.v1.LeaveSandboxResponse
-	38, // 60: openshell.control.v1.ControlService.CreateToken:output_type -> openshell.control.v1.CreateTokenResponse
-	40, // 61: openshell.control.v1.ControlService.ListTokens:output_type -> openshell.control.v1.ListTokensResponse
-	42, // 62: openshell.control.v1.ControlService.RevokeToken:output_type -> openshell.control.v1.RevokeTokenResponse
-	45, // [45:63] is the sub-list for method output_type
-	27, // [27:45] is the sub-list for method input_type
+	11, // 31: openshell.control.v1.ControlService.FindDeletedSandboxes:input_type -> openshell.control.v1.FindDeletedSandboxesRequest
+	13, // 32: openshell.control.v1.ControlService.GetChunk:input_type -> openshell.control.v1.GetChunkRequest
+	15, // 33: openshell.control.v1.ControlService.DecideChunks:input_type -> openshell.control.v1.DecideChunksRequest
+	16, // 34: openshell.control.v1.ControlService.NoteShown:input_type -> openshell.control.v1.NoteShownRequest
+	18, // 35: openshell.control.v1.ControlService.RollbackPolicy:input_type -> openshell.control.v1.RollbackPolicyRequest
+	22, // 36: openshell.control.v1.ControlService.AwaitFollowUps:input_type -> openshell.control.v1.AwaitFollowUpsRequest
+	24, // 37: openshell.control.v1.ControlService.WatchChanges:input_type -> openshell.control.v1.WatchChangesRequest
+	26, // 38: openshell.control.v1.ControlService.WatchPolicy:input_type -> openshell.control.v1.WatchPolicyRequest
+	28, // 39: openshell.control.v1.ControlService.ReportChecks:input_type -> openshell.control.v1.ReportChecksRequest
+	30, // 40: openshell.control.v1.ControlService.ReportHolds:input_type -> openshell.control.v1.ReportHoldsRequest
+	33, // 41: openshell.control.v1.ControlService.AnnotateChunks:input_type -> openshell.control.v1.AnnotateChunksRequest
+	36, // 42: openshell.control.v1.ControlService.LeaveSandbox:input_type -> openshell.control.v1.LeaveSandboxRequest
+	39, // 43: openshell.control.v1.ControlService.CreateToken:input_type -> openshell.control.v1.CreateTokenRequest
+	41, // 44: openshell.control.v1.ControlService.ListTokens:input_type -> openshell.control.v1.ListTokensRequest
+	43, // 45: openshell.control.v1.ControlService.RevokeToken:input_type -> openshell.control.v1.RevokeTokenRequest
+	2,  // 46: openshell.control.v1.ControlService.GetGatewayStatus:output_type -> openshell.control.v1.GetGatewayStatusResponse
+	6,  // 47: openshell.control.v1.ControlService.OpenSandbox:output_type -> openshell.control.v1.OpenSandboxResponse
+	8,  // 48: openshell.control.v1.ControlService.FindSandbox:output_type -> openshell.control.v1.FindSandboxResponse
+	10, // 49: openshell.control.v1.ControlService.DeleteSandbox:output_type -> openshell.control.v1.DeleteSandboxResponse
+	12, // 50: openshell.control.v1.ControlService.FindDeletedSandboxes:output_type -> openshell.control.v1.FindDeletedSandboxesResponse
+	14, // 51: openshell.control.v1.ControlService.GetChunk:output_type -> openshell.control.v1.GetChunkResponse
+	20, // 52: openshell.control.v1.ControlService.DecideChunks:output_type -> openshell.control.v1.DecideChunksResponse
+	17, // 53: openshell.control.v1.ControlService.NoteShown:output_type -> openshell.control.v1.NoteShownResponse
+	19, // 54: openshell.control.v1.ControlService.RollbackPolicy:output_type -> openshell.control.v1.RollbackPolicyResponse
+	23, // 55: openshell.control.v1.ControlService.AwaitFollowUps:output_type -> openshell.control.v1.AwaitFollowUpsResponse
+	25, // 56: openshell.control.v1.ControlService.WatchChanges:output_type -> openshell.control.v1.WatchChangesResponse
+	27, // 57: openshell.control.v1.ControlService.WatchPolicy:output_type -> openshell.control.v1.WatchPolicyResponse
+	29, // 58: openshell.control.v1.ControlService.ReportChecks:output_type -> openshell.control.v1.ReportChecksResponse
+	32, // 59: openshell.control.v1.ControlService.ReportHolds:output_type -> openshell.control.v1.ReportHoldsResponse
+	35, // 60: openshell.control.v1.ControlService.AnnotateChunks:output_type -> openshell.control.v1.AnnotateChunksResponse
+	37, // 61: openshell.control.v1.ControlService.LeaveSandbox:output_type -> openshell.control.v1.LeaveSandboxResponse
+	40, // 62: openshell.control.v1.ControlService.CreateToken:output_type -> openshell.control.v1.CreateTokenResponse
+	42, // 63: openshell.control.v1.ControlService.ListTokens:output_type -> openshell.control.v1.ListTokensResponse
+	44, // 64: openshell.control.v1.ControlService.RevokeToken:output_type -> openshell.control.v1.RevokeTokenResponse
+	46, // [46:65] is the sub-list for method output_type
+	27, // [27:46] is the sub-list for method input_type
 	27, // [27:27] is the sub-list for extension type_name
 	27, // [27:27] is the sub-list for extension extendee
 	0,  // [0:27] is the sub-list for field type_name
@@ -2756,7 +2856,7 @@ func file_openshell_control_v1_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_control_v1_control_proto_rawDesc), len(file_openshell_control_v1_control_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   45,
+			NumMessages:   47,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

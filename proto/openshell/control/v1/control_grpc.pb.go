@@ -21,24 +21,25 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	ControlService_GetGatewayStatus_FullMethodName = "/openshell.control.v1.ControlService/GetGatewayStatus"
-	ControlService_OpenSandbox_FullMethodName      = "/openshell.control.v1.ControlService/OpenSandbox"
-	ControlService_FindSandbox_FullMethodName      = "/openshell.control.v1.ControlService/FindSandbox"
-	ControlService_DeleteSandbox_FullMethodName    = "/openshell.control.v1.ControlService/DeleteSandbox"
-	ControlService_GetChunk_FullMethodName         = "/openshell.control.v1.ControlService/GetChunk"
-	ControlService_DecideChunks_FullMethodName     = "/openshell.control.v1.ControlService/DecideChunks"
-	ControlService_NoteShown_FullMethodName        = "/openshell.control.v1.ControlService/NoteShown"
-	ControlService_RollbackPolicy_FullMethodName   = "/openshell.control.v1.ControlService/RollbackPolicy"
-	ControlService_AwaitFollowUps_FullMethodName   = "/openshell.control.v1.ControlService/AwaitFollowUps"
-	ControlService_WatchChanges_FullMethodName     = "/openshell.control.v1.ControlService/WatchChanges"
-	ControlService_WatchPolicy_FullMethodName      = "/openshell.control.v1.ControlService/WatchPolicy"
-	ControlService_ReportChecks_FullMethodName     = "/openshell.control.v1.ControlService/ReportChecks"
-	ControlService_ReportHolds_FullMethodName      = "/openshell.control.v1.ControlService/ReportHolds"
-	ControlService_AnnotateChunks_FullMethodName   = "/openshell.control.v1.ControlService/AnnotateChunks"
-	ControlService_LeaveSandbox_FullMethodName     = "/openshell.control.v1.ControlService/LeaveSandbox"
-	ControlService_CreateToken_FullMethodName      = "/openshell.control.v1.ControlService/CreateToken"
-	ControlService_ListTokens_FullMethodName       = "/openshell.control.v1.ControlService/ListTokens"
-	ControlService_RevokeToken_FullMethodName      = "/openshell.control.v1.ControlService/RevokeToken"
+	ControlService_GetGatewayStatus_FullMethodName     = "/openshell.control.v1.ControlService/GetGatewayStatus"
+	ControlService_OpenSandbox_FullMethodName          = "/openshell.control.v1.ControlService/OpenSandbox"
+	ControlService_FindSandbox_FullMethodName          = "/openshell.control.v1.ControlService/FindSandbox"
+	ControlService_DeleteSandbox_FullMethodName        = "/openshell.control.v1.ControlService/DeleteSandbox"
+	ControlService_FindDeletedSandboxes_FullMethodName = "/openshell.control.v1.ControlService/FindDeletedSandboxes"
+	ControlService_GetChunk_FullMethodName             = "/openshell.control.v1.ControlService/GetChunk"
+	ControlService_DecideChunks_FullMethodName         = "/openshell.control.v1.ControlService/DecideChunks"
+	ControlService_NoteShown_FullMethodName            = "/openshell.control.v1.ControlService/NoteShown"
+	ControlService_RollbackPolicy_FullMethodName       = "/openshell.control.v1.ControlService/RollbackPolicy"
+	ControlService_AwaitFollowUps_FullMethodName       = "/openshell.control.v1.ControlService/AwaitFollowUps"
+	ControlService_WatchChanges_FullMethodName         = "/openshell.control.v1.ControlService/WatchChanges"
+	ControlService_WatchPolicy_FullMethodName          = "/openshell.control.v1.ControlService/WatchPolicy"
+	ControlService_ReportChecks_FullMethodName         = "/openshell.control.v1.ControlService/ReportChecks"
+	ControlService_ReportHolds_FullMethodName          = "/openshell.control.v1.ControlService/ReportHolds"
+	ControlService_AnnotateChunks_FullMethodName       = "/openshell.control.v1.ControlService/AnnotateChunks"
+	ControlService_LeaveSandbox_FullMethodName         = "/openshell.control.v1.ControlService/LeaveSandbox"
+	ControlService_CreateToken_FullMethodName          = "/openshell.control.v1.ControlService/CreateToken"
+	ControlService_ListTokens_FullMethodName           = "/openshell.control.v1.ControlService/ListTokens"
+	ControlService_RevokeToken_FullMethodName          = "/openshell.control.v1.ControlService/RevokeToken"
 )
 
 // ControlServiceClient is the client API for ControlService service.
@@ -52,6 +53,8 @@ type ControlServiceClient interface {
 	FindSandbox(ctx context.Context, in *FindSandboxRequest, opts ...grpc.CallOption) (*FindSandboxResponse, error)
 	// Deletes a sandbox with its chunks, revisions and history. Agents end its runs.
 	DeleteSandbox(ctx context.Context, in *DeleteSandboxRequest, opts ...grpc.CallOption) (*DeleteSandboxResponse, error)
+	// Says which of some sandboxes this gateway's database has deleted in the last year. One that it never had is not among them.
+	FindDeletedSandboxes(ctx context.Context, in *FindDeletedSandboxesRequest, opts ...grpc.CallOption) (*FindDeletedSandboxesResponse, error)
 	// Returns one chunk, and what deciding it would change.
 	GetChunk(ctx context.Context, in *GetChunkRequest, opts ...grpc.CallOption) (*GetChunkResponse, error)
 	// Approves or rejects chunks in one revision: all of them, or none.
@@ -125,6 +128,16 @@ func (c *controlServiceClient) DeleteSandbox(ctx context.Context, in *DeleteSand
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DeleteSandboxResponse)
 	err := c.cc.Invoke(ctx, ControlService_DeleteSandbox_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *controlServiceClient) FindDeletedSandboxes(ctx context.Context, in *FindDeletedSandboxesRequest, opts ...grpc.CallOption) (*FindDeletedSandboxesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FindDeletedSandboxesResponse)
+	err := c.cc.Invoke(ctx, ControlService_FindDeletedSandboxes_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -300,6 +313,8 @@ type ControlServiceServer interface {
 	FindSandbox(context.Context, *FindSandboxRequest) (*FindSandboxResponse, error)
 	// Deletes a sandbox with its chunks, revisions and history. Agents end its runs.
 	DeleteSandbox(context.Context, *DeleteSandboxRequest) (*DeleteSandboxResponse, error)
+	// Says which of some sandboxes this gateway's database has deleted in the last year. One that it never had is not among them.
+	FindDeletedSandboxes(context.Context, *FindDeletedSandboxesRequest) (*FindDeletedSandboxesResponse, error)
 	// Returns one chunk, and what deciding it would change.
 	GetChunk(context.Context, *GetChunkRequest) (*GetChunkResponse, error)
 	// Approves or rejects chunks in one revision: all of them, or none.
@@ -350,6 +365,9 @@ func (UnimplementedControlServiceServer) FindSandbox(context.Context, *FindSandb
 }
 func (UnimplementedControlServiceServer) DeleteSandbox(context.Context, *DeleteSandboxRequest) (*DeleteSandboxResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteSandbox not implemented")
+}
+func (UnimplementedControlServiceServer) FindDeletedSandboxes(context.Context, *FindDeletedSandboxesRequest) (*FindDeletedSandboxesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method FindDeletedSandboxes not implemented")
 }
 func (UnimplementedControlServiceServer) GetChunk(context.Context, *GetChunkRequest) (*GetChunkResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetChunk not implemented")
@@ -482,6 +500,24 @@ func _ControlService_DeleteSandbox_Handler(srv interface{}, ctx context.Context,
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(ControlServiceServer).DeleteSandbox(ctx, req.(*DeleteSandboxRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ControlService_FindDeletedSandboxes_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FindDeletedSandboxesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServiceServer).FindDeletedSandboxes(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ControlService_FindDeletedSandboxes_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServiceServer).FindDeletedSandboxes(ctx, req.(*FindDeletedSandboxesRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -746,6 +782,10 @@ var ControlService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DeleteSandbox",
 			Handler:    _ControlService_DeleteSandbox_Handler,
+		},
+		{
+			MethodName: "FindDeletedSandboxes",
+			Handler:    _ControlService_FindDeletedSandboxes_Handler,
 		},
 		{
 			MethodName: "GetChunk",
