@@ -15,7 +15,7 @@ const dial = "exec 3<>/dev/tcp/192.0.2.1/80"
 
 var bash = must(filepath.EvalSymlinks("/bin/bash"))
 
-func write(t *testing.T, path string, content []byte) string {
+func write(t testing.TB, path string, content []byte) string {
 	check(t, os.MkdirAll(filepath.Dir(path), 0o755))
 	check(t, os.WriteFile(path, content, 0o755))
 	return path
@@ -143,10 +143,10 @@ func TestScriptsComeFromTheExec(t *testing.T) {
 // connectAsMany has a run connect as some programs, and returns how many of them the next sweep names.
 func (r *rig) connectAsMany(run testRun, programs int) (named int) {
 	content, err := os.ReadFile(python)
-	check(r.T, err)
+	check(r.TB, err)
 	// A program that renames itself is a new one each time, at no cost of a process.
 	dir := r.TempDir()
-	run.output(write(r.T, dir+"/0", content), "-c", fmt.Sprintf(`
+	run.output(write(r.TB, dir+"/0", content), "-c", fmt.Sprintf(`
 import os, socket
 for i in range(%d):
     socket.socket().connect_ex(('192.0.2.1', 80)); os.rename(f'%[2]s/{i}', f'%[2]s/{i+1}')`, programs, dir))

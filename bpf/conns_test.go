@@ -41,9 +41,9 @@ func newDirectRig(t *testing.T) directRig {
 
 func (r directRig) awaitAllClosed(wantOpened uint64) {
 	r.Helper()
-	kerneltest.Eventually(r.T, "every conn to close", func() bool {
+	kerneltest.Eventually(r.TB, "every conn to close", func() bool {
 		var usage hooksUsage
-		check(r.T, r.maps.Usages.Lookup(r.run.id, &usage))
+		check(r.TB, r.maps.Usages.Lookup(r.run.id, &usage))
 		_, open := r.Uses(r.permit)
 		return open == 0 && usage.Conns == 0
 	})

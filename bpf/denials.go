@@ -21,6 +21,8 @@ type tally struct {
 	counters map[hooksAttemptKey]*counter
 	// unsettled holds the counters that have moved since the last Checkpoint. It is guarded by Hooks.mu.
 	unsettled map[hooksAttemptKey]uint64
+	// files is nil unless the run's refused files are reported. It is guarded by Hooks.mu.
+	files *fileTally
 }
 
 type counter struct {
@@ -29,7 +31,7 @@ type counter struct {
 }
 
 func newTally() *tally {
-	return &tally{map[hooksAttemptKey]*counter{}, map[hooksAttemptKey]uint64{}}
+	return &tally{counters: map[hooksAttemptKey]*counter{}, unsettled: map[hooksAttemptKey]uint64{}}
 }
 
 func (h *Hooks) loadTallies() error {
@@ -78,13 +80,18 @@ type Handler interface {
 func (h *Hooks) Start(handler Handler) {
 	h.handler = handler
 	h.denialRing.start(h.handleDenial)
+	h.fileRing.start(h.handleFileRefusal)
 	h.socketRing.start(func(record []byte) { h.handleSocketEvent(record, handler) })
 }
 
-// Sweep passes on every denial that happened before it was called. Without it,
+// Sweep passes on every denial and refused file that happened before it was called. Without it,
 // only the first of each kind is heard of. It also frees room in the maps, so
 // call it every few seconds.
-func (h *Hooks) Sweep() error { return h.denialRing.afterBacklog(h.sweepCounters) }
+func (h *Hooks) Sweep() error {
+	denialsErr := h.denialRing.afterBacklog(h.sweepCounters)
+	filesErr := h.fileRing.afterBacklog(h.sweepFiles)
+	return errors.Join(denialsErr, filesErr)
+}
 
 func (h *Hooks) handleDenial(record []byte) {
 	switch event := (*hooksAttempt)(unsafe.Pointer(&record[0])); {

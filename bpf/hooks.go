@@ -33,8 +33,9 @@ type Hooks struct {
 	identities       *lru.Cache[uint64, Attempt] // by chain
 	paths            *lru.Cache[uint64, string]
 
-	handler                Handler
-	denialRing, socketRing *ring
+	handler                          Handler
+	denialRing, socketRing, fileRing *ring
+	fileHook                         fileHook
 
 	trying sync.Mutex
 
@@ -55,6 +56,9 @@ func Open(cgroup, pins string) (*Hooks, error) {
 	var key [8]byte
 	_, _ = rand.Read(key[:]) // never fails
 	if err := spec.Variables[hooksVarHashKey].Set(binary.NativeEndian.Uint64(key[:])); err != nil {
+		return nil, err
+	}
+	if err := spec.Variables[hooksVarFileCalls].Set(fileCalls()); err != nil {
 		return nil, err
 	}
 	folders, err := openPins(pins)
@@ -97,6 +101,9 @@ func (h *Hooks) openMaps() (err error) {
 	if h.denialRing, err = newRing(h.maps.Events); err != nil {
 		return err
 	}
+	if h.fileRing, err = newRing(h.maps.FileEvents); err != nil {
+		return err
+	}
 	h.socketRing, err = newRing(h.maps.SocketEvents)
 	return err
 }
@@ -105,22 +112,34 @@ func (h *Hooks) openMaps() (err error) {
 // A process below that cgroup has no network until its own cgroup is added as a run.
 func (h *Hooks) Activate() error {
 	onRuns := ofTypes(ebpf.CGroupSockAddr, ebpf.CGroupSock, ebpf.SockOps, ebpf.CGroupSKB, ebpf.CGroupDevice)
-	err := h.loader.attach(h.cgroup, "", func(p *ebpf.ProgramSpec) bool { return onRuns(p) && !isOnlyForWorkloads(p) })
+	err := h.loader.attach(h.cgroup, "", func(p *ebpf.ProgramSpec) bool {
+		return onRuns(p) && !isOnlyForWorkloads(p) && !guardsAbstractSockets(p)
+	})
 	if err != nil {
 		return err
 	}
-	h.NoScripts = h.loader.attach(h.cgroup, "", ofTypes(ebpf.Tracing))
+	h.NoScripts = h.loader.attach(h.cgroup, "", func(p *ebpf.ProgramSpec) bool {
+		return p.Type == ebpf.Tracing && p.Name != hooksProgOnCallEnd
+	})
+	h.NoFileRefusals = h.fileHook.load(h.loader, h.unpinnedMaps())
 	h.loader.kernelTypes = nil // they are large
 	return nil
 }
 
-// RemoveEarlierBuilds removes what is left of them, after Activate and GuardUnixSockets.
+// RemoveEarlierBuilds removes what is left of them, after Activate and the guards on Unix sockets.
 // An attached workload keeps their programs until Attach or Detach.
 func (h *Hooks) RemoveEarlierBuilds() error { return h.loader.pins.removeEarlier("") }
 
-// Close lets go of the hooks, which stay in force.
+func (h *Hooks) unpinnedMaps() map[string]*ebpf.Map {
+	return map[string]*ebpf.Map{
+		hooksMapFileEvents: h.maps.FileEvents, hooksMapFileWatches: h.maps.FileWatches,
+		hooksMapFileRepeats: h.maps.FileRepeats, hooksMapFileScratch: h.maps.FileScratch,
+	}
+}
+
+// Close lets go of the hooks, which stay in force. Refused files are no longer recorded.
 func (h *Hooks) Close() error {
-	return errors.Join(h.denialRing.close(), h.socketRing.close(), h.closeMaps())
+	return errors.Join(h.fileHook.close(), h.fileRing.close(), h.denialRing.close(), h.socketRing.close(), h.closeMaps())
 }
 
 func (h *Hooks) closeMaps() error {

@@ -57,6 +57,20 @@ const (
 	hooksBytesFlagBYTES_UNREADABLE hooksBytesFlag = 8
 )
 
+type hooksCallKind uint32
+
+const (
+	hooksCallKindCALL_OTHER        hooksCallKind = 0
+	hooksCallKindCALL_OPEN         hooksCallKind = 1
+	hooksCallKindCALL_OPEN_HOW     hooksCallKind = 2
+	hooksCallKindCALL_EXECUTE      hooksCallKind = 3
+	hooksCallKindCALL_CHANGE       hooksCallKind = 4
+	hooksCallKindCALL_NAME         hooksCallKind = 5
+	hooksCallKindCALL_BIND         hooksCallKind = 6
+	hooksCallKindCALL_CONNECT      hooksCallKind = 7
+	hooksCallKindCALL_SEND_MESSAGE hooksCallKind = 8
+)
+
 type hooksClearance struct {
 	_       structs.HostLayout
 	Until   uint32
@@ -91,6 +105,45 @@ type hooksConnectEvent struct {
 	_       structs.HostLayout
 	Socket  hooksSocketEvent
 	Attempt hooksAttempt
+}
+
+type hooksFileCall struct {
+	_             structs.HostLayout
+	Kind          uint8
+	Descriptor    uint8
+	Path          uint8
+	NewDescriptor uint8
+	NewPath       uint8
+	Pad           [3]uint8
+}
+
+type hooksFileRefusal struct {
+	_          structs.HostLayout
+	Id         uint64
+	Error      uint32
+	Use        uint16
+	HasCounter uint16
+	By         hooksAttempt
+	Text       hooksPathText
+}
+
+type hooksFileUse uint32
+
+const (
+	hooksFileUseUSE_NONE   hooksFileUse = 0
+	hooksFileUseUSE_READ   hooksFileUse = 1
+	hooksFileUseUSE_WRITE  hooksFileUse = 2
+	hooksFileUseUSE_FOLDER hooksFileUse = 3
+	hooksFileUseUSE_REACH  hooksFileUse = 4
+)
+
+type hooksFileWatch struct {
+	_                structs.HostLayout
+	ReportsForbidden uint64
+	BusyUntil        uint64
+	Counters         uint64
+	Repeats          uint64
+	Lost             uint64
 }
 
 type hooksFlowKey struct {
@@ -209,6 +262,7 @@ const (
 	hooksSizePHASE_BITS       hooksSize = 2
 	hooksSizePATHS_PER_RUN    hooksSize = 2048
 	hooksSizeMAX_CGROUP_DEPTH hooksSize = 8
+	hooksSizeFILE_CALLS       hooksSize = 512
 )
 
 type hooksSocketChange uint32
@@ -315,6 +369,10 @@ const (
 	hooksMapDenials          = "denials"
 	hooksMapEvents           = "events"
 	hooksMapFallbacks        = "fallbacks"
+	hooksMapFileEvents       = "file_events"
+	hooksMapFileRepeats      = "file_repeats"
+	hooksMapFileScratch      = "file_scratch"
+	hooksMapFileWatches      = "file_watches"
 	hooksMapFlows            = "flows"
 	hooksMapLsmCalled        = "lsm_called"
 	hooksMapNames            = "names"
@@ -333,6 +391,8 @@ const (
 	hooksMapTrials           = "trials"
 	hooksMapUdpCallers       = "udp_callers"
 	hooksMapUsages           = "usages"
+	hooksProgAbstractConnect = "abstract_connect"
+	hooksProgAbstractSend    = "abstract_send"
 	hooksProgAttachedEgress  = "attached_egress"
 	hooksProgAttachedIngress = "attached_ingress"
 	hooksProgBind4           = "bind4"
@@ -343,6 +403,7 @@ const (
 	hooksProgGetpeername4    = "getpeername4"
 	hooksProgGetpeername6    = "getpeername6"
 	hooksProgIngress         = "ingress"
+	hooksProgOnCallEnd       = "on_call_end"
 	hooksProgOnExec          = "on_exec"
 	hooksProgOnExit          = "on_exit"
 	hooksProgOpenDevice      = "open_device"
@@ -359,7 +420,10 @@ const (
 	hooksProgUnixSend        = "unix_send"
 	hooksVarBytesEventType   = "bytes_event_type"
 	hooksVarBytesFlagType    = "bytes_flag_type"
+	hooksVarCallKindType     = "call_kind_type"
 	hooksVarConnectEventType = "connect_event_type"
+	hooksVarFileCalls        = "file_calls"
+	hooksVarFileUseType      = "file_use_type"
 	hooksVarHashKey          = "hash_key"
 	hooksVarPathStateType    = "path_state_type"
 	hooksVarPhaseType        = "phase_type"
@@ -411,6 +475,8 @@ type hooksSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type hooksProgramSpecs struct {
+	AbstractConnect *ebpf.ProgramSpec `ebpf:"abstract_connect"`
+	AbstractSend    *ebpf.ProgramSpec `ebpf:"abstract_send"`
 	AttachedEgress  *ebpf.ProgramSpec `ebpf:"attached_egress"`
 	AttachedIngress *ebpf.ProgramSpec `ebpf:"attached_ingress"`
 	Bind4           *ebpf.ProgramSpec `ebpf:"bind4"`
@@ -421,6 +487,7 @@ type hooksProgramSpecs struct {
 	Getpeername4    *ebpf.ProgramSpec `ebpf:"getpeername4"`
 	Getpeername6    *ebpf.ProgramSpec `ebpf:"getpeername6"`
 	Ingress         *ebpf.ProgramSpec `ebpf:"ingress"`
+	OnCallEnd       *ebpf.ProgramSpec `ebpf:"on_call_end"`
 	OnExec          *ebpf.ProgramSpec `ebpf:"on_exec"`
 	OnExit          *ebpf.ProgramSpec `ebpf:"on_exit"`
 	OpenDevice      *ebpf.ProgramSpec `ebpf:"open_device"`
@@ -448,6 +515,10 @@ type hooksMapSpecs struct {
 	Denials      *ebpf.MapSpec `ebpf:"denials"`
 	Events       *ebpf.MapSpec `ebpf:"events"`
 	Fallbacks    *ebpf.MapSpec `ebpf:"fallbacks"`
+	FileEvents   *ebpf.MapSpec `ebpf:"file_events"`
+	FileRepeats  *ebpf.MapSpec `ebpf:"file_repeats"`
+	FileScratch  *ebpf.MapSpec `ebpf:"file_scratch"`
+	FileWatches  *ebpf.MapSpec `ebpf:"file_watches"`
 	Flows        *ebpf.MapSpec `ebpf:"flows"`
 	LsmCalled    *ebpf.MapSpec `ebpf:"lsm_called"`
 	Names        *ebpf.MapSpec `ebpf:"names"`
@@ -474,7 +545,10 @@ type hooksMapSpecs struct {
 type hooksVariableSpecs struct {
 	BytesEventType   *ebpf.VariableSpec `ebpf:"bytes_event_type"`
 	BytesFlagType    *ebpf.VariableSpec `ebpf:"bytes_flag_type"`
+	CallKindType     *ebpf.VariableSpec `ebpf:"call_kind_type"`
 	ConnectEventType *ebpf.VariableSpec `ebpf:"connect_event_type"`
+	FileCalls        *ebpf.VariableSpec `ebpf:"file_calls"`
+	FileUseType      *ebpf.VariableSpec `ebpf:"file_use_type"`
 	HashKey          *ebpf.VariableSpec `ebpf:"hash_key"`
 	PathStateType    *ebpf.VariableSpec `ebpf:"path_state_type"`
 	PhaseType        *ebpf.VariableSpec `ebpf:"phase_type"`
@@ -511,6 +585,10 @@ type hooksMaps struct {
 	Denials      *ebpf.Map `ebpf:"denials"`
 	Events       *ebpf.Map `ebpf:"events"`
 	Fallbacks    *ebpf.Map `ebpf:"fallbacks"`
+	FileEvents   *ebpf.Map `ebpf:"file_events"`
+	FileRepeats  *ebpf.Map `ebpf:"file_repeats"`
+	FileScratch  *ebpf.Map `ebpf:"file_scratch"`
+	FileWatches  *ebpf.Map `ebpf:"file_watches"`
 	Flows        *ebpf.Map `ebpf:"flows"`
 	LsmCalled    *ebpf.Map `ebpf:"lsm_called"`
 	Names        *ebpf.Map `ebpf:"names"`
@@ -540,6 +618,10 @@ func (m *hooksMaps) Close() error {
 		m.Denials,
 		m.Events,
 		m.Fallbacks,
+		m.FileEvents,
+		m.FileRepeats,
+		m.FileScratch,
+		m.FileWatches,
 		m.Flows,
 		m.LsmCalled,
 		m.Names,
@@ -567,7 +649,10 @@ func (m *hooksMaps) Close() error {
 type hooksVariables struct {
 	BytesEventType   *ebpf.Variable `ebpf:"bytes_event_type"`
 	BytesFlagType    *ebpf.Variable `ebpf:"bytes_flag_type"`
+	CallKindType     *ebpf.Variable `ebpf:"call_kind_type"`
 	ConnectEventType *ebpf.Variable `ebpf:"connect_event_type"`
+	FileCalls        *ebpf.Variable `ebpf:"file_calls"`
+	FileUseType      *ebpf.Variable `ebpf:"file_use_type"`
 	HashKey          *ebpf.Variable `ebpf:"hash_key"`
 	PathStateType    *ebpf.Variable `ebpf:"path_state_type"`
 	PhaseType        *ebpf.Variable `ebpf:"phase_type"`
@@ -581,6 +666,8 @@ type hooksVariables struct {
 //
 // It can be passed to loadHooksObjects or ebpf.CollectionSpec.LoadAndAssign.
 type hooksPrograms struct {
+	AbstractConnect *ebpf.Program `ebpf:"abstract_connect"`
+	AbstractSend    *ebpf.Program `ebpf:"abstract_send"`
 	AttachedEgress  *ebpf.Program `ebpf:"attached_egress"`
 	AttachedIngress *ebpf.Program `ebpf:"attached_ingress"`
 	Bind4           *ebpf.Program `ebpf:"bind4"`
@@ -591,6 +678,7 @@ type hooksPrograms struct {
 	Getpeername4    *ebpf.Program `ebpf:"getpeername4"`
 	Getpeername6    *ebpf.Program `ebpf:"getpeername6"`
 	Ingress         *ebpf.Program `ebpf:"ingress"`
+	OnCallEnd       *ebpf.Program `ebpf:"on_call_end"`
 	OnExec          *ebpf.Program `ebpf:"on_exec"`
 	OnExit          *ebpf.Program `ebpf:"on_exit"`
 	OpenDevice      *ebpf.Program `ebpf:"open_device"`
@@ -609,6 +697,8 @@ type hooksPrograms struct {
 
 func (p *hooksPrograms) Close() error {
 	return _HooksClose(
+		p.AbstractConnect,
+		p.AbstractSend,
 		p.AttachedEgress,
 		p.AttachedIngress,
 		p.Bind4,
@@ -619,6 +709,7 @@ func (p *hooksPrograms) Close() error {
 		p.Getpeername4,
 		p.Getpeername6,
 		p.Ingress,
+		p.OnCallEnd,
 		p.OnExec,
 		p.OnExit,
 		p.OpenDevice,

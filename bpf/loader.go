@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/btf"
@@ -37,6 +38,10 @@ func (l loader) attach(cgroup, folder string, isWanted func(*ebpf.ProgramSpec) b
 	if len(missing.Programs) == 0 {
 		return nil
 	}
+	// A pinned program uses only pinned maps, and the sections of constants.
+	maps.DeleteFunc(missing.Maps, func(name string, m *ebpf.MapSpec) bool {
+		return m.Pinning == ebpf.PinNone && !strings.HasPrefix(name, ".")
+	})
 	loaded, err := ebpf.NewCollectionWithOptions(missing, *l.options())
 	if err != nil {
 		return fmt.Errorf("load eBPF programs: %w", err)

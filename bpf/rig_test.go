@@ -29,13 +29,14 @@ const (
 
 // A rig is the hooks on a cgroup of the test's own.
 type rig struct {
-	*testing.T
+	testing.TB
 	*Hooks
 	top  cgroup.Group
 	pins string
 
 	heard   sync.Mutex
 	denials []Denial
+	files   []FileRefusal
 	// held has the connects that the hooks have held. The rig refuses none, and completes none.
 	held []Attempt
 }
@@ -47,7 +48,7 @@ func must[T comparable](value T, err error) T {
 	return value
 }
 
-func check(t *testing.T, err error) {
+func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -55,9 +56,9 @@ func check(t *testing.T, err error) {
 }
 
 // newPausedRig returns a rig that reads no events before Start.
-func newPausedRig(t *testing.T) *rig {
+func newPausedRig(t testing.TB) *rig {
 	kerneltest.Require(t)
-	r := &rig{T: t, top: must(cgroup.Root()).Child("hooks-test-" + rand.Text()), pins: filepath.Join(t.TempDir(), "pins")}
+	r := &rig{TB: t, top: must(cgroup.Root()).Child("hooks-test-" + rand.Text()), pins: filepath.Join(t.TempDir(), "pins")}
 	check(t, r.top.Create())
 	t.Cleanup(func() {
 		check(t, r.top.Destroy())
@@ -82,7 +83,7 @@ func (r *rig) attach() {
 		r.Fatalf("%+v", err)
 	}
 	r.Hooks = hooks
-	check(r.T, r.Activate())
+	check(r.TB, r.Activate())
 }
 
 func (r *rig) Denied(d Denial) {
@@ -97,7 +98,6 @@ func (r *rig) Connecting(_ Flow, _ []byte, by Attempt) {
 	r.held = append(r.held, by)
 }
 
-func (*rig) FileRefused(FileRefusal)        {}
 func (*rig) Abandoned(Flow)                 {}
 func (*rig) Failed(PermitID, syscall.Errno) {}
 func (*rig) Referred(DroppedPacket)         {}
@@ -105,7 +105,7 @@ func (*rig) Acknowledged(Flow)              {}
 
 // takeHeld returns the connects that were held since the last call.
 func (r *rig) takeHeld() []Attempt {
-	check(r.T, r.FlushSocketEvents())
+	check(r.TB, r.FlushSocketEvents())
 	r.heard.Lock()
 	defer r.heard.Unlock()
 	held := r.held
@@ -115,7 +115,7 @@ func (r *rig) takeHeld() []Attempt {
 
 // swept returns the denials since the last call.
 func (r *rig) swept() []Denial {
-	check(r.T, r.Sweep())
+	check(r.TB, r.Sweep())
 	r.heard.Lock()
 	defer r.heard.Unlock()
 	denials := r.denials
@@ -140,17 +140,21 @@ func total(denials []Denial) (count uint64) {
 }
 
 type testRun struct {
-	*testing.T
+	testing.TB
 	id    RunID
 	group *os.File
 }
 
 func (r *rig) newRun(sandbox SandboxID) testRun {
+	return r.newRunAs(Run{Sandbox: sandbox, ProxyPort: proxyPort})
+}
+
+func (r *rig) newRunAs(how Run) testRun {
 	group := r.top.Child(rand.Text())
-	check(r.T, group.Create())
-	run := testRun{r.T, RunID(must(group.ID())), must(group.Open())}
+	check(r.TB, group.Create())
+	run := testRun{r.TB, RunID(must(group.ID())), must(group.Open())}
 	r.Cleanup(func() { run.group.Close() })
-	check(r.T, r.AddRun(run.id, Run{Sandbox: sandbox, ProxyPort: proxyPort}))
+	check(r.TB, r.AddRun(run.id, how))
 	return run
 }
 
@@ -193,7 +197,7 @@ func (r testRun) expect(pairs ...string) {
 	}
 }
 
-func listen(t *testing.T, address string) *net.TCPListener {
+func listen(t testing.TB, address string) *net.TCPListener {
 	var config net.ListenConfig
 	config.SetMultipathTCP(false)
 	listener := must(config.Listen(t.Context(), "tcp", address)).(*net.TCPListener)
@@ -204,9 +208,9 @@ func listen(t *testing.T, address string) *net.TCPListener {
 func addressOf(addr net.Addr) netip.AddrPort { return netip.MustParseAddrPort(addr.String()) }
 
 func (r *rig) serve(service Service, address string) *net.TCPListener {
-	listener := listen(r.T, address)
+	listener := listen(r.TB, address)
 	_, registerErr := r.Register(service, listener, addressOf(listener.Addr()), false)
-	check(r.T, registerErr)
+	check(r.TB, registerErr)
 	return listener
 }
 

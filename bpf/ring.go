@@ -31,8 +31,8 @@ func (r *ring) start(handle func(record []byte)) {
 				return 0, err
 			}
 			handle(record.RawSample)
-			const headerBytes = 8 // and every record is a multiple of that
-			return headerBytes + len(record.RawSample), nil
+			const headerBytes = 8 // and every record is padded to a multiple of that
+			return headerBytes + (len(record.RawSample)+headerBytes-1)/headerBytes*headerBytes, nil
 		}
 		for {
 			if _, err := read(); errors.Is(err, ringbuf.ErrClosed) {

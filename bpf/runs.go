@@ -55,6 +55,9 @@ func (h *Hooks) AddRun(run RunID, how Run) error {
 	if err == nil {
 		err = h.maps.Runs.Put(run, entry)
 	}
+	if err == nil && !how.Attached {
+		err = h.watchFiles(run, how.ReportsForbiddenFiles)
+	}
 	if errors.Is(err, unix.E2BIG) {
 		return fmt.Errorf("the host is at its limit of %d runs", h.maps.Runs.MaxEntries())
 	}
@@ -72,9 +75,10 @@ func (h *Hooks) Runs() []RunID {
 func (h *Hooks) RemoveRun(run RunID) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	filesErr := h.unwatchFiles(run)
 	delete(h.tallies, run)
 	id := uint64(run)
-	return errors.Join(
+	return errors.Join(filesErr,
 		remove(h.maps.Runs, run), remove(h.maps.Usages, run), remove(h.maps.Reclaimed, run),
 		removeIf(h.maps.Paths, func(_ uint64, text *hooksPathText) bool { return text.Run == id }),
 		removeIf(h.maps.Denials, func(key hooksAttemptKey, _ *hooksAttempt) bool { return key.Run == id }),

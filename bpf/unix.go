@@ -33,6 +33,16 @@ func (h *Hooks) GuardUnixSockets() error {
 	return err
 }
 
+// GuardAbstractSockets keeps every run from the abstract Unix sockets that were made outside
+// it, with no security module. It fails before Linux 6.7.
+func (h *Hooks) GuardAbstractSockets() error {
+	return h.loader.attach(h.cgroup, "", guardsAbstractSockets)
+}
+
+func guardsAbstractSockets(program *ebpf.ProgramSpec) bool {
+	return program.Name == hooksProgAbstractConnect || program.Name == hooksProgAbstractSend
+}
+
 // SocketFile is the file of a Unix socket, as the kernel numbers it.
 type SocketFile struct{ device, inode uint64 }
 

@@ -22,7 +22,8 @@ func isOnlyForWorkloads(program *ebpf.ProgramSpec) bool {
 // It also has its own say on devices.
 func isForWorkloads(program *ebpf.ProgramSpec) bool {
 	isOnSockets := ofTypes(ebpf.CGroupSockAddr, ebpf.CGroupSock, ebpf.SockOps, ebpf.CGroupSKB)
-	return isOnSockets(program) && !slices.Contains([]string{"egress", "ingress", "bind4", "bind6"}, program.Name)
+	return isOnSockets(program) && !guardsAbstractSockets(program) &&
+		!slices.Contains([]string{"egress", "ingress", "bind4", "bind6"}, program.Name)
 }
 
 func folderOf(run RunID) string { return fmt.Sprint("cgroup_", run) }

@@ -1,6 +1,8 @@
 // The entry points. The kernel lends its tracing helpers only to GPL-compatible programs.
 
+#include "abstract.h"
 #include "connect.h"
+#include "files.h"
 #include "flows.h"
 #include "packets.h"
 #include "scripts.h"
@@ -153,6 +155,28 @@ int on_exit(__u64 *args)
 {
 	note_exit(current_task());
 	return 0;
+}
+
+SEC("tp_btf/sys_exit")
+int on_call_end(__u64 *args)
+{
+	long result = args[1];
+
+	if (result < 0)
+		note_failed_call((struct pt_regs *)args[0], -result);
+	return 0;
+}
+
+SEC("cgroup/connect_unix")
+int abstract_connect(struct bpf_sock_addr *ctx)
+{
+	return check_abstract_name(ctx);
+}
+
+SEC("cgroup/sendmsg_unix")
+int abstract_send(struct bpf_sock_addr *ctx)
+{
+	return check_abstract_name(ctx);
 }
 
 // The last argument of an LSM program is the verdict of the one before it.

@@ -10,11 +10,13 @@
 #include <bpf/bpf_endian.h>
 #include <bpf/bpf_helpers.h>
 
+#define AF_UNIX 1
 #define AF_INET 2
 #define SOCK_STREAM 1
 #define SOCK_DGRAM 2
 #define LOOPBACK_IFINDEX 1
 #define ETHERNET_HEADER_BYTES 14
+#define UNIX_ADDRESS_BYTES 110 // struct sockaddr_un
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -58,6 +60,15 @@ struct file {
 	struct path f_path;
 };
 
+struct fdtable {
+	unsigned int max_fds;
+	struct file **fd;
+};
+
+struct files_struct {
+	struct fdtable *fdt;
+};
+
 struct mm_struct {
 	struct file *exe_file;
 };
@@ -97,7 +108,24 @@ struct netns_xfrm {
 	unsigned int policy_count[6];
 };
 
+struct hlist_node {
+	struct hlist_node *next;
+};
+
+struct hlist_head {
+	struct hlist_node *first;
+};
+
+struct unix_table {
+	struct hlist_head *buckets;
+};
+
+struct netns_unix {
+	struct unix_table table;
+};
+
 struct net {
+	struct netns_unix unx;
 	struct netns_xfrm xfrm;
 };
 
@@ -105,13 +133,20 @@ struct nsproxy {
 	struct net *net_ns;
 };
 
+struct thread_info {
+	unsigned long flags;
+	__u32 status; // only on x86
+};
+
 struct task_struct {
+	struct thread_info thread_info;
 	int tgid;
 	__u64 start_time;
 	struct task_struct *real_parent;
 	struct task_struct *group_leader;
 	struct mm_struct *mm;
 	struct fs_struct *fs;
+	struct files_struct *files;
 	struct css_set *cgroups;
 	struct nsproxy *nsproxy;
 	struct signal_struct *signal;
@@ -121,12 +156,39 @@ struct sock_cgroup_data {
 	struct cgroup *cgroup;
 };
 
+typedef struct {
+	struct net *net;
+} possible_net_t;
+
+struct sock_common {
+	possible_net_t skc_net;
+	struct hlist_node skc_node;
+};
+
 struct sock {
+	struct sock_common __sk_common;
+	__u16 sk_type;
 	struct sock_cgroup_data sk_cgrp_data;
 	int sk_err;
 };
 
+struct bpf_sock_addr_kern {
+	struct sock *sk;
+	struct sockaddr *uaddr;
+	__u32 uaddrlen;
+};
+
+struct sockaddr_un {
+	unsigned short sun_family;
+};
+
+struct unix_address {
+	int len;
+	struct sockaddr_un name[0];
+};
+
 struct unix_sock {
+	struct unix_address *addr;
 	struct path path;
 };
 

@@ -28,6 +28,7 @@ enum size {
 	PHASE_BITS = 2,
 	PATHS_PER_RUN = 2048,
 	MAX_CGROUP_DEPTH = 8,
+	FILE_CALLS = 512, // more than any system call's number
 };
 
 // An IPv6 address, or an IPv4 address in its mapped form.
@@ -254,6 +255,47 @@ struct socket_file {
 	__u64 inode;
 };
 
+enum call_kind {
+	CALL_OTHER,
+	CALL_OPEN, // its flags follow the path
+	CALL_OPEN_HOW, // a struct open_how follows it
+	CALL_EXECUTE,
+	CALL_CHANGE, // of a file, and not of its name
+	CALL_NAME, // adds, removes or renames one
+	CALL_BIND, // in these two the path is in an address, and its length follows
+	CALL_CONNECT,
+	CALL_SEND_MESSAGE, // it is in a struct msghdr
+};
+
+// Which arguments of a system call name files. Positions count from 1, and zero is none.
+struct file_call {
+	__u8 kind;
+	__u8 descriptor, path;
+	__u8 new_descriptor, new_path; // of a rename
+	__u8 pad[3];
+};
+
+enum file_use { USE_NONE, USE_READ, USE_WRITE, USE_FOLDER, USE_REACH };
+
+// A run whose refused files are reported. The agent writes it once, and the hook from then on.
+struct file_watch {
+	__u64 reports_forbidden;
+	__u64 busy_until; // when its rate will have paid for what it has reported
+	__u64 counters;
+	__u64 repeats; // the sum of its counters
+	__u64 lost;
+};
+
+// As an event, it ends with the last part of its path.
+struct file_refusal {
+	__u64 id; // a hash of the rest
+	__u32 error;
+	__u16 use;
+	__u16 has_counter;
+	struct attempt by;
+	struct path_text text;
+};
+
 #define MAP(name, kind, key_type, value_type, size, flags) \
 	struct {                                           \
 		__uint(type, BPF_MAP_TYPE_##kind);         \
@@ -303,6 +345,26 @@ RING(events, 1 << 22); // denials
 // A ring of its own, so that no connect waits behind a flood of denials.
 RING(socket_events, SOCKET_EVENT_BYTES);
 
+// These are not pinned: like the hook on files, they last as long as one agent.
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 1 << 22);
+} file_events SEC(".maps");
+
+#define UNPINNED(name, kind, key_type, value_type, size, flags) \
+	struct {                                                \
+		__uint(type, BPF_MAP_TYPE_##kind);              \
+		__type(key, key_type);                          \
+		__type(value, value_type);                      \
+		__uint(max_entries, size);                      \
+		__uint(map_flags, flags);                       \
+	} name SEC(".maps")
+
+UNPINNED(file_watches, HASH, __u64, struct file_watch, MAX_RUNS, BPF_F_NO_PREALLOC);
+UNPINNED(file_repeats, HASH, __u64, __u64, 1 << 16, BPF_F_NO_PREALLOC); // by a refusal's id
+// The kernel never runs a tracepoint's program twice at once on one processor.
+UNPINNED(file_scratch, PERCPU_ARRAY, __u32, struct file_refusal, 1, 0);
+
 // These put types into the object, for the Go side.
 const struct connect_event *const connect_event_type __attribute__((unused, used)) = NULL;
 const struct bytes_event *const bytes_event_type __attribute__((unused, used)) = NULL;
@@ -313,3 +375,5 @@ const enum service *const service_type __attribute__((unused, used)) = NULL;
 const enum path_state *const path_state_type __attribute__((unused, used)) = NULL;
 const enum stage *const stage_type __attribute__((unused, used)) = NULL;
 const enum phase *const phase_type __attribute__((unused, used)) = NULL;
+const enum call_kind *const call_kind_type __attribute__((unused, used)) = NULL;
+const enum file_use *const file_use_type __attribute__((unused, used)) = NULL;

@@ -14,15 +14,19 @@ import (
 
 // features are what this kernel can do for a run, beyond the hooks that every run needs.
 type features struct {
-	noDirect  error
-	landlock  int
-	lsm       bool // eBPF guards the Unix sockets
-	noScripts error
+	noDirect       error
+	landlock       int
+	lsm            bool // eBPF guards the Unix sockets
+	abstract       bool // without that, hooks on the cgroup guard the abstract ones
+	noScripts      error
+	noFileRefusals error
 }
 
 func findFeatures(hooks *bpf.Hooks) features {
 	f := features{noDirect: hooks.NoDirect, landlock: supervisor.LandlockVersion(), noScripts: hooks.NoScripts}
 	f.lsm = f.landlock < supervisor.LandlockSockets && hooks.GuardUnixSockets() == nil
+	f.abstract = !f.lsm && f.landlock < supervisor.LandlockAbstractSockets && hooks.GuardAbstractSockets() == nil
+	f.noFileRefusals = hooks.NoFileRefusals
 	return f
 }
 
@@ -42,6 +46,10 @@ func (f features) protections() []*agentv1.Protection {
 	if f.lsm {
 		sockets = "the BPF security module"
 	}
+	abstractSockets := sockets
+	if f.abstract {
+		abstractSockets = "eBPF programs on the runs' cgroup"
+	}
 	protection := func(name string, active bool, by, without, remedy string) *agentv1.Protection {
 		if active {
 			return &agentv1.Protection{Name: name, Active: true, Detail: by}
@@ -53,14 +61,16 @@ func (f features) protections() []*agentv1.Protection {
 		{Name: "processes and mounts", Active: true, Detail: "namespaces, seccomp and no capabilities"},
 		protection("Unix sockets with a path", !f.coversSockets(), sockets,
 			"only the host's Unix sockets that exist when a run starts are hidden", useLSM+"7.1 with Landlock"),
-		protection("abstract Unix sockets", f.lsm || f.landlock >= supervisor.LandlockAbstractSockets, sockets,
-			"the host's abstract Unix sockets are within reach", useLSM+"6.15, or an up-to-date 6.12, with Landlock"),
+		protection("abstract Unix sockets", f.lsm || f.abstract || f.landlock >= supervisor.LandlockAbstractSockets, abstractSockets,
+			"the host's abstract Unix sockets are within reach", useLSM+"6.7"),
 		protection(filesProtection, f.confinesFiles(), "Landlock",
 			"filesystem_policy is not enforced", "add landlock to the kernel's lsm= parameter"),
 		protection(truncateProtection, f.landlock >= supervisor.LandlockTruncate, "Landlock",
 			"filesystem_policy does not stop a file from being truncated", "use Linux 6.2 with Landlock"),
 		protection(scriptsProtection, f.noScripts == nil, "a tracepoint on exec",
 			"a rule that names a script matches nothing", fmt.Sprintf("use a kernel with CONFIG_BPF_EVENTS (%v)", f.noScripts)),
+		protection("proposals for refused files", f.noFileRefusals == nil, "a tracepoint on system calls",
+			"a refused write or socket is not reported", fmt.Sprintf("use a kernel with CONFIG_FTRACE_SYSCALLS (%v)", f.noFileRefusals)),
 		protection(directPath, f.noDirect == nil, "checked in the kernel",
 			"every connection takes the relay, which is slower", fmt.Sprintf("use a kernel with CONFIG_INET_DIAG_DESTROY (%v)", f.noDirect)),
 	}
