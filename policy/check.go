@@ -207,7 +207,11 @@ func (c checker) binary(binary *sandboxv1.NetworkBinary) {
 	switch where, p := at(binary, "path"), binary.Path; {
 	case p == "" || len(p) > maxPathLength || strings.ContainsRune(p, 0):
 		c.fail(where, fmt.Sprintf("a binary needs a path of 1 to %d bytes, without NUL", maxPathLength))
-	case !path.IsAbs(p) && !strings.HasPrefix(p, "**"):
+	case IsAnchored(p) && slices.Contains(strings.Split(p, "/"), ".."):
+		c.warn(where, quote(p)+" holds .., so it matches no program; give the full path")
+	case IsAnchored(p) && !isPattern(p):
+		binary.Path = p[:1] + path.Clean(p[1:])
+	case !path.IsAbs(p) && !strings.HasPrefix(p, "**") && !IsAnchored(p):
 		c.warn(where, quote(p)+" is not an absolute path, so it matches no program; give the full path, or "+quote("**/"+path.Base(p)))
 	case !isPattern(p):
 		binary.Path = path.Clean(p)

@@ -30,6 +30,8 @@ type Connection struct {
 	Ancestors []string
 	// Links are paths in the policy that are symbolic links to one of those.
 	Links []string
+	// Aliases are what [Aliases] returns for the program and its ancestors.
+	Aliases []string
 	// Addresses are where Host leads. Without them, a name is judged as a name alone.
 	Addresses []Address
 	// Request is nil to judge the connection alone.

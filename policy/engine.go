@@ -78,6 +78,7 @@ func (e *Engine) Decide(ctx context.Context, c Connection) (Decision, error) {
 		item("identified", ast.InternedTerm(c.Program != "")),
 		item("programs", arrayOf(programs, ast.StringTerm)),
 		item("links", arrayOf(c.Links, ast.StringTerm)),
+		item("aliases", arrayOf(c.Aliases, ast.StringTerm)),
 		item("addresses", arrayOf(c.Addresses, addressTerm)),
 		item("middlewares", e.middlewares),
 		item("request", requestTerm(c.Request, readings)),

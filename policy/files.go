@@ -147,7 +147,7 @@ func IntersectFiles(a, b *sandboxv1.FileRules) *sandboxv1.FileRules {
 func checkPath(p string) error {
 	switch {
 	case p == "":
-		return errors.New(`a path cannot be empty; the project is ".", and the home folder "~", with the quotes`)
+		return errors.New(`a path cannot be empty; the project is ".", and the home folder "~"`)
 	case len(p) > maxPathLength:
 		return fmt.Errorf("the path is over the limit of %d bytes", maxPathLength)
 	case strings.ContainsRune(p, 0):

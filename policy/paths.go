@@ -54,3 +54,23 @@ func cleanPath(p string) string {
 	}
 	return clean
 }
+
+// IsAnchored reports whether the path of a binary starts at the home folder or at the project.
+func IsAnchored(binary string) bool {
+	return strings.HasPrefix(binary, "~/") || strings.HasPrefix(binary, "./")
+}
+
+// Aliases returns the other ways in which a rule can write some programs: from ~/ for those in
+// the home folder, and from ./ for those in the project. Either folder may be empty.
+func Aliases(programs []string, home, project string) []string {
+	var aliases []string
+	for _, program := range programs {
+		if rest, ok := below(home, program); ok && rest != "" {
+			aliases = append(aliases, "~"+rest)
+		}
+		if rest, ok := below(project, program); ok && rest != "" {
+			aliases = append(aliases, "."+rest)
+		}
+	}
+	return aliases
+}

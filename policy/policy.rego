@@ -114,6 +114,19 @@ program_matches(c) if {
 	glob.match(pattern, ["/"], program)
 }
 
+program_matches(c) if {
+	some alias in input.aliases
+	c.programs[alias]
+}
+
+# Only a pattern that itself starts with ~/ or ./ is about aliases.
+program_matches(c) if {
+	some alias in input.aliases
+	some pattern in c.patterns
+	startswith(pattern, substring(alias, 0, 2))
+	glob.match(pattern, ["/"], alias)
+}
+
 unenforceable if count(granting) == 0
 
 # A plain rule must not open what another wants filtered. An endpoint with a path

@@ -109,6 +109,7 @@ type noLinks struct{}
 
 func (noLinks) Pin([]string)                          {}
 func (noLinks) Leading(_, _ []string) []string        { return nil }
+func (noLinks) Aliases([]string) []string             { return nil }
 func (noLinks) WithTargets(scripts []string) []string { return scripts }
 
 // allow returns a rule. endpoint is YAML's flow form, without the braces.

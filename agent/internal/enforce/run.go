@@ -33,6 +33,8 @@ type Links interface {
 	Pin(paths []string)
 	// Leading returns those of the pinned paths that are links to one of the programs. It reads no file.
 	Leading(paths, programs []string) []string
+	// Aliases returns how a rule can write some programs from the home folder or the project. It reads no file.
+	Aliases(programs []string) []string
 	// WithTargets adds to scripts the files that they lead to.
 	WithTargets(scripts []string) []string
 }
@@ -113,7 +115,7 @@ func (r *Run) followLinks(q *query, snapshot *Snapshot) {
 
 // judge asks the engine, and reads no file. The denial is nil if a rule allows the query.
 func (r *Run) judge(snapshot *Snapshot, q query) (policy.Decision, *access.Denial, error) {
-	q.Links = r.Links.Leading(snapshot.Engine.Programs(q.Host, q.Port), append([]string{q.Program}, q.Ancestors...))
+	r.addOtherPaths(&q.Connection, snapshot)
 	decision, err := snapshot.decide(q.Connection)
 	if err != nil || (decision.Allows() && decision.Audit == "") {
 		return decision, nil, err
@@ -121,11 +123,18 @@ func (r *Run) judge(snapshot *Snapshot, q query) (policy.Decision, *access.Denia
 	return decision, r.explain(snapshot, q, decision), nil
 }
 
-// CoversByLink reports whether the policy allows a program only because a rule names a link to it.
+// addOtherPaths adds the paths by which a rule may mean a connection's programs in this run. It reads no file.
+func (r *Run) addOtherPaths(c *policy.Connection, snapshot *Snapshot) {
+	programs := append([]string{c.Program}, c.Ancestors...)
+	c.Links = r.Links.Leading(snapshot.Engine.Programs(c.Host, c.Port), programs)
+	c.Aliases = r.Links.Aliases(programs)
+}
+
+// CoversByLink reports whether the policy allows a program that a rule may name by a link, or from ~/ or ./.
 func (r *Run) CoversByLink(c policy.Connection) bool {
 	snapshot := r.Snapshot()
-	c.Links = r.Links.Leading(snapshot.Engine.Programs(c.Host, c.Port), append([]string{c.Program}, c.Ancestors...))
-	if len(c.Links) == 0 {
+	r.addOtherPaths(&c, snapshot)
+	if len(c.Links)+len(c.Aliases) == 0 {
 		return false
 	}
 	decision, _ := snapshot.decide(c) // an error denies

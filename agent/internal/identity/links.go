@@ -3,15 +3,21 @@ package identity
 import (
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/openshell/openshell/policy"
 )
 
 // Links remembers where each path of the policy led when a run first saw it. A
 // link that is pointed elsewhere in mid-run therefore moves no grant.
 type Links struct {
 	Viewer
+	// Home and Project are where the paths of rules that start with ~/ and ./ start. Where one is empty, those match nothing.
+	Home, Project string
+
 	targets sync.Map // a rule's path to its target
 	// stuck counts the look-ups that have passed their timeout, and not returned yet.
 	stuck atomic.Int32
@@ -48,20 +54,48 @@ func (l *Links) CanReplace(path string) bool {
 
 // Pin follows those of the paths that exist and are not known yet.
 func (l *Links) Pin(paths []string) {
+	if slices.ContainsFunc(paths, policy.IsAnchored) {
+		paths = slices.Concat(paths, []string{homeAnchor, projectAnchor})
+	}
 	unknown := slices.DeleteFunc(slices.Clone(paths), func(path string) bool {
 		_, known := l.targets.Load(path)
-		return known || !filepath.IsAbs(path)
+		return known || l.resolve(path) == ""
 	})
 	if len(unknown) == 0 {
 		return
 	}
 	l.lookUp(func() { // a path that stays unknown matches only itself
 		for _, path := range unknown {
-			if target, err := filepath.EvalSymlinks(path); err == nil {
+			if target, err := filepath.EvalSymlinks(l.resolve(path)); err == nil {
 				l.targets.LoadOrStore(path, target)
 			}
 		}
 	})
+}
+
+// The home folder and the project are pinned under these paths, as either may be reached through a link.
+const homeAnchor, projectAnchor = "~/", "./"
+
+// resolve returns a rule's path as an absolute one, or "" if it names no file in this run.
+func (l *Links) resolve(path string) string {
+	switch {
+	case filepath.IsAbs(path):
+		return path
+	case policy.IsAnchored(path) && !slices.Contains(strings.Split(path, "/"), ".."):
+		return policy.ResolvePath(path, l.Home, l.Project)
+	}
+	return ""
+}
+
+// Aliases returns how a rule can write some programs from the home folder or the project. It reads no file.
+func (l *Links) Aliases(programs []string) []string {
+	folder := func(anchor string) string {
+		if target, ok := l.targets.Load(anchor); ok {
+			return target.(string)
+		}
+		return l.resolve(anchor)
+	}
+	return policy.Aliases(programs, folder(homeAnchor), folder(projectAnchor))
 }
 
 // Pinned returns each path that has been followed, and where it led.

@@ -18,6 +18,7 @@ import (
 	"github.com/openshell/openshell/agent/internal/advisor"
 	"github.com/openshell/openshell/agent/internal/enforce"
 	"github.com/openshell/openshell/agent/internal/report"
+	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/client"
 	"github.com/openshell/openshell/internal/text"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
@@ -133,7 +134,9 @@ func (c call) denials() {
 	const usual, most = 10, 100
 	lines, wanted := []string{}, c.number("last", usual, most)
 	_ = c.service.Recent.Watch(context.Background(), c.run.SandboxID, false, func(kept *agentv1.WatchDenialsResponse) error {
-		for _, d := range slices.Backward(kept.GetDenials()[max(len(kept.GetDenials())-wanted, 0):]) {
+		// A hidden file looks missing to the sandbox, and must not be told apart here.
+		network := slices.DeleteFunc(kept.GetDenials(), func(d *agentv1.Denial) bool { return apiconst.IsFileKind(d.GetKind()) })
+		for _, d := range slices.Backward(network[max(len(network)-wanted, 0):]) {
 			lines = append(lines, fmt.Sprintf("%s %s %s%s for %s (%s)", time.UnixMilli(d.GetTimeMs()).UTC().Format(time.RFC3339), d.GetOutcome(),
 				strings.TrimSpace(d.GetMethod()+" "+text.Endpoint(d.GetHost(), d.GetPort())), d.GetPath(), d.GetBinary(), d.GetReason()))
 		}

@@ -72,6 +72,9 @@ func (c call) look(id string) (proposalStatus, error) {
 	defer cancel()
 	found, err := c.service.Gateway.GetChunk(ctx, &controlv1.GetChunkRequest{Name: c.run.SandboxName, ChunkId: id, OnlyChunk: true})
 	proposal := found.GetChunk()
+	if apiconst.IsFileKind(proposal.GetKind()) {
+		return proposalStatus{}, status.Error(codes.NotFound, "")
+	}
 	state := proposalStatus{
 		ID: proposal.GetId(), Status: proposal.GetStatus(), RuleName: proposal.GetRuleName(), Binary: proposal.GetBinary(),
 		RejectionReason: proposal.GetRejectionReason(), Validation: proposal.GetValidationResult(), ReviewToken: proposal.GetReviewToken(),
