@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/openshell/openshell/internal/ruletext"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
@@ -16,13 +17,15 @@ const maxComparedPairs = 200_000
 
 // describeAccessChange returns at most three lines: the pairs of an endpoint and a program that a new policy
 // has lost, those that it has gained, and those whose limits differ. The names of rules play no part.
+// Files and sockets are among the lost and the gained, where a hide counts the other way round.
 func describeAccessChange(before, after *sandboxv1.SandboxPolicy) (lines []string) {
 	if countPairs(before)+countPairs(after) > maxComparedPairs {
 		var keys []string
 		for _, rule := range compare("", before, "", after).Rules {
 			keys = append(keys, rule.Key)
 		}
-		return appendList(nil, "changed rules: ", keys)
+		lines = appendList(lines, "changed rules: ", keys)
+		return appendList(lines, "changed files: ", slices.Concat(filesOnlyIn(before, after), filesOnlyIn(after, before)))
 	}
 	was, is := limitsByPair(before), limitsByPair(after)
 	var lost, gained, limited []string
@@ -38,9 +41,26 @@ func describeAccessChange(before, after *sandboxv1.SandboxPolicy) (lines []strin
 			gained = append(gained, pair)
 		}
 	}
-	lines = appendList(lines, "lost: ", lost)
-	lines = appendList(lines, "gained: ", gained)
+	lines = appendList(lines, "lost: ", append(lost, filesOnlyIn(before, after)...))
+	lines = appendList(lines, "gained: ", append(gained, filesOnlyIn(after, before)...))
 	return appendList(lines, "with other request rules or addresses: ", limited)
+}
+
+// filesOnlyIn describes the files and sockets that one policy lets a run use, and another does not.
+func filesOnlyIn(one, other *sandboxv1.SandboxPolicy) (uses []string) {
+	without := func(paths, others []string) []string {
+		return slices.DeleteFunc(slices.Clone(paths), func(path string) bool { return slices.Contains(others, path) })
+	}
+	has, lacks := one.GetFiles(), other.GetFiles()
+	only := &sandboxv1.FileRules{
+		Write:   without(has.GetWrite(), lacks.GetWrite()),
+		Read:    append(without(has.GetRead(), lacks.GetRead()), without(lacks.GetHide(), has.GetHide())...),
+		Sockets: without(has.GetSockets(), lacks.GetSockets()),
+	}
+	for _, grant := range grantsIn(only) {
+		uses = append(uses, ruletext.File(grant.GetKind(), grant.GetAccess(), grant.GetPath()))
+	}
+	return uses
 }
 
 func appendList(lines []string, label string, items []string) []string {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/openshell/openshell/cli/internal/present"
+	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/text"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
@@ -20,12 +22,14 @@ const reconnectPause = 200 * time.Millisecond
 
 type denialJSON struct {
 	TimestampMs int64  `json:"timestamp_ms"`
+	Kind        string `json:"kind"`
 	Host        string `json:"host"`
 	Port        uint32 `json:"port"`
 	Protocol    string `json:"protocol"`
 	Binary      string `json:"binary"`
 	Method      string `json:"method,omitempty"`
 	Path        string `json:"path,omitempty"`
+	Access      string `json:"access,omitempty"`
 	Stage       string `json:"denial_stage"`
 	Reason      string `json:"reason"`
 	Outcome     string `json:"outcome"`
@@ -36,12 +40,17 @@ type denialJSON struct {
 
 func toDenialJSON(d *agentv1.Denial) denialJSON {
 	protocol := "tcp"
-	if d.GetUdp() {
+	switch {
+	case d.GetUdp():
 		protocol = "udp"
+	case d.GetKind() == apiconst.Socket:
+		protocol = "unix"
+	case d.GetKind() == apiconst.File:
+		protocol = ""
 	}
 	return denialJSON{
-		d.GetTimeMs(), d.GetHost(), d.GetPort(), protocol, d.GetBinary(), d.GetMethod(), d.GetPath(),
-		d.GetStage(), d.GetReason(), d.GetOutcome(), d.GetCount(), d.GetProposed(), d.GetChunkId(),
+		d.GetTimeMs(), cmp.Or(d.GetKind(), apiconst.Network), d.GetHost(), d.GetPort(), protocol, d.GetBinary(), d.GetMethod(), d.GetPath(),
+		d.GetAccess(), d.GetStage(), d.GetReason(), d.GetOutcome(), d.GetCount(), d.GetProposed(), d.GetChunkId(),
 	}
 }
 

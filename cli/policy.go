@@ -117,6 +117,9 @@ func revisionFields(revision *openshellv1.SandboxPolicyRevision) *table {
 	t.field("Status", revisionStatus(revision))
 	t.field("Error", revision.GetLoadError())
 	t.field("Rules", fmt.Sprint(len(revision.GetPolicy().GetNetworkPolicies())))
+	if count := len(grantsIn(revision.GetPolicy().GetFiles())); count > 0 {
+		t.field("Files", fmt.Sprint(count))
+	}
 	t.field("Created", present.Timestamp(revision.GetCreatedAtMs()))
 	t.field("Loaded", present.Timestamp(revision.GetLoadedAtMs()))
 	return t

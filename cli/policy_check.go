@@ -34,7 +34,8 @@ func (a *app) policyCheckCommand() *cobra.Command {
 status is 0 for allow, 1 for deny and 2 for an error.
 
 This opens no connection and resolves no name, so it cannot tell whether a name leads
-to a private address. With --policy it needs neither root nor a daemon.`,
+to a private address. With --policy it needs neither root nor a daemon. In a rule, ~/ is
+your home folder, and ./ the project of the working directory.`,
 		Example: `  openshell policy check --binary /usr/bin/curl example.com:443
   openshell policy check --policy policy.yaml --binary /usr/bin/git --ancestor /usr/bin/bash github.com:22
   openshell policy check --binary /usr/bin/gh --method POST --path /repos/a/b/issues api.github.com:443`,
@@ -143,8 +144,11 @@ func (a *app) check(ctx context.Context, active *sandboxv1.SandboxPolicy, c poli
 	if err != nil {
 		return err
 	}
+	from, programs := callerAnchors(), append([]string{c.Program}, c.Ancestors...)
+	c.Aliases = policy.Aliases(programs, from.home, from.project)
 	for _, path := range engine.Programs(c.Host, c.Port) {
-		if target := realPath(path); filepath.IsAbs(path) && (target == c.Program || slices.Contains(c.Ancestors, target)) {
+		isFile := filepath.IsAbs(path) || (policy.IsAnchored(path) && !slices.Contains(strings.Split(path, "/"), ".."))
+		if isFile && slices.Contains(programs, realPath(from.resolve(path))) {
 			c.Links = append(c.Links, path)
 		}
 	}

@@ -91,5 +91,9 @@ func (a *app) compareWithFiles(ctx context.Context, sandbox target, version uint
 	if err != nil {
 		return difference{}, err
 	}
-	return compare(revisionName(before), a.lastingPart(before), strings.Join(files, ", "), after), nil
+	exported, err := a.exportable(ctx, sandbox, before, after.GetFiles())
+	if err != nil {
+		return difference{}, err
+	}
+	return compare(revisionName(before), exported, strings.Join(files, ", "), after), nil
 }

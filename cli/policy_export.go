@@ -21,7 +21,8 @@ func (a *app) policyExportCommand() *cobra.Command {
 		Use:   "export [NAME]",
 		Short: "Print the active policy as a policy file",
 		Long: `Print the active policy, approved proposals included, as a policy file in a stable order.
-Approvals that end by themselves are left out.`,
+Approvals that end by themselves are left out. Approved files and sockets are written
+from ~ or from the project where they can be, so that the file fits another machine.`,
 		Example: `  openshell policy export > policy.yaml
   openshell policy export myproject --include-pending -o json`,
 	}
@@ -39,7 +40,10 @@ Approvals that end by themselves are left out.`,
 		if err != nil {
 			return err
 		}
-		exported := a.lastingPart(response)
+		exported, err := a.exportable(ctx, sandbox, response, nil)
+		if err != nil {
+			return err
+		}
 		if len(pending) > 0 {
 			exported = policy.Merge(exported, pending)
 			if err := policy.CheckLimits(exported); err != nil {
@@ -55,12 +59,23 @@ Approvals that end by themselves are left out.`,
 	})
 }
 
-// lastingPart returns what a file can hold of a revision.
-func (a *app) lastingPart(response *openshellv1.GetSandboxPolicyStatusResponse) *sandboxv1.SandboxPolicy {
+// exportable returns what a file can hold of a revision. An approved path that like has is spelled as it is there.
+func (a *app) exportable(
+	ctx context.Context, sandbox target, response *openshellv1.GetSandboxPolicyStatusResponse, like *sandboxv1.FileRules,
+) (*sandboxv1.SandboxPolicy, error) {
 	if response.GetLastingPolicy() != nil {
 		a.notice("approvals that end by themselves are left out")
 	}
-	return cmp.Or(response.GetLastingPolicy(), response.GetRevision().GetPolicy())
+	lasting := cmp.Or(response.GetLastingPolicy(), response.GetRevision().GetPolicy())
+	if lasting.GetFiles() == nil {
+		return lasting, nil
+	}
+	from, err := sandbox.anchors(ctx)
+	if err != nil {
+		return nil, err
+	}
+	lasting.Files = from.portableFiles(lasting.GetFiles(), response.GetBasePolicy().GetFiles(), like)
+	return lasting, nil
 }
 
 func (a *app) pendingRules(ctx context.Context, sandbox target) (rules []*sandboxv1.NetworkPolicyRule, err error) {

@@ -15,11 +15,14 @@ var proposalStatuses = []string{apiconst.Pending, apiconst.Approved, apiconst.Re
 
 type proposalJSON struct {
 	ID                   string           `json:"id"`
+	Kind                 string           `json:"kind"`
 	Status               string           `json:"status"`
 	Origin               string           `json:"origin"`
 	RuleName             string           `json:"rule_name"`
 	Host                 string           `json:"host"`
 	Port                 uint32           `json:"port"`
+	Path                 string           `json:"path,omitempty"`
+	Access               string           `json:"access,omitempty"`
 	Binary               string           `json:"binary"`
 	Ancestors            []string         `json:"ancestors"`
 	DenialStage          string           `json:"denial_stage"`
@@ -47,11 +50,14 @@ type proposalJSON struct {
 func toProposalJSON(proposal *openshellv1.PolicyChunk) proposalJSON {
 	return proposalJSON{
 		ID:                   proposal.GetId(),
+		Kind:                 present.Kind(proposal),
 		Status:               proposal.GetStatus(),
 		Origin:               present.Origin(proposal),
 		RuleName:             proposal.GetRuleName(),
 		Host:                 proposal.GetHost(),
 		Port:                 proposal.GetPort(),
+		Path:                 proposal.GetPath(),
+		Access:               proposal.GetAccess(),
 		Binary:               proposal.GetBinary(),
 		Ancestors:            orEmpty(proposal.GetAncestors()),
 		DenialStage:          proposal.GetDenialStage(),

@@ -2,11 +2,17 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
+	"github.com/openshell/openshell/cli/internal/present"
 	"github.com/openshell/openshell/internal/access"
+	"github.com/openshell/openshell/internal/apiconst"
+	"github.com/openshell/openshell/internal/ruletext"
 	"github.com/openshell/openshell/internal/text"
+	"github.com/openshell/openshell/policy"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
+	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
 // A report is what became of one run. It leaves out the command's arguments, which may hold secrets.
@@ -28,6 +34,8 @@ type report struct {
 	Audited    []denialJSON `json:"audited"`
 	// Unreachable lists what was allowed, but did not answer.
 	Unreachable []denialJSON `json:"unreachable"`
+	// FilesToAdd is set for a locked run: what its policy would need under the key files.
+	FilesToAdd *sandboxv1.FileRules `json:"files_to_add,omitempty"`
 }
 
 func newReport(sandbox, command string, mode *agentv1.RunMode, summary *agentv1.RunSummary) report {
@@ -51,6 +59,22 @@ func newReport(sandbox, command string, mode *agentv1.RunMode, summary *agentv1.
 		}
 	}
 	return r
+}
+
+// filesToAdd returns the entries that would have let a locked run use the files that it was refused, or nil.
+// Tools look for secrets that they do not need, so a hidden file counts only if the command has failed.
+func (r report) filesToAdd(from anchors) *sandboxv1.FileRules {
+	if r.Mode != "locked" {
+		return nil
+	}
+	var grants []*sandboxv1.FileGrant
+	for _, d := range r.Denials {
+		isNeeded := d.Outcome == access.Denied || (d.Outcome == access.Hidden && r.ExitCode != 0)
+		if apiconst.IsFileKind(d.Kind) && d.Proposed && isNeeded {
+			grants = append(grants, &sandboxv1.FileGrant{Kind: d.Kind, Access: d.Access, Path: policy.PortablePath(d.Path, from.home, from.project)})
+		}
+	}
+	return policy.MergeFiles(nil, grants)
 }
 
 func modeName(mode *agentv1.RunMode) string {
@@ -78,20 +102,40 @@ func (r report) markdown() string {
 	if r.Mode == "learn" {
 		b.WriteString("\n**This run was not confined.**\n")
 	}
-	var loud, quiet []denialJSON
+	var loud, quiet, hidden []denialJSON
 	for _, d := range r.Denials {
-		if d.Outcome == access.Denied {
+		switch d.Outcome {
+		case access.Denied:
 			loud = append(loud, d)
-		} else {
+		case access.Hidden:
+			hidden = append(hidden, d)
+		default:
 			quiet = append(quiet, d)
 		}
 	}
 	b.WriteString(markdownTable("Denied", loud) + markdownTable("Denied, as expected", quiet) + markdownTable("Learned", r.Learned) + markdownTable("Audited", r.Audited))
-	b.WriteString(markdownTable("Allowed, but did not answer", r.Unreachable))
+	b.WriteString(markdownTable("Hidden files that were opened", hidden) + markdownTable("Allowed, but did not answer", r.Unreachable))
+	b.WriteString(markdownFilesToAdd(r.FilesToAdd))
 	if r.Unlisted > 0 {
 		fmt.Fprintf(&b, "\nCounted, but too many to list: %s.\n", text.Count(r.Unlisted, "denial"))
 	}
 	return b.String()
+}
+
+// markdownFilesToAdd writes a code block. Each path is on an indented line, where it cannot end the block.
+func markdownFilesToAdd(files *sandboxv1.FileRules) string {
+	grants := grantsIn(files)
+	shown := slices.DeleteFunc(grantsIn(files), func(grant *sandboxv1.FileGrant) bool { return len(grant.GetPath()) > markdownCellLength })
+	shown = shown[:min(len(shown), markdownRows)]
+	lines, err := present.FilesYAML(policy.MergeFiles(nil, shown))
+	if len(shown) == 0 || err != nil {
+		return ""
+	}
+	section := "\n#### Lines to add\n\nThe command chose these paths. Add to the policy only those that it should have.\n\n```yaml\n" + lines + "```\n"
+	if len(shown) < len(grants) {
+		section += fmt.Sprintf("\nThe JSON report has %d more.\n", len(grants)-len(shown))
+	}
+	return section
 }
 
 func markdownTable(title string, rows []denialJSON) string {
@@ -101,7 +145,11 @@ func markdownTable(title string, rows []denialJSON) string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "\n#### %s\n\n| Destination | Program | Count | Reason |\n|---|---|--:|---|\n", title)
 	for _, d := range rows[:min(len(rows), markdownRows)] {
-		fmt.Fprintf(&b, "| %s | %s | %d | %s |\n", codeSpan(strings.TrimSpace(d.Method+" "+text.Endpoint(d.Host, d.Port))+d.Path), codeSpan(d.Binary), d.Count, codeSpan(d.Reason))
+		what := strings.TrimSpace(d.Method+" "+text.Endpoint(d.Host, d.Port)) + d.Path
+		if apiconst.IsFileKind(d.Kind) {
+			what = ruletext.File(d.Kind, d.Access, d.Path)
+		}
+		fmt.Fprintf(&b, "| %s | %s | %d | %s |\n", codeSpan(what), codeSpan(d.Binary), d.Count, codeSpan(d.Reason))
 	}
 	if len(rows) > markdownRows {
 		fmt.Fprintf(&b, "\nThe JSON report has %d more.\n", len(rows)-markdownRows)

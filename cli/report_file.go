@@ -82,6 +82,9 @@ func closeReports(files []reportFile) {
 }
 
 func writeReports(files []reportFile, r report) (failures error) {
+	if len(files) > 0 {
+		r.FilesToAdd = r.filesToAdd(callerAnchors())
+	}
 	for _, file := range files {
 		content, err := r.markdown(), error(nil)
 		if !slices.Contains([]string{".md", ".markdown"}, strings.ToLower(filepath.Ext(file.path))) {

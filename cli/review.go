@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/openshell/openshell/cli/internal/present"
+	"github.com/openshell/openshell/internal/apiconst"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
@@ -32,7 +34,26 @@ func (r *review) decide(
 	if err != nil {
 		return r.showIfChanged(ctx, r.sandbox, err)
 	}
+	defer r.tellOfBaseFiles(ctx, response.GetDecided())
 	return r.record(response.GetDecided(), response.GetRollout())
+}
+
+// tellOfBaseFiles names the rejected files that the base policy lists. The gateway cannot, as it knows no home folder.
+func (r *review) tellOfBaseFiles(ctx context.Context, decided []*controlv1.Decided) {
+	rejected := slices.DeleteFunc(listOf(decided, (*controlv1.Decided).GetChunk), func(proposal *openshellv1.PolicyChunk) bool {
+		return !present.IsFile(proposal) || proposal.GetStatus() != apiconst.Rejected
+	})
+	if len(rejected) == 0 {
+		return
+	}
+	found, _ := r.sandbox.GetSandbox(ctx, &openshellv1.GetSandboxRequest{Name: r.sandbox.name}) // only advice
+	from := anchorsAt(found.GetSandbox().GetStatus().GetDirectory())
+	for _, proposal := range rejected {
+		if entry := from.entryGiving(found.GetSandbox().GetSpec().GetPolicy().GetFiles(), proposal); entry != "" {
+			r.notice("%s is also in the base policy, as %q; see it with: %s", present.Proposal(proposal), entry,
+				r.commandLine("policy", "get", r.sandbox.name, "--base"))
+		}
+	}
 }
 
 func (r *review) record(decided []*controlv1.Decided, rollout *openshellv1.Rollout) error {
@@ -50,8 +71,8 @@ func (r *review) record(decided []*controlv1.Decided, rollout *openshellv1.Rollo
 		}
 	}
 	for _, d := range decided {
-		if rule := d.GetStillAllowedBy(); rule != "" {
-			r.notice("%s is still allowed by rule %q; see it with: %s", present.Proposal(d.GetChunk()), rule,
+		if by := present.StillAllowedBy(d); by != "" {
+			r.notice("%s is still allowed by %s; see it with: %s", present.Proposal(d.GetChunk()), by,
 				r.commandLine("policy", "export", r.sandbox.name))
 		}
 	}

@@ -21,7 +21,8 @@ func (a *app) ruleCommand() *cobra.Command {
 		Aliases: []string{"rl"},
 		Short:   "Review the rules that denials proposed",
 		Long: `Each denied host, port and program becomes a proposal: a rule that is pending
-until it is approved or rejected.
+until it is approved or rejected. So does a hidden file that was opened, a write that
+was refused, and a Unix socket of the host.
 
 NAME defaults to the sandbox of the working directory. If there is none, commands
 that only show something take the sandbox that was used last.`,
@@ -87,11 +88,19 @@ func (a *app) howToGetProposals(sandbox target) string {
 }
 
 func proposalTable(proposals []*openshellv1.PolicyChunk, now time.Time) *table {
+	const widestPath = 60 // a longer one goes under its row, or it would widen all
 	t := newTable("ID", "STATUS", "ENDPOINT", "PROGRAM", "HITS", "CONFIDENCE", "LAST SEEN")
 	length := uniqueIDLength(proposals)
 	for _, proposal := range proposals {
-		t.add(prefix(proposal.GetId(), length), proposal.GetStatus(), present.Endpoint(proposal), present.Program(proposal.GetBinary()),
+		what := present.Endpoint(proposal)
+		if runes := []rune(what); present.IsFile(proposal) && len(runes) > widestPath {
+			what = "..." + string(runes[len(runes)-widestPath+len("..."):])
+		}
+		t.add(prefix(proposal.GetId(), length), proposal.GetStatus(), what, present.Program(proposal.GetBinary()),
 			strconv.FormatInt(present.Hits(proposal), 10), present.Confidence(proposal), present.Ago(proposal.GetLastSeenMs(), now))
+		if what != present.Endpoint(proposal) {
+			t.remark(present.Proposal(proposal))
+		}
 		for _, remark := range present.Remarks(proposal) {
 			t.remark(remark)
 		}
@@ -146,7 +155,7 @@ func (a *app) ruleClearCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "clear [NAME]",
 		Short:   "Delete the pending proposals",
-		Long:    "Delete the pending proposals. A connection that is denied again is proposed again.",
+		Long:    "Delete the pending proposals. What is denied again is proposed again.",
 		Example: "  openshell rule clear myproject",
 	}
 	return a.onSandbox(toChange, cmd, func(ctx context.Context, sandbox target) error {

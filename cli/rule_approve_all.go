@@ -24,7 +24,9 @@ func (a *app) ruleApproveAllCommand() *cobra.Command {
 		Short: "Approve every pending proposal, in one revision",
 		Long: `Approve every pending proposal, in one revision, and print their security notes. If any
 has notes, a terminal is asked first. Without a terminal, a proposal with a warning, such as
-one for a paste site, stays pending. A notice, such as of a private address, stops nothing.`,
+one for a paste site, stays pending. A notice, such as of a private address, stops nothing.
+
+A file or a socket is never approved by this command, only by its id.`,
 		Example: `  openshell rule approve-all
   openshell rule approve-all myproject --skip-security-flagged`,
 	}
@@ -82,9 +84,12 @@ func (r *review) approveAll(ctx context.Context, mode flaggedMode) error {
 func (r *review) choose(
 	pending []*openshellv1.PolicyChunk, mode flaggedMode,
 ) (chosen []*openshellv1.PolicyChunk, flagged int) {
-	var warned []*openshellv1.PolicyChunk
+	var warned, files []*openshellv1.PolicyChunk
 	for _, proposal := range slices.Backward(pending) {
 		switch notes := proposal.GetSecurityNotes(); {
+		case present.IsFile(proposal):
+			r.skip(proposal, "it can only be approved by its id")
+			files = append(files, proposal)
 		case present.NeedsOwnApproval(proposal):
 			r.skip(proposal, "it can only be approved by its id")
 		case notes != "" && mode == skipFlagged:
@@ -103,6 +108,9 @@ func (r *review) choose(
 	if len(warned) > 0 {
 		r.notice("left %s with a warning pending; approve one with: %s, or all with --include-security-flagged",
 			text.Count(len(warned), "proposal"), r.approveLine(warned[0]))
+	}
+	if len(files) > 0 {
+		r.notice("left %s for files or sockets pending; approve one with: %s", text.Count(len(files), "proposal"), r.approveLine(files[0]))
 	}
 	return chosen, flagged
 }

@@ -55,6 +55,9 @@ file. The proposal stays pending. A bad edit is refused, and your text is kept.`
 		switch e := (edit{a, sandbox, detail.GetChunk()}); {
 		case err != nil:
 			return err
+		case present.IsFile(e.proposal):
+			return fmt.Errorf("proposal %s is for a %s, and has no rule to edit; to grant another path, give run --write, --read or --allow-socket",
+				present.ShortID(e.proposal.GetId()), e.proposal.GetKind())
 		case !isPending(e.proposal):
 			return fmt.Errorf("proposal %s is %s, and only a pending proposal can be edited; to write a rule of your own, see: %s",
 				present.ShortID(e.proposal.GetId()), e.proposal.GetStatus(), a.commandLine("policy", "update", "--help"))

@@ -72,6 +72,11 @@ func (a *app) printProposal(detail *controlv1.GetChunkResponse) error {
 	if err != nil {
 		return err
 	}
+	if present.IsFile(detail.GetChunk()) {
+		if after, err = present.FileLines(detail.GetChunk()); err != nil {
+			return err
+		}
+	}
 	a.write(proposalFields(detail.GetChunk()).String())
 	switch {
 	case before == after:

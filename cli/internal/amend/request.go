@@ -71,10 +71,13 @@ func (r Request) Parse(network policy.Network) (a Amendment, err error) {
 	}
 	var binaries []*sandboxv1.NetworkBinary
 	for _, binary := range r.Binaries {
-		if !path.IsAbs(binary) && !strings.HasPrefix(binary, "**") {
+		if !path.IsAbs(binary) && !strings.HasPrefix(binary, "**") && !policy.IsAnchored(binary) {
 			return a, fmt.Errorf("--binary %q: want a full path, such as /usr/bin/curl", binary)
 		}
-		binaries = append(binaries, &sandboxv1.NetworkBinary{Path: path.Clean(binary)})
+		if !policy.IsAnchored(binary) { // cleaning would drop its ./
+			binary = path.Clean(binary)
+		}
+		binaries = append(binaries, &sandboxv1.NetworkBinary{Path: binary})
 	}
 	for _, spec := range r.AddEndpoints {
 		to, endpoint, err := a.parseEndpoint(spec)

@@ -15,7 +15,7 @@ import (
 // Destination says where an attempt was aimed.
 func Destination(d *agentv1.Denial) string {
 	if apiconst.IsFileKind(d.GetKind()) {
-		return ruletext.File(d.GetKind(), d.GetAccess(), d.GetPath())
+		return pathAndUse(d.GetKind(), d.GetAccess(), d.GetPath())
 	}
 	if d.GetUdp() {
 		return "UDP to " + text.Endpoint(d.GetHost(), d.GetPort())
@@ -33,9 +33,9 @@ func Request(d *agentv1.Denial) string {
 
 // Attempt says which program tried to reach what.
 func Attempt(d *agentv1.Denial) string {
-	what := Destination(d)
-	if !apiconst.IsFileKind(d.GetKind()) {
-		what = strings.TrimSpace(d.GetMethod()+" "+what) + d.GetPath()
+	what := strings.TrimSpace(d.GetMethod()+" "+Destination(d)) + d.GetPath()
+	if apiconst.IsFileKind(d.GetKind()) {
+		what = ruletext.File(d.GetKind(), d.GetAccess(), d.GetPath())
 	}
 	return what + " for " + cmp.Or(d.GetBinary(), "an unknown program")
 }

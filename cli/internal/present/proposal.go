@@ -13,7 +13,9 @@ import (
 	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/ruletext"
 	"github.com/openshell/openshell/internal/text"
+	"github.com/openshell/openshell/policy"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
+	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
@@ -28,9 +30,29 @@ func Origin(proposal *openshellv1.PolicyChunk) string {
 	return cmp.Or(proposal.GetOrigin(), apiconst.FromDenial)
 }
 
-// NeedsOwnApproval is true of what the sandbox wrote itself, or is wider than what was seen.
+// Kind says what kind of access a proposal is for.
+func Kind(proposal *openshellv1.PolicyChunk) string {
+	return cmp.Or(proposal.GetKind(), apiconst.Network)
+}
+
+// IsFile reports whether a proposal is for a file or a socket.
+func IsFile(proposal *openshellv1.PolicyChunk) bool { return apiconst.IsFileKind(proposal.GetKind()) }
+
+// FileLines returns what a proposal for a file or a socket adds to a policy file.
+func FileLines(proposal *openshellv1.PolicyChunk) (string, error) {
+	grant := &sandboxv1.FileGrant{Kind: proposal.GetKind(), Access: proposal.GetAccess(), Path: proposal.GetPath()}
+	return FilesYAML(policy.MergeFiles(nil, []*sandboxv1.FileGrant{grant}))
+}
+
+// FilesYAML returns the key files as a policy file has it.
+func FilesYAML(files *sandboxv1.FileRules) (string, error) {
+	encoded, err := policy.EncodeYAML(&sandboxv1.SandboxPolicy{Files: files})
+	return strings.TrimPrefix(string(encoded), "network_policies: {}\n"), err
+}
+
+// NeedsOwnApproval is true of files and sockets, and of what the sandbox wrote itself or is wider than what was seen.
 func NeedsOwnApproval(proposal *openshellv1.PolicyChunk) bool {
-	return proposal.GetOrigin() == apiconst.FromProgram || proposal.GetOrigin() == apiconst.Offered
+	return IsFile(proposal) || proposal.GetOrigin() == apiconst.FromProgram || proposal.GetOrigin() == apiconst.Offered
 }
 
 // AsShown binds an approval to the rule that the reviewer saw.
@@ -48,13 +70,27 @@ func Confidence(proposal *openshellv1.PolicyChunk) string {
 	return fmt.Sprintf("%.0f%%", 100*proposal.GetConfidence())
 }
 
-// Endpoint is the host and port that were denied.
+// Endpoint is the host and port that were denied, or else the path and its use.
 func Endpoint(proposal *openshellv1.PolicyChunk) string {
+	if IsFile(proposal) {
+		return pathAndUse(proposal.GetKind(), proposal.GetAccess(), proposal.GetPath())
+	}
 	return text.Endpoint(proposal.GetHost(), proposal.GetPort())
+}
+
+// pathAndUse puts the use last, since a narrow column keeps the end of its text.
+func pathAndUse(kind, access, path string) string {
+	if kind == apiconst.Socket {
+		return path + " (socket)"
+	}
+	return path + " (" + access + ")"
 }
 
 // Proposal says what a proposal allows. It gives the addresses too, since they tell a follow-up from its parent.
 func Proposal(proposal *openshellv1.PolicyChunk) string {
+	if IsFile(proposal) { // its grant is for every program
+		return ruletext.File(proposal.GetKind(), proposal.GetAccess(), proposal.GetPath())
+	}
 	description := Endpoint(proposal) + " for " + proposal.GetBinary()
 	if proposal.GetEdited() {
 		description = ruletext.Summary(proposal.GetProposedRule())
@@ -148,8 +184,12 @@ func Fields(proposal *openshellv1.PolicyChunk) []Field {
 	if proposal.GetEdited() {
 		edited = ruletext.Summary(proposal.GetProposedRule())
 	}
+	what := Field{"Endpoint", Endpoint(proposal)}
+	if IsFile(proposal) {
+		what.Label = "Path"
+	}
 	return slices.DeleteFunc([]Field{
-		{"Endpoint", Endpoint(proposal)},
+		what,
 		{"Addresses", Addresses(proposal)},
 		{"Program", proposal.GetBinary()},
 		{"Ancestors", strings.Join(proposal.GetAncestors(), " < ")},
@@ -172,6 +212,18 @@ func Fields(proposal *openshellv1.PolicyChunk) []Field {
 		{"Origin", Origin(proposal)},
 		{"Rule", proposal.GetRuleName()},
 	}, func(f Field) bool { return f.Value == "" })
+}
+
+// StillAllowedBy names what allows a rejected proposal's access all the same. It is empty if nothing does.
+func StillAllowedBy(d *controlv1.Decided) string {
+	switch by := d.GetStillAllowedBy(); {
+	case by == "":
+		return ""
+	case IsFile(d.GetChunk()):
+		return "the grant for " + by
+	default:
+		return "rule " + strconv.Quote(by)
+	}
 }
 
 // Verb says what a decision did.

@@ -66,7 +66,7 @@ func (m *model) takeDecision(d decision) tea.Cmd {
 			"Stored, but not loaded on hosts that lost the gateway: " + text.Abridged(rollout.GetAbsentAgents()), true,
 		}
 	case d.GetDecided()[0].GetStillAllowedBy() != "":
-		m.message = message{"Rejected, but still allowed by rule " + d.GetDecided()[0].GetStillAllowedBy(), true}
+		m.message = message{"Rejected, but still allowed by " + present.StillAllowedBy(d.GetDecided()[0]), true}
 	default:
 		first := d.GetDecided()[0]
 		what := present.Proposal(first.GetChunk())
@@ -126,10 +126,22 @@ func (m *model) askToApproveGroup() tea.Cmd {
 }
 
 func (m *model) askToApproveAll() tea.Cmd {
+	var which string
 	if m.rows.filter != "" {
-		return m.askToApprove(m.approvable(), " that the filter shows")
+		which = " that the filter shows"
 	}
-	return m.askToApprove(m.approvable(), "")
+	files := 0
+	for _, r := range m.rows.shown {
+		if r.proposal.GetStatus() == apiconst.Pending && present.IsFile(r.proposal) {
+			files++
+		}
+	}
+	m.askToApprove(m.approvable(), which)
+	if files > 0 {
+		left := "This leaves " + text.Count(files, "proposal") + " for files or sockets, which are approved one by one.\n\n"
+		m.popup.setText(left + m.popup.text)
+	}
+	return nil
 }
 
 // askToApprove fixes the list, so that what arrives during the question is not approved.

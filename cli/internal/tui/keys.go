@@ -8,6 +8,7 @@ import (
 
 	tea "charm.land/bubbletea/v2"
 
+	"github.com/openshell/openshell/cli/internal/present"
 	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/text"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
@@ -111,7 +112,9 @@ func (m *model) decisionKeys() (keys []binding) {
 	if m.popup != nil { // only there has the footer room for it
 		inspectLabel = "inspect"
 	}
-	keys = append(keys, bind(inspectLabel, verdict(controlv1.Verdict_VERDICT_INSPECT, 0), "i"))
+	if !present.IsFile(proposal) {
+		keys = append(keys, bind(inspectLabel, verdict(controlv1.Verdict_VERDICT_INSPECT, 0), "i"))
+	}
 	if label := map[string]string{apiconst.Pending: "reject", apiconst.Approved: "revoke"}[proposal.GetStatus()]; label != "" {
 		keys = append(keys, bind(label, verdict(controlv1.Verdict_VERDICT_REJECT, 0), "x"))
 	}

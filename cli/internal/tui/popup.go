@@ -37,7 +37,7 @@ t    approve it for one hour
 i    approve it in audit mode, to see its requests and then narrow it
 x    reject a pending proposal, or revoke an approved one
 b    approve the pending proposals of its group, after a question
-A    approve all pending proposals in the list, after a question
+A    approve all pending proposals in the list but files, after a question
 
 !       the proposal has security notes
 /       its rule inspects requests

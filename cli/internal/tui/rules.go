@@ -120,11 +120,19 @@ func proposalText(proposal *openshellv1.PolicyChunk) string {
 	fields := present.Fields(proposal)
 	lines := strings.SplitAfter(fieldLines(fields), "\n")
 	rest := slices.IndexFunc(fields, func(f present.Field) bool { return f.Label == "Hits" })
-	rule, err := policy.EncodeYAML(proposal.GetProposedRule())
+	rule, err := ruleLines(proposal)
 	if err != nil {
-		rule = []byte(text.Printable(err.Error()) + "\n")
+		rule = text.Printable(err.Error()) + "\n"
 	}
-	return strings.Join(lines[:rest], "") + "\n" + string(rule) + "\n" + strings.Join(lines[rest:], "")
+	return strings.Join(lines[:rest], "") + "\n" + rule + "\n" + strings.Join(lines[rest:], "")
+}
+
+func ruleLines(proposal *openshellv1.PolicyChunk) (string, error) {
+	if present.IsFile(proposal) {
+		return present.FileLines(proposal)
+	}
+	rule, err := policy.EncodeYAML(proposal.GetProposedRule())
+	return string(rule), err
 }
 
 // preview is the lines under the list: what the selected row leaves out.

@@ -10,6 +10,7 @@ import (
 	tea "charm.land/bubbletea/v2"
 	"github.com/charmbracelet/x/ansi"
 
+	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
@@ -141,5 +142,38 @@ func BenchmarkScreen(b *testing.B) {
 				m.View()
 			}
 		})
+	}
+}
+
+func TestAFileIsApprovedOnlyByItself(t *testing.T) {
+	file := &openshellv1.PolicyChunk{
+		Id: "f", Status: "pending", Kind: "file", Access: "write", Path: "/srv/" + strings.Repeat("long/", 20) + "out", Binary: "/usr/bin/cp",
+	}
+	m := showing(t, append([]*openshellv1.PolicyChunk{file}, proposalsFor(2)...))
+	screen := func() string { return strings.Join(m.lines(), "\n") }
+	if _, line := m.cursorLine(); !strings.Contains(line, "/out (write)") || !strings.Contains(line, " cp ") {
+		t.Errorf("its row is %q", line)
+	}
+	m.typeKeys("A")
+	if slices.Contains(m.popup.proposals, file) || len(m.popup.proposals) != 2 || !strings.Contains(screen(), "leaves 1 proposal for files") {
+		t.Errorf("a yes would approve %v:\n%s", m.popup.proposals, screen())
+	}
+	m.typeKeys("n\r")
+	if !strings.Contains(screen(), "Path") || !strings.Contains(screen(), "  write:") || strings.Contains(screen(), "inspect") {
+		t.Errorf("its details are:\n%s", screen())
+	}
+	if m.typeKeys("i") != nil || m.typeKeys("a") == nil || m.typeKeys("x") == nil || m.seen != file {
+		t.Error("it can be inspected, or cannot be decided")
+	}
+}
+
+func TestADeniedFileShowsItsReasonInTheFeed(t *testing.T) {
+	m := showing(t, nil)
+	m.view = denialsView
+	m.Update(denialNews{watch: t.Context(), denials: []*agentv1.Denial{
+		{Kind: "socket", Access: "write", Path: "/run/\x1b[2J", Binary: "/usr/bin/docker", Reason: "it is the host's", Count: 1},
+	}})
+	if screen := strings.Join(m.lines(), "\n"); !strings.Contains(screen, `/run/\x1b[2J (socket)`) || !strings.Contains(screen, "it is the host's") {
+		t.Errorf("got:\n%s", screen)
 	}
 }
