@@ -17,21 +17,21 @@ import (
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
-// A project is a shell with a real gateway, in the directory of the sandbox "app".
-type project struct {
+// A gatewayShell is a shell with a real gateway, in the directory of the sandbox "app".
+type gatewayShell struct {
 	*shell
 	rpc *client.Gateway
 	id  string
 }
 
-func newProject(t *testing.T) *project {
+func newProject(t *testing.T) *gatewayShell {
 	t.Helper()
 	p := newGateway(t)
 	p.id = p.open("app", p.directory)
 	return p
 }
 
-func newGateway(t *testing.T) *project {
+func newGateway(t *testing.T) *gatewayShell {
 	t.Helper()
 	s := newShell(t)
 	inst, err := instance.At(s.home)
@@ -50,10 +50,10 @@ func newGateway(t *testing.T) *project {
 		s.ok(<-served)
 		s.ok(server.Close())
 	})
-	return &project{shell: s, rpc: rpc}
+	return &gatewayShell{shell: s, rpc: rpc}
 }
 
-func (p *project) open(name, directory string) (id string) {
+func (p *gatewayShell) open(name, directory string) (id string) {
 	p.Helper()
 	place := &controlv1.Place{Directory: directory, OwnerUid: uint32(os.Getuid())}
 	opened, err := p.rpc.OpenSandbox(p.Context(), &controlv1.OpenSandboxRequest{Name: name, Place: place})
@@ -73,7 +73,7 @@ func proposal(host, program string, addresses ...string) *openshellv1.PolicyChun
 	}
 }
 
-func (p *project) submit(proposal *openshellv1.PolicyChunk) (id string) {
+func (p *gatewayShell) submit(proposal *openshellv1.PolicyChunk) (id string) {
 	p.Helper()
 	request := &openshellv1.SubmitPolicyAnalysisRequest{Name: "app", ProposedChunks: []*openshellv1.PolicyChunk{proposal}}
 	response, err := p.rpc.SubmitPolicyAnalysis(p.Context(), request)
@@ -84,17 +84,17 @@ func (p *project) submit(proposal *openshellv1.PolicyChunk) (id string) {
 }
 
 // deny proposes that curl reach a host, and returns the proposal's id.
-func (p *project) deny(host string, addresses ...string) string {
+func (p *gatewayShell) deny(host string, addresses ...string) string {
 	p.Helper()
 	return p.submit(proposal(host, curlPath, addresses...))
 }
 
-func (p *project) proposals() []proposalJSON {
+func (p *gatewayShell) proposals() []proposalJSON {
 	p.Helper()
 	return decoded[struct{ Chunks []proposalJSON }](p.run("rule get app -o json")).Chunks
 }
 
-func (p *project) expectStatus(want string, ids ...string) {
+func (p *gatewayShell) expectStatus(want string, ids ...string) {
 	p.Helper()
 	statuses := map[string]string{}
 	for _, proposal := range p.proposals() {
@@ -109,7 +109,7 @@ func (p *project) expectStatus(want string, ids ...string) {
 
 // startAgent plays an agent on whose host every approved name leads to 10.0.0.7.
 // With a loadError, it fails to load every revision but the first.
-func (p *project) startAgent(loadError string) {
+func (p *gatewayShell) startAgent(loadError string) {
 	p.Helper()
 	ctx := p.Context()
 	stream, err := p.rpc.WatchPolicy(ctx, &controlv1.WatchPolicyRequest{SandboxId: p.id, AgentId: "test"})
@@ -134,7 +134,7 @@ func (p *project) startAgent(loadError string) {
 	p.Cleanup(running.Wait)
 }
 
-func (p *project) actAsAgent(ctx context.Context, config *sandboxv1.GetSandboxConfigResponse, loadError string) error {
+func (p *gatewayShell) actAsAgent(ctx context.Context, config *sandboxv1.GetSandboxConfigResponse, loadError string) error {
 	report := &openshellv1.ReportPolicyStatusRequest{SandboxId: p.id, AgentId: "test", Version: config.GetVersion(), LoadError: loadError}
 	report.Status = openshellv1.PolicyStatus_POLICY_STATUS_LOADED
 	if loadError != "" {

@@ -68,7 +68,7 @@ func TestAnExportGivesTheSameVerdicts(t *testing.T) {
 	})
 }
 
-func (p *project) engine(name string) *policy.Engine {
+func (p *gatewayShell) engine(name string) *policy.Engine {
 	p.Helper()
 	latest, err := target{p.rpc, name}.revision(p.Context(), 0)
 	p.ok(err)

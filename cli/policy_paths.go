@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/openshell/openshell/internal/apiconst"
-	projects "github.com/openshell/openshell/internal/project"
+	"github.com/openshell/openshell/internal/project"
 	"github.com/openshell/openshell/policy"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
@@ -22,7 +22,7 @@ func anchorsAt(directory string) anchors {
 		found.home = realPath(home)
 	}
 	if directory != "" {
-		found.project = projects.Find(directory, found.home).Root
+		found.project = project.Find(directory, found.home).Root
 	}
 	return found
 }
@@ -89,7 +89,7 @@ func (a anchors) entryGiving(files *sandboxv1.FileRules, proposal *openshellv1.P
 		if path == "" || entry.GetKind() != proposal.GetKind() || entry.GetAccess() != proposal.GetAccess() {
 			continue
 		}
-		if path == proposal.GetPath() || (entry.GetAccess() != apiconst.Read && projects.Holds(path, proposal.GetPath())) {
+		if path == proposal.GetPath() || (entry.GetAccess() != apiconst.Read && project.Holds(path, proposal.GetPath())) {
 			return entry.GetPath()
 		}
 	}

@@ -14,7 +14,7 @@ import (
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
-func (p *project) denyFile(kind, access, path string) (id string) {
+func (p *gatewayShell) denyFile(kind, access, path string) (id string) {
 	p.Helper()
 	return p.submit(&openshellv1.PolicyChunk{Kind: kind, Access: access, Path: path, Binary: curlPath, DenialStage: "file"})
 }

@@ -35,7 +35,7 @@ func (a *agentWithClosedRun) WatchRun(*agentv1.WatchRunRequest, grpc.ServerStrea
 	return status.Error(codes.FailedPrecondition, closedRunWarning)
 }
 
-func (p *project) serveAgentWithClosedRun() *agentWithClosedRun {
+func (p *gatewayShell) serveAgentWithClosedRun() *agentWithClosedRun {
 	p.Helper()
 	inst, err := instance.At(p.home)
 	p.ok(err)

@@ -57,7 +57,7 @@ func testStore(t *testing.T, database string) {
 			update(t, c.want, func(tx Tx) error {
 				return tx.InsertProposal(&Proposal{
 					ID: fmt.Sprint(i), SandboxID: "box", Status: Pending, Origin: c.origin, ParentID: c.parent,
-					Key: Key{Network, "example.com", 443, "/usr/bin/curl"}, Rule: &sandboxv1.NetworkPolicyRule{},
+					Key: Key{Kind: Network, Host: "example.com", Port: 443, Binary: "/usr/bin/curl"}, Rule: &sandboxv1.NetworkPolicyRule{},
 				})
 			})
 		}
