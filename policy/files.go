@@ -8,12 +8,17 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/openshell/openshell/internal/apiconst"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
 // MaxFilePaths is how many entries each list under the key files may have.
 const MaxFilePaths = 256
+
+// The kinds and accesses of a FileGrant.
+const (
+	kindFile, kindSocket             = "file", "socket"
+	grantRead, grantWrite, grantHide = "read", "write", "hide"
+)
 
 // A fileList is one of the lists under the key files.
 type fileList struct {
@@ -90,12 +95,12 @@ func checkFileLimits(files *sandboxv1.FileRules) error {
 func EffectiveGrants(grants []*sandboxv1.FileGrant) []*sandboxv1.FileGrant {
 	opened := map[string]bool{}
 	for _, grant := range grants {
-		if grant.GetKind() == apiconst.File && grant.GetAccess() != apiconst.Hide {
+		if grant.GetKind() == kindFile && grant.GetAccess() != grantHide {
 			opened[grant.GetPath()] = true
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(grants), func(grant *sandboxv1.FileGrant) bool {
-		return grant.GetAccess() == apiconst.Hide && opened[grant.GetPath()]
+		return grant.GetAccess() == grantHide && opened[grant.GetPath()]
 	})
 }
 
@@ -106,14 +111,14 @@ func MergeFiles(base *sandboxv1.FileRules, grants []*sandboxv1.FileGrant) *sandb
 	granted := &sandboxv1.FileRules{}
 	for _, grant := range EffectiveGrants(grants) {
 		switch kind, access := grant.GetKind(), grant.GetAccess(); {
-		case kind == apiconst.Socket:
+		case kind == kindSocket:
 			granted.Sockets = append(granted.Sockets, grant.GetPath())
-		case kind != apiconst.File:
-		case access == apiconst.Write:
+		case kind != kindFile:
+		case access == grantWrite:
 			granted.Write = append(granted.Write, grant.GetPath())
-		case access == apiconst.Read:
+		case access == grantRead:
 			granted.Read = append(granted.Read, grant.GetPath())
-		case access == apiconst.Hide:
+		case access == grantHide:
 			granted.Hide = append(granted.Hide, grant.GetPath())
 		}
 	}

@@ -76,7 +76,7 @@ func fileRationale(s *access.Aggregate) string {
 
 func fileRisks(s *access.Aggregate) []policy.Finding {
 	var found []policy.Finding
-	if s.Outcome == access.Hidden {
+	if s.Outcome == access.Hidden && s.File.Use != access.Reach {
 		found = append(found, warning("secret", "It is hidden as a secret. A program that reads it can send it to any allowed host."))
 	}
 	if s.File.Use == access.Write && isRunByHost(s.File.Path) {
