@@ -1,6 +1,6 @@
 #!/bin/bash
 # Boots a kernel of Debian's in QEMU, with no network, and runs a script there as its first process:
-#   boot.sh 6.12 SCRIPT
+#   boot.sh 6.12 SCRIPT [KERNEL PARAMETERS]
 # The guest has a throwaway copy of this machine's files. The script passes if it prints the line PASSED.
 set -euo pipefail
 
@@ -53,7 +53,7 @@ mkdir -p .build/kernels
 make_initrd "$kernel" "$2"
 # With a thread for each processor, the kernel sometimes panics as it patches its own code.
 timeout 3600 qemu-system-x86_64 -accel tcg,thread=single -cpu qemu64 -smp 2 -m 3G -nographic -no-reboot -nic none \
-	-kernel "$kernel"/boot/vmlinuz-* -initrd "$kernel/initrd.img" -append 'console=ttyS0 quiet panic=-1 mitigations=off' \
+	-kernel "$kernel"/boot/vmlinuz-* -initrd "$kernel/initrd.img" -append "console=ttyS0 quiet panic=-1 mitigations=off ${3-}" \
 	-virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap </dev/null |
 	sed -u 's/[\r\x1b]//g' | tee "$kernel/log" | grep --line-buffered -v '^=== ' || true
 grep -qx PASSED "$kernel/log"
