@@ -71,6 +71,7 @@ becomes a proposed rule for that host, port and program. Approve it, and it is l
 	addGroup(root, "Sandboxes",
 		a.runCommand(),
 		a.sandboxCommand(),
+		a.filesCommand(),
 	)
 	addGroup(root, "Review",
 		a.ruleCommand(),

@@ -115,12 +115,17 @@ func (a *app) sandboxGetCommand() *cobra.Command {
 			return err
 		}
 		s, sockets := toSandboxJSON(response.GetSandbox()), response.GetSandbox().GetSpec().GetSockets()
+		usage, err := a.measureCopy(ctx, s.ID, false)
+		if err != nil {
+			a.notice("warning: the private copy cannot be measured: %s", a.explain(err))
+		}
 		if a.wantsJSON() {
 			return a.printJSON(struct {
 				sandboxJSON
-				AllowedSockets []string `json:"allowed_sockets"`
-				SSHAgent       bool     `json:"ssh_agent"`
-			}{s, orEmpty(sockets.GetPaths()), sockets.GetSshAgent()})
+				PrivateCopy    *copyJSON `json:"private_copy"`
+				AllowedSockets []string  `json:"allowed_sockets"`
+				SSHAgent       bool      `json:"ssh_agent"`
+			}{s, toCopyJSON(usage), orEmpty(sockets.GetPaths()), sockets.GetSshAgent()})
 		}
 		t := &table{}
 		t.field("Name", s.Name)
@@ -131,6 +136,7 @@ func (a *app) sandboxGetCommand() *cobra.Command {
 		t.field("Pending proposals", fmt.Sprint(s.PendingChunks))
 		t.field("Approved proposals", fmt.Sprint(s.ApprovedChunks))
 		t.field("Host sockets", present.Sockets(sockets))
+		t.field("Private copy", describeCopy(usage))
 		t.field("Created", present.Timestamp(s.CreatedAtMs))
 		t.field("Last used", present.Timestamp(s.LastUsedMs))
 		a.write(t.String())
@@ -146,17 +152,21 @@ func userName(uid uint32) string {
 }
 
 func (a *app) sandboxDeleteCommand() *cobra.Command {
-	return &cobra.Command{
+	var yes bool
+	cmd := &cobra.Command{
 		Use:     "delete NAME...",
 		Aliases: []string{"rm"},
 		Short:   "Delete sandboxes with their policies, proposals and history",
 		Long: `Delete sandboxes with their policies, proposals and history, and end their running
-commands. This cannot be undone, so NAME has no default.`,
+commands. This cannot be undone, so NAME has no default.
+
+Their private copies are discarded too, on every machine. If one on this machine holds
+more than caches, it says what, and asks.`,
 		Example:           "  openshell sandbox delete myproject",
 		Args:              cobra.MinimumNArgs(1),
 		ValidArgsFunction: a.completeSandboxes,
 		RunE: func(cmd *cobra.Command, names []string) error {
-			deleted, err := a.deleteSandboxes(cmd, slices.Compact(slices.Sorted(slices.Values(names))))
+			deleted, err := a.deleteSandboxes(cmd, slices.Compact(slices.Sorted(slices.Values(names))), yes)
 			if a.wantsJSON() && len(deleted) > 0 {
 				printErr := a.printJSON(struct {
 					Deleted []string `json:"deleted"`
@@ -169,19 +179,38 @@ commands. This cannot be undone, so NAME has no default.`,
 			return err
 		},
 	}
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "discard the private copies without asking")
+	return cmd
 }
 
 // deleteSandboxes looks up every name first, so that one typo deletes nothing.
-func (a *app) deleteSandboxes(cmd *cobra.Command, names []string) (deleted []string, err error) {
+func (a *app) deleteSandboxes(cmd *cobra.Command, names []string, yes bool) (deleted []string, err error) {
 	gateway, err := a.gateway()
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range names {
-		if _, err := gateway.GetSandbox(cmd.Context(), &openshellv1.GetSandboxRequest{Name: name}); err != nil {
+	ids := make([]string, len(names))
+	for i, name := range names {
+		found, err := gateway.GetSandbox(cmd.Context(), &openshellv1.GetSandboxRequest{Name: name})
+		if err != nil {
 			return nil, a.whereToLook(cmd, target{gateway, name}, err)
 		}
+		ids[i] = found.GetSandbox().GetMetadata().GetId()
 	}
+	mustAsk := false
+	for i, name := range names {
+		losesFiles, err := a.tellOfCopy(cmd.Context(), target{gateway, name}, ids[i])
+		if err != nil {
+			a.complain(err)
+		}
+		mustAsk = mustAsk || losesFiles
+	}
+	if mustAsk && !yes {
+		if err := a.confirmOrRefuse("Discard those files for good?", "nothing was deleted"); err != nil {
+			return nil, err
+		}
+	}
+	defer a.removeDeletedCopies(cmd.Context())
 	for i, name := range names {
 		if _, err := gateway.DeleteSandbox(cmd.Context(), &controlv1.DeleteSandboxRequest{Name: name}); err != nil {
 			return names[:i], err

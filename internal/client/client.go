@@ -38,6 +38,7 @@ type Gateway struct {
 // Agent has the agent's calls.
 type Agent struct {
 	agentv1.AgentServiceClient
+	agentv1.PrivateCopyServiceClient
 	io.Closer
 }
 
@@ -58,7 +59,7 @@ func NewAgent(socket string) (*Agent, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Agent{agentv1.NewAgentServiceClient(conn), conn}, nil
+	return &Agent{agentv1.NewAgentServiceClient(conn), agentv1.NewPrivateCopyServiceClient(conn), conn}, nil
 }
 
 func newConn(socket string) (*grpc.ClientConn, error) {

@@ -48,6 +48,7 @@ func (l Layer) removeOld(paths []string, mounts Mounts, owner Owner, now time.Ti
 			return err
 		}
 		defer upper.Close()
+		defer l.forgetRemoved()
 		for _, path := range slices.Backward(paths) {
 			err := upper.removeBelow(path, func(parent folder, name string) error {
 				entry, err := l.describe(parent, name, path)

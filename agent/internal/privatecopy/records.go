@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/gob"
 	"errors"
+	"maps"
 	"os"
 	"path/filepath"
 	"time"
@@ -61,6 +62,33 @@ func (l Layer) lockRecords() (*os.File, error) {
 		return nil, err
 	}
 	return file, nil
+}
+
+// forgetRemoved drops the records of what is no longer in the layer, so that a new change there counts from its own time.
+// A record that stays because of an error is merely too early.
+func (l Layer) forgetRemoved() {
+	lock, err := l.lockRecords()
+	if err != nil {
+		return
+	}
+	defer lock.Close()
+	upper, err := l.openUpper()
+	if err != nil {
+		return
+	}
+	defer upper.Close()
+	all := l.loadRecords()
+	before := len(all)
+	maps.DeleteFunc(all, func(path string, _ record) bool {
+		entry, err := upper.openAt(path, unix.O_PATH|unix.O_NOFOLLOW)
+		if err == nil {
+			entry.Close()
+		}
+		return isGone(err)
+	})
+	if len(all) < before {
+		_ = l.saveRecords(all)
+	}
 }
 
 // firstChange returns the best bound for an entry that has no record. since is when the

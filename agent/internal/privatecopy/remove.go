@@ -50,8 +50,8 @@ func (s Store) Remove(owner Owner) error {
 	return folder{top}.removeAll(filepath.Base(s.ownerFolder(owner)))
 }
 
-// RemoveSandbox removes the folder of a deleted sandbox, if it has no copy left.
-func (s Store) RemoveSandbox(sandboxID string) { _ = os.Remove(s.sandboxFolder(sandboxID)) }
+// removeSandbox removes the folder of a deleted sandbox, if it has no copy left.
+func (s Store) removeSandbox(sandboxID string) { _ = os.Remove(s.sandboxFolder(sandboxID)) }
 
 // Drop discards what the layer has at and below a path of the host. The layer must be unmounted.
 func (l Layer) Drop(path string) error {

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 )
 
 // Store is the folder that holds all private copies. Only root may enter it.
@@ -104,6 +105,8 @@ type Mounts interface {
 	// WhileUnmounted calls change while no overlay has a layer of the owner, and no run can start with one.
 	// If a command is running with the copy, it returns ErrInUse instead.
 	WhileUnmounted(owner Owner, change func() error) error
+	// InUseSince returns since when commands have been running with the copy, or zero if none is.
+	InUseSince(owner Owner) time.Time
 }
 
 // ErrInUse means that a running command has the private copy.

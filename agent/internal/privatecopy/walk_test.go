@@ -35,6 +35,8 @@ func (o *overlay) WhileUnmounted(_ Owner, change func() error) (err error) {
 	return err
 }
 
+func (o *overlay) InUseSince(Owner) time.Time { return time.Time{} }
+
 func TestWalkDescribesEachKind(t *testing.T) {
 	o := newOverlay(t, usualHome)
 	o.run("echo hello > file; chmod 4750 file; ln -s /etc link; mkfifo pipe; rm .bashrc; mv docs/old moved; rm -r .config; mkdir .config")
