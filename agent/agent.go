@@ -227,5 +227,11 @@ func (a *Agent) Serve(ctx context.Context, l net.Listener) error {
 // Purge ends the runs of an instance that has no agent, and removes its cgroups and pins.
 func Purge(inst instance.Instance) (runsEnded int, err error) { return workload.Purge(inst) }
 
-// Probe finds out which protections an agent would have here. It needs root, and leaves nothing behind.
-func Probe() ([]*agentv1.Protection, error) { return workload.Probe() }
+// Probe finds out which protections an instance's agent would give a user with a home folder. It needs root, and leaves nothing behind.
+func Probe(inst instance.Instance, home string) ([]*agentv1.Protection, error) {
+	protections, err := workload.Probe()
+	if err != nil {
+		return nil, err
+	}
+	return append(protections, workload.ProbeFiles(inst, home)...), nil
+}

@@ -18,8 +18,15 @@ import (
 )
 
 // GetAgentStatus describes the agent and its workloads.
-func (a *Agent) GetAgentStatus(_ context.Context, request *agentv1.GetAgentStatusRequest) (*agentv1.GetAgentStatusResponse, error) {
+func (a *Agent) GetAgentStatus(ctx context.Context, request *agentv1.GetAgentStatusRequest) (*agentv1.GetAgentStatusResponse, error) {
 	response := a.workloads.Status(request.GetCommandsOf())
+	if request.TryHome != nil {
+		caller, err := localauth.Caller(ctx)
+		if err != nil {
+			return nil, err
+		}
+		response.Protections = append(response.Protections, a.workloads.TryFiles(caller, string(request.GetTryHome()))...)
+	}
 	response.Pid, response.Version, response.Settings = int32(os.Getpid()), version.String(), a.config.Settings
 	response.AgentId, response.GatewayConnected = a.gateway.AgentID, a.gateway.Connected()
 	return response, nil

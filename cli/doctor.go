@@ -105,10 +105,22 @@ func checkCgroups() findingJSON {
 	return finding("cgroup v2", string(root), err, "mount it, or start the container with --privileged")
 }
 
+// tryFiles returns the agent's status, with what a run of this user's would get of the files.
+func (a *app) tryFiles(ctx context.Context) (*agentv1.GetAgentStatusResponse, error) {
+	daemon, err := a.agent()
+	if err != nil {
+		return nil, err
+	}
+	return daemon.GetAgentStatus(ctx, &agentv1.GetAgentStatusRequest{TryHome: []byte(callerHome())})
+}
+
 // findProtections returns the running agent's status. If none runs, that holds only the protections that one would have.
 func (a *app) findProtections(ctx context.Context) (*agentv1.GetAgentStatusResponse, findingJSON) {
 	const name = "privileges"
 	running, err := a.agentStatus(ctx)
+	if err == nil {
+		running, err = a.tryFiles(ctx)
+	}
 	switch {
 	case err == nil:
 		return running, finding(name,
@@ -119,7 +131,11 @@ func (a *app) findProtections(ctx context.Context) (*agentv1.GetAgentStatusRespo
 		return nil, finding(name, "", errors.New("no daemon is running, and only root can start one"),
 			"sudo "+a.commandLine("doctor"))
 	}
-	protections, err := agent.Probe()
+	inst, err := a.instance()
+	if err != nil {
+		return nil, finding(name, "", err, "choose another --home")
+	}
+	protections, err := agent.Probe(inst, callerHome())
 	const remedy = "use Linux 6.1 or later, on the host or in a container with --privileged"
 	probed := &agentv1.GetAgentStatusResponse{Protections: protections}
 	return probed, finding(name, "root can attach the eBPF programs", err, remedy)

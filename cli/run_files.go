@@ -6,18 +6,17 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"os/user"
 	"path/filepath"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"github.com/openshell/openshell/cli/internal/fileflags"
 	"github.com/openshell/openshell/cli/internal/present"
 	"github.com/openshell/openshell/internal/access"
-	"github.com/openshell/openshell/internal/confine"
-	"github.com/openshell/openshell/internal/project"
 	"github.com/openshell/openshell/internal/secretfiles"
 	"github.com/openshell/openshell/internal/text"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
@@ -28,15 +27,15 @@ const hostFilesVariable = "OPENSHELL_HOST_FILES"
 
 // fileFlags say what a run sees of the host's files.
 type fileFlags struct {
-	writable, readable, hidden []string
-	hostFiles                  bool
+	paths     fileflags.Paths
+	hostFiles bool
 }
 
 func (f *fileFlags) addFileFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringArrayVar(&f.writable, "write", nil, "let writes to `PATH` reach the host; the sandbox remembers it")
-	flags.StringArrayVar(&f.readable, "read", nil, "show the hidden file or folder at `PATH`; the sandbox remembers it")
-	flags.StringArrayVar(&f.hidden, "hide", nil, "hide the file or folder at `PATH`; the sandbox remembers it")
+	flags.StringArrayVar(&f.paths.Write, "write", nil, "let writes to `PATH` reach the host; the sandbox remembers it")
+	flags.StringArrayVar(&f.paths.Read, "read", nil, "show the hidden file or folder at `PATH`; the sandbox remembers it")
+	flags.StringArrayVar(&f.paths.Hide, "hide", nil, "hide the file or folder at `PATH`; the sandbox remembers it")
 	flags.BoolVar(&f.hostFiles, "host-files", false, "give this run the host's files as they are, secrets too")
 	for _, name := range []string{"write", "read", "hide"} {
 		completeFlag(cmd, name, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault))
@@ -44,72 +43,30 @@ func (f *fileFlags) addFileFlags(cmd *cobra.Command) {
 	bindEnv(flags, "host-files", hostFilesVariable)
 }
 
-// givenFiles returns the flags' paths without links, or nil if there are none.
-func (r *runner) givenFiles() (_ *sandboxv1.FileRules, err error) {
-	if len(r.writable)+len(r.readable)+len(r.hidden) == 0 {
-		return nil, nil
-	}
-	if r.hostFiles && len(r.hidden) > 0 {
+// givenFiles returns the rules of the flags, or nil if there are none.
+func (r *runner) givenFiles() (*sandboxv1.FileRules, error) {
+	if r.hostFiles && len(r.paths.Hide) > 0 {
 		return nil, errors.New("--host-files hides nothing, so it does not go with --hide")
 	}
-	home, _ := os.UserHomeDir()
-	shared := []string{project.Find(absolutePath("."), home).Root}
-	for _, path := range r.writable {
-		shared = append(shared, realPath(absolutePath(path)))
+	directory, err := unix.Getwd()
+	if err != nil {
+		return nil, fmt.Errorf("find the working directory: %w", err)
 	}
-	given := &sandboxv1.FileRules{}
-	for _, flag := range []struct {
-		name  string
-		paths []string
-		into  *[]string
-	}{{"write", r.writable, &given.Write}, {"read", r.readable, &given.Read}, {"hide", r.hidden, &given.Hide}} {
-		for _, written := range flag.paths {
-			path, err := flagPath(flag.name, written, shared)
-			if err != nil {
-				return nil, fmt.Errorf("--%s %q: %w", flag.name, written, err)
-			}
-			*flag.into = append(*flag.into, path)
-		}
-	}
+	given, err := r.paths.Rules(directory, callerHome())
 	for _, path := range given.GetWrite() {
 		if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
 			r.inform("%s does not exist, so it is made as a folder", path)
 		}
 	}
-	return given, nil
+	return given, err
 }
 
-// absolutePath also takes a ~ that no shell has replaced, as in --write=~/out.
-func absolutePath(path string) string {
-	if home, err := os.UserHomeDir(); err == nil && (path == "~" || strings.HasPrefix(path, "~/")) {
-		path = home + path[1:]
+// callerHome returns the home folder of the user who called sudo, or else HOME.
+func callerHome() string {
+	if account, err := user.LookupId(sudoUser()); err == nil {
+		return account.HomeDir
 	}
-	if directory, err := unix.Getwd(); err == nil && !filepath.IsAbs(path) {
-		return directory + "/" + path
-	}
-	return path
-}
-
-// flagPath follows no link in a shared folder, where an earlier run could have put one in the place of what is meant.
-func flagPath(flag, written string, shared []string) (string, error) {
-	if written == "" {
-		return "", errors.New("the path is empty")
-	}
-	path, err := confine.RealPath(absolutePath(written), func(folder string) bool {
-		return flag != "hide" && slices.ContainsFunc(shared, func(top string) bool { return top != "" && project.Holds(top, folder) })
-	})
-	switch {
-	case err != nil:
-		return "", err
-	case !utf8.ValidString(path):
-		return "", errors.New("a policy can hold only paths that are UTF-8")
-	case path == "/" && flag == "write":
-		return "", errors.New("to give a run all of the host's files, use --host-files")
-	}
-	if _, err := os.Stat(path); flag == "read" && err != nil {
-		return "", errors.Unwrap(err)
-	}
-	return path, nil
+	return os.Getenv("HOME")
 }
 
 // prepareFiles returns what the agent must know of this caller's files. It has the opening remember the flags, unless the run is locked.

@@ -90,7 +90,8 @@ func TestReports(t *testing.T) {
 
 	l.run("--report", "missing/report.json", "--", "touch", "ran").exits(125).says("missing/report.json")
 	l.exec("/usr/bin/test", "-e", "ran").fails()
-	l.in("out").run("--report", "../out/report.json", "--", "mv", "../out", "../moved").exits(125).says("moved or replaced")
+	l.in("out")
+	l.run("--report", "out/report.json", "--", "mv", "out", "moved").exits(125).says("moved or replaced")
 }
 
 func TestDenialsAreShownAndFollowed(t *testing.T) {

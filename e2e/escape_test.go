@@ -98,8 +98,10 @@ func TestRootInsideHasNoPower(t *testing.T) {
 	p.gets(fmt.Sprintf("syscall(%d, b%q, b%q, None, %d, None)", unix.SYS_MOUNT, python, l.copyOf(curl, "allowed"), unix.MS_BIND), "EPERM")
 	p.gets("''.join(sorted(set(''.join(line.split()[1] for line in open('/proc/self/status') if line.startswith('Cap')))))", "0")
 
-	// The folders that hide the daemon's cannot be moved out of the way either.
-	p.gets(fmt.Sprintf("os.rename(%q, %q)", l.home+"/run", l.home+"/moved"), "EBUSY")
+	// What hides the daemon's folders cannot be moved out of the way either.
+	p.gets(fmt.Sprintf("os.rename(%q, %q)", l.home+"/run", l.home+"/moved"), "ok")
+	l.run("ls", l.home+"/moved").succeeds().gives("")
+	l.probe("--host-files").gets(fmt.Sprintf("os.rename(%q, %q)", l.home+"/run", l.home+"/moved"), "EBUSY")
 }
 
 func TestASandboxCannotReviewItself(t *testing.T) {

@@ -188,7 +188,7 @@ func TestTheHostsUnixSocketsAreOutOfReach(t *testing.T) {
 	p.awaitNotice("may reach " + l.directory + "/stream")
 	p.gets("unix('stream')", "ok")
 	p.gets("unix('other')", "EACCES", "EPERM")
-	p.gets("os.rename('stream', 'kept'); os.symlink('other', 'stream')", "ok")
+	host.gets("os.rename('stream', 'kept'); os.symlink('other', 'stream')", "ok")
 	p = l.probe()
 	p.awaitNotice("stays hidden", "symbolic link")
 	p.gets("unix('stream')", "EACCES", "EPERM")

@@ -9,6 +9,7 @@ import (
 
 type proposal struct {
 	ID, Status, Host, Binary, Rationale string
+	Kind, Path, Access                  string
 	Port                                int
 	Ancestors                           []string
 	Stage                               string `json:"denial_stage"`
@@ -29,6 +30,9 @@ type proposal struct {
 }
 
 func (c proposal) String() string {
+	if c.Path != "" {
+		return fmt.Sprintf("%s %s %s %s %s;", c.Status, c.Kind, c.Access, c.Path, c.Binary)
+	}
 	return fmt.Sprintf("%s %s:%d %s %s x%d held=%d;", c.Status, c.Host, c.Port, c.Binary, c.Stage, c.Hits, c.Held)
 }
 

@@ -100,7 +100,7 @@ func TestUnderSudoTheCommandIsTheUsers(t *testing.T) {
 	const show = `echo "$(id -un) $HOME $API_KEY"`
 	l.exec("/usr/bin/sudo", "openshell", "run", "--home", l.home, "--", "sh", "-c", show).
 		gives("alice "+scratch+"/alice \n").says("needs no sudo", "takes its base policy from")
-	l.call("run", "--", "sh", "-c", show).gives("alice " + l.directory + " secret\n")
+	l.call("run", "--", "sh", "-c", show).gives("alice " + l.userHome + " secret\n")
 	l.call("policy", "export").prints("a.example.com")
 
 	l.as(bob).run("id", "-un").gives("bob\n")

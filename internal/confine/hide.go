@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -57,23 +56,45 @@ func (h hiddenFile) shownBy(m *mountinfo.Info) string {
 	return ""
 }
 
+// Alias is another path of a file, or of a part of it.
+type Alias struct {
+	// Path shows what is at Of.
+	Path, Of string
+}
+
+// Aliases returns the other paths that this thread's mounts give to a file, whose path has no links.
+func Aliases(path string, mounts []*mountinfo.Info) (aliases []Alias) {
+	for _, h := range locate([]string{path}, mounts) {
+		for _, m := range mounts {
+			alias := Alias{h.shownBy(m), path}
+			if alias.Path == "" || isWithin(alias.Path, path) || !isOnMount(alias.Path, m) {
+				continue
+			}
+			if part, isPart := strings.CutPrefix(m.Root, h.inFilesystem+"/"); isPart {
+				alias.Of += "/" + part
+			}
+			aliases = append(aliases, alias)
+		}
+	}
+	return aliases
+}
+
+// isOnMount is false if another mount is in the way.
+func isOnMount(path string, m *mountinfo.Info) bool {
+	file, err := openWithoutLinks(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	id, err := mountID(file)
+	return err != nil || id == m.ID
+}
+
 // hideEverywhere covers each path at which the mounts show a file, but for one, and returns those paths.
 func (h hiddenFile) hideEverywhere(mounts mountTable, except string) (covered []string, err error) {
 	for _, m := range mounts {
 		path := h.shownBy(m)
-		if path == "" || path == except {
-			continue
-		}
-		file, err := openWithoutLinks(path)
-		if err != nil { // another mount is in the way
-			continue
-		}
-		id, err := mountID(file)
-		file.Close()
-		if err != nil {
-			return nil, err
-		}
-		if id != m.ID {
+		if path == "" || path == except || !isOnMount(path, m) {
 			continue
 		}
 		if err := hide(path); err != nil {
@@ -101,25 +122,6 @@ func hide(path string) error {
 	}
 	defer cover.Close()
 	return ifPresent(attach(cover, path, followLink))
-}
-
-// boundSockets returns the paths to which the host's Unix sockets are bound now, as their owners named them.
-func boundSockets() (paths []string, err error) {
-	proc, err := procfs.NewDefaultFS()
-	if err != nil {
-		return nil, err
-	}
-	sockets, err := proc.NetUNIX()
-	if err != nil {
-		return nil, err
-	}
-	for _, socket := range sockets.Rows {
-		if filepath.IsAbs(socket.Path) {
-			paths = append(paths, socket.Path)
-		}
-	}
-	slices.Sort(paths)
-	return slices.Compact(paths), nil
 }
 
 // hideSockets covers those of the files that are sockets, but for the allowed paths.

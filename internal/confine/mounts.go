@@ -101,10 +101,9 @@ func (r *Mounts) locateHidden() error {
 	}
 	r.hidden = locate(r.spec.Hidden, mounts)
 	if r.spec.CoverSockets {
-		r.bound, err = boundSockets()
-		r.sockets = locate(r.bound, mounts)
+		return r.findHostSockets(mounts)
 	}
-	return err
+	return nil
 }
 
 // copyCallersMounts makes the run's mount namespace.
@@ -146,7 +145,7 @@ func (r *Mounts) hideAndChroot() error {
 		return joined
 	}
 	// A socket's path is as its owner sees it, who may share the caller's view or the agent's.
-	sockets := slices.Concat(r.sockets, locate(inRoot(r.bound), r.table))
+	sockets := slices.Concat(r.sockets, locate(socketsAt(inRoot(r.bound)), r.table))
 	if err := hideSockets(sockets, r.table, inRoot(r.spec.Sockets)); err != nil {
 		return err
 	}

@@ -25,6 +25,7 @@ type session struct {
 	events   *gob.Encoder
 	pid      int
 	keyboard *keyboard // nil if there is no terminal
+	inputs   []input
 	// endRequested has a value when the caller has asked the run to end.
 	endRequested chan struct{}
 	// keysWanted has the caller's answer to KeysLeft.
@@ -41,10 +42,15 @@ func (s *session) start(files []*os.File) error {
 	if len(files) < len(passed) || (spec != nil && len(files) == len(passed)) {
 		return errors.New("a descriptor is missing")
 	}
-	defer confine.CloseAll(files[:len(passed)])
 	byNumber := map[int]*os.File{}
 	for i, number := range passed {
-		byNumber[number] = files[i]
+		file, err := s.protectInput(files[i])
+		if err != nil {
+			return fmt.Errorf("descriptor %d: %w", number, err)
+		}
+		if byNumber[number] = file; file == files[i] {
+			defer file.Close()
+		}
 	}
 	attributes := &syscall.SysProcAttr{Setpgid: true, UseCgroupFD: true, CgroupFD: cgroupFD}
 	if spec != nil {
@@ -153,6 +159,7 @@ func (s *session) finish() error {
 		result.Key = s.keyboard.keyThatEnded(status)
 	}
 	result.Terminated, result.Killed = s.endLeftovers()
+	s.returnOffsets()
 	if s.keyboard != nil {
 		s.offerKeys()
 	}

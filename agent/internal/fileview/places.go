@@ -33,7 +33,7 @@ type place struct {
 }
 
 // findPlaces returns each place after those that hold it.
-func (s *survey) findPlaces(home string, mounts []*mountinfo.Info, found project.Project) (places []place) {
+func (s *survey) findPlaces(home string, found project.Project) (places []place) {
 	for _, path := range append([]string{home}, temporaryFolders...) {
 		path = s.resolve(cmp.Or(path, "/"))
 		isKnown := slices.ContainsFunc(places, func(p place) bool { return p.path == path })
@@ -42,7 +42,7 @@ func (s *survey) findPlaces(home string, mounts []*mountinfo.Info, found project
 		}
 	}
 	tops := slices.Clone(places)
-	for _, m := range mounts {
+	for _, m := range s.mounts {
 		outer := innermost(tops, m.Mountpoint)
 		if outer == nil || outer.path == m.Mountpoint || !isTopmost(m) || s.isHidden(m.Mountpoint, outer.path) {
 			continue

@@ -11,6 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/moby/sys/mountinfo"
+
 	"github.com/openshell/openshell/internal/confine"
 	"github.com/openshell/openshell/internal/project"
 	"github.com/openshell/openshell/internal/secretfiles"
@@ -33,6 +35,8 @@ type survey struct {
 	// secrets have no links in their paths. The list grows as links are found in secret folders.
 	secrets []secretfiles.Secret
 	lookups map[string]lookup
+	// mounts are the caller's.
+	mounts []*mountinfo.Info
 }
 
 type lookup struct {
@@ -40,8 +44,8 @@ type lookup struct {
 	err  error
 }
 
-func newSurvey(uid uint32) *survey {
-	return &survey{uid: uid, tree: tree{}, lookups: map[string]lookup{}}
+func newSurvey(uid uint32, mounts []*mountinfo.Info) *survey {
+	return &survey{uid: uid, tree: tree{}, lookups: map[string]lookup{}, mounts: mounts}
 }
 
 // lstat takes a path with no link before its last name. It asks the kernel once for each, and not below a missing folder.
@@ -119,6 +123,13 @@ func (s *survey) hideAll(secrets []secretfiles.Secret) {
 			s.addLink(named, info) // the host may put the secret itself there
 		}
 		s.secrets = append(s.secrets, secret)
+		for _, alias := range s.aliases(secret.Path) {
+			if alias.Of == secret.Path {
+				s.secrets = append(s.secrets, secretfiles.Secret{Path: alias.Path, Keep: secret.Keep, Redact: secret.Redact})
+			} else if !secret.Keeps(alias.Of) {
+				s.secrets = append(s.secrets, secretfiles.Secret{Path: alias.Path})
+			}
+		}
 	}
 	seen := map[string]bool{}
 	for i := 0; i < len(s.secrets); i++ {
@@ -127,6 +138,14 @@ func (s *survey) hideAll(secrets []secretfiles.Secret) {
 			s.hide(path)
 		}
 	}
+}
+
+// aliases returns the other paths that bind mounts give to a file. WSL, for one, shows the whole system again below /mnt.
+func (s *survey) aliases(path string) []confine.Alias {
+	if info, err := s.lstat(path); err != nil || (!info.IsDir() && !info.Mode().IsRegular()) {
+		return nil
+	}
+	return confine.Aliases(path, s.mounts)
 }
 
 // needsCover marks the staged field of an area until its cover has been made.
@@ -155,13 +174,20 @@ func (s *survey) hide(path string) {
 
 // hideInternal hides a folder of openshell's. isCovered says that the supervisor covers it wherever it is the host's.
 func (s *survey) hideInternal(path string, isCovered bool) {
-	a := area{path: s.resolve(path), kind: internal}
-	if _, err := s.lstat(a.path); err != nil {
-		s.hideAbsent(a.path, err)
-	} else if s.addPlaceholder(a.path); !isCovered {
-		a.staged = needsCover
+	path = s.resolve(path)
+	if _, err := s.lstat(path); err != nil {
+		s.hideAbsent(path, err)
+		s.areas = append(s.areas, area{path: path, kind: internal})
+		return
 	}
-	s.areas = append(s.areas, a)
+	for _, alias := range append(s.aliases(path), confine.Alias{Path: path}) {
+		a := area{path: alias.Path, kind: internal}
+		if !isCovered {
+			a.staged = needsCover
+		}
+		s.addPlaceholder(a.path)
+		s.areas = append(s.areas, a)
+	}
 }
 
 // hideAbsent hides what the host may make later. It hides the first name that is

@@ -91,12 +91,12 @@ func (vs *Views) Open(setup Setup) (*View, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the caller's mounts: %w", err)
 	}
-	d := draft{survey: newSurvey(setup.Viewer.User.Uid)}
+	d := draft{survey: newSurvey(setup.Viewer.User.Uid, mounts)}
 	err = setup.Surveyor.As(func() {
 		if setup.Home != "" {
 			v.Home = d.resolve(setup.Home)
 		}
-		d.plan(setup, v.Home, mounts)
+		d.plan(setup, v.Home)
 	})
 	if err != nil {
 		return nil, err
@@ -116,7 +116,7 @@ func (vs *Views) Open(setup Setup) (*View, error) {
 }
 
 // plan finds the areas, other than those of the private copy.
-func (d *draft) plan(setup Setup, home string, mounts []*mountinfo.Info) {
+func (d *draft) plan(setup Setup, home string) {
 	for _, folder := range slices.Concat(setup.Covered, confine.NscdFolders) {
 		d.hideInternal(folder, true)
 	}
@@ -137,7 +137,7 @@ func (d *draft) plan(setup Setup, home string, mounts []*mountinfo.Info) {
 		}
 	}
 	if setup.Mode == Private {
-		d.places = d.findPlaces(home, mounts, setup.Project)
+		d.places = d.findPlaces(home, setup.Project)
 		folders, areas := d.ephemeralFolders(setup.Viewer.User, setup.OwnFolders)
 		d.ephemeral, d.areas = folders, append(d.areas, areas...)
 		d.addAreas(writable, "", real...)
@@ -195,7 +195,7 @@ func (v *View) mountPlace(d *draft, c *mountedCopy, request overlayRequest, a *a
 	}
 	m, err := v.views.mountLayer(c, v.owner, request, paths)
 	if m.overlay == nil {
-		v.warn(fmt.Sprintf("%s is an empty folder in this run, and what is written there is discarded at its end, because no overlay could be mounted: %v", a.path, err))
+		v.warn(fmt.Sprintf("%s is an empty folder in a run, and what is written there is not kept, because no overlay could be mounted: %v", a.path, err))
 		a.kind = ephemeral
 		d.ephemeral.addWithParents(a.path, entryLike(request.info))
 		return nil
@@ -212,10 +212,10 @@ func (v *View) mountPlace(d *draft, c *mountedCopy, request overlayRequest, a *a
 		a.kind = blank
 	}
 	if m.noLower != nil && request.kind != blank {
-		v.warn(fmt.Sprintf("the host's files in %s are not in this run, because overlayfs cannot use that folder: %v; show some with --read PATH", a.path, m.noLower))
+		v.warn(fmt.Sprintf("the host's files in %s are not in a run, because overlayfs cannot use that folder: %v; show some with --read PATH", a.path, m.noLower))
 	}
 	if m.noDisk != nil {
-		v.warn(fmt.Sprintf("what this run writes in %s is discarded at its end, because %s cannot hold a private copy: %v", a.path, v.views.store, m.noDisk))
+		v.warn(fmt.Sprintf("what a run writes in %s is not kept, because the daemon's data folder cannot hold a private copy: %v", a.path, m.noDisk))
 	} else {
 		v.layers = append(v.layers, m.layer)
 	}

@@ -36,6 +36,7 @@ func (f features) confinesFiles() bool { return f.landlock >= supervisor.Landloc
 const (
 	filesProtection    = "filesystem_policy"
 	truncateProtection = "truncation"
+	socketsProtection  = "Unix sockets with a path"
 	directPath         = "direct connections"
 	scriptsProtection  = "scripts in rules"
 )
@@ -59,8 +60,8 @@ func (f features) protections() []*agentv1.Protection {
 	return []*agentv1.Protection{
 		{Name: "network", Active: true, Detail: "pinned eBPF programs on the runs' cgroup"},
 		{Name: "processes and mounts", Active: true, Detail: "namespaces, seccomp and no capabilities"},
-		protection("Unix sockets with a path", !f.coversSockets(), sockets,
-			"only the host's Unix sockets that exist when a run starts are hidden", useLSM+"7.1 with Landlock"),
+		protection(socketsProtection, !f.coversSockets(), sockets,
+			"a socket that the host makes during a run is within reach, unless it is in the private copy or in /run", useLSM+"7.1 with Landlock"),
 		protection("abstract Unix sockets", f.lsm || f.abstract || f.landlock >= supervisor.LandlockAbstractSockets, abstractSockets,
 			"the host's abstract Unix sockets are within reach", useLSM+"6.7"),
 		protection(filesProtection, f.confinesFiles(), "Landlock",
@@ -79,7 +80,7 @@ func (f features) protections() []*agentv1.Protection {
 // gaps returns the missing protections that matter to a run.
 func (f features) gaps(confinesFiles bool) []*agentv1.Protection {
 	return slices.DeleteFunc(f.protections(), func(p *agentv1.Protection) bool {
-		return p.GetActive() || p.GetName() == directPath || (isAboutFiles(p) && !confinesFiles)
+		return p.GetActive() || p.GetName() == directPath || ((isAboutFiles(p) || p.GetName() == socketsProtection) && !confinesFiles)
 	})
 }
 

@@ -27,7 +27,9 @@ const (
 type GetAgentStatusRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The id of a sandbox whose running commands are wanted.
-	CommandsOf    string `protobuf:"bytes,1,opt,name=commands_of,json=commandsOf,proto3" json:"commands_of,omitempty"`
+	CommandsOf string `protobuf:"bytes,1,opt,name=commands_of,json=commandsOf,proto3" json:"commands_of,omitempty"`
+	// If set, the protections also say what a run of the caller's would get with this home folder.
+	TryHome       []byte `protobuf:"bytes,2,opt,name=try_home,json=tryHome,proto3,oneof" json:"try_home,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -67,6 +69,13 @@ func (x *GetAgentStatusRequest) GetCommandsOf() string {
 		return x.CommandsOf
 	}
 	return ""
+}
+
+func (x *GetAgentStatusRequest) GetTryHome() []byte {
+	if x != nil {
+		return x.TryHome
+	}
+	return nil
 }
 
 type GetAgentStatusResponse struct {
@@ -1906,10 +1915,12 @@ var File_openshell_agent_v1_agent_proto protoreflect.FileDescriptor
 
 const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x1eopenshell/agent/v1/agent.proto\x12\x12openshell.agent.v1\x1a\"openshell/sandbox/v1/sandbox.proto\"8\n" +
+	"\x1eopenshell/agent/v1/agent.proto\x12\x12openshell.agent.v1\x1a\"openshell/sandbox/v1/sandbox.proto\"e\n" +
 	"\x15GetAgentStatusRequest\x12\x1f\n" +
 	"\vcommands_of\x18\x01 \x01(\tR\n" +
-	"commandsOf\"\xe5\x04\n" +
+	"commandsOf\x12\x1e\n" +
+	"\btry_home\x18\x02 \x01(\fH\x00R\atryHome\x88\x01\x01B\v\n" +
+	"\t_try_home\"\xe5\x04\n" +
 	"\x16GetAgentStatusResponse\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12T\n" +
@@ -2180,6 +2191,7 @@ func file_openshell_agent_v1_agent_proto_init() {
 	if File_openshell_agent_v1_agent_proto != nil {
 		return
 	}
+	file_openshell_agent_v1_agent_proto_msgTypes[0].OneofWrappers = []any{}
 	file_openshell_agent_v1_agent_proto_msgTypes[13].OneofWrappers = []any{
 		(*WatchRunResponse_Denial)(nil),
 		(*WatchRunResponse_Summary)(nil),
