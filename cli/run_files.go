@@ -69,6 +69,12 @@ func callerHome() string {
 	return os.Getenv("HOME")
 }
 
+// absolutePath returns a path that was typed as an absolute one.
+func absolutePath(path string) string {
+	directory, _ := unix.Getwd()
+	return fileflags.Absolute(path, directory, callerHome())
+}
+
 // prepareFiles returns what the agent must know of this caller's files. It has the opening remember the flags, unless the run is locked.
 func (r *runner) prepareFiles(o opening, args []string) (*agentv1.FileSettings, error) {
 	if r.hostFiles && len(args) == 0 && os.Getenv(hostFilesVariable) == "" {

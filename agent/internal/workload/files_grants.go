@@ -9,6 +9,7 @@ import (
 	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/project"
+	"github.com/openshell/openshell/policy"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
@@ -64,8 +65,11 @@ func (f *runFiles) grants(rules fileRules) (grants []access.File, warnings []str
 	}
 	var written []access.File
 	for _, entry := range grantsOf(rules.base) {
-		var ok bool
-		if entry.Path, ok = resolvePath(entry.Path, f.view.Home, f.view.Project); ok && isLive(entry) {
+		entry.Path = policy.ResolvePath(entry.Path, f.view.Home, f.view.Project)
+		isHidden := slices.ContainsFunc(rules.base.GetHide(), func(path string) bool {
+			return policy.ResolvePath(path, f.view.Home, f.view.Project) == entry.Path
+		})
+		if entry.Path != "" && !isHidden && isLive(entry) {
 			written = append(written, entry)
 		}
 	}

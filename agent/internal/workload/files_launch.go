@@ -94,19 +94,10 @@ func (f *fileLaunch) findProject(homes []string) error {
 	return f.setup.Surveyor.As(func() { f.setup.Project = project.Find(directory, homes...) })
 }
 
-// resolve returns a policy's path as an absolute one. It is false if the path needs a home or a project that the run lacks.
-func (f *fileLaunch) resolve(path string) (string, bool) {
-	return resolvePath(path, f.setup.Home, f.setup.Project.Root)
-}
-
-func resolvePath(path, home, root string) (string, bool) {
-	path = policy.ResolvePath(path, home, root)
-	return path, filepath.IsAbs(path)
-}
-
+// resolveAll returns some of a policy's paths as absolute ones.
 func (f *fileLaunch) resolveAll(paths []string) (resolved []string) {
 	for _, written := range paths {
-		if path, ok := f.resolve(written); ok {
+		if path := policy.ResolvePath(written, f.setup.Home, f.setup.Project.Root); path != "" {
 			resolved = append(resolved, path)
 		} else {
 			f.warnCaller(fmt.Sprintf("%s in the policy is left out, because this run has no project or no home folder", written))

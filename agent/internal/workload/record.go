@@ -90,6 +90,7 @@ func linksOf(record *state.Run) *identity.Links {
 		User:     syscall.Credential{Uid: view.GetUid(), Gid: view.GetGid(), Groups: view.GetGroups()},
 		Confined: view.GetConfined(), Writable: state.Strings(view.GetWritable()),
 	}}
+	links.Home, links.Project = string(record.GetFiles().GetView().GetHome()), string(record.GetFiles().GetView().GetProject())
 	if view.GetRootPid() != 0 {
 		links.RootOf = &peer.Process{PID: int(view.GetRootPid()), StartTime: view.GetRootStartTime()}
 	}

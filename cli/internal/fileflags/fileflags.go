@@ -26,7 +26,7 @@ func (p Paths) Rules(directory, home string) (*sandboxv1.FileRules, error) {
 	}
 	shared := []string{project.Find(directory, home).Root}
 	for _, written := range p.Write {
-		real, _ := filepath.EvalSymlinks(absolute(written, directory, home))
+		real, _ := filepath.EvalSymlinks(Absolute(written, directory, home))
 		shared = append(shared, real)
 	}
 	isShared := func(folder string) bool {
@@ -44,7 +44,7 @@ func (p Paths) Rules(directory, home string) (*sandboxv1.FileRules, error) {
 		{"hide", p.Hide, &rules.Hide, func(string) bool { return false }}, // to hide more does no harm
 	} {
 		for _, written := range flag.paths {
-			path, err := confine.RealPath(absolute(written, directory, home), flag.isSuspect)
+			path, err := confine.RealPath(Absolute(written, directory, home), flag.isSuspect)
 			if err == nil {
 				err = check(flag.name, written, path)
 			}
@@ -57,8 +57,8 @@ func (p Paths) Rules(directory, home string) (*sandboxv1.FileRules, error) {
 	return rules, nil
 }
 
-// absolute also takes a ~ that no shell has replaced, as in --write=~/out.
-func absolute(path, directory, home string) string {
+// Absolute returns a path that was typed in a directory. It also takes a ~ that no shell has replaced, as in --write=~/out.
+func Absolute(path, directory, home string) string {
 	if home != "" && (path == "~" || strings.HasPrefix(path, "~/")) {
 		path = home + path[1:]
 	}
