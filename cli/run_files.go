@@ -115,7 +115,8 @@ func (r *runner) fileSettings() (*agentv1.FileSettings, error) {
 	}
 	env := r.environment(nil)
 	settings := &agentv1.FileSettings{
-		HostFiles: r.hostFiles, Home: []byte(env["HOME"]), MoreSecrets: more, SettingsFolder: []byte(configPath()), Variables: map[string][]byte{},
+		HostFiles: r.hostFiles, Home: []byte(env["HOME"]), TempDir: []byte(env["TMPDIR"]),
+		MoreSecrets: more, SettingsFolder: []byte(configPath()), Variables: map[string][]byte{},
 	}
 	for _, name := range list.Variables() {
 		values := slices.Compact([]string{os.Getenv(name), env[name]}) // --env may point the command elsewhere

@@ -104,6 +104,8 @@ func TestOnlyTheProjectIsTheHosts(t *testing.T) {
 	l.onHost("cat made ~/.bashrc; ! ls ~/.cache /dev/shm/own " + elsewhere + "/new").gives("new\nmine\n")
 	l.shell("cat ~/.cache/tool/entry ~/.bashrc; ls /dev/shm /run/user/$UID | grep own").gives("kept\nmine\nplanted\n").omits("private copy")
 	l.beside().shell("cat ~/.bashrc").gives("mine\n")
+	l.with("TMPDIR=" + elsewhere).shell("mktemp").succeeds().prints(elsewhere)
+	l.onHost("ls -A " + elsewhere).gives("")
 	// The system would have refused this anyway.
 	l.shell("touch /usr/new").fails().omits("denied")
 

@@ -133,8 +133,15 @@ func (r *Mounts) takeCallersRights() error {
 }
 
 func cloneSource(m Mount) (*os.File, error) {
+	if m.Source == FromStaging {
+		source, err := cloneMount(unix.AT_FDCWD, m.From, unix.AT_SYMLINK_NOFOLLOW) // it may be a link
+		if err != nil {
+			return nil, err
+		}
+		return source, setAttributes(source, 0, unix.MountAttr{Attr_set: m.Attributes})
+	}
 	source, err := cloneTree(m.From)
-	if m.Source != FromStaging && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.EACCES)) {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.EACCES) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err

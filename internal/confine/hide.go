@@ -115,7 +115,7 @@ func hide(path string) error {
 	if info.IsDir() {
 		cover, err = newMount("tmpfs", inert|unix.MOUNT_ATTR_RDONLY, "mode=755")
 	} else {
-		cover, err = cloneMount(unix.AT_FDCWD, os.DevNull)
+		cover, err = cloneMount(unix.AT_FDCWD, os.DevNull, 0)
 	}
 	if err != nil {
 		return fmt.Errorf("hide %s: %w", path, err)

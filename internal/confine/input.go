@@ -49,7 +49,7 @@ func (r *Mounts) couldBeChanged(file *os.File) bool {
 func (r *Mounts) reopenReadOnly(file *os.File) (*os.File, error) {
 	var mount *os.File
 	err := r.caller.do(func() (err error) {
-		mount, err = cloneMount(int(file.Fd()), "")
+		mount, err = cloneMount(int(file.Fd()), "", 0)
 		return err
 	})
 	if err != nil {

@@ -102,7 +102,7 @@ func (r *Mounts) cloneProcMasks() (masks []*os.File, err error) {
 		if ofKernel || !strings.HasPrefix(m.Mountpoint, "/proc/") {
 			continue
 		}
-		mask, err := cloneMount(unix.AT_FDCWD, m.Mountpoint)
+		mask, err := cloneMount(unix.AT_FDCWD, m.Mountpoint, 0)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err != nil {
@@ -137,7 +137,7 @@ func (r *Mounts) lockProc() error {
 }
 
 func bindReadOnly(folder int, name string) error {
-	mount, err := cloneMount(folder, name)
+	mount, err := cloneMount(folder, name, 0)
 	if err != nil {
 		return err
 	}

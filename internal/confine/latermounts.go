@@ -187,7 +187,7 @@ func (r *Mounts) cloneCallers(m *mountinfo.Info) (*os.File, error) {
 	if current == nil || !sameSource(current, m) || current.FSType != m.FSType {
 		return nil, errCovered
 	}
-	return cloneMount(int(original.Fd()), "")
+	return cloneMount(int(original.Fd()), "", 0)
 }
 
 func (r *Mounts) attachCopy(copied *os.File, of *mountinfo.Info) error {

@@ -36,10 +36,10 @@ func newMount(kind string, attributes int, options ...string) (*os.File, error) 
 }
 
 // cloneMount makes a bind mount of a file below a folder, or with no name of the folder itself.
-// It is not attached anywhere yet.
-func cloneMount(folder int, name string) (*os.File, error) {
+// It is not attached anywhere yet. flags are those of open_tree.
+func cloneMount(folder int, name string, flags uint) (*os.File, error) {
 	fd, err := unix.OpenTree(folder, name,
-		unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_NO_AUTOMOUNT)
+		unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_NO_AUTOMOUNT|flags)
 	if err != nil {
 		return nil, &fs.PathError{Op: "bind", Path: name, Err: err}
 	}
@@ -75,7 +75,7 @@ func attachWithoutLinks(mount *os.File, path string) error {
 
 // bind mounts a file below a folder over a target.
 func bind(folder int, name, target string, link int) error {
-	mount, err := cloneMount(folder, name)
+	mount, err := cloneMount(folder, name, 0)
 	if err != nil {
 		return err
 	}

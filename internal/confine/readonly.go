@@ -44,11 +44,7 @@ func cloneTree(path string) (*os.File, error) {
 		return nil, err
 	}
 	defer file.Close()
-	fd, err := unix.OpenTree(int(file.Fd()), "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE)
-	if err != nil {
-		return nil, err
-	}
-	return os.NewFile(uintptr(fd), path), nil
+	return cloneMount(int(file.Fd()), "", unix.AT_RECURSIVE)
 }
 
 func isOnReadOnlyMount(file *os.File) bool {

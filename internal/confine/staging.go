@@ -108,14 +108,14 @@ func (v View) CloneFolder(path string, user syscall.Credential) (mount *os.File,
 			return err
 		}
 		defer folder.Close()
-		mount, err = cloneMount(int(folder.Fd()), "")
+		mount, err = cloneMount(int(folder.Fd()), "", 0)
 		return err
 	})
 	return mount, err
 }
 
 // CloneOwnFolder is like [View.CloneFolder], for a folder of the agent's.
-func CloneOwnFolder(path string) (*os.File, error) { return cloneMount(unix.AT_FDCWD, path) }
+func CloneOwnFolder(path string) (*os.File, error) { return cloneMount(unix.AT_FDCWD, path, 0) }
 
 // MountAt attaches a detached mount at a new folder.
 func MountAt(mount *os.File, path string) error {

@@ -86,7 +86,7 @@ func (l layout) inEffect(outer ...area) layout {
 		around := effective.at(a.path)
 		switch a.kind {
 		case pinned, guarded:
-			if !around.reachesHost() {
+			if !around.reachesHost() && (a.kind == pinned || !around.isOverlay()) {
 				continue
 			}
 		case hidden, internal:

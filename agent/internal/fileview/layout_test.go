@@ -20,6 +20,7 @@ func exampleLayout() layout {
 		{path: "/h/.aws", kind: hidden},
 		{path: "/h/src/shop", kind: writable},
 		{path: "/h/src/shop-2", kind: guarded},
+		{path: "/var/lib/postgresql", kind: guarded},
 		{path: "/h/src/shop/.git", kind: pinned},
 		{path: "/h/src/shop/.git/hooks", kind: guarded},
 		{path: "/h/src/shop/deploy/.env", kind: hidden, staged: "/mask/.env", isMasked: true},
@@ -45,7 +46,7 @@ func describe(mounts []confine.Mount) string {
 }
 
 func TestOnlyWhatTheMaskCannotHideIsCovered(t *testing.T) {
-	const want = "/etc/shadow=/covers/shadow ro, /h=/overlay, /h/src/shop, /h/src/shop/.git, /h/src/shop/.git/hooks ro, " +
+	const want = "/etc/shadow=/covers/shadow ro, /h=/overlay, /h/src/shop, /h/src/shop-2 ro, /h/src/shop/.git, /h/src/shop/.git/hooks ro, " +
 		"/h/src/shop/deploy, /h/src/shop/deploy/.env=/mask/.env ro, /run=/tmpfs"
 	if got := describe(exampleLayout().inEffect().mounts()); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)

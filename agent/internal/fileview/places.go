@@ -19,8 +19,6 @@ import (
 // maxOverlays bounds the mounts below the home and the temporary folders that get a private copy. The others are read-only.
 const maxOverlays = 16
 
-var temporaryFolders = []string{"/tmp", "/var/tmp"}
-
 // A place is the home folder, a temporary folder, or a mount below one of those. An overlay does not show the mounts below its folder.
 type place struct {
 	path string
@@ -33,13 +31,21 @@ type place struct {
 }
 
 // findPlaces returns each place after those that hold it.
-func (s *survey) findPlaces(home string, found project.Project) (places []place) {
-	for _, path := range append([]string{home}, temporaryFolders...) {
-		path = s.resolve(cmp.Or(path, "/"))
+func (s *survey) findPlaces(home, tmpdir string, found project.Project) (places []place) {
+	isInProject := func(path string) bool {
+		return slices.ContainsFunc(append([]string{found.Root}, found.GitDirs...), func(root string) bool { return root != "" && project.Holds(root, path) })
+	}
+	add := func(path string) {
 		isKnown := slices.ContainsFunc(places, func(p place) bool { return p.path == path })
 		if info, err := s.lstat(path); err == nil && info.IsDir() && path != "/" && !isKernels(path) && !isKnown {
 			places = append(places, place{path, info, restrictions(path), path != home, copied})
 		}
+	}
+	for _, path := range []string{cmp.Or(home, "/"), "/tmp", "/var/tmp"} {
+		add(s.resolve(path))
+	}
+	if tmpdir = s.resolve(cmp.Or(tmpdir, "/")); innermost(places, tmpdir) == nil && !isInProject(tmpdir) && tmpdir != "/run" && tmpdir != "/dev/shm" {
+		add(tmpdir)
 	}
 	tops := slices.Clone(places)
 	for _, m := range s.mounts {
@@ -49,7 +55,7 @@ func (s *survey) findPlaces(home string, found project.Project) (places []place)
 		}
 		p := place{path: m.Mountpoint, isTemporary: outer.isTemporary, kind: readOnly}
 		switch {
-		case slices.ContainsFunc(append([]string{found.Root}, found.GitDirs...), func(root string) bool { return root != "" && project.Holds(root, p.path) }):
+		case isInProject(p.path):
 			p.kind = system
 		case len(places) < maxOverlays && isPlainFilesystem(m.FSType):
 			if p.info, _ = s.lstat(p.path); p.info != nil && p.info.IsDir() {

@@ -39,9 +39,10 @@ type Setup struct {
 	// Viewer has the run's user. Surveyor is the same, unless only the caller can reach the working directory.
 	Viewer, Surveyor identity.Viewer
 	Caller           confine.View
-	Home             string
-	Project          project.Project
-	Secrets          []secretfiles.Secret
+	// Home and TempDir are the command's HOME and TMPDIR, or empty.
+	Home, TempDir string
+	Project       project.Project
+	Secrets       []secretfiles.Secret
 	// Covered are the folders of openshell's that the supervisor hides. Settings is one that it does not, or empty.
 	Covered  []string
 	Settings string
@@ -137,7 +138,7 @@ func (d *draft) plan(setup Setup, home string) {
 		}
 	}
 	if setup.Mode == Private {
-		d.places = d.findPlaces(home, setup.Project)
+		d.places = d.findPlaces(home, setup.TempDir, setup.Project)
 		folders, areas := d.ephemeralFolders(setup.Viewer.User, setup.OwnFolders)
 		d.ephemeral, d.areas = folders, append(d.areas, areas...)
 		d.addAreas(writable, "", real...)

@@ -42,6 +42,9 @@ func (l *launch) openFiles(owner privatecopy.Owner, id string, p *sandboxv1.Sand
 		RunID: id, Owner: owner, Viewer: l.viewer, Surveyor: l.viewer, Caller: l.caller.View,
 		Covered: l.spec.Hidden, OwnFolders: []string{ownFolderInRun, trustFolder}, Sockets: l.spec.Sockets,
 	}
+	if tmpdir := string(l.request.GetFiles().GetTempDir()); filepath.IsAbs(tmpdir) {
+		f.setup.TempDir = filepath.Clean(tmpdir)
+	}
 	homes := f.homes()
 	if err := f.findProject(homes); err != nil {
 		return nil, err

@@ -645,8 +645,10 @@ type FileSettings struct {
 	Given *v1.FileRules `protobuf:"bytes,5,opt,name=given,proto3" json:"given,omitempty"`
 	// The user's folder of settings for openshell, which the command must not change.
 	SettingsFolder []byte `protobuf:"bytes,6,opt,name=settings_folder,json=settingsFolder,proto3" json:"settings_folder,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The command's TMPDIR.
+	TempDir       []byte `protobuf:"bytes,7,opt,name=temp_dir,json=tempDir,proto3" json:"temp_dir,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FileSettings) Reset() {
@@ -717,6 +719,13 @@ func (x *FileSettings) GetGiven() *v1.FileRules {
 func (x *FileSettings) GetSettingsFolder() []byte {
 	if x != nil {
 		return x.SettingsFolder
+	}
+	return nil
+}
+
+func (x *FileSettings) GetTempDir() []byte {
+	if x != nil {
+		return x.TempDir
 	}
 	return nil
 }
@@ -1973,7 +1982,7 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\vextra_roots\x18\a \x01(\fR\n" +
 	"extraRoots\x12-\n" +
 	"\x12credentials_folder\x18\b \x01(\tR\x11credentialsFolder\x126\n" +
-	"\x05files\x18\t \x01(\v2 .openshell.agent.v1.FileSettingsR\x05files\"\xd1\x02\n" +
+	"\x05files\x18\t \x01(\v2 .openshell.agent.v1.FileSettingsR\x05files\"\xec\x02\n" +
 	"\fFileSettings\x12\x1d\n" +
 	"\n" +
 	"host_files\x18\x01 \x01(\bR\thostFiles\x12\x12\n" +
@@ -1981,7 +1990,8 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\tvariables\x18\x03 \x03(\v2/.openshell.agent.v1.FileSettings.VariablesEntryR\tvariables\x12!\n" +
 	"\fmore_secrets\x18\x04 \x01(\fR\vmoreSecrets\x125\n" +
 	"\x05given\x18\x05 \x01(\v2\x1f.openshell.sandbox.v1.FileRulesR\x05given\x12'\n" +
-	"\x0fsettings_folder\x18\x06 \x01(\fR\x0esettingsFolder\x1a<\n" +
+	"\x0fsettings_folder\x18\x06 \x01(\fR\x0esettingsFolder\x12\x19\n" +
+	"\btemp_dir\x18\a \x01(\fR\atempDir\x1a<\n" +
 	"\x0eVariablesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xf5\x01\n" +
