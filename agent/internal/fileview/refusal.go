@@ -126,6 +126,8 @@ func (v *View) explainWrite(f Failure) *Refusal {
 		return nil
 	case v.Mode == Listed:
 		refusal.Reason, refusal.IsProposable = notListed, path != "/" && !project.Holds("/proc", path) && !project.Holds("/sys", path)
+	case isKernels(path):
+		refusal.Reason = "it is the kernel's"
 	default:
 		refusal.Reason, refusal.IsProposable = "it is outside the project", v.layout.whyNotShared(path) == ""
 	}

@@ -125,8 +125,6 @@ func (f *fileLaunch) chooseMode(listed *sandboxv1.FilesystemPolicy) {
 		f.warnCaller(fmt.Sprintf("include_workdir is left out, because %s is too wide to be a project; run from a project's folder, or list this one", directory))
 	case listed.GetIncludeWorkdir():
 		f.listed.ReadWrite = slices.Concat(f.listed.ReadWrite, []string{root}, f.setup.Project.GitDirs)
-	case f.listed == nil && root == "" && !f.request.GetFiles().GetHostFiles():
-		f.warnCaller(fmt.Sprintf("%s cannot be a project, so nothing that the command writes reaches the host; run from a project's folder, or use --write PATH", directory))
 	}
 	if f.listed != nil {
 		granted := slices.Concat(f.rules.base.GetWrite(), f.rules.granted.GetWrite(), f.request.GetFiles().GetGiven().GetWrite())
@@ -173,6 +171,9 @@ func (f *fileLaunch) apply(view *fileview.View) (*runFiles, error) {
 	}
 	grants, warnings := files.grants(f.rules)
 	view.MakeFolders(grants)
+	if view.Mode == fileview.Private && view.Project == "" {
+		f.warnOfNoProject(grants)
+	}
 	if f.listed != nil {
 		warnings = append(warnings, f.list(files, grants)...)
 		grants, _ = files.grants(f.rules)
@@ -190,6 +191,15 @@ func (f *fileLaunch) apply(view *fileview.View) (*runFiles, error) {
 		f.viewer.Confined, f.viewer.Writable = f.features.confinesFiles(), f.listed.ReadWrite
 	}
 	return files, nil
+}
+
+// warnOfNoProject says nothing if a grant shares the working directory all the same.
+func (f *fileLaunch) warnOfNoProject(grants []access.File) {
+	directory := string(f.request.GetDirectory())
+	isShared := slices.ContainsFunc(grants, func(grant access.File) bool { return grant.Use == access.Write && project.Holds(grant.Path, directory) })
+	if !isShared {
+		f.warnCaller(directory + " cannot be a project, so what the command writes here does not reach the host; run from a project's folder, or use --write PATH")
+	}
 }
 
 // list adds grants to a filesystem_policy. Landlock's rules cannot change, so the run keeps these for as long as it lasts.
