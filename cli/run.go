@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -19,6 +20,9 @@ import (
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
+
+// runGCPercent puts the first garbage collection off until the heap has 16 MiB, which is more than a start needs.
+const runGCPercent = 400
 
 // A runner is one `run`: its flags, and then its steps.
 type runner struct {
@@ -114,6 +118,7 @@ func (r *runner) inform(format string, args ...any) {
 }
 
 func (r *runner) run(cmd *cobra.Command, args []string) error {
+	debug.SetGCPercent(runGCPercent)
 	ctx, wanted := cmd.Context(), newSettings(bothParts)
 	if err := removeOldReports(r.reports); err != nil {
 		return err

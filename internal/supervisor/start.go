@@ -37,36 +37,38 @@ const (
 // An agent of any later version looks for it, so its name must stay.
 func livenessFIFO(folder string) string { return filepath.Join(folder, "lifeline") }
 
-// Start starts a supervisor in the cgroup own, for a command in the cgroup run
-// that has its caller's view of the files. It keeps its socket in folder. The supervisor
-// outlives this process, and ends with the command, with its caller, or when no caller comes.
-func Start(spec Spec, caller, staging View, folder string, own, run cgroup.Group) error {
+// Pending is a supervisor that waits for its spec.
+type Pending struct{ input io.WriteCloser }
+
+// Start starts a supervisor in the cgroup own, for a command in the cgroup run that has its caller's view of the
+// files. It keeps its socket in folder. The program takes a while to start, so call this before the spec is made.
+func Start(caller, staging View, folder string, own, run cgroup.Group) (*Pending, error) {
 	socket, err := listenerFile(peer.Listen(SocketIn(folder)))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer socket.Close()
 	shares, err := listenerFile(peer.ListenForOwner(sharesSocket(folder)))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer shares.Close()
 	if err := unix.Mkfifo(livenessFIFO(folder), 0o600); err != nil {
-		return fmt.Errorf("make a FIFO in %s: %w", folder, err)
+		return nil, fmt.Errorf("make a FIFO in %s: %w", folder, err)
 	}
 	liveness, err := os.OpenFile(livenessFIFO(folder), os.O_RDWR, 0)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer liveness.Close()
 	runFile, err := run.Open()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer runFile.Close()
 	ownFile, err := own.Open()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer ownFile.Close()
 	cmd := &exec.Cmd{
@@ -82,16 +84,21 @@ func Start(spec Spec, caller, staging View, folder string, own, run cgroup.Group
 	}
 	input, err := cmd.StdinPipe()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer input.Close()
 	if err := cmd.Start(); err != nil {
-		return fmt.Errorf("start the supervisor: %w", err)
+		return nil, fmt.Errorf("start the supervisor: %w", err)
 	}
-	err = gob.NewEncoder(input).Encode(spec)
 	go cmd.Wait() //nolint:errcheck // only reaps: Await tells of the end
-	return err
+	return &Pending{input}, nil
 }
+
+// Begin gives the supervisor its spec. From then on it outlives this
+// process, and ends with the command, with its caller, or when no caller comes.
+func (p *Pending) Begin(spec Spec) error { return gob.NewEncoder(p.input).Encode(spec) }
+
+// Close ends the supervisor, unless it has its spec.
+func (p *Pending) Close() { p.input.Close() }
 
 func listenerFile(listener *net.UnixListener, err error) (*os.File, error) {
 	if err != nil {

@@ -54,14 +54,22 @@ func (m *Manager) Start(ctx context.Context, from peer.Peer, request *agentv1.St
 		return nil, err
 	}
 	defer done()
+	response := &agentv1.StartRunResponse{ProxyUrl: "http://" + m.proxyAddress()}
+	l := &launch{id: newRunID(), env: env, features: m.features, caller: inherited, request: request, response: response}
+	if err := l.startSupervisor(); err != nil {
+		l.undo()
+		return nil, status.Errorf(codes.FailedPrecondition, "start the run: %v", err)
+	}
+	defer l.supervisor.Close()
 	owner, err := m.syncSandbox(ctx, request.GetSandboxId())
 	if err != nil {
+		l.undo()
 		return nil, err
 	}
-	response := &agentv1.StartRunResponse{ProxyUrl: "http://" + m.proxyAddress(), Authority: owner.authority.PEM()}
-	l := &launch{env: env, features: m.features, caller: inherited, request: request, response: response}
+	response.Authority = owner.authority.PEM()
 	r, err := l.start(owner)
 	if err != nil {
+		l.undo()
 		return nil, err
 	}
 	r.supervise()
@@ -92,6 +100,7 @@ func newRunID() string { return strings.ToLower(rand.Text()[:12]) }
 
 // A launch decides how a command is confined, and starts it.
 type launch struct {
+	id       string
 	env      *shared
 	features features
 	caller   *caller.Caller
@@ -100,8 +109,9 @@ type launch struct {
 	spec     supervisor.Spec
 	viewer   identity.Viewer
 	// sockets are those of the spec, where the BPF security module must let them through.
-	sockets []bpf.SocketFile
-	files   *runFiles
+	sockets    []bpf.SocketFile
+	files      *runFiles
+	supervisor *supervisor.Pending
 }
 
 func (l *launch) warnCaller(warning string) {
@@ -114,7 +124,7 @@ func (l *launch) start(owner lease) (*run, error) {
 	if err := owner.syncer.LoadError(); err != nil {
 		l.warnCaller(fmt.Sprintf("%v; version %d stays in force, less what the later one takes away", err, snapshot.Version))
 	}
-	id, layout := newRunID(), l.env.layout
+	id, layout := l.id, l.env.layout
 	if err := l.confine(owner.id, id, snapshot); err != nil {
 		owner.release()
 		return nil, err
@@ -131,7 +141,6 @@ func (l *launch) start(owner lease) (*run, error) {
 		} else {
 			l.files.view.Close()
 		}
-		os.RemoveAll(layout.runFolder(id))
 		return nil, status.Errorf(codes.FailedPrecondition, "start the run: %v", err)
 	}
 	l.response.RunId, l.response.SupervisorSocket = id, supervisor.SocketIn(layout.runFolder(id))
@@ -189,7 +198,7 @@ func (l *launch) chooseTrustFolder() string {
 
 // create makes a run with no processes yet. It takes over the lease.
 func (l *launch) create(id string, owner lease) (*run, error) {
-	cgroupID, err := l.createCgroups(id)
+	cgroupID, err := l.env.layout.commands().Child(id).ID()
 	if err != nil {
 		owner.release()
 		return nil, err
@@ -201,38 +210,43 @@ func (l *launch) create(id string, owner lease) (*run, error) {
 	})
 }
 
-// createCgroups returns the id of the command's.
-func (l *launch) createCgroups(id string) (uint64, error) {
+// startSupervisor makes the run's cgroups and folder, and has its supervisor start up while the rest is decided.
+func (l *launch) startSupervisor() (err error) {
 	layout := l.env.layout
-	command := layout.commands().Child(id)
+	own, command, folder := layout.supervisors().Child(l.id), layout.commands().Child(l.id), layout.runFolder(l.id)
 	if err := command.Create(); err != nil {
-		return 0, err
+		return err
 	}
-	if err := layout.supervisors().Child(id).Create(); err != nil {
-		return 0, err
+	if err := own.Create(); err != nil {
+		return err
 	}
 	if err := l.caller.Limit(layout.hierarchy, command); err != nil {
-		return 0, err
+		return err
 	}
-	return command.ID()
+	if err := makeFolder(folder, 0o711); err != nil {
+		return err
+	}
+	l.supervisor, err = supervisor.Start(l.caller.View, l.env.views.Staging(), folder, own, command)
+	return err
 }
 
-// execute saves a run, and starts its supervisor.
+// undo removes what startSupervisor has made.
+func (l *launch) undo() {
+	l.env.warn("run not ended", l.env.layout.endRun(l.id))
+	os.RemoveAll(l.env.layout.runFolder(l.id))
+}
+
+// execute saves a run, and lets its supervisor begin.
 func (l *launch) execute(r *run) error {
-	layout := l.env.layout
 	for _, file := range l.sockets {
 		if err := l.env.hooks.AllowSocket(r.cgroup, file); err != nil {
 			return err
 		}
 	}
-	if err := makeFolder(layout.runFolder(r.id), 0o711); err != nil {
-		return err
-	}
 	if err := r.save(); err != nil {
 		return err
 	}
-	own, command := layout.supervisors().Child(r.id), layout.commands().Child(r.id)
-	return supervisor.Start(l.spec, l.caller.View, l.env.views.Staging(), layout.runFolder(r.id), own, command)
+	return l.supervisor.Begin(l.spec)
 }
 
 func (l *launch) allowSocket(path string) error {

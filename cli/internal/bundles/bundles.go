@@ -52,7 +52,7 @@ type Trust struct {
 	system         []byte
 	byPath         map[string][]byte // many variables often name one file
 	byVariable     map[string][]byte // nil for one that could not be read
-	configured     []byte
+	configured     [][]byte
 	java           []byte
 	keepsJavaStore bool
 }
@@ -79,7 +79,7 @@ func Read(env map[string]string) *Trust {
 		settings, _ := readFile(atHome(path))
 		for _, match := range bundleSetting.FindAllSubmatch(settings, 8) {
 			certificates, _ := t.readCertificates(atHome(string(match[1]))) // git or pip will say what is wrong with it
-			t.configured = append(t.configured, certificates...)
+			t.configured = append(t.configured, certificates)
 		}
 	}
 	t.java = t.readJavaStore(env)
@@ -130,9 +130,18 @@ func join(except []byte, bundles ...[]byte) []byte {
 	return slices.Concat(kept...)
 }
 
+// besideSystem leaves out the bundles that are empty or the system's own, which is mostly all of them.
+func (t *Trust) besideSystem(bundles [][]byte) [][]byte {
+	return slices.DeleteFunc(bundles, func(bundle []byte) bool { return len(bundle) == 0 || bytes.Equal(bundle, t.system) })
+}
+
 // Extra returns what the caller trusts beyond the system's roots.
 func (t *Trust) Extra() ([]byte, error) {
-	all := join(t.system, append(slices.Collect(maps.Values(t.byPath)), t.java)...)
+	others := t.besideSystem(append(slices.Collect(maps.Values(t.byPath)), t.java))
+	if len(others) == 0 {
+		return nil, nil
+	}
+	all := join(t.system, others...)
 	if len(all) > MaxBytes {
 		return nil, errors.New("your CA bundles together are over the limit of 4 MiB")
 	}
@@ -145,7 +154,10 @@ func (t *Trust) Add(
 	env map[string]string, authority []byte, folder string, inspects bool,
 ) (files map[string][]byte, err error) {
 	const alone, common = "openshell-ca.pem", "ca-bundle.pem"
-	roots := join(nil, t.system, t.byVariable["SSL_CERT_FILE"], t.byVariable["CURL_CA_BUNDLE"], t.configured)
+	roots := t.system
+	if others := t.besideSystem(append([][]byte{t.byVariable["SSL_CERT_FILE"], t.byVariable["CURL_CA_BUNDLE"]}, t.configured...)); len(others) > 0 {
+		roots = join(nil, append([][]byte{t.system}, others...)...)
+	}
 	files = map[string][]byte{alone: authority, common: slices.Concat(roots, authority)}
 	names := map[string]string{} // by the caller's path
 	for _, variable := range slices.Concat(replacing, adding, overriding) {
