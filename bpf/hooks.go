@@ -24,6 +24,8 @@ type Hooks struct {
 	// LostSockets means that an earlier build kept its sockets' states in a form that this one cannot read.
 	// In an attached workload, this build's programs would take those for sockets from before the attachment.
 	LostSockets bool
+	// IsFresh means that no earlier process has left maps, so that they hold only what this one adds.
+	IsFresh bool
 
 	cgroup           string
 	loader           loader
@@ -68,7 +70,8 @@ func Open(cgroup, pins string) (*Hooks, error) {
 	if err := folders.takeMaps(spec); err != nil {
 		return nil, err
 	}
-	h := &Hooks{cgroup: cgroup, loader: loader{spec, folders, btf.NewCache()}, tallies: map[RunID]*tally{}}
+	isFresh := folders.isEmpty()
+	h := &Hooks{IsFresh: isFresh, cgroup: cgroup, loader: loader{spec, folders, btf.NewCache()}, tallies: map[RunID]*tally{}}
 	h.LostSockets = folders.wasLeft(hooksMapSockets) || folders.wasLeft(hooksMapConns)
 	h.paths, _ = lru.New[uint64, string](pathCacheSize) // fails only for a size below one
 	h.identities, _ = lru.New[uint64, Attempt](identityCacheSize)

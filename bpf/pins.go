@@ -43,6 +43,12 @@ func openPins(pins string) (pinFolders, error) {
 	return pinFolders{own, earlier}, os.MkdirAll(own, 0o700)
 }
 
+// isEmpty reports whether this build has no pins, not even any that takeMaps has taken.
+func (p pinFolders) isEmpty() bool {
+	entries, err := os.ReadDir(p.own)
+	return err == nil && len(entries) == 0
+}
+
 func foldersIn(parent string) (folders []string) {
 	entries, _ := os.ReadDir(parent)
 	for _, entry := range entries {

@@ -122,6 +122,9 @@ func (s *Syncer) Sync(ctx context.Context, latest *sandboxv1.GetSandboxConfigRes
 	return nil
 }
 
+// Deleted returns a channel that is closed once the gateway has said that the sandbox is gone.
+func (s *Syncer) Deleted() <-chan struct{} { return s.deleted }
+
 func lastOr(last *atomic.Pointer[error], otherwise error) error {
 	if err := last.Load(); err != nil {
 		return *err

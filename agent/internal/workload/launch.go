@@ -66,6 +66,9 @@ func (m *Manager) Start(ctx context.Context, from peer.Peer, request *agentv1.St
 		l.undo()
 		return nil, err
 	}
+	if release, deleted := owner.release, owner.syncer.Deleted(); !env.Gateway.Remote { // a fleet's changes wait only for hosts with runs
+		owner.release = func() { m.sandboxes.linger(release, deleted) }
+	}
 	response.Authority = owner.authority.PEM()
 	r, err := l.start(owner)
 	if err != nil {

@@ -130,6 +130,7 @@ func (m *Manager) beginStart() (done func(), err error) {
 }
 
 func (m *Manager) refuseStarts() {
+	m.sandboxes.stopLingering()
 	m.starting.Lock()
 	defer m.starting.Unlock()
 	m.isStopping = true

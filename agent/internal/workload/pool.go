@@ -1,12 +1,21 @@
 package workload
 
-import "sync"
+import (
+	"sync"
+	"time"
+)
+
+// sandboxLinger is how long a sandbox stays open after a run, so that the next of several in a row need not load its policy.
+const sandboxLinger = 5 * time.Second
 
 // A sandboxPool keeps each sandbox open for as long as something uses it. The zero value is ready, and safe for concurrent use.
 type sandboxPool struct {
 	// mu is held over no opening and no closing, so one sandbox never waits for another.
 	mu      sync.Mutex
 	entries map[string]*poolEntry
+	// stopped is closed once nothing may linger. It is nil until it is first needed.
+	stopped   chan struct{}
+	lingering sync.WaitGroup
 }
 
 type poolEntry struct {
@@ -68,4 +77,51 @@ func (p *sandboxPool) removeUser(id string, entry *poolEntry) {
 	defer p.mu.Unlock()
 	delete(p.entries, id)
 	close(entry.closed)
+}
+
+// linger calls release after sandboxLinger, or as soon as the sandbox is deleted or the pool stops lingering.
+func (p *sandboxPool) linger(release func(), deleted <-chan struct{}) {
+	p.mu.Lock()
+	stopped := p.stoppedLocked()
+	lingers := !isClosed(stopped)
+	if lingers {
+		p.lingering.Go(func() {
+			defer release()
+			select {
+			case <-time.After(sandboxLinger):
+			case <-deleted:
+			case <-stopped:
+			}
+		})
+	}
+	p.mu.Unlock()
+	if !lingers {
+		release()
+	}
+}
+
+// stopLingering returns once the sandboxes that only lingered are closed.
+func (p *sandboxPool) stopLingering() {
+	p.mu.Lock()
+	if stopped := p.stoppedLocked(); !isClosed(stopped) {
+		close(stopped)
+	}
+	p.mu.Unlock()
+	p.lingering.Wait()
+}
+
+func (p *sandboxPool) stoppedLocked() chan struct{} {
+	if p.stopped == nil {
+		p.stopped = make(chan struct{})
+	}
+	return p.stopped
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
 }

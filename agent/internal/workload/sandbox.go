@@ -95,7 +95,7 @@ func openSandbox(env *shared, id, name string, authority *ca.Authority, enforcer
 		connections: semaphore.NewWeighted(maxConnections), siteLimits: selfservice.NewLimits(),
 	}
 	table := env.hooks.Table(s.kernelID)
-	names, err := table.Names()
+	names, err := leftIn(env.hooks, table.Names)
 	if err != nil {
 		enforcer.Close()
 		return nil, err
@@ -122,10 +122,18 @@ func openSandbox(env *shared, id, name string, authority *ca.Authority, enforcer
 	return s, nil
 }
 
+// leftIn returns what an earlier agent has left in a kernel table. To walk one takes a millisecond, even if it is empty.
+func leftIn[T []netip.AddrPort | map[netip.Addr]string](hooks *bpf.Hooks, walk func() (T, error)) (none T, _ error) {
+	if hooks.IsFresh {
+		return none, nil
+	}
+	return walk()
+}
+
 // openRoutes has a table in the kernel follow a policy and the sandbox's names, until closeRoutes empties it.
 func (s *sandbox) openRoutes(id bpf.SandboxID, enforcer *enforce.Enforcer) (closeRoutes func(), err error) {
 	table := s.env.hooks.Table(id)
-	present, err := table.Routes()
+	present, err := leftIn(s.env.hooks, table.Routes)
 	if err != nil {
 		return nil, err
 	}
