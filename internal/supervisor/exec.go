@@ -5,6 +5,7 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"os"
 	"runtime"
@@ -24,13 +25,6 @@ type execInput struct {
 	// Warnings are for the command's stderr.
 	Warnings []string
 }
-
-// The exec stage's own descriptors come after the command's. Its argument is the number of the first.
-const (
-	inputOffset = iota
-	namespaceOffset
-	rootOffset
-)
 
 // execStage confines this process, and becomes the command.
 // Most of what it gives up is per thread, and exec
@@ -73,6 +67,7 @@ func execStage() error {
 }
 
 // readInput takes what the supervisor has passed, and keeps it from the command.
+// It comes on a socket after the command's descriptors, whose number is the argument.
 func readInput() (e execInput, mounts View, err error) {
 	first, err := strconv.Atoi(os.Args[len(os.Args)-1])
 	if err != nil {
@@ -81,15 +76,29 @@ func readInput() (e execInput, mounts View, err error) {
 	if err := unix.CloseRange(uint(first), math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
 		return e, mounts, err
 	}
-	mounts.Namespace = os.NewFile(uintptr(first+namespaceOffset), "mount namespace")
-	mounts.Root = os.NewFile(uintptr(first+rootOffset), "root")
-	if err := gob.NewDecoder(os.NewFile(uintptr(first+inputOffset), "input")).Decode(&e); err != nil {
+	if mounts, err = receiveView(first); err != nil {
+		return e, mounts, fmt.Errorf("read the run's view: %w", err)
+	}
+	if err := gob.NewDecoder(os.NewFile(uintptr(first), "input")).Decode(&e); err != nil {
 		return e, mounts, fmt.Errorf("read the command: %w", err)
 	}
 	if len(e.Handover.Command.Args) == 0 {
 		return e, mounts, errors.New("there is no command")
 	}
 	return e, mounts, nil
+}
+
+func receiveView(socket int) (View, error) {
+	control := make([]byte, unix.CmsgSpace(4*2))
+	_, length, _, _, err := unix.Recvmsg(socket, make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC)
+	if err != nil {
+		return View{}, err
+	}
+	files, err := filesIn(control[:length])
+	if err != nil || len(files) != 2 {
+		return View{}, cmp.Or(err, io.ErrUnexpectedEOF)
+	}
+	return View{Namespace: files[0], Root: files[1]}, nil
 }
 
 // execute searches as execvp does, and returns only if it failed.

@@ -10,6 +10,12 @@ type input struct{ original, replacement *os.File }
 
 // protectInput returns the file that the command gets for one of the caller's.
 func (s *session) protectInput(file *os.File) (*os.File, error) {
+	if info, err := file.Stat(); err == nil && !info.Mode().IsRegular() { // so most runs need not wait for their mounts here
+		return file, nil
+	}
+	if err := s.awaitMounts(); err != nil {
+		return nil, err
+	}
 	replacement, err := s.mounts.ProtectInput(file)
 	if err != nil || replacement == nil {
 		return file, err

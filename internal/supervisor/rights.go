@@ -27,7 +27,11 @@ func ReceiveFiles(conn *net.UnixConn) ([]*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	messages, err := unix.ParseSocketControlMessage(control[:length])
+	return filesIn(control[:length])
+}
+
+func filesIn(control []byte) ([]*os.File, error) {
+	messages, err := unix.ParseSocketControlMessage(control)
 	if err != nil || len(messages) == 0 {
 		return nil, err
 	}

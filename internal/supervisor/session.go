@@ -21,11 +21,13 @@ const maxDescriptor = 1<<16 - 1
 // A session is a command that has been handed over.
 type session struct {
 	execInput
-	mounts   *confine.Mounts
-	events   *gob.Encoder
-	pid      int
-	keyboard *keyboard // nil if there is no terminal
-	inputs   []input
+	// mounts are made while the exec stage starts up. They are set once awaitMounts has returned nil.
+	mounts      *confine.Mounts
+	awaitMounts func() error
+	events      *gob.Encoder
+	pid         int
+	keyboard    *keyboard // nil if there is no terminal
+	inputs      []input
 	// endRequested has a value when the caller has asked the run to end.
 	endRequested chan struct{}
 	// keysWanted has the caller's answer to KeysLeft.
@@ -34,10 +36,6 @@ type session struct {
 
 // start starts the command. It takes the files that came with the handover.
 func (s *session) start(files []*os.File) error {
-	if err := s.mounts.MountTrustFiles(s.Handover.Command.TrustFiles); err != nil {
-		return err
-	}
-	s.Handover.Command.TrustFiles = nil
 	passed, spec := s.Handover.Passed, s.Handover.Terminal
 	if len(files) < len(passed) || (spec != nil && len(files) == len(passed)) {
 		return errors.New("a descriptor is missing")
@@ -54,6 +52,9 @@ func (s *session) start(files []*os.File) error {
 	}
 	attributes := &syscall.SysProcAttr{Setpgid: true, UseCgroupFD: true, CgroupFD: cgroupFD}
 	if spec != nil {
+		if err := s.awaitMounts(); err != nil {
+			return err
+		}
 		master, terminal, err := openTerminal(s.mounts.Devpts(), spec, s.Spec.User)
 		if err != nil {
 			return fmt.Errorf("open a terminal: %w", err)
@@ -94,19 +95,40 @@ func descriptorTable(byNumber map[int]*os.File) ([]uintptr, error) {
 // It starts as root, so
 // neither the caller's environment nor its libraries may reach it.
 func (s *session) startExecStage(table []uintptr, attributes *syscall.SysProcAttr) error {
-	reader, writer, err := os.Pipe()
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
-	defer writer.Close()
+	input := os.NewFile(uintptr(pair[0]), "the exec stage's input")
+	defer input.Close()
 	args := []string{execStageName, strconv.Itoa(len(table))}
-	table = append(table, reader.Fd(), s.mounts.Namespace.Fd(), s.mounts.Root.Fd())
+	table = append(table, uintptr(pair[1]))
 	s.pid, err = syscall.ForkExec("/proc/self/exe", args, &syscall.ProcAttr{Files: table, Sys: attributes})
-	reader.Close()
+	unix.Close(pair[1])
 	if err != nil {
 		return fmt.Errorf("start the command: %w", err)
 	}
-	return gob.NewEncoder(writer).Encode(s.execInput)
+	if err := s.sendInput(input); err != nil {
+		_ = unix.Kill(s.pid, unix.SIGKILL) // or it would complain too
+		return err
+	}
+	return nil
+}
+
+// sendInput completes the run's view, and sends it to the exec stage, followed by the command.
+func (s *session) sendInput(input *os.File) error {
+	if err := s.awaitMounts(); err != nil {
+		return err
+	}
+	if err := s.mounts.MountTrustFiles(s.Handover.Command.TrustFiles); err != nil {
+		return err
+	}
+	s.Handover.Command.TrustFiles, s.Warnings = nil, s.mounts.Problems
+	view := unix.UnixRights(int(s.mounts.Namespace.Fd()), int(s.mounts.Root.Fd()))
+	if err := unix.Sendmsg(int(input.Fd()), []byte{0}, view, nil, unix.MSG_NOSIGNAL); err != nil {
+		return err
+	}
+	return gob.NewEncoder(input).Encode(s.execInput)
 }
 
 // control carries out a message of the caller. It ignores failures:

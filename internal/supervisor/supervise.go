@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -21,13 +22,20 @@ const (
 	maxHandoverBytes = 64 << 20 // well past what exec takes, and the bundles
 )
 
+// fatalSignals are those for which Go's runtime would end or stop a program. It drops all the others.
+// To ask for those too would take a millisecond, since each is a message to a thread.
+var fatalSignals = []os.Signal{
+	unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGILL, unix.SIGTRAP, unix.SIGABRT, unix.SIGBUS, unix.SIGFPE, unix.SIGSEGV,
+	unix.SIGPIPE, unix.SIGTERM, unix.SIGSTKFLT, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGSYS,
+}
+
 // supervise returns when the run is over. As it is the first process of its PID
 // namespace, the kernel then kills any other.
 func supervise() error {
 	if os.Getpid() != 1 {
 		return errors.New("a supervisor is started only by the agent")
 	}
-	signal.Notify(make(chan os.Signal, 1)) // the sandbox's signals do nothing
+	signal.Notify(make(chan os.Signal, 1), fatalSignals...) // the sandbox's signals do nothing
 	unix.Umask(0o022)
 	if err := unix.CloseRange(listenerFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
 		return err
@@ -42,7 +50,10 @@ func supervise() error {
 		Table:     os.NewFile(tableFD, "the caller's mountinfo"),
 	}
 	staging := View{Namespace: os.NewFile(stagingFD, "the staging"), Root: os.NewFile(stagingRootFD, "the staging's root")}
-	mountErr := s.mount(caller, staging)
+	spec := s.Spec
+	s.Spec.Files = confine.Files{} // the exec stage needs none of it
+	s.awaitMounts = sync.OnceValue(func() error { return s.mount(spec, caller, staging) })
+	go s.awaitMounts() //nolint:errcheck // start asks again
 	conn, err := acceptCaller(s.Spec.Caller)
 	if err != nil {
 		return err
@@ -56,9 +67,6 @@ func supervise() error {
 	s.events = gob.NewEncoder(conn)
 	if err := decoder.Decode(&s.Handover); err != nil {
 		return err
-	}
-	if mountErr != nil {
-		return s.refuse(conn, mountErr)
 	}
 	if err := s.start(files); err != nil {
 		return s.refuse(conn, err)
@@ -81,12 +89,10 @@ func supervise() error {
 }
 
 // mount makes the run's view of the files, and from then on lets the agent change its shares.
-func (s *session) mount(caller, staging View) (err error) {
-	if s.mounts, err = confine.NewMounts(s.Spec, caller, staging); err != nil {
+func (s *session) mount(spec Spec, caller, staging View) (err error) {
+	if s.mounts, err = confine.NewMounts(spec, caller, staging); err != nil {
 		return err
 	}
-	s.Warnings = s.mounts.Problems
-	s.Spec.Files = confine.Files{} // the exec stage needs none of it
 	go serveShares(s.mounts)
 	return nil
 }

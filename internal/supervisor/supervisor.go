@@ -55,7 +55,10 @@ func init() {
 	var err error
 	switch os.Args[0] {
 	case supervisorName:
-		err = supervise()
+		// During initialisation this goroutine is tied to its thread, which makes each of its waits slower.
+		ended := make(chan error)
+		go func() { ended <- supervise() }()
+		err = <-ended
 	case execStageName:
 		err = execStage()
 	default:
