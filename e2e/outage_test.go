@@ -141,7 +141,12 @@ func TestAFullDiskShowsAndLosesNoDenial(t *testing.T) {
 			for i := range 3000 {
 				rules = append(rules, allow(fmt.Sprintf("host: %s.example.com, port: %d", rand.Text(), i+1), curl))
 			}
-			l.allFail(cause, "policy set NAME --policy "+l.file("large.yaml", policyText(rules...)))
+			large := l.file("large.yaml", policyText(rules...))
+			if name == "sqlite" { // which keeps room for what may take access away
+				l.call("policy", "set", l.name, "--policy", large).succeeds()
+			} else {
+				l.allFail(cause, "policy set NAME --policy "+large)
+			}
 			l.call("policy", "get", l.name).succeeds()
 
 			free()
