@@ -110,11 +110,13 @@ func (s *copyService) ListEntries(request *agentv1.ListEntriesRequest, stream gr
 	isCache := privatecopy.CachesOf(owner, string(request.GetCopy().GetHome()))
 	for _, l := range layers {
 		var entries []*agentv1.CopyEntry
+		selection := privatecopy.Selection{Paths: paths, Covered: l.PathsInside(layers), RunningSince: s.keeper.Mounts.InUseSince(owner)}
 		flush := func() error {
 			defer func() { entries = nil }()
-			return stream.Send(&agentv1.ListEntriesResponse{LayerId: l.ID(), LayerPath: []byte(l.Path), Entries: entries})
+			return stream.Send(&agentv1.ListEntriesResponse{
+				LayerId: l.ID(), LayerPath: []byte(l.Path), Entries: entries, InUse: !selection.RunningSince.IsZero(),
+			})
 		}
-		selection := privatecopy.Selection{Paths: paths, Covered: l.PathsInside(layers), RunningSince: s.keeper.Mounts.InUseSince(owner)}
 		err := l.Walk(selection, func(entry privatecopy.Entry) error {
 			entries = append(entries, entryMessage(entry, isCache(filepath.Join(l.Path, entry.Path))))
 			if len(entries) < entriesPerMessage {

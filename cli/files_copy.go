@@ -132,7 +132,7 @@ func (a *app) withCopy(ctx context.Context, sandbox target, f copyFlags, use fun
 		return err
 	}
 	c.Source, c.Paths = c, slices.Concat(c.forms...)
-	if err := c.list(ctx); err != nil {
+	if err := c.list(ctx, &c.Copy); err != nil {
 		return err
 	}
 	secrets, err := secretsOf(owner, config.GetPolicy().GetFiles().GetHide(), found.GetSandbox().GetStatus().GetDirectory())
@@ -172,18 +172,27 @@ func asBytes(paths []string) [][]byte {
 	return listOf(paths, func(path string) []byte { return []byte(path) })
 }
 
-func (c *privateCopy) list(ctx context.Context) error {
-	stream, err := c.agent.ListEntries(ctx, &agentv1.ListEntriesRequest{Copy: c.named, Paths: asBytes(c.Paths)})
+func (c *privateCopy) list(ctx context.Context, into *changes.Copy) error {
+	stream, err := c.agent.ListEntries(ctx, &agentv1.ListEntriesRequest{Copy: c.named, Paths: asBytes(into.Paths)})
 	for err == nil {
 		var part *agentv1.ListEntriesResponse
 		if part, err = stream.Recv(); err == nil {
-			err = c.Add(part)
+			err = into.Add(part)
 		}
 	}
 	if errors.Is(err, io.EOF) {
 		return nil
 	}
 	return err
+}
+
+// compareWhole is like Compare with no --path.
+func (c *privateCopy) compareWhole(ctx context.Context) (*changes.Set, error) {
+	whole := &changes.Copy{Source: c, Hides: c.Hides}
+	if err := c.list(ctx, whole); err != nil {
+		return nil, err
+	}
+	return whole.Compare(ctx)
 }
 
 // Read implements [changes.Source].

@@ -50,7 +50,7 @@ one is hidden from runs.`,
 				return err
 			}
 		}
-		if err := set.Check(chosen); err != nil {
+		if err := set.Check(chosen, func() (*changes.Set, error) { return c.compareWhole(ctx) }); err != nil {
 			return printableError{"nothing was taken", err}
 		}
 		mustAsk := len(listed) > 0 && !yes && (len(c.Paths) == 0 || c.SelectsALayer())
@@ -118,7 +118,7 @@ func (a *app) checkOverwrites(c *privateCopy, listed []changes.Change) error {
 		reasons = append(reasons, fmt.Errorf("runs do not see the host's %s", text.Abridged(paths)))
 	}
 	if paths := pathsWhere(listed, func(c changes.Change) bool { return c.IsConflict && !c.IsSecret }); len(paths) > 0 {
-		reasons = append(reasons, fmt.Errorf("the host has changed %s since the run that first did began", text.Abridged(paths)))
+		reasons = append(reasons, fmt.Errorf("the host has changed %s too", text.Abridged(paths)))
 	}
 	if len(reasons) == 0 {
 		return nil

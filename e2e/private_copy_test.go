@@ -104,6 +104,25 @@ func TestTakeKeepsWhatTheHostChanged(t *testing.T) {
 	l.files("take", "~/typo").exits(1).says("has nothing at")
 }
 
+func TestARenamedFolderIsNeverHalfTaken(t *testing.T) {
+	l := newCopyLab(t, "mkdir docs; echo precious > docs/note")
+	check(os.Mkdir(l.userHome+"/closed", 0o700))
+	l.inCopy("mv docs papers; mkdir papers/__pycache__; touch papers/__pycache__/a; mv closed moved")
+	l.files("take", "~/closed").exits(1).says("cannot read")
+	l.files("drop", "~/closed", "~/moved").succeeds()
+	l.files("take", "~/docs").exits(1).says("take that folder too")
+	l.files("take", "--yes").exits(1).says("must be taken whole", "__pycache__")
+	l.files("drop", "~/papers/__pycache__").succeeds()
+	p := l.probe()
+	p.gets("1", "1")
+	l.files("take", "--yes").exits(1).says("no command is running")
+	p.end()
+	l.files("take", "~/papers").succeeds()
+	l.files("take", "~/docs").succeeds()
+	l.hasChanges()
+	l.inCopy("ls; cat papers/note").gives("closed\npapers\nprecious\n")
+}
+
 func TestFilesKeepsSecrets(t *testing.T) {
 	l := newCopyLab(t, `mkdir -p .aws .config/gh; echo SECRET | tee .aws/credentials .config/gh/hosts.yml .netrc notes
 		printf 'color=false\n//registry.example.com/:_authToken=SECRET\n' > .npmrc`)

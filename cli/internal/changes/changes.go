@@ -108,7 +108,8 @@ type Copy struct {
 	// Hides reports whether a file of the host is hidden from runs.
 	Hides func(path string) bool
 
-	layers []*layer
+	layers  []*layer
+	isInUse bool
 }
 
 type layer struct {
@@ -131,6 +132,7 @@ func (c *Copy) Add(part *agentv1.ListEntriesResponse) error {
 		c.layers = append(c.layers, l)
 	}
 	l := c.layers[len(c.layers)-1]
+	c.isInUse = c.isInUse || part.GetInUse()
 	for _, entry := range part.GetEntries() {
 		path := string(entry.GetPath())
 		parent := l.folders[filepath.Dir(path)]
@@ -186,6 +188,8 @@ type Set struct {
 
 	copy  *Copy
 	spans []span
+	// unlisted are the paths of deleted, replaced or renamed folders that this user cannot read on the host.
+	unlisted []string
 }
 
 // span says which changes come from one entry and those inside it.

@@ -126,7 +126,9 @@ func (c comparison) visitInside(p place, isOnHost bool) error {
 				continue
 			}
 			more, err := namesOnHost(folder)
-			if err != nil {
+			if errors.Is(err, fs.ErrPermission) {
+				c.set.unlisted = append(c.set.unlisted, p.path)
+			} else if err != nil {
 				return err
 			}
 			names = append(names, more...)

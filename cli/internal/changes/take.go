@@ -1,6 +1,7 @@
 package changes
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -23,9 +24,50 @@ const (
 )
 
 // Check returns why the chosen changes cannot all be written, or nil. Conflicts and secrets are left to the caller.
-func (s *Set) Check(chosen Choice) error {
-	_, err := s.plan(chosen)
-	return err
+// whole returns the changes of the whole copy, and is called only if they matter.
+func (s *Set) Check(chosen Choice, whole func() (*Set, error)) error {
+	if _, err := s.plan(chosen); err != nil {
+		return err
+	}
+	return s.checkRenames(chosen, whole)
+}
+
+// checkRenames guards the files of a renamed folder, which only the host has, under the old name.
+// They may go from there only if the whole folder reaches its new name, and leaves the copy at once.
+func (s *Set) checkRenames(chosen Choice, whole func() (*Set, error)) error {
+	taken, lost := map[string]bool{}, map[string]bool{}
+	for i, change := range s.Changes {
+		taken[change.Path] = chosen[i]
+		if chosen[i] && change.Action != Added && change.PartOf != "" {
+			lost[change.Path] = true
+		}
+	}
+	if len(lost) == 0 {
+		return nil
+	}
+	all, err := whole()
+	if err != nil {
+		return err
+	}
+	sources := map[string]string{} // one for each renamed folder that needs some of what is lost
+	for _, change := range all.Changes {
+		if lost[change.Copy.hostPath] {
+			sources[change.PartOf] = change.Copy.hostPath
+		}
+	}
+	for _, change := range all.Changes {
+		switch source, isNeeded := sources[change.PartOf]; {
+		case !isNeeded:
+		case !s.copy.Selects(change.PartOf):
+			return fmt.Errorf("a run moved %s into %s; take that folder too, or drop it first", source, change.PartOf)
+		case !taken[change.Path]:
+			return fmt.Errorf("a run renamed a folder to %s, which must be taken whole; name %s with --path too, or drop it first",
+				change.PartOf, cmp.Or(change.Cache, change.Path))
+		case s.copy.isInUse:
+			return fmt.Errorf("a run renamed a folder to %s, which can be taken only when no command is running", change.PartOf)
+		}
+	}
+	return nil
 }
 
 // step is one change to write.
@@ -48,6 +90,8 @@ func (s *Set) plan(chosen Choice) (steps []step, _ error) {
 			anchor = filepath.Dir(change.Path)
 		}
 		switch {
+		case slices.ContainsFunc(s.unlisted, func(folder string) bool { return IsWithin(change.Path, folder) }):
+			return nil, fmt.Errorf("%s comes from a folder of the host that this user cannot read", change.Path)
 		case change.Action == Deleted:
 			deleted[change.Path] = true
 		case change.isBlocked && !deleted[change.Path]:

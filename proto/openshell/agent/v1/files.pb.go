@@ -202,8 +202,10 @@ type ListEntriesResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	LayerId string                 `protobuf:"bytes,1,opt,name=layer_id,json=layerId,proto3" json:"layer_id,omitempty"`
 	// The host's folder that the layer lies over.
-	LayerPath     []byte       `protobuf:"bytes,2,opt,name=layer_path,json=layerPath,proto3" json:"layer_path,omitempty"`
-	Entries       []*CopyEntry `protobuf:"bytes,3,rep,name=entries,proto3" json:"entries,omitempty"`
+	LayerPath []byte       `protobuf:"bytes,2,opt,name=layer_path,json=layerPath,proto3" json:"layer_path,omitempty"`
+	Entries   []*CopyEntry `protobuf:"bytes,3,rep,name=entries,proto3" json:"entries,omitempty"`
+	// A command is running with the copy.
+	InUse         bool `protobuf:"varint,4,opt,name=in_use,json=inUse,proto3" json:"in_use,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -257,6 +259,13 @@ func (x *ListEntriesResponse) GetEntries() []*CopyEntry {
 		return x.Entries
 	}
 	return nil
+}
+
+func (x *ListEntriesResponse) GetInUse() bool {
+	if x != nil {
+		return x.InUse
+	}
+	return false
 }
 
 type CopyEntry struct {
@@ -970,12 +979,13 @@ const file_openshell_agent_v1_files_proto_rawDesc = "" +
 	"\x04home\x18\x03 \x01(\fR\x04home\"_\n" +
 	"\x12ListEntriesRequest\x123\n" +
 	"\x04copy\x18\x01 \x01(\v2\x1f.openshell.agent.v1.PrivateCopyR\x04copy\x12\x14\n" +
-	"\x05paths\x18\x02 \x03(\fR\x05paths\"\x88\x01\n" +
+	"\x05paths\x18\x02 \x03(\fR\x05paths\"\x9f\x01\n" +
 	"\x13ListEntriesResponse\x12\x19\n" +
 	"\blayer_id\x18\x01 \x01(\tR\alayerId\x12\x1d\n" +
 	"\n" +
 	"layer_path\x18\x02 \x01(\fR\tlayerPath\x127\n" +
-	"\aentries\x18\x03 \x03(\v2\x1d.openshell.agent.v1.CopyEntryR\aentries\"\xec\x02\n" +
+	"\aentries\x18\x03 \x03(\v2\x1d.openshell.agent.v1.CopyEntryR\aentries\x12\x15\n" +
+	"\x06in_use\x18\x04 \x01(\bR\x05inUse\"\xec\x02\n" +
 	"\tCopyEntry\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x121\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x1d.openshell.agent.v1.EntryKindR\x04kind\x12 \n" +
