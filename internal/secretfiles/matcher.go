@@ -6,7 +6,8 @@ import (
 	"strings"
 )
 
-// Matcher returns a function that is like [Hides] for some secrets, and quick enough to ask of every file in a large folder.
+// Matcher returns a function that reports whether runs see something other than the host's file at a path without links.
+// It follows the secrets' own links only once, so it can be asked of every file in a large folder.
 func Matcher(secrets []Secret) func(path string) bool {
 	secrets = slices.Clone(secrets)
 	for i, secret := range secrets {

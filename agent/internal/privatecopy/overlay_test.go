@@ -57,9 +57,9 @@ func (o *overlay) whileUnmounted(change func()) {
 	o.mount()
 }
 
-func (o *overlay) host(script string) string {
+func (o *overlay) host(script string) {
 	o.t.Helper()
-	return o.shell(o.Path, script)
+	o.shell(o.Path, script)
 }
 
 func (o *overlay) run(script string) string {
