@@ -260,6 +260,24 @@ func TestAHomeThatOverlayfsRefusesIsLeftOut(t *testing.T) {
 	l.expect(strings.Contains(missing, "overlayfs cannot use"), "doctor misses only %s", missing)
 }
 
+func TestADataFolderInAnOverlayKeepsTheCopyInMemory(t *testing.T) {
+	l := newBareLab(t).withSecrets()
+	folder := l.outsideFolderFor("layers")
+	check(os.Mkdir(l.home, 0o755))
+	check(unix.Mount("container", l.home, "overlay", 0, fmt.Sprintf("lowerdir=%s,upperdir=%[2]s/upper,workdir=%[2]s/work", l.home, folder)))
+	l.Cleanup(func() {
+		l.as(0).call("down").succeeds()
+		check(unix.Unmount(l.home, unix.MNT_DETACH))
+	})
+	l.as(0).up()
+	l.shell("echo kept > ~/note").succeeds().says("in memory until", l.userHome+"/note")
+	l.as(0).call("down").succeeds()
+	l.as(0).up()
+	l.shell("cat ~/note").gives("kept\n")
+	l.call("files", "take", l.name, "--path", l.userHome+"/note").succeeds()
+	l.onHost("cat ~/note").gives("kept\n")
+}
+
 // outsideFolderFor returns one with an upper and a work folder for an overlay of Bob's.
 func (l *lab) outsideFolderFor(name string) string {
 	named := *l

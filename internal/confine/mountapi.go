@@ -16,21 +16,21 @@ const inert = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV | unix.MOUNT_ATTR_N
 func newMount(kind string, attributes int, options ...string) (*os.File, error) {
 	context, err := unix.Fsopen(kind, unix.FSOPEN_CLOEXEC)
 	if err != nil {
-		return nil, fmt.Errorf("make a %s: %w", kind, err)
+		return nil, fmt.Errorf("mount %s: %w", kind, err)
 	}
 	defer unix.Close(context)
 	for _, option := range append(options, "source="+kind) {
 		name, value, _ := strings.Cut(option, "=")
 		if err := unix.FsconfigSetString(context, name, value); err != nil {
-			return nil, fmt.Errorf("make a %s with %s: %w", kind, option, err)
+			return nil, fmt.Errorf("mount %s with %s: %w", kind, option, err)
 		}
 	}
 	if err := unix.FsconfigCreate(context); err != nil {
-		return nil, fmt.Errorf("make a %s: %w", kind, err)
+		return nil, fmt.Errorf("mount %s: %w", kind, err)
 	}
 	fd, err := unix.Fsmount(context, unix.FSMOUNT_CLOEXEC, attributes)
 	if err != nil {
-		return nil, fmt.Errorf("mount a %s: %w", kind, err)
+		return nil, fmt.Errorf("mount %s: %w", kind, err)
 	}
 	return os.NewFile(uintptr(fd), kind), nil
 }

@@ -5,6 +5,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/openshell/openshell/agent/internal/privatecopy"
 )
 
@@ -19,6 +21,7 @@ func Try(store string, setup Setup) (warnings []string, noOpens, _ error) {
 		return nil, nil, err
 	}
 	defer os.RemoveAll(folder)
+	defer unix.Unmount(folder, unix.MNT_DETACH) //nolint:errcheck // it is a mount only in an overlay
 	vs := New(privatecopy.Store(folder), func(int, string) {}, slog.New(slog.DiscardHandler))
 	defer vs.Close()
 	if err := vs.Start(); err != nil {

@@ -166,6 +166,9 @@ func (v *View) mountCopy(d *draft, setup Setup) error {
 	c := v.views.copyOf(v.owner)
 	defer c.mu.Unlock()
 	v.inUseSince = c.hold()
+	if v.views.isInMemory {
+		v.warn("the private copy is in memory until this machine or container restarts, because the daemon's data folder is in an overlay")
+	}
 	for _, p := range d.places {
 		a := area{path: p.path, kind: p.kind, attributes: p.attributes}
 		if a.isOverlay() {

@@ -9,7 +9,10 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"sync"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/openshell/openshell/agent/internal/privatecopy"
 	"github.com/openshell/openshell/internal/confine"
@@ -29,11 +32,13 @@ type Views struct {
 	// NoOpens says why the opening of a hidden file goes unseen, and is nil if it does not.
 	NoOpens error
 
-	store   privatecopy.Store
-	logger  *slog.Logger
-	staging *confine.Staging
-	opens   *openWatcher
-	copies  sync.Map // a privatecopy.Owner to its *mountedCopy
+	store privatecopy.Store
+	// isInMemory means that the store is a tmpfs, because its own file system cannot hold upper folders.
+	isInMemory bool
+	logger     *slog.Logger
+	staging    *confine.Staging
+	opens      *openWatcher
+	copies     sync.Map // a privatecopy.Owner to its *mountedCopy
 	// resumed are the staging's folders that the views which were taken over use.
 	resumed map[string]bool
 }
@@ -47,6 +52,7 @@ func New(store privatecopy.Store, opened func(pid int, path string), logger *slo
 
 // Start makes the views ready for Open. It unmounts what an earlier agent has left that no resumed view uses.
 func (vs *Views) Start() (err error) {
+	vs.isInMemory = vs.useMemoryInAnOverlay()
 	if vs.staging == nil {
 		vs.staging, err = confine.NewStaging()
 		return err
@@ -62,6 +68,19 @@ func (vs *Views) Start() (err error) {
 		}
 		return err
 	})
+}
+
+// useMemoryInAnOverlay mounts a tmpfs on the store if that is in an overlay, as in a container. The mount
+// stays when the agent stops, so that the copies last as long as the container does.
+func (vs *Views) useMemoryInAnOverlay() bool {
+	var around, own unix.Statfs_t
+	if unix.Statfs(filepath.Dir(string(vs.store)), &around) != nil || around.Type != unix.OVERLAYFS_SUPER_MAGIC {
+		return false
+	}
+	if unix.Statfs(string(vs.store), &own) == nil && own.Type != unix.OVERLAYFS_SUPER_MAGIC {
+		return own.Type == unix.TMPFS_MAGIC
+	}
+	return confine.MountTmpfs(string(vs.store)) == nil // else each run is told that nothing is kept
 }
 
 // Staging returns the namespace that a run's supervisor takes mounts from.
