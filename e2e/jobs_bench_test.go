@@ -3,6 +3,7 @@ package e2e
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"crypto/sha512"
 	"encoding/base64"
@@ -32,7 +33,9 @@ type job struct {
 	command []string
 	// baseline is what the command runs under in place of openshell. Empty means nothing.
 	baseline []string
-	rounds   int
+	// baselineLab is where the baseline runs. Nil means the same lab.
+	baselineLab *lab
+	rounds      int
 	// verify checks that one run did all of its work, and removes what it left. It is not timed.
 	verify func(outcome)
 }
@@ -49,7 +52,7 @@ func newJobLab(b *testing.B) *lab {
 // timeJob returns the median, over rounds, of the time in a default run to the baseline's time in
 // the same round. The two take turns at going first, and a first round only warms the caches.
 func (l *lab) timeJob(j job) float64 {
-	timed := func(wrapper []string) float64 {
+	timed := func(l *lab, wrapper []string) float64 {
 		command := slices.Concat(wrapper, j.command)
 		outside.forget()
 		start := time.Now()
@@ -64,11 +67,11 @@ func (l *lab) timeJob(j job) float64 {
 	for round := range j.rounds + 1 {
 		var theirs, ours float64
 		if round%2 == 0 {
-			theirs = timed(j.baseline)
-			ours = timed(sandbox)
+			theirs = timed(cmp.Or(j.baselineLab, l), j.baseline)
+			ours = timed(l, sandbox)
 		} else {
-			ours = timed(sandbox)
-			theirs = timed(j.baseline)
+			ours = timed(l, sandbox)
+			theirs = timed(cmp.Or(j.baselineLab, l), j.baseline)
 		}
 		if round > 0 {
 			baselines, sandboxed, ratios = append(baselines, theirs), append(sandboxed, ours), append(ratios, ours/theirs)
@@ -203,4 +206,40 @@ func BenchmarkJobStart(b *testing.B) {
 		verify:   func(result outcome) { result.prints("pid:[").omits(ownProcesses) },
 	})
 	b.ReportMetric(ratio, "time/bubblewrap")
+}
+
+// manyFiles is the size of a large repository, and of a large private copy.
+const manyFiles = 100_000
+
+// makeManyFiles is a shell script that makes them in the working directory, 100 to a folder.
+var makeManyFiles = fmt.Sprintf(`for n in $(seq %d); do mkdir $n; (cd $n; for file in {1..100}; do echo $file >$file; done); done`, manyFiles/100)
+
+// timeStartBeside returns the time of a start in the lab, as a ratio to that of an unused sandbox in an empty repository.
+func (l *lab) timeStartBeside(plain *lab) float64 {
+	plain.exec("/usr/bin/git", "init", "-q").succeeds()
+	return l.timeJob(job{
+		command:  []string{"/usr/bin/echo", "ran"},
+		baseline: append([]string{program}, plain.runArgs()...), baselineLab: plain,
+		rounds: interleavedRounds,
+		verify: func(result outcome) { result.gives("ran\n") },
+	})
+}
+
+func BenchmarkJobStartInALargeRepository(b *testing.B) {
+	l := newJobLab(b)
+	large := l.in("large")
+	large.exec(bash, "-ec", makeManyFiles+`
+		git init -q; git add .; git -c user.name=lab -c user.email=lab@example.com commit -qm start
+		git ls-files | wc -l`).gives(fmt.Sprintln(manyFiles))
+	b.ReportMetric(large.timeStartBeside(l.in("plain").beside()), "time/plain")
+}
+
+func BenchmarkJobStartWithALargePrivateCopy(b *testing.B) {
+	l := newJobLab(b)
+	large := l.in("large")
+	large.exec("/usr/bin/git", "init", "-q").succeeds()
+	large.run(bash, "-ec", "mkdir ~/data; cd ~/data; "+makeManyFiles).succeeds()
+	large.run(bash, "-c", "find ~/data -type f | wc -l").gives(fmt.Sprintln(manyFiles))
+	l.exec(bash, "-c", "test -e ~/data").fails()
+	b.ReportMetric(large.timeStartBeside(l.in("plain").beside()), "time/plain")
 }
