@@ -76,11 +76,11 @@ func (g Group) Destroy() error {
 		return err
 	}
 	deadline := time.Now().Add(10 * time.Second)
-	for pause := 200 * time.Microsecond; ; pause = min(2*pause, 50*time.Millisecond) {
+	for pause := 100 * time.Microsecond; ; pause = min(2*pause, 50*time.Millisecond) {
 		if err = g.remove(); !errors.Is(err, unix.EBUSY) || time.Now().After(deadline) {
 			return err
 		}
-		time.Sleep(pause)
+		_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(pause))), nil) // time.Sleep takes at least a millisecond
 	}
 }
 

@@ -22,6 +22,9 @@ import (
 // A full list of proposals, or a long history, is far past gRPC's default.
 const maxResponseBytes = 512 << 20
 
+// windowBytes is enough for a Unix socket. With a fixed window, gRPC sends no ping after each message to measure the link.
+const windowBytes = 1 << 20
+
 const connectTimeout = 10 * time.Second
 
 // pings end the calls to a daemon that has been silent for 14 seconds. Calls have no deadline of their own,
@@ -71,5 +74,7 @@ func newConn(socket string) (*grpc.ClientConn, error) {
 			MinConnectTimeout: connectTimeout,
 		}),
 		grpc.WithKeepaliveParams(pings),
+		grpc.WithStaticStreamWindowSize(windowBytes),
+		grpc.WithStaticConnWindowSize(windowBytes),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxResponseBytes)))
 }

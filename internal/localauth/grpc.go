@@ -25,6 +25,7 @@ func (c Checker) ServerOptions() []grpc.ServerOption {
 	return []grpc.ServerOption{
 		grpc.Creds(handshake{insecure.NewCredentials(), c}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
+		grpc.StaticStreamWindowSize(1 << 16), // the default size, but with no ping after each message to measure the link
 		grpc.InTapHandle(func(ctx context.Context, _ *tap.Info) (context.Context, error) {
 			_, err := Caller(ctx)
 			return ctx, err

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"sync"
 )
 
 // Role says which calls a caller may make.
@@ -32,12 +33,12 @@ type Identity struct {
 const maxPatterns = 100
 
 var (
-	validName    = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@-]{0,63}$`)
-	validPattern = regexp.MustCompile(`^[A-Za-z0-9*][A-Za-z0-9._*-]{0,62}$`)
+	validName    = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@-]{0,63}$`) })
+	validPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9*][A-Za-z0-9._*-]{0,62}$`) })
 )
 
 // IsName reports whether an identity may be called so.
-func IsName(name string) bool { return validName.MatchString(name) }
+func IsName(name string) bool { return validName().MatchString(name) }
 
 // Check returns what is wrong with an identity, or nil.
 func (i Identity) Check() error {
@@ -52,7 +53,7 @@ func (i Identity) Check() error {
 		return fmt.Errorf("an agent needs from 1 to %d sandboxes, such as --sandbox 'ci-*'", maxPatterns)
 	}
 	for _, pattern := range i.Sandboxes {
-		if !validPattern.MatchString(pattern) {
+		if !validPattern().MatchString(pattern) {
 			return fmt.Errorf("%.80q is not a sandbox's name, in which * may stand for any text", pattern)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"regexp"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -23,8 +24,10 @@ const (
 )
 
 var (
-	requestStart = regexp.MustCompile(`(?i)^[a-z][a-z_-]{0,31} (/|\* |https?://)`)
-	couldGoOn    = regexp.MustCompile(`(?i)^[a-z][a-z_-]{0,31}( (\*|h(t(t(ps?(:/?)?)?)?)?)?)?$`)
+	requestStart = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)^[a-z][a-z_-]{0,31} (/|\* |https?://)`) })
+	couldGoOn    = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`(?i)^[a-z][a-z_-]{0,31}( (\*|h(t(t(ps?(:/?)?)?)?)?)?)?$`)
+	})
 )
 
 // sniff tells the protocol from a stream's first bytes, and consumes none. It waits for the first byte until the deadline
@@ -42,8 +45,8 @@ func sniff(conn net.Conn, from *bufio.Reader, sniffTimeout time.Duration) protoc
 		return speaksTLS
 	}
 	for err = conn.SetReadDeadline(time.Now().Add(sniffTimeout)); err == nil; _, err = from.Peek(from.Buffered() + 1) {
-		if start, _ := from.Peek(from.Buffered()); !couldGoOn.Match(start) {
-			if requestStart.Match(start) {
+		if start, _ := from.Peek(from.Buffered()); !couldGoOn().Match(start) {
+			if requestStart().Match(start) {
 				return speaksHTTP
 			}
 			break

@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/openshell/openshell/gateway/internal/store"
 	"github.com/openshell/openshell/internal/findings"
@@ -18,7 +19,7 @@ const (
 	omittedText     = "More findings were left out."
 )
 
-var validCode = regexp.MustCompile(`^[a-z0-9_]{1,64}$`)
+var validCode = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[a-z0-9_]{1,64}$`) })
 
 // Findings returns a proposal's findings, with a warning for each note that was stored without one.
 func Findings(proposal *store.Proposal) []policy.Finding {
@@ -33,7 +34,7 @@ func readFindings(sent *openshellv1.PolicyChunk) ([]policy.Finding, error) {
 	said := findings.Of(sent)
 	for i, finding := range said {
 		text := shortenTo(strings.TrimSpace(finding.Text), maxFindingBytes)
-		if !validCode.MatchString(finding.Code) || text == "" {
+		if !validCode().MatchString(finding.Code) || text == "" {
 			return nil, badProposalf("a finding needs a text, and a code of up to 64 lower-case letters, digits and underscores")
 		}
 		if err := checkProposalText("a security note", text, maxFindingBytes); err != nil {

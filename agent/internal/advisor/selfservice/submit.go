@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"regexp"
 	"strings"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -28,7 +29,7 @@ const (
 	maxTriples   = 20
 )
 
-var plainName = regexp.MustCompile(`^[A-Za-z0-9][\w.-]{0,63}$`)
+var plainName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9][\w.-]{0,63}$`) })
 
 type proposal struct {
 	Intent     string `json:"intent_summary"`
@@ -90,7 +91,7 @@ func (c call) split(sent proposal) (proposals []*openshellv1.PolicyChunk, err er
 			return nil, err
 		}
 		name := cmp.Or(operation.AddRule.RuleName, rule.GetName())
-		if !plainName.MatchString(name) || len(rule.GetEndpoints()) == 0 || len(rule.GetBinaries()) == 0 {
+		if !plainName().MatchString(name) || len(rule.GetEndpoints()) == 0 || len(rule.GetBinaries()) == 0 {
 			return nil, errors.New("a rule needs endpoints, binaries, and a ruleName of up to 64 letters, digits, dots, dashes and underscores")
 		}
 		for _, endpoint := range rule.GetEndpoints() {
