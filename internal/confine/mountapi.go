@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"strings"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -109,6 +110,9 @@ func newFolder[Content string | []byte](files map[string]Content, folders ...str
 }
 
 func fillFolder[Content string | []byte](mount *os.File, files map[string]Content, folders []string) error {
+	// A process that was forked now would hold a file open for writing, and the mount could not be made read-only.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 	for _, name := range folders {
 		if err := unix.Mkdirat(int(mount.Fd()), name, 0o755); err != nil {
 			return err
