@@ -35,6 +35,8 @@ type runner struct {
 	fileFlags
 	// inherited are the descriptors past stderr that are for the command.
 	inherited []int
+	// account is the name of the command's user, if that is not the caller.
+	account string
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -245,6 +247,7 @@ func (r *runner) execute(
 	if err != nil {
 		return result, nil, err
 	}
+	r.account = run.GetAccount().GetName()
 	env := r.environment(run)
 	trustFiles, err := trust.Add(env, run.GetAuthority(), run.GetTrustFolder(), run.GetInspects())
 	if err != nil {

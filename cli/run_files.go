@@ -148,13 +148,21 @@ func (r *runner) tellOfFiles(summary *agentv1.RunSummary, sandbox string, hasFai
 			names += fmt.Sprintf(" and %d more", more)
 		}
 		r.inform("changed in the sandbox's private copy, and not on the host: %s", names)
-		r.inform("see them with: %s; take them out with: %s", r.commandLine("files", "diff", sandbox), r.commandLine("files", "take", sandbox))
+		r.inform("see them with: %s; take them out with: %s", r.filesCommand("diff", sandbox), r.filesCommand("take", sandbox))
 	} else if summary.GetPrivateChangesIncomplete() {
-		r.inform("the private copy is too large to search for this run's changes; see: %s", r.commandLine("files", "list", sandbox))
+		r.inform("the private copy is too large to search for this run's changes; see what it holds with: %s", r.filesCommand("list", sandbox))
 	}
 	if hasFailed {
 		r.tellOfQuietDenials(summary.GetAttempts(), sandbox)
 	}
+}
+
+// filesCommand returns the command line that acts on this run's private copy.
+func (r *runner) filesCommand(verb, sandbox string) string {
+	if r.account != "" && (r.user != "" || sudoUser() == "") {
+		return r.commandLine("files", verb, sandbox, "--user", r.account)
+	}
+	return r.commandLine("files", verb, sandbox)
 }
 
 // tellOfQuietDenials names the hidden files and sockets that a command tried before it failed.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"os/user"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -143,27 +142,8 @@ func (l List) Expand(homes []string, directory string, getenv func(name string) 
 	return secrets
 }
 
-// Hides reports whether the calling user's runs see something other than the host's file at a path without links.
-// Under sudo that is the user who called it. If the user's list cannot be read, the built-in one counts.
-func Hides(path string) bool {
-	homes := []string{os.Getenv("HOME")}
-	if account, err := user.LookupId(os.Getenv("SUDO_UID")); err == nil {
-		homes = append(homes, account.HomeDir)
-	}
-	settings, _ := os.UserConfigDir()
-	more, _ := os.ReadFile(filepath.Join(settings, "openshell", UsersList))
-	list, err := Load(more)
-	if err != nil {
-		list, _ = Load(nil)
-	}
-	directory, _ := os.Getwd()
-	return slices.ContainsFunc(list.Expand(homes, directory, os.Getenv), func(s Secret) bool { return s.hides(path) })
-}
-
+// hides takes a secret whose path has no links.
 func (s Secret) hides(path string) bool {
-	if real, err := filepath.EvalSymlinks(s.Path); err == nil {
-		s.Path = real
-	}
 	if s.Redact && path == s.Path {
 		content, err := os.ReadFile(path)
 		return err != nil || Redact(string(content)) != string(content)

@@ -68,10 +68,8 @@ func TestRedactKeepsAllButTheSecrets(t *testing.T) {
 	}
 }
 
-func TestHidesGoesByLinksAndContents(t *testing.T) {
+func TestAMatcherGoesByLinksAndContents(t *testing.T) {
 	home, _ := filepath.EvalSymlinks(t.TempDir())
-	t.Setenv("HOME", home)
-	t.Setenv("XDG_CONFIG_HOME", "")
 	for name, content := range map[string]string{".npmrc": "_auth=abc", ".gitconfig": "[user]", "stored": ""} {
 		if err := os.WriteFile(filepath.Join(home, name), []byte(content), 0o600); err != nil {
 			t.Fatal(err)
@@ -80,10 +78,15 @@ func TestHidesGoesByLinksAndContents(t *testing.T) {
 	if err := os.Symlink("stored", filepath.Join(home, ".netrc")); err != nil {
 		t.Fatal(err)
 	}
+	list, err := Load(nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	hides := Matcher(list.Expand([]string{home}, home, func(string) string { return "" }))
 	for name, want := range map[string]bool{
 		".ssh/id_work": true, ".ssh/known_hosts": false, ".sshx": false, ".npmrc": true, ".gitconfig": false, "stored": true,
 	} {
-		if Hides(filepath.Join(home, name)) != want {
+		if hides(filepath.Join(home, name)) != want {
 			t.Errorf("%s: want %v", name, want)
 		}
 	}
