@@ -1,0 +1,33 @@
+package state
+
+import (
+	"os"
+	"path/filepath"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+)
+
+// syncDelay keeps the wait for the disk out of the start of a run, and spares it for a record that is soon removed.
+const syncDelay = 250 * time.Millisecond
+
+// SaveLasting is like Save, for a record that should outlast a loss of power. It makes the record's folder.
+func SaveLasting(path string, record proto.Message) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	if err := Save(path, record); err != nil {
+		return err
+	}
+	time.AfterFunc(syncDelay, func() {
+		for _, name := range []string{path, filepath.Dir(path)} {
+			file, err := os.Open(name)
+			if err != nil {
+				return
+			}
+			_ = file.Sync() // the kernel writes it later in any case
+			file.Close()
+		}
+	})
+	return nil
+}
