@@ -160,4 +160,6 @@ func (l *ledger) authorOf(path string, now Stamp, since Cursor) Author {
 }
 
 // IsYAML reports whether a file is named as a YAML file is.
-func IsYAML(path string) bool { return strings.HasSuffix(path, ".yaml") || strings.HasSuffix(path, ".yml") }
+func IsYAML(path string) bool {
+	return strings.HasSuffix(path, ".yaml") || strings.HasSuffix(path, ".yml")
+}

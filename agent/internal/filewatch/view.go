@@ -19,7 +19,9 @@ func (id ID) Record() *state.FileID {
 }
 
 // IDOf undoes [ID.Record].
-func IDOf(record *state.FileID) ID { return ID{record.GetInode(), record.GetBorn(), record.GetDevice()} }
+func IDOf(record *state.FileID) ID {
+	return ID{record.GetInode(), record.GetBorn(), record.GetDevice()}
+}
 
 // As calls look with a user's rights and root.
 func As(view *state.View, look func()) error { return viewerOf(view).As(look) }

@@ -387,9 +387,13 @@ type GitGuard struct {
 	Files    []*TrustedGitFile `protobuf:"bytes,6,rep,name=files,proto3" json:"files,omitempty"`
 	Runs     []*GuardedRun     `protobuf:"bytes,7,rep,name=runs,proto3" json:"runs,omitempty"`
 	// The git folders that the first start has found.
-	GitDirs       [][]byte `protobuf:"bytes,8,rep,name=git_dirs,json=gitDirs,proto3" json:"git_dirs,omitempty"`
-	Home          []byte   `protobuf:"bytes,9,opt,name=home,proto3" json:"home,omitempty"`
-	Began         int64    `protobuf:"varint,10,opt,name=began,proto3" json:"began,omitempty"`
+	GitDirs [][]byte `protobuf:"bytes,8,rep,name=git_dirs,json=gitDirs,proto3" json:"git_dirs,omitempty"`
+	Home    []byte   `protobuf:"bytes,9,opt,name=home,proto3" json:"home,omitempty"`
+	Began   int64    `protobuf:"varint,10,opt,name=began,proto3" json:"began,omitempty"`
+	// The runs' roots and working directories.
+	StartFolders [][]byte `protobuf:"bytes,11,rep,name=start_folders,json=startFolders,proto3" json:"start_folders,omitempty"`
+	// Hooks, and folders of them, that live in a work tree.
+	HookPaths     [][]byte `protobuf:"bytes,12,rep,name=hook_paths,json=hookPaths,proto3" json:"hook_paths,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -494,13 +498,73 @@ func (x *GitGuard) GetBegan() int64 {
 	return 0
 }
 
+func (x *GitGuard) GetStartFolders() [][]byte {
+	if x != nil {
+		return x.StartFolders
+	}
+	return nil
+}
+
+func (x *GitGuard) GetHookPaths() [][]byte {
+	if x != nil {
+		return x.HookPaths
+	}
+	return nil
+}
+
+// The guards of one run, for its caller.
+type GitGuards struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Guards        []*GitGuard            `protobuf:"bytes,1,rep,name=guards,proto3" json:"guards,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GitGuards) Reset() {
+	*x = GitGuards{}
+	mi := &file_openshell_state_v1_guards_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GitGuards) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GitGuards) ProtoMessage() {}
+
+func (x *GitGuards) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_state_v1_guards_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GitGuards.ProtoReflect.Descriptor instead.
+func (*GitGuards) Descriptor() ([]byte, []int) {
+	return file_openshell_state_v1_guards_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *GitGuards) GetGuards() []*GitGuard {
+	if x != nil {
+		return x.Guards
+	}
+	return nil
+}
+
 // One of git's files as the host has left it.
 type TrustedGitFile struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Path  []byte                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
 	Mode  uint32                 `protobuf:"varint,2,opt,name=mode,proto3" json:"mode,omitempty"`
-	// The content, or a link's target. If that is large or there is none, identity stands for it.
-	Text          []byte `protobuf:"bytes,3,opt,name=text,proto3" json:"text,omitempty"`
+	// The content, or a link's target. It is empty if the file cannot be restored.
+	Text []byte `protobuf:"bytes,3,opt,name=text,proto3" json:"text,omitempty"`
+	// What tells this content from any other.
 	Identity      []byte `protobuf:"bytes,4,opt,name=identity,proto3" json:"identity,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -508,7 +572,7 @@ type TrustedGitFile struct {
 
 func (x *TrustedGitFile) Reset() {
 	*x = TrustedGitFile{}
-	mi := &file_openshell_state_v1_guards_proto_msgTypes[6]
+	mi := &file_openshell_state_v1_guards_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -520,7 +584,7 @@ func (x *TrustedGitFile) String() string {
 func (*TrustedGitFile) ProtoMessage() {}
 
 func (x *TrustedGitFile) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_state_v1_guards_proto_msgTypes[6]
+	mi := &file_openshell_state_v1_guards_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -533,7 +597,7 @@ func (x *TrustedGitFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrustedGitFile.ProtoReflect.Descriptor instead.
 func (*TrustedGitFile) Descriptor() ([]byte, []int) {
-	return file_openshell_state_v1_guards_proto_rawDescGZIP(), []int{6}
+	return file_openshell_state_v1_guards_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *TrustedGitFile) GetPath() []byte {
@@ -573,13 +637,14 @@ type GuardedRun struct {
 	Warnings []string      `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// How many more there were.
 	WarningsDropped uint32 `protobuf:"varint,5,opt,name=warnings_dropped,json=warningsDropped,proto3" json:"warnings_dropped,omitempty"`
+	Began           int64  `protobuf:"varint,6,opt,name=began,proto3" json:"began,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
 
 func (x *GuardedRun) Reset() {
 	*x = GuardedRun{}
-	mi := &file_openshell_state_v1_guards_proto_msgTypes[7]
+	mi := &file_openshell_state_v1_guards_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -591,7 +656,7 @@ func (x *GuardedRun) String() string {
 func (*GuardedRun) ProtoMessage() {}
 
 func (x *GuardedRun) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_state_v1_guards_proto_msgTypes[7]
+	mi := &file_openshell_state_v1_guards_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -604,7 +669,7 @@ func (x *GuardedRun) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GuardedRun.ProtoReflect.Descriptor instead.
 func (*GuardedRun) Descriptor() ([]byte, []int) {
-	return file_openshell_state_v1_guards_proto_rawDescGZIP(), []int{7}
+	return file_openshell_state_v1_guards_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GuardedRun) GetId() string {
@@ -642,6 +707,13 @@ func (x *GuardedRun) GetWarningsDropped() uint32 {
 	return 0
 }
 
+func (x *GuardedRun) GetBegan() int64 {
+	if x != nil {
+		return x.Began
+	}
+	return 0
+}
+
 type FileDigest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          []byte                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -652,7 +724,7 @@ type FileDigest struct {
 
 func (x *FileDigest) Reset() {
 	*x = FileDigest{}
-	mi := &file_openshell_state_v1_guards_proto_msgTypes[8]
+	mi := &file_openshell_state_v1_guards_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -664,7 +736,7 @@ func (x *FileDigest) String() string {
 func (*FileDigest) ProtoMessage() {}
 
 func (x *FileDigest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_state_v1_guards_proto_msgTypes[8]
+	mi := &file_openshell_state_v1_guards_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -677,7 +749,7 @@ func (x *FileDigest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileDigest.ProtoReflect.Descriptor instead.
 func (*FileDigest) Descriptor() ([]byte, []int) {
-	return file_openshell_state_v1_guards_proto_rawDescGZIP(), []int{8}
+	return file_openshell_state_v1_guards_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *FileDigest) GetPath() []byte {
@@ -728,7 +800,7 @@ const file_openshell_state_v1_guards_proto_rawDesc = "" +
 	"\vpolicy_file\x18\x01 \x01(\fR\n" +
 	"policyFile\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\fR\x04path\x12\x10\n" +
-	"\x03use\x18\x03 \x01(\tR\x03use\"\x8b\x03\n" +
+	"\x03use\x18\x03 \x01(\tR\x03use\"\xcf\x03\n" +
 	"\bGitGuard\x12,\n" +
 	"\x04view\x18\x01 \x01(\v2\x18.openshell.state.v1.ViewR\x04view\x12\x1a\n" +
 	"\bwritable\x18\x02 \x03(\fR\bwritable\x12*\n" +
@@ -741,19 +813,25 @@ const file_openshell_state_v1_guards_proto_rawDesc = "" +
 	"\bgit_dirs\x18\b \x03(\fR\agitDirs\x12\x12\n" +
 	"\x04home\x18\t \x01(\fR\x04home\x12\x14\n" +
 	"\x05began\x18\n" +
-	" \x01(\x03R\x05began\"h\n" +
+	" \x01(\x03R\x05began\x12#\n" +
+	"\rstart_folders\x18\v \x03(\fR\fstartFolders\x12\x1d\n" +
+	"\n" +
+	"hook_paths\x18\f \x03(\fR\thookPaths\"A\n" +
+	"\tGitGuards\x124\n" +
+	"\x06guards\x18\x01 \x03(\v2\x1c.openshell.state.v1.GitGuardR\x06guards\"h\n" +
 	"\x0eTrustedGitFile\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x12\n" +
 	"\x04mode\x18\x02 \x01(\rR\x04mode\x12\x12\n" +
 	"\x04text\x18\x03 \x01(\fR\x04text\x12\x1a\n" +
-	"\bidentity\x18\x04 \x01(\fR\bidentity\"\xb3\x01\n" +
+	"\bidentity\x18\x04 \x01(\fR\bidentity\"\xc9\x01\n" +
 	"\n" +
 	"GuardedRun\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04root\x18\x02 \x01(\fR\x04root\x12:\n" +
 	"\bsettings\x18\x03 \x03(\v2\x1e.openshell.state.v1.FileDigestR\bsettings\x12\x1a\n" +
 	"\bwarnings\x18\x04 \x03(\tR\bwarnings\x12)\n" +
-	"\x10warnings_dropped\x18\x05 \x01(\rR\x0fwarningsDropped\"8\n" +
+	"\x10warnings_dropped\x18\x05 \x01(\rR\x0fwarningsDropped\x12\x14\n" +
+	"\x05began\x18\x06 \x01(\x03R\x05began\"8\n" +
 	"\n" +
 	"FileDigest\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x16\n" +
@@ -771,7 +849,7 @@ func file_openshell_state_v1_guards_proto_rawDescGZIP() []byte {
 	return file_openshell_state_v1_guards_proto_rawDescData
 }
 
-var file_openshell_state_v1_guards_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_openshell_state_v1_guards_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_openshell_state_v1_guards_proto_goTypes = []any{
 	(*FileID)(nil),         // 0: openshell.state.v1.FileID
 	(*FolderHistory)(nil),  // 1: openshell.state.v1.FolderHistory
@@ -779,30 +857,32 @@ var file_openshell_state_v1_guards_proto_goTypes = []any{
 	(*Confirmations)(nil),  // 3: openshell.state.v1.Confirmations
 	(*Confirmation)(nil),   // 4: openshell.state.v1.Confirmation
 	(*GitGuard)(nil),       // 5: openshell.state.v1.GitGuard
-	(*TrustedGitFile)(nil), // 6: openshell.state.v1.TrustedGitFile
-	(*GuardedRun)(nil),     // 7: openshell.state.v1.GuardedRun
-	(*FileDigest)(nil),     // 8: openshell.state.v1.FileDigest
-	nil,                    // 9: openshell.state.v1.FolderHistory.RunningEntry
-	(*View)(nil),           // 10: openshell.state.v1.View
+	(*GitGuards)(nil),      // 6: openshell.state.v1.GitGuards
+	(*TrustedGitFile)(nil), // 7: openshell.state.v1.TrustedGitFile
+	(*GuardedRun)(nil),     // 8: openshell.state.v1.GuardedRun
+	(*FileDigest)(nil),     // 9: openshell.state.v1.FileDigest
+	nil,                    // 10: openshell.state.v1.FolderHistory.RunningEntry
+	(*View)(nil),           // 11: openshell.state.v1.View
 }
 var file_openshell_state_v1_guards_proto_depIdxs = []int32{
 	0,  // 0: openshell.state.v1.FolderHistory.id:type_name -> openshell.state.v1.FileID
-	10, // 1: openshell.state.v1.FolderHistory.view:type_name -> openshell.state.v1.View
-	9,  // 2: openshell.state.v1.FolderHistory.running:type_name -> openshell.state.v1.FolderHistory.RunningEntry
+	11, // 1: openshell.state.v1.FolderHistory.view:type_name -> openshell.state.v1.View
+	10, // 2: openshell.state.v1.FolderHistory.running:type_name -> openshell.state.v1.FolderHistory.RunningEntry
 	2,  // 3: openshell.state.v1.FolderHistory.files:type_name -> openshell.state.v1.TrackedFile
 	0,  // 4: openshell.state.v1.TrackedFile.id:type_name -> openshell.state.v1.FileID
 	4,  // 5: openshell.state.v1.Confirmations.paths:type_name -> openshell.state.v1.Confirmation
-	10, // 6: openshell.state.v1.GitGuard.view:type_name -> openshell.state.v1.View
+	11, // 6: openshell.state.v1.GitGuard.view:type_name -> openshell.state.v1.View
 	0,  // 7: openshell.state.v1.GitGuard.id:type_name -> openshell.state.v1.FileID
 	0,  // 8: openshell.state.v1.GitGuard.read_only:type_name -> openshell.state.v1.FileID
-	6,  // 9: openshell.state.v1.GitGuard.files:type_name -> openshell.state.v1.TrustedGitFile
-	7,  // 10: openshell.state.v1.GitGuard.runs:type_name -> openshell.state.v1.GuardedRun
-	8,  // 11: openshell.state.v1.GuardedRun.settings:type_name -> openshell.state.v1.FileDigest
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	7,  // 9: openshell.state.v1.GitGuard.files:type_name -> openshell.state.v1.TrustedGitFile
+	8,  // 10: openshell.state.v1.GitGuard.runs:type_name -> openshell.state.v1.GuardedRun
+	5,  // 11: openshell.state.v1.GitGuards.guards:type_name -> openshell.state.v1.GitGuard
+	9,  // 12: openshell.state.v1.GuardedRun.settings:type_name -> openshell.state.v1.FileDigest
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_openshell_state_v1_guards_proto_init() }
@@ -817,7 +897,7 @@ func file_openshell_state_v1_guards_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_state_v1_guards_proto_rawDesc), len(file_openshell_state_v1_guards_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
