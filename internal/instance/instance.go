@@ -66,6 +66,12 @@ func (i Instance) Database() string { return filepath.Join(i.Data, "openshell.db
 // PrivateCopies returns the folder that holds what runs have written outside their projects.
 func (i Instance) PrivateCopies() string { return filepath.Join(i.Data, "copies") }
 
+// Trust returns the folder that has what runs may have done to policy files, and what users have confirmed.
+func (i Instance) Trust() string { return filepath.Join(i.Data, "trust") }
+
+// GitGuards returns the folder that has what git's files were before the runs that can change them now.
+func (i Instance) GitGuards() string { return filepath.Join(i.Data, "git") }
+
 // Log returns the file that a detached daemon writes to.
 func (i Instance) Log() string { return filepath.Join(i.Data, "openshell.log") }
 

@@ -38,6 +38,8 @@ type guard struct {
 	writable, startFolders, hookPaths []string
 	files                             map[string]*state.TrustedGitFile
 	isUnsaved                         bool
+	// areCopiesStale means that more has changed than the set of runs.
+	areCopiesStale bool
 	// sweptAt is the cursor of the last sweep that left nothing undecided.
 	sweptAt filewatch.Cursor
 	// busy has the files that were open for writing at the last sweep, and since when.
@@ -71,8 +73,14 @@ func (g *guard) snapshot() *state.GitGuard {
 }
 
 func (g *guard) save() error {
-	if !g.isUnsaved || g.isOver {
+	if !g.isUnsaved || g.isOver || g.service.folder == "" {
 		return nil
+	}
+	if g.areCopiesStale {
+		for _, run := range g.record.GetRuns() {
+			g.service.warn("git guard not copied", g.saveCopy(run))
+		}
+		g.areCopiesStale = false
 	}
 	err := state.SaveLasting(filepath.Join(g.service.folder, g.key), g.snapshot())
 	g.isUnsaved = err != nil
@@ -123,7 +131,7 @@ func (g *guard) sweepUntilClean(p purpose) bool {
 }
 
 // join adds a run whose command has not started. It must be called by visit.
-func (g *guard) join(run Run) {
+func (g *guard) join(run Run, copyPath string) {
 	isFirst := len(g.record.GetRuns()) == 0
 	for _, folder := range append([]string{run.Project.Root}, run.Project.GitDirs...) {
 		if !slices.Contains(g.writable, folder) {
@@ -150,8 +158,9 @@ func (g *guard) join(run Run) {
 	if isFirst {
 		s := g.sweep(toLearn)
 		g.record.GitDirs, g.hookPaths = state.Bytes(s.gitDirs), s.hookPaths
+		g.areCopiesStale = false
 	}
-	guarded := &state.GuardedRun{Id: run.ID, Root: []byte(run.Project.Root), Began: filewatch.Now()}
+	guarded := &state.GuardedRun{Id: run.ID, Root: []byte(run.Project.Root), Began: filewatch.Now(), Copy: []byte(copyPath), CallerUid: run.Caller}
 	for path, digest := range g.toolFiles() {
 		guarded.Settings = append(guarded.Settings, &state.FileDigest{Path: []byte(path), Digest: digest})
 	}
@@ -159,16 +168,20 @@ func (g *guard) join(run Run) {
 	g.events.addRun(run.ID, run.Project.Root)
 }
 
-// setReadOnly keeps the folders of hooks that the first run has read-only. A later run has them so too, if they are still there.
+// setReadOnly keeps the folders of hooks that every run so far has had read-only.
 func (g *guard) setReadOnly(run Run, isFirst bool) {
-	if !isFirst {
-		return
-	}
+	var readOnly []*state.FileID
 	for _, path := range run.ReadOnly {
-		if stamp, err := filewatch.Lstat(path); err == nil && stamp.IsDir() {
-			g.record.ReadOnly = append(g.record.ReadOnly, stamp.Record())
+		stamp, err := filewatch.Lstat(path)
+		if err == nil && stamp.IsDir() && (isFirst || g.isReadOnly(stamp.ID)) {
+			readOnly = append(readOnly, stamp.Record())
 		}
 	}
+	g.record.ReadOnly = readOnly
+}
+
+func (g *guard) isReadOnly(folder filewatch.ID) bool {
+	return slices.ContainsFunc(g.record.GetReadOnly(), func(id *state.FileID) bool { return filewatch.IDOf(id) == folder })
 }
 
 // addWorkTree has a folder checked from now on, whatever becomes of the file that named it.
@@ -239,7 +252,8 @@ func (g *guard) warn(warning string) {
 		switch {
 		case slices.Contains(run.GetWarnings(), warning):
 		case len(run.GetWarnings()) < maxWarnings:
-			run.Warnings, g.isUnsaved = append(run.Warnings, warning), true
+			run.Warnings = append(run.Warnings, warning)
+			g.isUnsaved, g.areCopiesStale = true, true
 		default:
 			run.WarningsDropped++
 		}

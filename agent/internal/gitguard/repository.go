@@ -258,16 +258,15 @@ func (s *sweep) hooks(path string, depth int) {
 		s.hookPaths = append(s.hookPaths, folder)
 		return
 	}
-	isReadOnly := slices.ContainsFunc(s.record.GetReadOnly(), func(id *state.FileID) bool { return filewatch.IDOf(id) == stamp.ID })
-	if isReadOnly && s.purpose != toLearn {
+	if s.isReadOnly(stamp.ID) && s.purpose != toLearn {
 		return
 	}
 	for _, entry := range s.list(folder, stamp) {
 		hook := filepath.Join(folder, entry.Name())
 		switch {
-		case strings.HasSuffix(hook, ".sample"), isReadOnly && entry.Type().IsRegular():
+		case strings.HasSuffix(hook, ".sample"):
 		case entry.IsDir():
-			if depth < maxDepth && !isReadOnly {
+			if depth < maxDepth {
 				s.hooks(hook, depth+1)
 			}
 		default:

@@ -4,6 +4,7 @@ package gitguard
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -15,7 +16,6 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sys/unix"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/openshell/openshell/agent/internal/filewatch"
 	"github.com/openshell/openshell/agent/internal/state"
@@ -79,10 +79,13 @@ type Run struct {
 	Directory, Home string
 	// ReadOnly are the paths in the project that it cannot change.
 	ReadOnly []string
+	// Folder gets what [UndoAlone] needs, in files of the user Caller.
+	Folder string
+	Caller uint32
 }
 
 // Begin guards a project until the run's End. Call it before the run can write there.
-// If it is only the record that could not be saved, the guard lasts as long as the agent.
+// After [state.ErrNotSaved], the guard lasts as long as the agent.
 func (s *Service) Begin(run Run) error {
 	anchor := run.Project.Root
 	if gitDirs := run.Project.GitDirs; len(gitDirs) > 0 {
@@ -92,6 +95,11 @@ func (s *Service) Begin(run Run) error {
 	s.sweepOthers(key, anchor)
 	g := s.lockGuard(key)
 	defer g.mu.Unlock()
+	if slices.ContainsFunc(g.record.GetRuns(), func(other *state.GuardedRun) bool {
+		return other.GetId() == run.ID && string(other.GetRoot()) == run.Project.Root
+	}) {
+		return nil
+	}
 	isFirst := len(g.record.GetRuns()) == 0
 	g.record.View = run.View
 	var err error
@@ -102,8 +110,9 @@ func (s *Service) Begin(run Run) error {
 			g.record.Id = stamp.Record()
 		})
 	}
+	copyPath := s.nextCopy(run)
 	if err == nil {
-		err = g.visit(func() { g.join(run) })
+		err = g.visit(func() { g.join(run, copyPath) })
 	}
 	if err != nil {
 		s.closeIfIdle(g)
@@ -113,7 +122,7 @@ func (s *Service) Begin(run Run) error {
 	if isFirst {
 		s.followers.Go(g.follow)
 	}
-	return g.save()
+	return errors.Join(g.save(), g.saveCopy(g.record.Runs[len(g.record.Runs)-1]))
 }
 
 // sweepOthers has the guards of enclosing and enclosed repositories undo what is due, before a new guard trusts what it finds.
@@ -243,35 +252,6 @@ func (s *Service) Resume() {
 		s.warn("a project is not watched", g.visit(func() { g.events.cover(s, g.writable) }))
 		s.followers.Go(g.follow)
 	}
-}
-
-// Export returns what [UndoAlone] needs for a run.
-func (s *Service) Export(id string) *state.GitGuards {
-	s.mu.Lock()
-	guards := slices.Clone(s.runs[id])
-	s.mu.Unlock()
-	exported := &state.GitGuards{}
-	for _, g := range guards {
-		g.mu.Lock()
-		exported.Guards = append(exported.Guards, proto.CloneOf(g.snapshot()))
-		g.mu.Unlock()
-	}
-	return exported
-}
-
-// UndoAlone does what End does, in a process of the run's caller, for when no agent runs.
-func UndoAlone(id string, exported *state.GitGuards) ([]string, error) {
-	s, err := New(Config{ChangedInRun: func(string, ...filewatch.Stamp) bool { return false }, Logger: slog.New(slog.DiscardHandler)})
-	if err != nil {
-		return nil, err
-	}
-	defer s.Close()
-	for i, record := range exported.GetGuards() {
-		record.View.RootPid = 0
-		record.Runs = slices.DeleteFunc(record.Runs, func(run *state.GuardedRun) bool { return run.GetId() != id })
-		s.adopt(fmt.Sprint(i), record)
-	}
-	return s.End(id), nil
 }
 
 // Close leaves the guards of the runs that have not ended to the next agent.

@@ -145,7 +145,7 @@ func (s *sweep) trust(path string, stamp filewatch.Stamp, identity, text []byte)
 	}
 	if known == nil || !bytes.Equal(known.GetIdentity(), identity) || !bytes.Equal(known.GetText(), text) {
 		s.files[path] = &state.TrustedGitFile{Path: []byte(path), Mode: stamp.Mode, Identity: identity, Text: text}
-		s.isUnsaved = true
+		s.isUnsaved, s.areCopiesStale = true, true
 	}
 }
 

@@ -101,8 +101,27 @@ func (s *sweep) keptPaths(path string) (paths []string) {
 }
 
 func keepIn(kept string, put func() error) error {
-	_ = inFolder(filepath.Dir(kept), func(folder int, name string) error { return unix.Mkdirat(folder, name, 0o755) }) // put tells
+	_ = inFolder(filepath.Dir(kept), func(folder int, name string) error { // put tells of an error
+		if err := unix.Mkdirat(folder, name, 0o755); err != nil {
+			return err
+		}
+		made, err := unix.Openat(folder, name, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		defer unix.Close(made)
+		return giveToOwnerOf(folder, made)
+	})
 	return put()
+}
+
+// giveToOwnerOf keeps a guard with root's rights from leaving root's files in a user's repository. For others it fails, or does nothing.
+func giveToOwnerOf(folder, file int) error {
+	var stat unix.Stat_t
+	if err := unix.Fstat(folder, &stat); err != nil {
+		return err
+	}
+	return unix.Fchownat(file, "", int(stat.Uid), int(stat.Gid), unix.AT_EMPTY_PATH)
 }
 
 // warnUndone calls keep only for what has not been named yet, so that a run that plants in a loop fills no disk.
@@ -160,6 +179,7 @@ func restore(path string, content []byte, mode uint32) error {
 }
 
 func fill(file *os.File, content []byte, mode uint32) error {
+	_ = inFolder(file.Name(), func(folder int, _ string) error { return giveToOwnerOf(folder, int(file.Fd())) })
 	if _, err := file.Write(content); err != nil {
 		return err
 	}

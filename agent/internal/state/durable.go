@@ -1,6 +1,8 @@
 package state
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"time"
@@ -11,13 +13,16 @@ import (
 // syncDelay keeps the wait for the disk out of the start of a run, and spares it for a record that is soon removed.
 const syncDelay = 250 * time.Millisecond
 
+// ErrNotSaved is in each error of SaveLasting.
+var ErrNotSaved = errors.New("the record is not saved")
+
 // SaveLasting is like Save, for a record that should outlast a loss of power. It makes the record's folder.
 func SaveLasting(path string, record proto.Message) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
+		return fmt.Errorf("%w: %w", ErrNotSaved, err)
 	}
 	if err := Save(path, record); err != nil {
-		return err
+		return fmt.Errorf("%w: %w", ErrNotSaved, err)
 	}
 	time.AfterFunc(syncDelay, func() {
 		for _, name := range []string{path, filepath.Dir(path)} {

@@ -512,51 +512,6 @@ func (x *GitGuard) GetHookPaths() [][]byte {
 	return nil
 }
 
-// The guards of one run, for its caller.
-type GitGuards struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Guards        []*GitGuard            `protobuf:"bytes,1,rep,name=guards,proto3" json:"guards,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *GitGuards) Reset() {
-	*x = GitGuards{}
-	mi := &file_openshell_state_v1_guards_proto_msgTypes[6]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *GitGuards) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*GitGuards) ProtoMessage() {}
-
-func (x *GitGuards) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_state_v1_guards_proto_msgTypes[6]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use GitGuards.ProtoReflect.Descriptor instead.
-func (*GitGuards) Descriptor() ([]byte, []int) {
-	return file_openshell_state_v1_guards_proto_rawDescGZIP(), []int{6}
-}
-
-func (x *GitGuards) GetGuards() []*GitGuard {
-	if x != nil {
-		return x.Guards
-	}
-	return nil
-}
-
 // One of git's files as the host has left it.
 type TrustedGitFile struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -572,7 +527,7 @@ type TrustedGitFile struct {
 
 func (x *TrustedGitFile) Reset() {
 	*x = TrustedGitFile{}
-	mi := &file_openshell_state_v1_guards_proto_msgTypes[7]
+	mi := &file_openshell_state_v1_guards_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -584,7 +539,7 @@ func (x *TrustedGitFile) String() string {
 func (*TrustedGitFile) ProtoMessage() {}
 
 func (x *TrustedGitFile) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_state_v1_guards_proto_msgTypes[7]
+	mi := &file_openshell_state_v1_guards_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -597,7 +552,7 @@ func (x *TrustedGitFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrustedGitFile.ProtoReflect.Descriptor instead.
 func (*TrustedGitFile) Descriptor() ([]byte, []int) {
-	return file_openshell_state_v1_guards_proto_rawDescGZIP(), []int{7}
+	return file_openshell_state_v1_guards_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *TrustedGitFile) GetPath() []byte {
@@ -638,13 +593,16 @@ type GuardedRun struct {
 	// How many more there were.
 	WarningsDropped uint32 `protobuf:"varint,5,opt,name=warnings_dropped,json=warningsDropped,proto3" json:"warnings_dropped,omitempty"`
 	Began           int64  `protobuf:"varint,6,opt,name=began,proto3" json:"began,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Where its caller finds a copy of the guard, for when no agent runs.
+	Copy          []byte `protobuf:"bytes,7,opt,name=copy,proto3" json:"copy,omitempty"`
+	CallerUid     uint32 `protobuf:"varint,8,opt,name=caller_uid,json=callerUid,proto3" json:"caller_uid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GuardedRun) Reset() {
 	*x = GuardedRun{}
-	mi := &file_openshell_state_v1_guards_proto_msgTypes[8]
+	mi := &file_openshell_state_v1_guards_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -656,7 +614,7 @@ func (x *GuardedRun) String() string {
 func (*GuardedRun) ProtoMessage() {}
 
 func (x *GuardedRun) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_state_v1_guards_proto_msgTypes[8]
+	mi := &file_openshell_state_v1_guards_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -669,7 +627,7 @@ func (x *GuardedRun) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GuardedRun.ProtoReflect.Descriptor instead.
 func (*GuardedRun) Descriptor() ([]byte, []int) {
-	return file_openshell_state_v1_guards_proto_rawDescGZIP(), []int{8}
+	return file_openshell_state_v1_guards_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GuardedRun) GetId() string {
@@ -714,6 +672,20 @@ func (x *GuardedRun) GetBegan() int64 {
 	return 0
 }
 
+func (x *GuardedRun) GetCopy() []byte {
+	if x != nil {
+		return x.Copy
+	}
+	return nil
+}
+
+func (x *GuardedRun) GetCallerUid() uint32 {
+	if x != nil {
+		return x.CallerUid
+	}
+	return 0
+}
+
 type FileDigest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          []byte                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -724,7 +696,7 @@ type FileDigest struct {
 
 func (x *FileDigest) Reset() {
 	*x = FileDigest{}
-	mi := &file_openshell_state_v1_guards_proto_msgTypes[9]
+	mi := &file_openshell_state_v1_guards_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -736,7 +708,7 @@ func (x *FileDigest) String() string {
 func (*FileDigest) ProtoMessage() {}
 
 func (x *FileDigest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_state_v1_guards_proto_msgTypes[9]
+	mi := &file_openshell_state_v1_guards_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -749,7 +721,7 @@ func (x *FileDigest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileDigest.ProtoReflect.Descriptor instead.
 func (*FileDigest) Descriptor() ([]byte, []int) {
-	return file_openshell_state_v1_guards_proto_rawDescGZIP(), []int{9}
+	return file_openshell_state_v1_guards_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *FileDigest) GetPath() []byte {
@@ -816,14 +788,12 @@ const file_openshell_state_v1_guards_proto_rawDesc = "" +
 	" \x01(\x03R\x05began\x12#\n" +
 	"\rstart_folders\x18\v \x03(\fR\fstartFolders\x12\x1d\n" +
 	"\n" +
-	"hook_paths\x18\f \x03(\fR\thookPaths\"A\n" +
-	"\tGitGuards\x124\n" +
-	"\x06guards\x18\x01 \x03(\v2\x1c.openshell.state.v1.GitGuardR\x06guards\"h\n" +
+	"hook_paths\x18\f \x03(\fR\thookPaths\"h\n" +
 	"\x0eTrustedGitFile\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x12\n" +
 	"\x04mode\x18\x02 \x01(\rR\x04mode\x12\x12\n" +
 	"\x04text\x18\x03 \x01(\fR\x04text\x12\x1a\n" +
-	"\bidentity\x18\x04 \x01(\fR\bidentity\"\xc9\x01\n" +
+	"\bidentity\x18\x04 \x01(\fR\bidentity\"\xfc\x01\n" +
 	"\n" +
 	"GuardedRun\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -831,7 +801,10 @@ const file_openshell_state_v1_guards_proto_rawDesc = "" +
 	"\bsettings\x18\x03 \x03(\v2\x1e.openshell.state.v1.FileDigestR\bsettings\x12\x1a\n" +
 	"\bwarnings\x18\x04 \x03(\tR\bwarnings\x12)\n" +
 	"\x10warnings_dropped\x18\x05 \x01(\rR\x0fwarningsDropped\x12\x14\n" +
-	"\x05began\x18\x06 \x01(\x03R\x05began\"8\n" +
+	"\x05began\x18\x06 \x01(\x03R\x05began\x12\x12\n" +
+	"\x04copy\x18\a \x01(\fR\x04copy\x12\x1d\n" +
+	"\n" +
+	"caller_uid\x18\b \x01(\rR\tcallerUid\"8\n" +
 	"\n" +
 	"FileDigest\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x16\n" +
@@ -849,7 +822,7 @@ func file_openshell_state_v1_guards_proto_rawDescGZIP() []byte {
 	return file_openshell_state_v1_guards_proto_rawDescData
 }
 
-var file_openshell_state_v1_guards_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_openshell_state_v1_guards_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_openshell_state_v1_guards_proto_goTypes = []any{
 	(*FileID)(nil),         // 0: openshell.state.v1.FileID
 	(*FolderHistory)(nil),  // 1: openshell.state.v1.FolderHistory
@@ -857,32 +830,30 @@ var file_openshell_state_v1_guards_proto_goTypes = []any{
 	(*Confirmations)(nil),  // 3: openshell.state.v1.Confirmations
 	(*Confirmation)(nil),   // 4: openshell.state.v1.Confirmation
 	(*GitGuard)(nil),       // 5: openshell.state.v1.GitGuard
-	(*GitGuards)(nil),      // 6: openshell.state.v1.GitGuards
-	(*TrustedGitFile)(nil), // 7: openshell.state.v1.TrustedGitFile
-	(*GuardedRun)(nil),     // 8: openshell.state.v1.GuardedRun
-	(*FileDigest)(nil),     // 9: openshell.state.v1.FileDigest
-	nil,                    // 10: openshell.state.v1.FolderHistory.RunningEntry
-	(*View)(nil),           // 11: openshell.state.v1.View
+	(*TrustedGitFile)(nil), // 6: openshell.state.v1.TrustedGitFile
+	(*GuardedRun)(nil),     // 7: openshell.state.v1.GuardedRun
+	(*FileDigest)(nil),     // 8: openshell.state.v1.FileDigest
+	nil,                    // 9: openshell.state.v1.FolderHistory.RunningEntry
+	(*View)(nil),           // 10: openshell.state.v1.View
 }
 var file_openshell_state_v1_guards_proto_depIdxs = []int32{
 	0,  // 0: openshell.state.v1.FolderHistory.id:type_name -> openshell.state.v1.FileID
-	11, // 1: openshell.state.v1.FolderHistory.view:type_name -> openshell.state.v1.View
-	10, // 2: openshell.state.v1.FolderHistory.running:type_name -> openshell.state.v1.FolderHistory.RunningEntry
+	10, // 1: openshell.state.v1.FolderHistory.view:type_name -> openshell.state.v1.View
+	9,  // 2: openshell.state.v1.FolderHistory.running:type_name -> openshell.state.v1.FolderHistory.RunningEntry
 	2,  // 3: openshell.state.v1.FolderHistory.files:type_name -> openshell.state.v1.TrackedFile
 	0,  // 4: openshell.state.v1.TrackedFile.id:type_name -> openshell.state.v1.FileID
 	4,  // 5: openshell.state.v1.Confirmations.paths:type_name -> openshell.state.v1.Confirmation
-	11, // 6: openshell.state.v1.GitGuard.view:type_name -> openshell.state.v1.View
+	10, // 6: openshell.state.v1.GitGuard.view:type_name -> openshell.state.v1.View
 	0,  // 7: openshell.state.v1.GitGuard.id:type_name -> openshell.state.v1.FileID
 	0,  // 8: openshell.state.v1.GitGuard.read_only:type_name -> openshell.state.v1.FileID
-	7,  // 9: openshell.state.v1.GitGuard.files:type_name -> openshell.state.v1.TrustedGitFile
-	8,  // 10: openshell.state.v1.GitGuard.runs:type_name -> openshell.state.v1.GuardedRun
-	5,  // 11: openshell.state.v1.GitGuards.guards:type_name -> openshell.state.v1.GitGuard
-	9,  // 12: openshell.state.v1.GuardedRun.settings:type_name -> openshell.state.v1.FileDigest
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	6,  // 9: openshell.state.v1.GitGuard.files:type_name -> openshell.state.v1.TrustedGitFile
+	7,  // 10: openshell.state.v1.GitGuard.runs:type_name -> openshell.state.v1.GuardedRun
+	8,  // 11: openshell.state.v1.GuardedRun.settings:type_name -> openshell.state.v1.FileDigest
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_openshell_state_v1_guards_proto_init() }
@@ -897,7 +868,7 @@ func file_openshell_state_v1_guards_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_state_v1_guards_proto_rawDesc), len(file_openshell_state_v1_guards_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,6 +1,7 @@
 package trust
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"maps"
@@ -59,7 +60,7 @@ func (h *history) load() {
 
 // save needs the mutex, and the agent's own rights.
 func (h *history) save() error {
-	if !h.isUnsaved {
+	if !h.isUnsaved || h.store.isReadOnly {
 		return nil
 	}
 	h.record.Files = nil
@@ -95,7 +96,7 @@ func (h *history) begin(run string, view *state.View, root string) error {
 	if h.listener != nil {
 		h.listener.search(".")
 	}
-	return errors.Join(viewErr, h.save())
+	return cmp.Or(viewErr, h.save())
 }
 
 func (h *history) resume() {
@@ -108,6 +109,9 @@ func (h *history) end(run string, at time.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	began := h.record.Running[run]
+	if at.UnixNano() < began {
+		at = time.Now()
+	}
 	isJustOver := time.Since(at) < time.Second
 	if isJustOver { // else the host may have changed files since, and only their times tell
 		h.store.warn("policy files not read", h.visit(h.lookAtAll))

@@ -24,9 +24,10 @@ const historyKept = 180 * 24 * time.Hour
 
 // Store holds the histories of one instance. It is safe for concurrent use.
 type Store struct {
-	folder  string
-	watcher *filewatch.Watcher
-	logger  *slog.Logger
+	folder     string
+	watcher    *filewatch.Watcher
+	logger     *slog.Logger
+	isReadOnly bool
 	// background has the work that Close waits for.
 	background sync.WaitGroup
 	// confirming lets one change to the confirmations happen at a time.
@@ -45,6 +46,13 @@ func New(folder string, watcher *filewatch.Watcher, logger *slog.Logger) *Store 
 		folder: folder, watcher: watcher, logger: logger,
 		histories: map[filewatch.ID]*history{}, runs: map[string][]*history{},
 	}
+}
+
+// NewReadOnly returns a store that saves nothing, for checking files beside an agent that may start at any time.
+func NewReadOnly(folder string, logger *slog.Logger) *Store {
+	s := New(folder, nil, logger)
+	s.isReadOnly = true
+	return s
 }
 
 func (s *Store) historyFolder() string { return filepath.Join(s.folder, "folders") }
@@ -81,27 +89,22 @@ func removeIfAbandoned(file string, record *state.FolderHistory) {
 	}
 }
 
-// Begin notes that a run can write some files or folders from now until its End. Call it before the run can,
-// and again for each later grant. The paths have no links. After an error, the note lasts as long as the agent.
-func (s *Store) Begin(run string, view *state.View, paths ...string) error {
-	var failures []error
-	viewErr := filewatch.As(view, func() {
-		for _, path := range paths {
-			stamp, err := filewatch.Lstat(path)
-			if err != nil || !(stamp.IsDir() || stamp.IsRegular()) || isKernels(path) {
-				continue
-			}
-			s.elsewhere(func() {
-				h := s.acquire(stamp.ID)
-				if s.addToRun(run, h) {
-					failures = append(failures, h.begin(run, view, path))
-				} else {
-					s.release(h)
-				}
-			})
-		}
-	})
-	return errors.Join(append(failures, viewErr)...)
+// Begin notes that a run can write a file or folder from now until its End. Call it before the run can.
+// The path has no links. After [state.ErrNotSaved], the note lasts as long as the agent.
+func (s *Store) Begin(run string, view *state.View, path string) error {
+	var stamp filewatch.Stamp
+	if err := filewatch.As(view, func() { stamp, _ = filewatch.Lstat(path) }); err != nil { // what is missing is not shared
+		return err
+	}
+	if (!stamp.IsDir() && !stamp.IsRegular()) || isKernels(path) {
+		return nil
+	}
+	h := s.acquire(stamp.ID)
+	if !s.addToRun(run, h) {
+		s.release(h)
+		return nil
+	}
+	return h.begin(run, view, path)
 }
 
 // elsewhere calls do with the agent's own rights and root, from a thread that may have a user's.

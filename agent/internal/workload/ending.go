@@ -34,6 +34,7 @@ func (r *run) supervise() {
 		env.warn("supervisor lost", err)
 		env.warn("run not ended", env.layout.endRun(r.id))
 		stopFollowing()
+		r.reports.FileWarnings(env.guards.end(r.id))
 		r.awaitLastAttempts()
 		r.endFiles()
 		// Until the gateway has them, the denials stay in the kernel for the next agent.
@@ -109,6 +110,7 @@ func (r *run) awaitDelivery() {
 
 // discard undoes openRun, for a run that could not be started.
 func (r *run) discard() {
+	r.env.guards.end(r.id)
 	r.remove()
 	r.cleanUp()
 	r.env.runs.forget(r.id)

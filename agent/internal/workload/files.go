@@ -152,6 +152,7 @@ func (r *run) updateShares(ctx context.Context) error {
 		return err
 	}
 	if f.isUnknown || !slices.EqualFunc(next.Shares, f.shared.Shares, slices.Equal) {
+		r.guardShares(grants)
 		f.isUnknown = true
 		f.hasGrants.Store(true)
 		problems, err := supervisor.SetShares(ctx, r.env.layout.runFolder(r.id), next.Shares)

@@ -87,7 +87,7 @@ func (f *runFiles) grants(rules fileRules) (grants []access.File, warnings []str
 			warnings = append(warnings, fmt.Sprintf("%s in the policy is left out: %v", entry.Path, err))
 		case isGranted(grants, file), f.view.Mode == fileview.Private && !f.view.Opens(file):
 		case slices.ContainsFunc(rules.granted.GetHide(), func(hidden string) bool { return project.Holds(hidden, real) }):
-		case f.isInProject(file), f.isConfirmed(entry, file):
+		case f.isInProject(file), f.isConfirmed(file):
 			grants = append(grants, file)
 		default:
 			warnings = append(warnings, unconfirmed(file))
@@ -101,9 +101,9 @@ func (f *runFiles) isInProject(file access.File) bool {
 	return file.Use != access.Reach && f.view.Project != "" && project.Holds(f.view.Project, file.Path) && !f.view.IsWithheld(file)
 }
 
-// isConfirmed takes an entry of a policy, as it is written and without its links.
-func (f *runFiles) isConfirmed(written, real access.File) bool {
-	return false
+// isConfirmed takes an entry of a policy without its links, so that a link which now leads elsewhere needs a new confirmation.
+func (f *runFiles) isConfirmed(real access.File) bool {
+	return f.env.guards.trust.Confirms(f.callerUID, f.view.Project, real)
 }
 
 func unconfirmed(file access.File) string {

@@ -184,6 +184,7 @@ func (f *fileLaunch) apply(view *fileview.View) (*runFiles, error) {
 	}
 	files.hasGrants.Store(len(grants) > 0)
 	f.response.Warnings = slices.Concat(f.response.Warnings, view.Warnings, warnings, files.shared.Problems)
+	f.guarded = guardedFiles{f.setup.Project, f.setup.Surveyor, grants}
 	f.spec.Files, f.spec.Filesystem = view.Files(), f.listed
 	f.spec.Files.Shares = files.shared.Shares
 	f.viewer.Confined, f.viewer.Writable = view.Mode == fileview.Private, view.Changeable()
@@ -211,7 +212,7 @@ func (f *fileLaunch) list(files *runFiles, grants []access.File) (warnings []str
 		file := access.File{Path: real, Use: entry.Use}
 		switch {
 		case err != nil || !isWithheld(file) || isGranted(grants, file): // the exec stage tells of an error
-		case files.isConfirmed(entry, file):
+		case files.isConfirmed(file):
 			files.given = append(files.given, file)
 		default:
 			warnings = append(warnings, unconfirmed(file))

@@ -114,6 +114,7 @@ type launch struct {
 	// sockets are those of the spec, where the BPF security module must let them through.
 	sockets    []bpf.SocketFile
 	files      *runFiles
+	guarded    guardedFiles
 	supervisor *supervisor.Pending
 }
 
@@ -249,7 +250,10 @@ func (l *launch) execute(r *run) error {
 	if err := r.save(); err != nil {
 		return err
 	}
-	return l.supervisor.Begin(l.spec)
+	if err := l.supervisor.Begin(l.spec); err != nil {
+		return err
+	}
+	return l.beginGuards(r)
 }
 
 func (l *launch) allowSocket(path string) error {

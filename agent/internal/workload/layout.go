@@ -175,5 +175,5 @@ func Purge(inst instance.Instance) (runsEnded int, err error) {
 		return 0, err
 	}
 	runsEnded = l.liveRuns()
-	return runsEnded, l.remove()
+	return runsEnded, errors.Join(finishGuards(l), l.remove())
 }

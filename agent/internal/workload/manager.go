@@ -53,6 +53,7 @@ type shared struct {
 	direct  *fastpath.Direct
 	runs    *registry
 	views   *fileview.Views
+	guards  *guards
 	// guardsSocketsByLSM means that the hooks must let each granted Unix socket through.
 	guardsSocketsByLSM bool
 	// ctx ends when the manager is closed, which then waits for work.
@@ -86,11 +87,16 @@ func Open(c Config) (*Manager, error) {
 	if err != nil {
 		return nil, err
 	}
+	guards, err := openGuards(layout, c.Logger)
+	if err != nil {
+		return nil, err
+	}
 	hooks, err := layout.openHooks()
 	if err != nil {
+		guards.close()
 		return nil, errors.Join(err, layout.removeIfIdle())
 	}
-	m := &Manager{env: &shared{Config: c, layout: layout, hooks: hooks, runs: newRegistry(c.Reports.Metrics.Runs)}}
+	m := &Manager{env: &shared{Config: c, layout: layout, hooks: hooks, guards: guards, runs: newRegistry(c.Reports.Metrics.Runs)}}
 	m.env.ctx, m.stop = context.WithCancel(context.Background())
 	m.env.views = fileview.New(privatecopy.Store(c.Instance.PrivateCopies()), m.env.stubOpened, c.Logger)
 	if err := m.listen(); err != nil {
@@ -200,6 +206,7 @@ func (m *Manager) flushAll() {
 func (m *Manager) Close() error {
 	m.stop()
 	m.env.work.Wait()
+	m.env.guards.close()
 	m.env.views.Close()
 	if err := m.env.hooks.Close(); err != nil {
 		return err

@@ -94,6 +94,7 @@ func (m *Manager) keepClosed(id string, cause error) bpf.RunID {
 			env.warn("run not ended", err)
 			return
 		}
+		env.guards.end(id)
 		env.warn("run's folder not removed", os.RemoveAll(folder))
 	}
 	cgroupID, err := env.layout.commands().Child(id).ID()
