@@ -27,6 +27,7 @@ type app struct {
 	answers       *bufio.Reader
 	connection    *client.Gateway
 	agentClient   *client.Agent
+	policyFiles   []policyFile      // those that have been read
 	lastRun       supervisor.Result // how the command of `run` ended
 }
 

@@ -41,6 +41,9 @@ more than ten seconds. With --wait it then waits on, and exits 124 if time runs 
 		if err != nil {
 			return err
 		}
+		if err := a.requireTrusted(ctx); err != nil {
+			return err
+		}
 		return a.setBase(ctx, sandbox, &openshellv1.UpdateConfigRequest{Name: sandbox.name, Policy: base}, waiting)
 	})
 }

@@ -21,14 +21,15 @@ func addPolicyFlag(cmd *cobra.Command, files *[]string, usage string) {
 }
 
 // loadPolicies combines policy files and prints their warnings. No files give nil.
+// Call requireTrusted before the result is put in force.
 func (a *app) loadPolicies(files []string) (*sandboxv1.SandboxPolicy, error) {
 	var combined *sandboxv1.SandboxPolicy
 	for _, file := range files {
-		data, err := readPolicyFile(file)
+		read, err := a.readPolicy(file)
 		if err != nil {
 			return nil, fmt.Errorf("read the policy: %w", err)
 		}
-		parsed, warnings, err := policy.Parse(file, data, a.network())
+		parsed, warnings, err := policy.Parse(file, read.data, a.network())
 		if err != nil {
 			return nil, err
 		}

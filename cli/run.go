@@ -275,10 +275,13 @@ func (r *runner) execute(
 	command := supervisor.Command{Args: args, Env: asList(env), Dir: directory, TrustFiles: trustFiles}
 	result, err = caller.Run(ctx, run.GetSupervisorSocket(), command)
 	if err != nil {
+		r.awaitUndo(err, watch, sandbox.GetMetadata().GetName(), run.GetRunId())
 		return result, nil, err
 	}
 	r.tellOfLeftovers(result)
-	return result, r.summarize(watch, sandbox.GetMetadata().GetName()), nil
+	summary := r.summarize(watch, sandbox.GetMetadata().GetName())
+	r.undoAlone(summary, run.GetRunId())
+	return result, summary, nil
 }
 
 // tellOfLeftovers is not silenced by --quiet, because their work may be lost.

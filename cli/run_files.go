@@ -138,9 +138,7 @@ func readUpTo(path string, limit int64) ([]byte, error) {
 
 // tellOfFiles names what the run has left in its private copy. The warnings are not silenced by --quiet.
 func (r *runner) tellOfFiles(summary *agentv1.RunSummary, sandbox string, hasFailed bool) {
-	for _, warning := range summary.GetFileWarnings() {
-		r.notice("warning: %s", warning)
-	}
+	r.tellOfFileWarnings(summary.GetFileWarnings())
 	if paths := summary.GetPrivateChanges(); len(paths) > 0 {
 		const shown = 5
 		names := strings.Join(paths[:min(shown, len(paths))], ", ")

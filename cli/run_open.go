@@ -36,13 +36,13 @@ func (r *runner) prepareOpening() (o opening, err error) {
 		return o, err
 	}
 	o.defaultFile = configPath("policy.yaml")
-	data, err := readPolicyFile(o.defaultFile)
+	read, err := r.readPolicy(o.defaultFile)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
 		return o, nil
 	} else if err != nil {
 		return o, fmt.Errorf("read your default policy: %w", err)
 	}
-	o.DefaultPolicy, o.defaultWarnings, err = policy.Parse(o.defaultFile, data, r.network())
+	o.DefaultPolicy, o.defaultWarnings, err = policy.Parse(o.defaultFile, read.data, r.network())
 	return o, err
 }
 
@@ -83,6 +83,9 @@ func (r *runner) connectAgent(ctx context.Context, wanted *settings) error {
 }
 
 func (r *runner) open(ctx context.Context, o opening) (*controlv1.OpenSandboxResponse, error) {
+	if err := r.requireTrusted(ctx); err != nil {
+		return nil, err
+	}
 	gateway, err := r.gateway()
 	if err != nil {
 		return nil, err

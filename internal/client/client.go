@@ -42,6 +42,7 @@ type Gateway struct {
 type Agent struct {
 	agentv1.AgentServiceClient
 	agentv1.PrivateCopyServiceClient
+	agentv1.TrustServiceClient
 	io.Closer
 }
 
@@ -62,7 +63,7 @@ func NewAgent(socket string) (*Agent, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Agent{agentv1.NewAgentServiceClient(conn), agentv1.NewPrivateCopyServiceClient(conn), conn}, nil
+	return &Agent{agentv1.NewAgentServiceClient(conn), agentv1.NewPrivateCopyServiceClient(conn), agentv1.NewTrustServiceClient(conn), conn}, nil
 }
 
 func newConn(socket string) (*grpc.ClientConn, error) {

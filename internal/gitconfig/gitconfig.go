@@ -68,7 +68,7 @@ func Parse(text []byte) ([]Entry, error) {
 			var name string
 			name, ok = s.header()
 			header.Section, header.Subsection, _ = strings.Cut(name, ".")
-			ok = ok && len(name) <= maxSectionBytes
+			ok = ok && len(name) <= maxSectionBytes && name != header.Section+"." // git tells an empty subsection from none
 		case isLetter(c):
 			s.at = entry.Start
 			entry.Key, entry.Value, ok = s.setting()
@@ -109,14 +109,21 @@ func (s *scanner) skipLine() {
 	}
 }
 
+// word returns a name in lower case, and the byte after it.
+func (s *scanner) word(withDots bool) (string, byte) {
+	var name []byte
+	c := s.next()
+	for isKeyByte(c) || (withDots && c == '.') {
+		name = append(name, c)
+		c = s.next()
+	}
+	return strings.ToLower(string(name)), c
+}
+
 // header reads what follows a "[", and returns the section and subsection with a dot between them.
 func (s *scanner) header() (string, bool) {
-	start, c := s.at, s.next()
-	end := start
-	for isKeyByte(c) || c == '.' {
-		end, c = s.at, s.next()
-	}
-	name := []byte(strings.ToLower(string(s.text[start:end])))
+	word, c := s.word(true)
+	name := []byte(word)
 	if c == ']' {
 		return string(name), len(name) > 0
 	}
@@ -143,12 +150,7 @@ func (s *scanner) header() (string, bool) {
 }
 
 func (s *scanner) setting() (key, value string, ok bool) {
-	start, c := s.at, s.next()
-	end := start
-	for isKeyByte(c) {
-		end, c = s.at, s.next()
-	}
-	key = strings.ToLower(string(s.text[start:end]))
+	key, c := s.word(false)
 	for c == ' ' || c == '\t' {
 		c = s.next()
 	}

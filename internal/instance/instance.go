@@ -124,6 +124,12 @@ func (i Instance) TryLock(name string) (*os.File, error) {
 // Lock is like TryLock, but waits.
 func (i Instance) Lock(name string) (*os.File, error) { return i.lock(name, unix.LOCK_EX) }
 
+// WasLocked reports whether a named lock has been taken since the machine started.
+func (i Instance) WasLocked(name string) bool {
+	_, err := os.Stat(filepath.Join(i.Runtime, name+".lock"))
+	return err == nil
+}
+
 func (i Instance) lock(name string, how int) (*os.File, error) {
 	file, err := os.OpenFile(filepath.Join(i.Runtime, name+".lock"), os.O_CREATE|os.O_RDWR|unix.O_NOFOLLOW, 0o600)
 	if err != nil {

@@ -163,10 +163,6 @@ func (s *sweep) gitDir(gitDir, tree string) {
 	}
 	common := s.commonDir(gitDir)
 	settings := s.config(filepath.Join(common, "config"), common, 0)
-	hashBytes := sha1Bytes
-	if gitconfig.Last(settings, "extensions.objectformat") == "sha256" && gitconfig.Last(settings, "core.repositoryformatversion") == "1" {
-		hashBytes = sha256Bytes
-	}
 	settings = slices.Concat(settings, s.config(filepath.Join(gitDir, "config.worktree"), gitDir, 0))
 	s.hooks(filepath.Join(common, "hooks"), 0)
 	s.followSettings(settings, gitDir, tree)
@@ -187,9 +183,18 @@ func (s *sweep) gitDir(gitDir, tree string) {
 	for _, tree := range trees {
 		if tree != "" && s.isFirst("index for "+tree, gitDir) {
 			s.workTree(tree)
-			s.submodules(gitDir, tree, hashBytes)
+			s.submodules(gitDir, tree, s.hashBytes(common))
 		}
 	}
+}
+
+// hashBytes returns the length of a repository's object names. Git follows no include for that.
+func (s *sweep) hashBytes(common string) int {
+	own := s.config(filepath.Join(common, "config"), common, maxIncludeDepth)
+	if gitconfig.Last(own, "extensions.objectformat") == "sha256" && gitconfig.Last(own, "core.repositoryformatversion") == "1" {
+		return sha256Bytes
+	}
+	return sha1Bytes
 }
 
 // commonDir returns the folder that has a git folder's settings and hooks. Only a linked worktree's may be another.
