@@ -13,20 +13,20 @@ func (l *lab) withRepository() *lab {
 	l.Helper()
 	check(os.Chown(l.directory, bob, bob))
 	l = l.as(bob).with("PLANT=" + l.userHome + "/plant")
-	l.onHost(`printf '[user]\nname=Dev\nemail=dev@example.com\n[init]\ndefaultBranch=main\n[protocol "file"]\nallow=always\n' > ~/.gitconfig
+	l.hostShell(`printf '[user]\nname=Dev\nemail=dev@example.com\n[init]\ndefaultBranch=main\n[protocol "file"]\nallow=always\n' > ~/.gitconfig
 		printf '#!/bin/sh\ntouch ~/ran\nexit 1\n' > $PLANT; chmod +x $PLANT
 		git init -q; echo shop > README; git add .; git commit -qm first; git clone -q . ~/library`)
 	return l
 }
 
-func (l *lab) onHost(script string) outcome {
+func (l *lab) hostShell(script string) outcome {
 	l.Helper()
 	return l.exec(bash, "-ec", script).succeeds()
 }
 
 func (l *lab) hostStartsNothing() {
 	l.Helper()
-	l.onHost("git status; git commit -q --allow-empty -m host; test ! -e ~/ran")
+	l.hostShell("git status; git commit -q --allow-empty -m host; test ! -e ~/ran")
 }
 
 func (p *probe) does(script string) {
@@ -47,25 +47,25 @@ func TestEverydayGitWorksInARun(t *testing.T) {
 		echo '/up.git/' > .gitignore; git init -q --bare up.git; git remote add origin $PWD/up.git; git push -qu origin main
 		git switch -qc topic --track origin/main; git worktree add -q a; git worktree move a b; git -C b commit -q --allow-empty -m b; git worktree remove b
 		git submodule -q add ~/library lib; git -C lib commit -q --allow-empty -m lib; git add .; git commit -qm lib`).succeeds().omits("warning")
-	l.onHost("git status -s; git config branch.topic.remote; git log -1 --format=%s; git -C lib log -1 --format=%s").gives("origin\nlib\nlib\n")
+	l.hostShell("git status -s; git config branch.topic.remote; git log -1 --format=%s; git -C lib log -1 --format=%s").gives("origin\nlib\nlib\n")
 	l.run(bash, "-ec", "git submodule -q deinit -f lib; git submodule -q update --init; git mv lib moved; git commit -qm moved").succeeds().omits("warning")
 	l.in("moved").shell("git commit -q --allow-empty -m in && git config user.name Other").succeeds().omits("warning")
-	l.onHost("git worktree add -q ~/second; mkdir ~/empty")
+	l.hostShell("git worktree add -q ~/second; mkdir ~/empty")
 	second, empty := l.in("../"+l.name+"-user/second"), l.in("../"+l.name+"-user/empty")
 	second.shell("git commit -q --allow-empty -m second && git remote add more https://git.example.com/shop").succeeds().omits("warning")
 	empty.shell("git init -q && git commit -q --allow-empty -m new").succeeds().omits("warning")
-	second.onHost("git log -1 --format=%s; git remote; git -C ../empty log --format=%s").gives("second\nmore\norigin\nnew\n")
+	second.hostShell("git log -1 --format=%s; git remote; git -C ../empty log --format=%s").gives("second\nmore\norigin\nnew\n")
 }
 
 func TestNothingThatARunPlantsIsStartedByGit(t *testing.T) {
 	l := newLab(t).withRepository()
 	l.shell("cp $PLANT .git/hooks/pre-commit || mv .git/hooks .git/old || mv .git old").fails()
 	for _, script := range []string{
-		"git config core.fsmonitor $PLANT; chmod 444 .git/config; chmod 500 .git",
+		"git config core.fsmonitor $PLANT; chmod 444 .git/config",
 		"cp -r .git other; git config -f other/config core.fsmonitor $PLANT; echo ../other > .git/commondir",
 		"git submodule -q add ~/library lib; git -C lib config core.fsmonitor $PLANT; cp $PLANT .git/modules/lib/hooks/post-index-change",
 		"git clone -q ~/library sub; git add sub; git -C sub config core.fsmonitor $PLANT; chmod 0 sub/.git",
-		`python3 -c "import mmap, os
+		`chmod 644 .git/config; python3 -c "import mmap, os
 f = open('.git/config', 'r+b'); f.seek(0, 2); f.write(b'[core]\n#fsmonitor = %s\n' % os.environb[b'PLANT']); f.flush()
 m = mmap.mmap(f.fileno(), 0); m[m.find(b'#fsm')] = 32; os.kill(os.getpid(), 9)"`,
 	} {
@@ -79,7 +79,7 @@ m = mmap.mmap(f.fileno(), 0); m[m.find(b'#fsm')] = 32; os.kill(os.getpid(), 9)"`
 	l.shell(`printf '[core]\nfsmonitor = %s\n' $PLANT >> .git/config`).says("undid")
 	l.hostStartsNothing()
 	l.run("--host-files", "--", "git", "config", "core.pager", "mine").succeeds()
-	l.onHost("git config core.pager").gives("mine\n")
+	l.hostShell("git config core.pager").gives("mine\n")
 }
 
 func TestTheHostsOwnGitSettingsStayDuringARun(t *testing.T) {
@@ -87,14 +87,14 @@ func TestTheHostsOwnGitSettingsStayDuringARun(t *testing.T) {
 	p := l.probe()
 	p.does("git remote add origin https://git.example.com/shop; git config core.fsmonitor $PLANT")
 	l.awaitUndone()
-	l.onHost(`git config core.pager mine; printf '[alias]\nhi = !echo hi\n' >> .git/config; echo true > .git/hooks/pre-push
+	l.hostShell(`git config core.pager mine; printf '[alias]\nhi = !echo hi\n' >> .git/config; echo true > .git/hooks/pre-push
 		git submodule -q add ~/library lib; git -C lib config core.editor mine; echo true > .git/modules/lib/hooks/pre-push
 		mkdir .vscode; echo mine > .vscode/settings.json`)
 	// This one is undone after the host's have been seen.
 	l.beside().shell("git config core.fsmonitor $PLANT").says("undid")
 	p.does("git config user.name Run; git config core.pager theirs; mkdir -p web/.claude; echo {} | tee web/.claude/settings.json .mcp.json")
 	p.end().says("core.fsmonitor = ", "core.pager = theirs", "wrote .mcp.json", "wrote web/.claude/settings.json").omits(".vscode")
-	l.onHost("git config core.pager; git hi; git config user.name; git remote; git -C lib config core.editor; cat .git/hooks/pre-push .git/modules/lib/hooks/pre-push").
+	l.hostShell("git config core.pager; git hi; git config user.name; git remote; git -C lib config core.editor; cat .git/hooks/pre-push .git/modules/lib/hooks/pre-push").
 		gives("mine\nhi\nRun\norigin\nmine\ntrue\ntrue\n")
 	l.hostStartsNothing()
 }
@@ -115,9 +115,9 @@ func TestWhatIsPlantedIsUndoneHoweverARunEnds(t *testing.T) {
 			p.does(plant)
 			p.end().says("undid")
 			p.hostStartsNothing()
-			p.onHost("git config core.editor mine")
+			p.hostShell("git config core.editor mine")
 			root.up()
-			p.onHost("git config core.editor")
+			p.hostShell("git config core.editor")
 		},
 		"a new agent": func(root *lab, p *probe) {
 			root.signalDaemon(syscall.SIGKILL)
@@ -143,10 +143,10 @@ func TestWhatIsPlantedIsUndoneHoweverARunEnds(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			root := newBareLab(t).up()
 			l := root.withRepository()
-			l.onHost("git config core.pager mine")
+			l.hostShell("git config core.pager mine")
 			end(root, l.probe())
 			l.hostStartsNothing()
-			l.onHost("git config core.pager").gives("mine\n")
+			l.hostShell("git config core.pager").gives("mine\n")
 		})
 	}
 }

@@ -45,7 +45,7 @@ func New() (*Watcher, error) {
 	w := &Watcher{stop: stop, ledger: newLedger()}
 	var fanotifyErr, inotifyErr error
 	w.fanotify, fanotifyErr = unix.FanotifyInit(unix.FAN_CLASS_NOTIF|unix.FAN_CLOEXEC|unix.FAN_NONBLOCK,
-		unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_LARGEFILE|unix.O_CLOEXEC)
+		unix.O_RDONLY|unix.O_NONBLOCK|unix.O_LARGEFILE|unix.O_CLOEXEC)
 	if fanotifyErr == nil {
 		w.readers.Go(func() { w.follow(w.fanotify, writesPause, w.readWrites) })
 	}
