@@ -78,7 +78,7 @@ m = mmap.mmap(f.fileno(), 0); m[m.find(b'#fsm')] = 32; os.kill(os.getpid(), 9)"`
 	l.setPolicy("version: 1\nfilesystem_policy: {include_workdir: true, read_write: [/dev/null]}\n")
 	l.shell(`printf '[core]\nfsmonitor = %s\n' $PLANT >> .git/config`).says("undid")
 	l.hostStartsNothing()
-	l.run("--host-files", "--", "git", "config", "core.pager", "mine").succeeds()
+	l.beside().run("--host-files", "--", "git", "config", "core.pager", "mine").succeeds()
 	l.hostShell("git config core.pager").gives("mine\n")
 }
 
