@@ -73,6 +73,10 @@ func TestAPolicyInAShareIsGuardedToo(t *testing.T) {
 		l.call("policy", "set", l.name, "--policy", l.userHome+share+"/policy.yaml").fails().says(changedByRun)
 	}
 	l.call("policy", "set", l.name, "--policy", l.userHome+"/policy.yaml").succeeds()
+	listed := l.beside()
+	listed.setPolicy("version: 1\nfilesystem_policy: {read_write: [~/missing]}\n")
+	listed.shell("echo 'version: 1' > ~/missing/policy.yaml").succeeds()
+	l.call("policy", "set", l.name, "--policy", l.userHome+"/missing/policy.yaml").fails().says(changedByRun)
 }
 
 func TestAPolicyOpensPathsOnlyOnceTheyAreConfirmed(t *testing.T) {

@@ -125,6 +125,9 @@ func (l *launch) beginGuards(r *run) error {
 		return nil
 	}
 	writable, readOnly := r.files.view.Real()
+	if listed := l.spec.Filesystem; listed != nil {
+		writable = makeListed(r.files.view, listed.ReadWrite)
+	}
 	writable = append(writable, writtenPaths(l.guarded.grants)...)
 	run := r.guardedRun(viewOf(l.guarded.surveyor))
 	run.Project, run.Directory, run.ReadOnly = l.guarded.project, string(l.request.GetDirectory()), readOnly
@@ -144,6 +147,18 @@ func (l *launch) beginGuards(r *run) error {
 		l.warnCaller(fmt.Sprintf("git's settings and policy files are guarded only as long as the daemon runs: %v", unsaved))
 	}
 	return nil
+}
+
+// makeListed returns the writable paths of a filesystem_policy without their links.
+// It makes those that are missing, as the run would, since only what exists can be guarded.
+func makeListed(view *fileview.View, listed []string) (paths []string) {
+	for _, entry := range listed {
+		if path, err := view.RealPath(entry, nil); err == nil { // else the run does not get it
+			view.MakeFolders([]access.File{{Path: path, Use: access.Write}})
+			paths = append(paths, path)
+		}
+	}
+	return paths
 }
 
 func overlaps(p project.Project, path string) bool {
