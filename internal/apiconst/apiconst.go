@@ -22,7 +22,12 @@ const (
 	Network = "network"
 	File    = "file"
 	Socket  = "socket"
+	// Capability is something that a run may do, and is keyed by its name.
+	Capability = "capability"
 )
+
+// Nested is the capability to make inner sandboxes.
+const Nested = "nested"
 
 // What a proposal of the kind File gives. One of the kind Socket always has Write.
 const (

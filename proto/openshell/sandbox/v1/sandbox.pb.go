@@ -83,8 +83,10 @@ type SandboxPolicy struct {
 	NetworkPolicies    map[string]*NetworkPolicyRule       `protobuf:"bytes,5,rep,name=network_policies,json=networkPolicies,proto3" json:"network_policies,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	NetworkMiddlewares map[string]*NetworkMiddlewareConfig `protobuf:"bytes,6,rep,name=network_middlewares,json=networkMiddlewares,proto3" json:"network_middlewares,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Files              *FileRules                          `protobuf:"bytes,100,opt,name=files,proto3" json:"files,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// Runs may make sandboxes of their own, with user namespaces.
+	Nested        bool `protobuf:"varint,101,opt,name=nested,proto3" json:"nested,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SandboxPolicy) Reset() {
@@ -164,6 +166,13 @@ func (x *SandboxPolicy) GetFiles() *FileRules {
 		return x.Files
 	}
 	return nil
+}
+
+func (x *SandboxPolicy) GetNested() bool {
+	if x != nil {
+		return x.Nested
+	}
+	return false
 }
 
 // What a run sees of the host's files, beside the default. A path may start with ~, or be relative to the project.
@@ -513,8 +522,10 @@ type NetworkEndpoint struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Host  string                 `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
 	// The first of ports, once the policy is normalised.
-	Port                         uint32                       `protobuf:"varint,2,opt,name=port,proto3" json:"port,omitempty"`
-	Ports                        []uint32                     `protobuf:"varint,9,rep,packed,name=ports,proto3" json:"ports,omitempty"`
+	Port  uint32   `protobuf:"varint,2,opt,name=port,proto3" json:"port,omitempty"`
+	Ports []uint32 `protobuf:"varint,9,rep,packed,name=ports,proto3" json:"ports,omitempty"`
+	// More ports. A policy file has these in port and ports, as "6990-7010".
+	PortRanges                   []*PortRange                 `protobuf:"bytes,100,rep,name=port_ranges,json=portRanges,proto3" json:"port_ranges,omitempty"`
 	Path                         string                       `protobuf:"bytes,15,opt,name=path,proto3" json:"path,omitempty"`
 	Protocol                     string                       `protobuf:"bytes,3,opt,name=protocol,proto3" json:"protocol,omitempty"`
 	Tls                          string                       `protobuf:"bytes,4,opt,name=tls,proto3" json:"tls,omitempty"`
@@ -591,6 +602,13 @@ func (x *NetworkEndpoint) GetPort() uint32 {
 func (x *NetworkEndpoint) GetPorts() []uint32 {
 	if x != nil {
 		return x.Ports
+	}
+	return nil
+}
+
+func (x *NetworkEndpoint) GetPortRanges() []*PortRange {
+	if x != nil {
+		return x.PortRanges
 	}
 	return nil
 }
@@ -756,6 +774,59 @@ func (x *NetworkEndpoint) GetProviderCredentialed() bool {
 	return false
 }
 
+// The ports from first to last.
+type PortRange struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	First         uint32                 `protobuf:"varint,1,opt,name=first,proto3" json:"first,omitempty"`
+	Last          uint32                 `protobuf:"varint,2,opt,name=last,proto3" json:"last,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PortRange) Reset() {
+	*x = PortRange{}
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PortRange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PortRange) ProtoMessage() {}
+
+func (x *PortRange) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PortRange.ProtoReflect.Descriptor instead.
+func (*PortRange) Descriptor() ([]byte, []int) {
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *PortRange) GetFirst() uint32 {
+	if x != nil {
+		return x.First
+	}
+	return 0
+}
+
+func (x *PortRange) GetLast() uint32 {
+	if x != nil {
+		return x.Last
+	}
+	return 0
+}
+
 type L7Rule struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Allow         *L7Allow               `protobuf:"bytes,1,opt,name=allow,proto3" json:"allow,omitempty"`
@@ -765,7 +836,7 @@ type L7Rule struct {
 
 func (x *L7Rule) Reset() {
 	*x = L7Rule{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[8]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -777,7 +848,7 @@ func (x *L7Rule) String() string {
 func (*L7Rule) ProtoMessage() {}
 
 func (x *L7Rule) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[8]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -790,7 +861,7 @@ func (x *L7Rule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use L7Rule.ProtoReflect.Descriptor instead.
 func (*L7Rule) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{8}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *L7Rule) GetAllow() *L7Allow {
@@ -816,7 +887,7 @@ type L7Allow struct {
 
 func (x *L7Allow) Reset() {
 	*x = L7Allow{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[9]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -828,7 +899,7 @@ func (x *L7Allow) String() string {
 func (*L7Allow) ProtoMessage() {}
 
 func (x *L7Allow) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[9]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -841,7 +912,7 @@ func (x *L7Allow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use L7Allow.ProtoReflect.Descriptor instead.
 func (*L7Allow) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{9}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *L7Allow) GetMethod() string {
@@ -916,7 +987,7 @@ type L7DenyRule struct {
 
 func (x *L7DenyRule) Reset() {
 	*x = L7DenyRule{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[10]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -928,7 +999,7 @@ func (x *L7DenyRule) String() string {
 func (*L7DenyRule) ProtoMessage() {}
 
 func (x *L7DenyRule) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[10]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -941,7 +1012,7 @@ func (x *L7DenyRule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use L7DenyRule.ProtoReflect.Descriptor instead.
 func (*L7DenyRule) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{10}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *L7DenyRule) GetMethod() string {
@@ -1010,7 +1081,7 @@ type L7QueryMatcher struct {
 
 func (x *L7QueryMatcher) Reset() {
 	*x = L7QueryMatcher{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[11]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1022,7 +1093,7 @@ func (x *L7QueryMatcher) String() string {
 func (*L7QueryMatcher) ProtoMessage() {}
 
 func (x *L7QueryMatcher) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[11]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1035,7 +1106,7 @@ func (x *L7QueryMatcher) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use L7QueryMatcher.ProtoReflect.Descriptor instead.
 func (*L7QueryMatcher) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{11}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *L7QueryMatcher) GetGlob() string {
@@ -1063,7 +1134,7 @@ type GraphqlOperation struct {
 
 func (x *GraphqlOperation) Reset() {
 	*x = GraphqlOperation{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[12]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1075,7 +1146,7 @@ func (x *GraphqlOperation) String() string {
 func (*GraphqlOperation) ProtoMessage() {}
 
 func (x *GraphqlOperation) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[12]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1088,7 +1159,7 @@ func (x *GraphqlOperation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GraphqlOperation.ProtoReflect.Descriptor instead.
 func (*GraphqlOperation) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{12}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GraphqlOperation) GetOperationType() string {
@@ -1122,7 +1193,7 @@ type McpOptions struct {
 
 func (x *McpOptions) Reset() {
 	*x = McpOptions{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[13]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1134,7 +1205,7 @@ func (x *McpOptions) String() string {
 func (*McpOptions) ProtoMessage() {}
 
 func (x *McpOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[13]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1147,7 +1218,7 @@ func (x *McpOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use McpOptions.ProtoReflect.Descriptor instead.
 func (*McpOptions) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{13}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *McpOptions) GetStrictToolNames() bool {
@@ -1173,7 +1244,7 @@ type NetworkCredentialBinding struct {
 
 func (x *NetworkCredentialBinding) Reset() {
 	*x = NetworkCredentialBinding{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[14]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1185,7 +1256,7 @@ func (x *NetworkCredentialBinding) String() string {
 func (*NetworkCredentialBinding) ProtoMessage() {}
 
 func (x *NetworkCredentialBinding) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[14]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1198,7 +1269,7 @@ func (x *NetworkCredentialBinding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkCredentialBinding.ProtoReflect.Descriptor instead.
 func (*NetworkCredentialBinding) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{14}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *NetworkCredentialBinding) GetProvider() string {
@@ -1222,7 +1293,7 @@ type NetworkMiddlewareConfig struct {
 
 func (x *NetworkMiddlewareConfig) Reset() {
 	*x = NetworkMiddlewareConfig{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[15]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1234,7 +1305,7 @@ func (x *NetworkMiddlewareConfig) String() string {
 func (*NetworkMiddlewareConfig) ProtoMessage() {}
 
 func (x *NetworkMiddlewareConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[15]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1247,7 +1318,7 @@ func (x *NetworkMiddlewareConfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkMiddlewareConfig.ProtoReflect.Descriptor instead.
 func (*NetworkMiddlewareConfig) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{15}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *NetworkMiddlewareConfig) GetName() string {
@@ -1302,7 +1373,7 @@ type MiddlewareEndpointSelector struct {
 
 func (x *MiddlewareEndpointSelector) Reset() {
 	*x = MiddlewareEndpointSelector{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[16]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1314,7 +1385,7 @@ func (x *MiddlewareEndpointSelector) String() string {
 func (*MiddlewareEndpointSelector) ProtoMessage() {}
 
 func (x *MiddlewareEndpointSelector) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[16]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1327,7 +1398,7 @@ func (x *MiddlewareEndpointSelector) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MiddlewareEndpointSelector.ProtoReflect.Descriptor instead.
 func (*MiddlewareEndpointSelector) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{16}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *MiddlewareEndpointSelector) GetInclude() []string {
@@ -1357,7 +1428,7 @@ type GetSandboxConfigRequest struct {
 
 func (x *GetSandboxConfigRequest) Reset() {
 	*x = GetSandboxConfigRequest{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[17]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1369,7 +1440,7 @@ func (x *GetSandboxConfigRequest) String() string {
 func (*GetSandboxConfigRequest) ProtoMessage() {}
 
 func (x *GetSandboxConfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[17]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1382,7 +1453,7 @@ func (x *GetSandboxConfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSandboxConfigRequest.ProtoReflect.Descriptor instead.
 func (*GetSandboxConfigRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{17}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *GetSandboxConfigRequest) GetSandboxId() string {
@@ -1433,7 +1504,7 @@ type GetSandboxConfigResponse struct {
 
 func (x *GetSandboxConfigResponse) Reset() {
 	*x = GetSandboxConfigResponse{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[18]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1445,7 +1516,7 @@ func (x *GetSandboxConfigResponse) String() string {
 func (*GetSandboxConfigResponse) ProtoMessage() {}
 
 func (x *GetSandboxConfigResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[18]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1458,7 +1529,7 @@ func (x *GetSandboxConfigResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSandboxConfigResponse.ProtoReflect.Descriptor instead.
 func (*GetSandboxConfigResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{18}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *GetSandboxConfigResponse) GetPolicy() *SandboxPolicy {
@@ -1575,7 +1646,7 @@ type FileGrant struct {
 
 func (x *FileGrant) Reset() {
 	*x = FileGrant{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[19]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1587,7 +1658,7 @@ func (x *FileGrant) String() string {
 func (*FileGrant) ProtoMessage() {}
 
 func (x *FileGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[19]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1600,7 +1671,7 @@ func (x *FileGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileGrant.ProtoReflect.Descriptor instead.
 func (*FileGrant) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{19}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *FileGrant) GetKind() string {
@@ -1642,7 +1713,7 @@ type TimedRule struct {
 
 func (x *TimedRule) Reset() {
 	*x = TimedRule{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[20]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1654,7 +1725,7 @@ func (x *TimedRule) String() string {
 func (*TimedRule) ProtoMessage() {}
 
 func (x *TimedRule) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[20]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1667,7 +1738,7 @@ func (x *TimedRule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimedRule.ProtoReflect.Descriptor instead.
 func (*TimedRule) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{20}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *TimedRule) GetRule() *NetworkPolicyRule {
@@ -1704,7 +1775,7 @@ type Refusal struct {
 
 func (x *Refusal) Reset() {
 	*x = Refusal{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[21]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1716,7 +1787,7 @@ func (x *Refusal) String() string {
 func (*Refusal) ProtoMessage() {}
 
 func (x *Refusal) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[21]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1729,7 +1800,7 @@ func (x *Refusal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
 func (*Refusal) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{21}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Refusal) GetHost() string {
@@ -1809,7 +1880,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[22]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1821,7 +1892,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[22]
+	mi := &file_openshell_sandbox_v1_sandbox_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1834,7 +1905,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{22}
+	return file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Grant) GetChunkId() string {
@@ -1876,7 +1947,7 @@ var File_openshell_sandbox_v1_sandbox_proto protoreflect.FileDescriptor
 
 const file_openshell_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\n" +
-	"\"openshell/sandbox/v1/sandbox.proto\x12\x14openshell.sandbox.v1\x1a\x1cgoogle/protobuf/struct.proto\"\xdf\x05\n" +
+	"\"openshell/sandbox/v1/sandbox.proto\x12\x14openshell.sandbox.v1\x1a\x1cgoogle/protobuf/struct.proto\"\xf7\x05\n" +
 	"\rSandboxPolicy\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12F\n" +
 	"\n" +
@@ -1886,7 +1957,8 @@ const file_openshell_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\aprocess\x18\x04 \x01(\v2#.openshell.sandbox.v1.ProcessPolicyR\aprocess\x12c\n" +
 	"\x10network_policies\x18\x05 \x03(\v28.openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntryR\x0fnetworkPolicies\x12l\n" +
 	"\x13network_middlewares\x18\x06 \x03(\v2;.openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntryR\x12networkMiddlewares\x125\n" +
-	"\x05files\x18d \x01(\v2\x1f.openshell.sandbox.v1.FileRulesR\x05files\x1ak\n" +
+	"\x05files\x18d \x01(\v2\x1f.openshell.sandbox.v1.FileRulesR\x05files\x12\x16\n" +
+	"\x06nested\x18e \x01(\bR\x06nested\x1ak\n" +
 	"\x14NetworkPoliciesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12=\n" +
 	"\x05value\x18\x02 \x01(\v2'.openshell.sandbox.v1.NetworkPolicyRuleR\x05value:\x028\x01\x1at\n" +
@@ -1915,12 +1987,13 @@ const file_openshell_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\bbinaries\x18\x03 \x03(\v2#.openshell.sandbox.v1.NetworkBinaryR\bbinaries\"=\n" +
 	"\rNetworkBinary\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x18\n" +
-	"\aharness\x18\x02 \x01(\bR\aharness\"\xdc\n" +
-	"\n" +
+	"\aharness\x18\x02 \x01(\bR\aharness\"\x9e\v\n" +
 	"\x0fNetworkEndpoint\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x14\n" +
-	"\x05ports\x18\t \x03(\rR\x05ports\x12\x12\n" +
+	"\x05ports\x18\t \x03(\rR\x05ports\x12@\n" +
+	"\vport_ranges\x18d \x03(\v2\x1f.openshell.sandbox.v1.PortRangeR\n" +
+	"portRanges\x12\x12\n" +
 	"\x04path\x18\x0f \x01(\tR\x04path\x12\x1a\n" +
 	"\bprotocol\x18\x03 \x01(\tR\bprotocol\x12\x10\n" +
 	"\x03tls\x18\x04 \x01(\tR\x03tls\x12 \n" +
@@ -1949,7 +2022,10 @@ const file_openshell_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\x15provider_credentialed\x18\x1a \x01(\bR\x14providerCredentialed\x1ar\n" +
 	"\x1cGraphqlPersistedQueriesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12<\n" +
-	"\x05value\x18\x02 \x01(\v2&.openshell.sandbox.v1.GraphqlOperationR\x05value:\x028\x01\"=\n" +
+	"\x05value\x18\x02 \x01(\v2&.openshell.sandbox.v1.GraphqlOperationR\x05value:\x028\x01\"5\n" +
+	"\tPortRange\x12\x14\n" +
+	"\x05first\x18\x01 \x01(\rR\x05first\x12\x12\n" +
+	"\x04last\x18\x02 \x01(\rR\x04last\"=\n" +
 	"\x06L7Rule\x123\n" +
 	"\x05allow\x18\x01 \x01(\v2\x1d.openshell.sandbox.v1.L7AllowR\x05allow\"\xff\x03\n" +
 	"\aL7Allow\x12\x16\n" +
@@ -2080,7 +2156,7 @@ func file_openshell_sandbox_v1_sandbox_proto_rawDescGZIP() []byte {
 }
 
 var file_openshell_sandbox_v1_sandbox_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_openshell_sandbox_v1_sandbox_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_openshell_sandbox_v1_sandbox_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_openshell_sandbox_v1_sandbox_proto_goTypes = []any{
 	(PolicySource)(0),                  // 0: openshell.sandbox.v1.PolicySource
 	(*SandboxPolicy)(nil),              // 1: openshell.sandbox.v1.SandboxPolicy
@@ -2091,73 +2167,75 @@ var file_openshell_sandbox_v1_sandbox_proto_goTypes = []any{
 	(*NetworkPolicyRule)(nil),          // 6: openshell.sandbox.v1.NetworkPolicyRule
 	(*NetworkBinary)(nil),              // 7: openshell.sandbox.v1.NetworkBinary
 	(*NetworkEndpoint)(nil),            // 8: openshell.sandbox.v1.NetworkEndpoint
-	(*L7Rule)(nil),                     // 9: openshell.sandbox.v1.L7Rule
-	(*L7Allow)(nil),                    // 10: openshell.sandbox.v1.L7Allow
-	(*L7DenyRule)(nil),                 // 11: openshell.sandbox.v1.L7DenyRule
-	(*L7QueryMatcher)(nil),             // 12: openshell.sandbox.v1.L7QueryMatcher
-	(*GraphqlOperation)(nil),           // 13: openshell.sandbox.v1.GraphqlOperation
-	(*McpOptions)(nil),                 // 14: openshell.sandbox.v1.McpOptions
-	(*NetworkCredentialBinding)(nil),   // 15: openshell.sandbox.v1.NetworkCredentialBinding
-	(*NetworkMiddlewareConfig)(nil),    // 16: openshell.sandbox.v1.NetworkMiddlewareConfig
-	(*MiddlewareEndpointSelector)(nil), // 17: openshell.sandbox.v1.MiddlewareEndpointSelector
-	(*GetSandboxConfigRequest)(nil),    // 18: openshell.sandbox.v1.GetSandboxConfigRequest
-	(*GetSandboxConfigResponse)(nil),   // 19: openshell.sandbox.v1.GetSandboxConfigResponse
-	(*FileGrant)(nil),                  // 20: openshell.sandbox.v1.FileGrant
-	(*TimedRule)(nil),                  // 21: openshell.sandbox.v1.TimedRule
-	(*Refusal)(nil),                    // 22: openshell.sandbox.v1.Refusal
-	(*Grant)(nil),                      // 23: openshell.sandbox.v1.Grant
-	nil,                                // 24: openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntry
-	nil,                                // 25: openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntry
-	nil,                                // 26: openshell.sandbox.v1.NetworkEndpoint.GraphqlPersistedQueriesEntry
-	nil,                                // 27: openshell.sandbox.v1.L7Allow.QueryEntry
-	nil,                                // 28: openshell.sandbox.v1.L7Allow.ParamsEntry
-	nil,                                // 29: openshell.sandbox.v1.L7DenyRule.QueryEntry
-	nil,                                // 30: openshell.sandbox.v1.L7DenyRule.ParamsEntry
-	(*structpb.Struct)(nil),            // 31: google.protobuf.Struct
+	(*PortRange)(nil),                  // 9: openshell.sandbox.v1.PortRange
+	(*L7Rule)(nil),                     // 10: openshell.sandbox.v1.L7Rule
+	(*L7Allow)(nil),                    // 11: openshell.sandbox.v1.L7Allow
+	(*L7DenyRule)(nil),                 // 12: openshell.sandbox.v1.L7DenyRule
+	(*L7QueryMatcher)(nil),             // 13: openshell.sandbox.v1.L7QueryMatcher
+	(*GraphqlOperation)(nil),           // 14: openshell.sandbox.v1.GraphqlOperation
+	(*McpOptions)(nil),                 // 15: openshell.sandbox.v1.McpOptions
+	(*NetworkCredentialBinding)(nil),   // 16: openshell.sandbox.v1.NetworkCredentialBinding
+	(*NetworkMiddlewareConfig)(nil),    // 17: openshell.sandbox.v1.NetworkMiddlewareConfig
+	(*MiddlewareEndpointSelector)(nil), // 18: openshell.sandbox.v1.MiddlewareEndpointSelector
+	(*GetSandboxConfigRequest)(nil),    // 19: openshell.sandbox.v1.GetSandboxConfigRequest
+	(*GetSandboxConfigResponse)(nil),   // 20: openshell.sandbox.v1.GetSandboxConfigResponse
+	(*FileGrant)(nil),                  // 21: openshell.sandbox.v1.FileGrant
+	(*TimedRule)(nil),                  // 22: openshell.sandbox.v1.TimedRule
+	(*Refusal)(nil),                    // 23: openshell.sandbox.v1.Refusal
+	(*Grant)(nil),                      // 24: openshell.sandbox.v1.Grant
+	nil,                                // 25: openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntry
+	nil,                                // 26: openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntry
+	nil,                                // 27: openshell.sandbox.v1.NetworkEndpoint.GraphqlPersistedQueriesEntry
+	nil,                                // 28: openshell.sandbox.v1.L7Allow.QueryEntry
+	nil,                                // 29: openshell.sandbox.v1.L7Allow.ParamsEntry
+	nil,                                // 30: openshell.sandbox.v1.L7DenyRule.QueryEntry
+	nil,                                // 31: openshell.sandbox.v1.L7DenyRule.ParamsEntry
+	(*structpb.Struct)(nil),            // 32: google.protobuf.Struct
 }
 var file_openshell_sandbox_v1_sandbox_proto_depIdxs = []int32{
 	3,  // 0: openshell.sandbox.v1.SandboxPolicy.filesystem:type_name -> openshell.sandbox.v1.FilesystemPolicy
 	4,  // 1: openshell.sandbox.v1.SandboxPolicy.landlock:type_name -> openshell.sandbox.v1.LandlockPolicy
 	5,  // 2: openshell.sandbox.v1.SandboxPolicy.process:type_name -> openshell.sandbox.v1.ProcessPolicy
-	24, // 3: openshell.sandbox.v1.SandboxPolicy.network_policies:type_name -> openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntry
-	25, // 4: openshell.sandbox.v1.SandboxPolicy.network_middlewares:type_name -> openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntry
+	25, // 3: openshell.sandbox.v1.SandboxPolicy.network_policies:type_name -> openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntry
+	26, // 4: openshell.sandbox.v1.SandboxPolicy.network_middlewares:type_name -> openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntry
 	2,  // 5: openshell.sandbox.v1.SandboxPolicy.files:type_name -> openshell.sandbox.v1.FileRules
 	8,  // 6: openshell.sandbox.v1.NetworkPolicyRule.endpoints:type_name -> openshell.sandbox.v1.NetworkEndpoint
 	7,  // 7: openshell.sandbox.v1.NetworkPolicyRule.binaries:type_name -> openshell.sandbox.v1.NetworkBinary
-	9,  // 8: openshell.sandbox.v1.NetworkEndpoint.rules:type_name -> openshell.sandbox.v1.L7Rule
-	11, // 9: openshell.sandbox.v1.NetworkEndpoint.deny_rules:type_name -> openshell.sandbox.v1.L7DenyRule
-	26, // 10: openshell.sandbox.v1.NetworkEndpoint.graphql_persisted_queries:type_name -> openshell.sandbox.v1.NetworkEndpoint.GraphqlPersistedQueriesEntry
-	14, // 11: openshell.sandbox.v1.NetworkEndpoint.mcp:type_name -> openshell.sandbox.v1.McpOptions
-	15, // 12: openshell.sandbox.v1.NetworkEndpoint.credential_binding:type_name -> openshell.sandbox.v1.NetworkCredentialBinding
-	10, // 13: openshell.sandbox.v1.L7Rule.allow:type_name -> openshell.sandbox.v1.L7Allow
-	27, // 14: openshell.sandbox.v1.L7Allow.query:type_name -> openshell.sandbox.v1.L7Allow.QueryEntry
-	28, // 15: openshell.sandbox.v1.L7Allow.params:type_name -> openshell.sandbox.v1.L7Allow.ParamsEntry
-	29, // 16: openshell.sandbox.v1.L7DenyRule.query:type_name -> openshell.sandbox.v1.L7DenyRule.QueryEntry
-	30, // 17: openshell.sandbox.v1.L7DenyRule.params:type_name -> openshell.sandbox.v1.L7DenyRule.ParamsEntry
-	31, // 18: openshell.sandbox.v1.NetworkMiddlewareConfig.config:type_name -> google.protobuf.Struct
-	17, // 19: openshell.sandbox.v1.NetworkMiddlewareConfig.endpoints:type_name -> openshell.sandbox.v1.MiddlewareEndpointSelector
-	1,  // 20: openshell.sandbox.v1.GetSandboxConfigResponse.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	0,  // 21: openshell.sandbox.v1.GetSandboxConfigResponse.policy_source:type_name -> openshell.sandbox.v1.PolicySource
-	23, // 22: openshell.sandbox.v1.GetSandboxConfigResponse.unchecked_grants:type_name -> openshell.sandbox.v1.Grant
-	1,  // 23: openshell.sandbox.v1.GetSandboxConfigResponse.lasting_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	21, // 24: openshell.sandbox.v1.GetSandboxConfigResponse.timed_rules:type_name -> openshell.sandbox.v1.TimedRule
-	22, // 25: openshell.sandbox.v1.GetSandboxConfigResponse.refusals:type_name -> openshell.sandbox.v1.Refusal
-	2,  // 26: openshell.sandbox.v1.GetSandboxConfigResponse.base_files:type_name -> openshell.sandbox.v1.FileRules
-	20, // 27: openshell.sandbox.v1.GetSandboxConfigResponse.file_grants:type_name -> openshell.sandbox.v1.FileGrant
-	6,  // 28: openshell.sandbox.v1.TimedRule.rule:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	9,  // 29: openshell.sandbox.v1.Refusal.requests:type_name -> openshell.sandbox.v1.L7Rule
-	6,  // 30: openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	16, // 31: openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntry.value:type_name -> openshell.sandbox.v1.NetworkMiddlewareConfig
-	13, // 32: openshell.sandbox.v1.NetworkEndpoint.GraphqlPersistedQueriesEntry.value:type_name -> openshell.sandbox.v1.GraphqlOperation
-	12, // 33: openshell.sandbox.v1.L7Allow.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	12, // 34: openshell.sandbox.v1.L7Allow.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	12, // 35: openshell.sandbox.v1.L7DenyRule.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	12, // 36: openshell.sandbox.v1.L7DenyRule.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	37, // [37:37] is the sub-list for method output_type
-	37, // [37:37] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	9,  // 8: openshell.sandbox.v1.NetworkEndpoint.port_ranges:type_name -> openshell.sandbox.v1.PortRange
+	10, // 9: openshell.sandbox.v1.NetworkEndpoint.rules:type_name -> openshell.sandbox.v1.L7Rule
+	12, // 10: openshell.sandbox.v1.NetworkEndpoint.deny_rules:type_name -> openshell.sandbox.v1.L7DenyRule
+	27, // 11: openshell.sandbox.v1.NetworkEndpoint.graphql_persisted_queries:type_name -> openshell.sandbox.v1.NetworkEndpoint.GraphqlPersistedQueriesEntry
+	15, // 12: openshell.sandbox.v1.NetworkEndpoint.mcp:type_name -> openshell.sandbox.v1.McpOptions
+	16, // 13: openshell.sandbox.v1.NetworkEndpoint.credential_binding:type_name -> openshell.sandbox.v1.NetworkCredentialBinding
+	11, // 14: openshell.sandbox.v1.L7Rule.allow:type_name -> openshell.sandbox.v1.L7Allow
+	28, // 15: openshell.sandbox.v1.L7Allow.query:type_name -> openshell.sandbox.v1.L7Allow.QueryEntry
+	29, // 16: openshell.sandbox.v1.L7Allow.params:type_name -> openshell.sandbox.v1.L7Allow.ParamsEntry
+	30, // 17: openshell.sandbox.v1.L7DenyRule.query:type_name -> openshell.sandbox.v1.L7DenyRule.QueryEntry
+	31, // 18: openshell.sandbox.v1.L7DenyRule.params:type_name -> openshell.sandbox.v1.L7DenyRule.ParamsEntry
+	32, // 19: openshell.sandbox.v1.NetworkMiddlewareConfig.config:type_name -> google.protobuf.Struct
+	18, // 20: openshell.sandbox.v1.NetworkMiddlewareConfig.endpoints:type_name -> openshell.sandbox.v1.MiddlewareEndpointSelector
+	1,  // 21: openshell.sandbox.v1.GetSandboxConfigResponse.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	0,  // 22: openshell.sandbox.v1.GetSandboxConfigResponse.policy_source:type_name -> openshell.sandbox.v1.PolicySource
+	24, // 23: openshell.sandbox.v1.GetSandboxConfigResponse.unchecked_grants:type_name -> openshell.sandbox.v1.Grant
+	1,  // 24: openshell.sandbox.v1.GetSandboxConfigResponse.lasting_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	22, // 25: openshell.sandbox.v1.GetSandboxConfigResponse.timed_rules:type_name -> openshell.sandbox.v1.TimedRule
+	23, // 26: openshell.sandbox.v1.GetSandboxConfigResponse.refusals:type_name -> openshell.sandbox.v1.Refusal
+	2,  // 27: openshell.sandbox.v1.GetSandboxConfigResponse.base_files:type_name -> openshell.sandbox.v1.FileRules
+	21, // 28: openshell.sandbox.v1.GetSandboxConfigResponse.file_grants:type_name -> openshell.sandbox.v1.FileGrant
+	6,  // 29: openshell.sandbox.v1.TimedRule.rule:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	10, // 30: openshell.sandbox.v1.Refusal.requests:type_name -> openshell.sandbox.v1.L7Rule
+	6,  // 31: openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	17, // 32: openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntry.value:type_name -> openshell.sandbox.v1.NetworkMiddlewareConfig
+	14, // 33: openshell.sandbox.v1.NetworkEndpoint.GraphqlPersistedQueriesEntry.value:type_name -> openshell.sandbox.v1.GraphqlOperation
+	13, // 34: openshell.sandbox.v1.L7Allow.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	13, // 35: openshell.sandbox.v1.L7Allow.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	13, // 36: openshell.sandbox.v1.L7DenyRule.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	13, // 37: openshell.sandbox.v1.L7DenyRule.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_openshell_sandbox_v1_sandbox_proto_init() }
@@ -2165,14 +2243,14 @@ func file_openshell_sandbox_v1_sandbox_proto_init() {
 	if File_openshell_sandbox_v1_sandbox_proto != nil {
 		return
 	}
-	file_openshell_sandbox_v1_sandbox_proto_msgTypes[13].OneofWrappers = []any{}
+	file_openshell_sandbox_v1_sandbox_proto_msgTypes[14].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_sandbox_v1_sandbox_proto_rawDesc), len(file_openshell_sandbox_v1_sandbox_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   30,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
