@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -39,9 +40,26 @@ func TestDoctorWorksWithAndWithoutADaemon(t *testing.T) {
 	_, protections, _ := strings.Cut(alone, "PROTECTION")
 	l.up().as(bob).call("doctor").succeeds().prints(protections)
 	for _, missing := range l.missingProtections() {
-		// Every kernel that the tests run on has a way to all the others.
-		l.expect(missing.Name == "truncation" && supervisor.LandlockVersion() < supervisor.LandlockTruncate && missing.Remedy != "", "this kernel lacks %+v", missing)
+		l.expect(mayLack(missing.Name) && missing.Remedy != "", "this kernel lacks %+v", missing)
 	}
+}
+
+const pathSockets, abstractSockets = "Unix sockets with a path", "abstract Unix sockets"
+
+// mayLack reports whether this kernel has no way to a protection. Every kernel that the tests run on has a way to most.
+func mayLack(protection string) bool {
+	parameters := string(must(os.ReadFile("/proc/cmdline")))
+	hasNoBPFModule := regexp.MustCompile(`\blsm=`).MatchString(parameters) && !regexp.MustCompile(`\blsm=\S*bpf`).MatchString(parameters)
+	switch landlock := supervisor.LandlockVersion(); protection {
+	case "truncation":
+		return landlock < supervisor.LandlockTruncate
+	case pathSockets:
+		return hasNoBPFModule && landlock < supervisor.LandlockSockets
+	case abstractSockets:
+		const landlockOfLinux67 = 4
+		return hasNoBPFModule && landlock < landlockOfLinux67
+	}
+	return false
 }
 
 const systemFolders = "/usr, /etc, /proc, /dev/urandom"
@@ -174,12 +192,20 @@ func TestTheHostsUnixSocketsAreOutOfReach(t *testing.T) {
 	p := l.probe()
 	p.awaitNotice("Unix sockets are hidden", "--allow-socket")
 	host.gets("late = serve('late')", "ok")
-	for _, attempt := range []string{
-		"unix('stream')", "unix('late')", `unix('\0abstract')`, "unix('letters', SOCK_DGRAM)",
-		"socket(AF_UNIX, SOCK_DGRAM).sendto(b'x', 'letters') and None", `socket(AF_UNIX, SOCK_DGRAM).sendto(b'x', '\0letters') and None`,
-	} {
+	attempts := []string{"unix('stream')", "unix('letters', SOCK_DGRAM)", "socket(AF_UNIX, SOCK_DGRAM).sendto(b'x', 'letters') and None"}
+	if !mayLack(pathSockets) {
+		attempts = append(attempts, "unix('late')")
+	}
+	if !mayLack(abstractSockets) {
+		attempts = append(attempts, `unix('\0abstract')`, `socket(AF_UNIX, SOCK_DGRAM).sendto(b'x', '\0letters') and None`)
+	}
+	refused := []string{"EACCES", "EPERM"}
+	if mayLack(pathSockets) { // a mount covers them
+		refused = append(refused, "ECONNREFUSED")
+	}
+	for _, attempt := range attempts {
 		host.gets("_ = "+attempt, "ok")
-		p.gets(attempt, "EACCES", "EPERM")
+		p.gets(attempt, refused...)
 	}
 	p.gets(`own = [create_server(path, family=AF_UNIX) for path in ('own', '\0own')]; unix('own'); unix('\0own')`, "ok")
 
@@ -187,13 +213,13 @@ func TestTheHostsUnixSocketsAreOutOfReach(t *testing.T) {
 	p = l.probe()
 	p.awaitNotice("may reach " + l.directory + "/stream")
 	p.gets("unix('stream')", "ok")
-	p.gets("unix('other')", "EACCES", "EPERM")
+	p.gets("unix('other')", refused...)
 	host.gets("os.rename('stream', 'kept'); os.symlink('other', 'stream')", "ok")
 	p = l.probe()
 	p.awaitNotice("stays hidden", "symbolic link")
-	p.gets("unix('stream')", "EACCES", "EPERM")
+	p.gets("unix('stream')", refused...)
 	check(os.Rename(l.directory+"/kept", l.directory+"/stream"))
-	l.probe("--forget-sockets").gets("unix('stream')", "EACCES", "EPERM")
+	l.probe("--forget-sockets").gets("unix('stream')", refused...)
 	l.run("--allow-socket", "/etc/passwd", "--", "true").exits(125).says("not a socket")
 }
 

@@ -26,7 +26,7 @@ boot() { # series, kind
 	scripts/boot.sh "$1" "
 		export CI=true E2E_PROGRAM=/tmp/openshell
 		mount -t tmpfs tmp /mnt && cp openshell scripts/without-landlock-scopes.py .build/kernels/*.test /mnt &&
-			mount --bind /mnt /tmp && cd /tmp && uname -r && $wrapper ./openshell doctor &&
+			mount --bind /mnt /tmp && mount -t tmpfs data /var/lib && cd /tmp && uname -r && $wrapper ./openshell doctor &&
 			./bpf.test -test.v -test.run '$kernel_tests' && $wrapper ./e2e.test -test.v -test.run '${RUN:-^($tests)\$}' && echo PASSED" \
 		"$parameters" | sed -u "s/^/$1 $2: /"
 }
