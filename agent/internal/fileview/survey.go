@@ -33,8 +33,9 @@ type survey struct {
 	tree  tree
 	areas []area
 	// secrets have no links in their paths. The list grows as links are found in secret folders.
-	secrets []secretfiles.Secret
-	lookups map[string]lookup
+	secrets  []secretfiles.Secret
+	lookups  map[string]lookup
+	resolved map[string]string
 	// mounts are the caller's.
 	mounts []*mountinfo.Info
 }
@@ -45,7 +46,7 @@ type lookup struct {
 }
 
 func newSurvey(uid uint32, mounts []*mountinfo.Info) *survey {
-	return &survey{uid: uid, tree: tree{}, lookups: map[string]lookup{}, mounts: mounts}
+	return &survey{uid: uid, tree: tree{}, lookups: map[string]lookup{}, resolved: map[string]string{}, mounts: mounts}
 }
 
 // lstat takes a path with no link before its last name. It asks the kernel once for each, and not below a missing folder.
@@ -66,6 +67,15 @@ func (s *survey) lstat(path string) (fs.FileInfo, error) {
 
 // resolve follows the links in a path, which need not exist.
 func (s *survey) resolve(path string) string {
+	real, isKnown := s.resolved[path]
+	if !isKnown {
+		real = s.resolveAnew(path)
+		s.resolved[path] = real
+	}
+	return real
+}
+
+func (s *survey) resolveAnew(path string) string {
 	if path == "/" {
 		return path
 	}
