@@ -11,9 +11,9 @@ import (
 const (
 	pidFile = "postmaster.pid"
 	// The search near a project's root reads so many folders, and so many entries of each, and tries so many for a pid file.
-	maxSearchedFolders = 12
+	maxSearchedFolders = 8
 	maxSearchedEntries = 96
-	maxTriedFolders    = 192
+	maxTriedFolders    = 128
 )
 
 // LiveDatabases returns the data folders of the Postgres servers that run on the host. A run sees

@@ -179,7 +179,7 @@ func (s *Service) closeIfIdle(g *guard) {
 func (g *guard) stop() {
 	g.isOver = true
 	close(g.events.stop)
-	g.events.subscription.Close()
+	g.service.followers.Go(g.events.subscription.Close) // the caller need not wait for the kernel
 }
 
 // End undoes what is left of a run that has no processes. It returns what was undone during the run, and what its user should look at.

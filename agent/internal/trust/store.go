@@ -114,7 +114,10 @@ func (s *Store) elsewhere(do func()) {
 	done.Wait()
 }
 
-func isKernels(path string) bool { return project.Holds("/proc", path) || project.Holds("/sys", path) }
+// isKernels is for folders that hold no policy. Watching /dev would open each device that anyone has closed.
+func isKernels(path string) bool {
+	return project.Holds("/proc", path) || project.Holds("/sys", path) || (project.Holds("/dev", path) && !project.Holds("/dev/shm", path))
+}
 
 // addToRun returns false if the run has the history already.
 func (s *Store) addToRun(run string, h *history) bool {

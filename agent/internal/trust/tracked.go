@@ -7,9 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"sync"
 
 	"github.com/openshell/openshell/agent/internal/filewatch"
 	"github.com/openshell/openshell/agent/internal/state"
@@ -27,9 +25,11 @@ const (
 // linkPrefix and its target are the digest of a link.
 const linkPrefix = "link to "
 
-var policyKeys = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`network_policies|filesystem_policy|(?m:^version: *1$)`)
-})
+// isLikePolicy tells a project's policy files from its other YAML, to keep few. One that it misses is judged by its times.
+func isLikePolicy(text []byte) bool {
+	keys := []string{"network_policies", "filesystem_policy", "version: 1\n"}
+	return slices.ContainsFunc(keys, func(key string) bool { return bytes.Contains(text, []byte(key)) })
+}
 
 type trackedFile struct {
 	*state.TrackedFile
@@ -90,7 +90,7 @@ func (h *history) look(root, name string, by writers, cursor filewatch.Cursor) {
 	switch {
 	case filewatch.IsAbsent(err) && file != nil && len(file.GetDigest()) > 0:
 		file.Digest, file.ChangedAt, file.ChangedByRun, h.isUnsaved = nil, 0, false, true
-	case err == nil && (file != nil || policyKeys().Match(now.text)):
+	case err == nil && (file != nil || isLikePolicy(now.text)):
 		h.judge(root, name, now, by, cursor)
 	}
 }

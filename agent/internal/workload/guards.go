@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -131,12 +132,15 @@ func (l *launch) beginGuards(r *run) error {
 	writable = append(writable, writtenPaths(l.guarded.grants)...)
 	run := r.guardedRun(viewOf(l.guarded.surveyor))
 	run.Project, run.Directory, run.ReadOnly = l.guarded.project, string(l.request.GetDirectory()), readOnly
-	var failures []error
+	var projectErr error
+	var projectGuarded sync.WaitGroup
 	if slices.ContainsFunc(writable, func(path string) bool { return overlaps(run.Project, path) }) {
-		failures = append(failures, r.env.guards.git.Begin(run))
+		projectGuarded.Go(func() { projectErr = r.env.guards.git.Begin(run) })
 	}
+	failures := r.notePaths(run.View, writable)
+	projectGuarded.Wait()
 	var unsaved error
-	for _, err := range append(failures, r.guardPaths(run, writable)...) {
+	for _, err := range slices.Concat(failures, []error{projectErr}, r.guardRepositories(run, writable)) {
 		if errors.Is(err, state.ErrNotSaved) {
 			unsaved = err
 		} else if err != nil {
@@ -182,15 +186,26 @@ func (r *run) guardedRun(view *state.View) gitguard.Run {
 
 // guardShares comes before grants are mounted in mid-run. It stops nothing, as the same update may take a share away.
 func (r *run) guardShares(grants []access.File) {
-	if r.files.view.Mode != fileview.Host {
-		r.env.warn("a share is not guarded", errors.Join(r.guardPaths(r.guardedRun(r.setup.GetView()), writtenPaths(grants))...))
+	if r.files.view.Mode == fileview.Host {
+		return
 	}
+	run, paths := r.guardedRun(r.setup.GetView()), writtenPaths(grants)
+	failures := r.notePaths(run.View, paths)
+	failures = append(failures, r.guardRepositories(run, paths)...)
+	r.env.warn("a share is not guarded", errors.Join(failures...))
 }
 
-// guardPaths notes that a run can write some paths, and guards those of them that are other repositories.
-func (r *run) guardPaths(run gitguard.Run, paths []string) (failures []error) {
+// notePaths notes that a run can change the policy files at some paths.
+func (r *run) notePaths(view *state.View, paths []string) (failures []error) {
 	for _, path := range paths {
-		failures = append(failures, r.env.guards.trust.Begin(r.id, run.View, path))
+		failures = append(failures, r.env.guards.trust.Begin(r.id, view, path))
+	}
+	return failures
+}
+
+// guardRepositories guards those of some shared paths that are repositories outside the project.
+func (r *run) guardRepositories(run gitguard.Run, paths []string) (failures []error) {
+	for _, path := range paths {
 		if project.Holds(r.files.view.Project, path) || slices.Contains(run.Project.GitDirs, path) {
 			continue
 		}
