@@ -49,6 +49,7 @@ func TestTheHostsEditsOfAPolicyDuringARunNeedNothing(t *testing.T) {
 		use("policy.yaml").succeeds()
 	}
 	l.hostShell("mkdir -p a/b; cp policy.yaml a/b/new.yaml; sed -i '1i # 4' policy.yaml ci/old.yaml; echo 'version: 1 # wide' > wide.yaml; cp wide.yaml both.yaml")
+	use("wide.yaml").succeeds()
 	p.does("touch a/b/more ci/more; mv wide.yaml moved.yaml; echo '# theirs' >> both.yaml; mkfifo fifo.yaml")
 	l.hostShell("sed -i '1i # 5' both.yaml")
 	p.end().succeeds()

@@ -93,9 +93,7 @@ func (h *history) begin(run string, view *state.View, root string) error {
 		h.lookAtAll(root) // what the host has done since the last run
 	})
 	h.record.Running[run], h.isUnsaved = filewatch.Now(), true
-	if h.listener != nil {
-		h.listener.search(".")
-	}
+	h.listener.search(".")
 	return cmp.Or(viewErr, h.save())
 }
 
@@ -122,6 +120,7 @@ func (h *history) end(run string, at time.Time) {
 		h.store.warn("policy files not read", h.visit(h.lookAtAll))
 	}
 	h.isUnsaved = true
+	h.listener.search(".") // for what was renamed into place, which no event tells
 }
 
 func (h *history) addPeriod(from, to int64) {

@@ -20,7 +20,7 @@ const (
 )
 
 // A listener gathers what is written in a folder while runs can write it. It is a [filewatch.Handler].
-// Its methods do nothing if it is nil.
+// A nil one has nothing, and searches nothing.
 type listener struct {
 	root         string
 	subscription *filewatch.Subscription
@@ -115,6 +115,9 @@ func (l *listener) Written(path string, byHost bool) {
 func (l *listener) Changed(string, string) { l.search(".") }
 
 func (l *listener) search(folder string) {
+	if l == nil {
+		return
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.folders) < maxWaitingFolders {
