@@ -102,6 +102,7 @@ func (g *guard) toolWarnings(run *state.GuardedRun, written writes) (warnings []
 		before[string(file.GetPath())] = file.GetDigest()
 	}
 	paths := slices.Concat(slices.Collect(maps.Keys(before)), slices.Collect(maps.Keys(now)), slices.Collect(maps.Keys(written)))
+	paths = slices.DeleteFunc(paths, func(path string) bool { return !isBelow(string(run.GetRoot()), path) }) // another run's worktree
 	slices.Sort(paths)
 	for _, path := range slices.Compact(paths) {
 		stamp, err := filewatch.Lstat(path)

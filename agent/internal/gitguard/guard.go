@@ -133,8 +133,9 @@ func (g *guard) sweepUntilClean(p purpose) bool {
 // join adds a run whose command has not started. It must be called by visit.
 func (g *guard) join(run Run, copyPath string) {
 	isFirst := len(g.record.GetRuns()) == 0
+	guardedBefore := g.writable
 	for _, folder := range append([]string{run.Project.Root}, run.Project.GitDirs...) {
-		if !slices.Contains(g.writable, folder) {
+		if !g.canWrite(folder) {
 			g.writable = append(g.writable, folder)
 		}
 	}
@@ -159,6 +160,11 @@ func (g *guard) join(run Run, copyPath string) {
 		s := g.sweep(toLearn)
 		g.record.GitDirs, g.hookPaths = state.Bytes(s.gitDirs), s.hookPaths
 		g.areCopiesStale = false
+	} else if len(g.writable) > len(guardedBefore) { // another worktree, which no run could write so far
+		s := g.newSweep(toUndo)
+		s.guardedBefore = guardedBefore
+		s.all()
+		g.hookPaths = slices.Compact(slices.Sorted(slices.Values(slices.Concat(g.hookPaths, s.hookPaths))))
 	}
 	guarded := &state.GuardedRun{Id: run.ID, Root: []byte(run.Project.Root), Began: filewatch.Now(), Copy: []byte(copyPath), CallerUid: run.Caller}
 	for path, digest := range g.toolFiles() {
@@ -188,7 +194,8 @@ func (g *guard) isReadOnly(folder filewatch.ID) bool {
 func (g *guard) addWorkTree(tree string) {
 	trees := g.record.GetWorkTrees()
 	if len(trees) < maxWorkTrees && !slices.ContainsFunc(trees, func(known []byte) bool { return string(known) == tree }) {
-		g.record.WorkTrees, g.isUnsaved = append(trees, []byte(tree)), true
+		g.record.WorkTrees = append(g.record.WorkTrees, []byte(tree))
+		g.isUnsaved = true
 	}
 }
 

@@ -112,7 +112,7 @@ func (s *sweep) resolveFrom(folder, path string) (real string, stamp filewatch.S
 
 // vet checks a file that is used whole, and returns its text if it may stay. isHarmless may be nil.
 func (s *sweep) vet(path, what string, isHarmless func(text []byte) bool) (text []byte, found bool) {
-	path, stamp, found := s.enter(path)
+	path, _, found = s.enter(path)
 	if !found {
 		return nil, false
 	}
@@ -291,9 +291,7 @@ func (s *sweep) hook(path string) {
 	}
 }
 
-func (s *sweep) isInGitDir(path string) bool {
-	return slices.ContainsFunc(s.gitDirs, func(gitDir string) bool { return project.Holds(gitDir, path) })
-}
+func (s *sweep) isInGitDir(path string) bool { return isInAny(s.gitDirs, path) }
 
 var (
 	execLine        = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?m)^[ \t\r]*(x|exec)\s`) })

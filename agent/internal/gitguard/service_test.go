@@ -238,6 +238,19 @@ func TestALaterRunDoesNotTrustWhatAnEarlierOneHasPlanted(t *testing.T) {
 	}
 }
 
+func TestRunsInTwoWorktreesLeaveEachOthersFilesAlone(t *testing.T) {
+	b := newBench(t, "git worktree add -q ~/second")
+	b.begin("first")
+	b.root = b.home + "/second"
+	b.sh("git clone -q ~/library sub; git add sub; git -C sub config core.pager mine")
+	b.begin("second")
+	b.sh("git submodule -q add ~/library lib; echo {} > .mcp.json")
+	first, second := b.service.End("first"), b.service.End("second")
+	if len(first) != 0 || len(second) != 1 || b.sh("git -C sub config core.pager") != "mine\n" {
+		t.Errorf("the warnings are %q and %q", first, second)
+	}
+}
+
 func TestARepositoryThatWasThereKeepsItsSettingsWhenARunAddsIt(t *testing.T) {
 	b := newBench(t, "git clone -q ~/library sub; git -C sub config core.pager mine")
 	kerneltest.Eventually(t, "the clone is older than the run", func() bool {

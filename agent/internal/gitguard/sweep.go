@@ -48,9 +48,11 @@ type sweep struct {
 	cursor filewatch.Cursor
 	// runWrote has the configuration files that runs have written since the last sweep.
 	runWrote map[string]bool
-	visited  map[visit]bool
-	gitDirs  []string
-	configs  map[string][]gitconfig.Entry
+	// guardedBefore is set when a run brings more folders. What is outside these is the host's.
+	guardedBefore []string
+	visited       map[visit]bool
+	gitDirs       []string
+	configs       map[string][]gitconfig.Entry
 	// hookPaths are the hooks, and folders of them, that live in a work tree.
 	hookPaths []string
 	// found counts what is planted. isPending means that something has no verdict yet.
@@ -68,8 +70,10 @@ func (s *sweep) isFirst(role, path string) bool {
 	return isFirst
 }
 
-func (g *guard) canWrite(path string) bool {
-	return slices.ContainsFunc(g.writable, func(folder string) bool { return project.Holds(folder, path) })
+func (g *guard) canWrite(path string) bool { return isInAny(g.writable, path) }
+
+func isInAny(folders []string, path string) bool {
+	return slices.ContainsFunc(folders, func(folder string) bool { return project.Holds(folder, path) })
 }
 
 // A verdict is about a file that could make git start something.
@@ -95,7 +99,8 @@ func (s *sweep) judge(path string, stamp filewatch.Stamp, identity []byte) verdi
 
 // whoChanged decides on a file that is not as it is known.
 func (s *sweep) whoChanged(path string, stamp filewatch.Stamp) verdict {
-	if s.purpose == toLearn || !s.canWrite(path) || (s.files[path] == nil && s.isUntouched(path, stamp)) {
+	isNewlyGuarded := s.purpose == toLearn || (s.guardedBefore != nil && !isInAny(s.guardedBefore, path))
+	if isNewlyGuarded || !s.canWrite(path) || (s.files[path] == nil && s.isUntouched(path, stamp)) {
 		return trusted
 	}
 	if s.runWrote[path] { // the host's git copies what it finds there
