@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"runtime/debug"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -35,6 +36,8 @@ type runner struct {
 	fileFlags
 	// inherited are the descriptors past stderr that are for the command.
 	inherited []int
+	// readTrust waits for the caller's certificate bundles, which are read while the daemon is asked for the sandbox.
+	readTrust func() *bundles.Trust
 	// account is the name of the command's user, if that is not the caller.
 	account string
 }
@@ -153,6 +156,11 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
+	if len(args) > 0 {
+		env := r.environment(nil)
+		r.readTrust = sync.OnceValue(func() *bundles.Trust { return bundles.Read(env) })
+		go r.readTrust()
+	}
 	if len(args) > 0 || !r.choice.isRemote() {
 		if err := r.connectAgent(ctx, wanted.adopt(cmd.Flags())); err != nil {
 			return err
@@ -234,7 +242,7 @@ func (r *runner) execute(
 	if err != nil {
 		return result, nil, err
 	}
-	trust := bundles.Read(r.environment(nil))
+	trust := r.readTrust()
 	roots, err := trust.Extra()
 	if err != nil {
 		return result, nil, err

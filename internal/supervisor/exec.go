@@ -24,6 +24,8 @@ type execInput struct {
 	Handover Handover
 	// Warnings are for the command's stderr.
 	Warnings []string
+	// Numbers are for the descriptors that came after the view. There are none if the stage was born with the command's.
+	Numbers []int
 }
 
 // execStage confines this process, and becomes the command.
@@ -76,11 +78,16 @@ func readInput() (e execInput, mounts View, err error) {
 	if err := unix.CloseRange(uint(first), math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
 		return e, mounts, err
 	}
-	if mounts, err = receiveView(first); err != nil {
+	files, err := receiveInputFiles(first)
+	if err != nil {
 		return e, mounts, fmt.Errorf("read the run's view: %w", err)
 	}
+	mounts = View{Namespace: files[0], Root: files[1]}
 	if err := gob.NewDecoder(os.NewFile(uintptr(first), "input")).Decode(&e); err != nil {
 		return e, mounts, fmt.Errorf("read the command: %w", err)
+	}
+	if err := placeDescriptors(files[viewFiles:], e.Numbers); err != nil {
+		return e, mounts, fmt.Errorf("pass on the command's descriptors: %w", err)
 	}
 	if len(e.Handover.Command.Args) == 0 {
 		return e, mounts, errors.New("there is no command")
@@ -88,17 +95,40 @@ func readInput() (e execInput, mounts View, err error) {
 	return e, mounts, nil
 }
 
-func receiveView(socket int) (View, error) {
-	control := make([]byte, unix.CmsgSpace(4*2))
+// viewFiles is how many descriptors of the input are the view's.
+const viewFiles = 2
+
+func receiveInputFiles(socket int) ([]*os.File, error) {
+	control := make([]byte, unix.CmsgSpace(4*(viewFiles+earlySlots)))
 	_, length, _, _, err := unix.Recvmsg(socket, make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC)
 	if err != nil {
-		return View{}, err
+		return nil, err
 	}
 	files, err := filesIn(control[:length])
-	if err != nil || len(files) != 2 {
-		return View{}, cmp.Or(err, io.ErrUnexpectedEOF)
+	if err != nil || len(files) < viewFiles {
+		return nil, cmp.Or(err, io.ErrUnexpectedEOF)
 	}
-	return View{Namespace: files[0], Root: files[1]}, nil
+	return files, nil
+}
+
+// placeDescriptors gives files their numbers in an early stage. The command gets none of the other slots.
+func placeDescriptors(files []*os.File, numbers []int) error {
+	defer confine.CloseAll(files)
+	if len(files) != len(numbers) {
+		return errors.New("one is missing")
+	}
+	if len(files) == 0 {
+		return nil
+	}
+	if err := unix.CloseRange(0, earlySlots-1, unix.CLOSE_RANGE_CLOEXEC); err != nil {
+		return err
+	}
+	for i, file := range files {
+		if err := unix.Dup3(int(file.Fd()), numbers[i], 0); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // execute searches as execvp does, and returns only if it failed.

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,6 +16,9 @@ import (
 // maxDescriptor bounds the numbers of a command's descriptors.
 const maxDescriptor = 1<<16 - 1
 
+// closed marks a gap in a table of descriptors.
+const closed = ^uintptr(0)
+
 // A session is a command that has been handed over.
 type session struct {
 	execInput
@@ -25,9 +26,11 @@ type session struct {
 	mounts      *confine.Mounts
 	awaitMounts func() error
 	events      *gob.Encoder
-	pid         int
-	keyboard    *keyboard // nil if there is no terminal
-	inputs      []input
+	// early is the exec stage that was started before the handover. It is nil if that failed.
+	early    *stage
+	pid      int
+	keyboard *keyboard // nil if there is no terminal
+	inputs   []input
 	// endRequested has a value when the caller has asked the run to end.
 	endRequested chan struct{}
 	// keysWanted has the caller's answer to KeysLeft.
@@ -50,7 +53,7 @@ func (s *session) start(files []*os.File) error {
 			defer file.Close()
 		}
 	}
-	attributes := &syscall.SysProcAttr{Setpgid: true, UseCgroupFD: true, CgroupFD: cgroupFD}
+	attributes := stageAttributes()
 	if spec != nil {
 		if err := s.awaitMounts(); err != nil {
 			return err
@@ -74,7 +77,6 @@ func (s *session) start(files []*os.File) error {
 
 // descriptorTable lays files out by number, as ForkExec takes them.
 func descriptorTable(byNumber map[int]*os.File) ([]uintptr, error) {
-	const closed = ^uintptr(0)
 	table := []uintptr{closed, closed, closed}
 	for number, file := range byNumber {
 		if number < 0 || number > maxDescriptor {
@@ -89,46 +91,6 @@ func descriptorTable(byNumber map[int]*os.File) ([]uintptr, error) {
 		return nil, errors.New("a standard stream is missing")
 	}
 	return table, nil
-}
-
-// startExecStage starts the process that becomes the command, in the agent's view of the files.
-// It starts as root, so
-// neither the caller's environment nor its libraries may reach it.
-func (s *session) startExecStage(table []uintptr, attributes *syscall.SysProcAttr) error {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	input := os.NewFile(uintptr(pair[0]), "the exec stage's input")
-	defer input.Close()
-	args := []string{execStageName, strconv.Itoa(len(table))}
-	table = append(table, uintptr(pair[1]))
-	s.pid, err = syscall.ForkExec("/proc/self/exe", args, &syscall.ProcAttr{Files: table, Sys: attributes})
-	unix.Close(pair[1])
-	if err != nil {
-		return fmt.Errorf("start the command: %w", err)
-	}
-	if err := s.sendInput(input); err != nil {
-		_ = unix.Kill(s.pid, unix.SIGKILL) // or it would complain too
-		return err
-	}
-	return nil
-}
-
-// sendInput completes the run's view, and sends it to the exec stage, followed by the command.
-func (s *session) sendInput(input *os.File) error {
-	if err := s.awaitMounts(); err != nil {
-		return err
-	}
-	if err := s.mounts.MountTrustFiles(s.Handover.Command.TrustFiles); err != nil {
-		return err
-	}
-	s.Handover.Command.TrustFiles, s.Warnings = nil, s.mounts.Problems
-	view := unix.UnixRights(int(s.mounts.Namespace.Fd()), int(s.mounts.Root.Fd()))
-	if err := unix.Sendmsg(int(input.Fd()), []byte{0}, view, nil, unix.MSG_NOSIGNAL); err != nil {
-		return err
-	}
-	return gob.NewEncoder(input).Encode(s.execInput)
 }
 
 // control carries out a message of the caller. It ignores failures:

@@ -41,6 +41,7 @@ func supervise() error {
 		return err
 	}
 	s := &session{endRequested: make(chan struct{}, 1), keysWanted: make(chan bool, 1)}
+	s.early, _ = forkEarlyStage() // start tries again, and tells the caller what is wrong
 	if err := gob.NewDecoder(os.Stdin).Decode(&s.Spec); err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
@@ -56,11 +57,9 @@ func (m *Manager) Start(ctx context.Context, from peer.Peer, request *agentv1.St
 	defer done()
 	response := &agentv1.StartRunResponse{ProxyUrl: "http://" + m.proxyAddress()}
 	l := &launch{id: newRunID(), env: env, features: m.features, caller: inherited, request: request, response: response}
-	if err := l.startSupervisor(); err != nil {
-		l.undo()
-		return nil, status.Errorf(codes.FailedPrecondition, "start the run: %v", err)
-	}
-	defer l.supervisor.Close()
+	l.started = sync.OnceValue(l.startSupervisor)
+	go l.started() //nolint:errcheck // start asks again
+	defer l.closeSupervisor()
 	owner, err := m.syncSandbox(ctx, request.GetSandboxId())
 	if err != nil {
 		l.undo()
@@ -112,9 +111,11 @@ type launch struct {
 	spec     supervisor.Spec
 	viewer   identity.Viewer
 	// sockets are those of the spec, where the BPF security module must let them through.
-	sockets    []bpf.SocketFile
-	files      *runFiles
-	guarded    guardedFiles
+	sockets []bpf.SocketFile
+	files   *runFiles
+	guarded guardedFiles
+	// started waits for startSupervisor, which sets supervisor.
+	started    func() error
 	supervisor *supervisor.Pending
 }
 
@@ -202,6 +203,10 @@ func (l *launch) chooseTrustFolder() string {
 
 // create makes a run with no processes yet. It takes over the lease.
 func (l *launch) create(id string, owner lease) (*run, error) {
+	if err := l.started(); err != nil {
+		owner.release()
+		return nil, err
+	}
 	cgroupID, err := l.env.layout.commands().Child(id).ID()
 	if err != nil {
 		owner.release()
@@ -234,8 +239,15 @@ func (l *launch) startSupervisor() (err error) {
 	return err
 }
 
+func (l *launch) closeSupervisor() {
+	if l.started() == nil {
+		l.supervisor.Close()
+	}
+}
+
 // undo removes what startSupervisor has made.
 func (l *launch) undo() {
+	l.closeSupervisor()
 	l.env.warn("run not ended", l.env.layout.endRun(l.id))
 	os.RemoveAll(l.env.layout.runFolder(l.id))
 }
