@@ -62,6 +62,14 @@ func mayLack(protection string) bool {
 	return false
 }
 
+// socketRefusals are the errors that a run may get from a socket of the host.
+func socketRefusals() []string {
+	if mayLack(pathSockets) { // a mount covers it
+		return []string{"EACCES", "EPERM", "ECONNREFUSED"}
+	}
+	return []string{"EACCES", "EPERM"}
+}
+
 const systemFolders = "/usr, /etc, /proc, /dev/urandom"
 
 func TestFilesystemPolicyIsEnforced(t *testing.T) {
@@ -199,10 +207,7 @@ func TestTheHostsUnixSocketsAreOutOfReach(t *testing.T) {
 	if !mayLack(abstractSockets) {
 		attempts = append(attempts, `unix('\0abstract')`, `socket(AF_UNIX, SOCK_DGRAM).sendto(b'x', '\0letters') and None`)
 	}
-	refused := []string{"EACCES", "EPERM"}
-	if mayLack(pathSockets) { // a mount covers them
-		refused = append(refused, "ECONNREFUSED")
-	}
+	refused := socketRefusals()
 	for _, attempt := range attempts {
 		host.gets("_ = "+attempt, "ok")
 		p.gets(attempt, refused...)

@@ -67,7 +67,7 @@ func TestPathsMeanWhatTheyDoToTheCaller(t *testing.T) {
 		"--allow-socket", "view/socket")
 	p.gets("ping(tcp('a.example.com'))", "x")
 	p.gets("unix('view/socket')", "ok")
-	p.gets("unix('other')", "EACCES", "EPERM")
+	p.gets("unix('other')", socketRefusals()...)
 	p.gets("os.listdir('view/home/data') + os.listdir('view/home/run')", "[]")
 	p.gets("len(open('view/database', 'rb').read())", "0")
 }
