@@ -17,7 +17,7 @@ const maxComparedPairs = 200_000
 
 // describeAccessChange returns at most three lines: the pairs of an endpoint and a program that a new policy
 // has lost, those that it has gained, and those whose limits differ. The names of rules play no part.
-// Files and sockets are among the lost and the gained, where a hide counts the other way round.
+// Files, sockets and inner sandboxes are among the lost and the gained, where a hide counts the other way round.
 func describeAccessChange(before, after *sandboxv1.SandboxPolicy) (lines []string) {
 	if countPairs(before)+countPairs(after) > maxComparedPairs {
 		var keys []string
@@ -46,7 +46,7 @@ func describeAccessChange(before, after *sandboxv1.SandboxPolicy) (lines []strin
 	return appendList(lines, "with other request rules or addresses: ", limited)
 }
 
-// filesOnlyIn describes the files and sockets that one policy lets a run use, and another does not.
+// filesOnlyIn describes the files, sockets and inner sandboxes that one policy lets a run use, and another does not.
 func filesOnlyIn(one, other *sandboxv1.SandboxPolicy) (uses []string) {
 	without := func(paths, others []string) []string {
 		return slices.DeleteFunc(slices.Clone(paths), func(path string) bool { return slices.Contains(others, path) })
@@ -59,6 +59,9 @@ func filesOnlyIn(one, other *sandboxv1.SandboxPolicy) (uses []string) {
 	}
 	for _, grant := range grantsIn(only) {
 		uses = append(uses, ruletext.File(grant.GetKind(), grant.GetAccess(), grant.GetPath()))
+	}
+	if one.GetNested() && !other.GetNested() {
+		uses = append(uses, "inner sandboxes")
 	}
 	return uses
 }
@@ -73,7 +76,7 @@ func appendList(lines []string, label string, items []string) []string {
 func countPairs(p *sandboxv1.SandboxPolicy) (count int) {
 	for _, rule := range p.GetNetworkPolicies() {
 		for _, endpoint := range rule.GetEndpoints() {
-			count += len(portsOf(endpoint)) * len(rule.GetBinaries())
+			count += len(policy.PortsOf(endpoint)) * len(rule.GetBinaries())
 		}
 	}
 	return count
@@ -101,7 +104,8 @@ func limitsByPair(p *sandboxv1.SandboxPolicy) map[string]map[string]bool {
 
 func hashOfLimits(endpoint *sandboxv1.NetworkEndpoint) string {
 	limits := proto.CloneOf(endpoint)
-	limits.Host, limits.Port, limits.Ports = "", 0, nil
+	limits.Host = ""
+	policy.SetPorts(limits)
 	return policy.Hash(limits)
 }
 
@@ -111,15 +115,8 @@ func destinationsOf(endpoint *sandboxv1.NetworkEndpoint) (destinations []string)
 	if host == "" {
 		host = text.Abridged(endpoint.GetAllowedIps())
 	}
-	for _, port := range portsOf(endpoint) {
-		destinations = append(destinations, text.Endpoint(host, port))
+	for _, port := range policy.PortsOf(endpoint) {
+		destinations = append(destinations, ruletext.Endpoint(host, port))
 	}
 	return destinations
-}
-
-func portsOf(endpoint *sandboxv1.NetworkEndpoint) []uint32 {
-	if len(endpoint.GetPorts()) > 0 {
-		return endpoint.GetPorts()
-	}
-	return []uint32{endpoint.GetPort()}
 }

@@ -29,8 +29,8 @@ func (a *app) policyUpdateCommand() *cobra.Command {
 		Long: `Add to the base policy, or remove from it, in one revision. Removals come first. Every
 flag but --rule-name may repeat. No program gains an endpoint that the flags do not pair it with.
 
-ACCESS and request rules are enforced, unless ENFORCEMENT is audit. The access full
-alone is a plain tunnel.
+PORT may be a range, such as 6990-7010. ACCESS and request rules are enforced, unless ENFORCEMENT
+is audit. The access full alone is a plain tunnel.
 
 The OPTIONS of --add-endpoint have commas between them: allowed-ip=CIDR,
 websocket-credential-rewrite, request-body-credential-rewrite, allow-uninspected-credentials.`,

@@ -2,8 +2,6 @@ package policy
 
 import (
 	"cmp"
-	"fmt"
-	"math"
 	"net"
 	"net/netip"
 	"net/url"
@@ -69,23 +67,6 @@ func explainHost(written string, cause error) string {
 	return ": " + cause.Error()
 }
 
-func (c checker) ports(e *sandboxv1.NetworkEndpoint) {
-	if len(e.Ports) == 0 && e.Port == 0 {
-		c.fail(at(e, ""), "the endpoint needs a port, such as port: 443")
-		return
-	}
-	if len(e.Ports) == 0 {
-		e.Ports = []uint32{e.Port}
-	} else if e.Port != 0 && !slices.Contains(e.Ports, e.Port) {
-		c.warn(at(e, "port"), fmt.Sprintf("port %d has no effect, because ports is given too", e.Port))
-	}
-	e.Ports = withoutRepeats(e.Ports)
-	e.Port = e.Ports[0]
-	if slices.Min(e.Ports) == 0 || slices.Max(e.Ports) > math.MaxUint16 {
-		c.fail(at(e, "ports"), "a port must be a number from 1 to 65535")
-	}
-}
-
 func (c checker) allowedIPs(e *sandboxv1.NetworkEndpoint) {
 	const broadBelow = 16
 	for i, written := range e.AllowedIps {
@@ -130,7 +111,8 @@ func (c checker) credentials(e *sandboxv1.NetworkEndpoint) {
 }
 
 func describe(e *sandboxv1.NetworkEndpoint) string {
-	return net.JoinHostPort(cmp.Or(e.GetHost(), "any host"), fmt.Sprint(e.GetPort()))
+	first := append(PortsOf(e), PortRange{})[0]
+	return net.JoinHostPort(cmp.Or(e.GetHost(), "any host"), first.String())
 }
 
 func withoutRepeats[T comparable](items []T) []T {

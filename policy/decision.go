@@ -44,6 +44,8 @@ type Connection struct {
 type Learning struct {
 	Ranges        []netip.Prefix
 	LoopbackPorts []uint16
+	// LoopbackRanges are more ports of the host's loopback.
+	LoopbackRanges []PortRange
 }
 
 // Address is an IP address and its class.

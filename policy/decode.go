@@ -3,6 +3,7 @@ package policy
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -88,10 +89,54 @@ func (d decoder) fields(entries []pair, m protoreflect.Message, what string) {
 			d.field(entry.value, m, field)
 		}
 	}
-	if endpoint, ok := m.Interface().(*sandboxv1.NetworkEndpoint); ok && !hasRequestRules(endpoint) {
-		d.blankLimits(entries)
+	if endpoint, ok := m.Interface().(*sandboxv1.NetworkEndpoint); ok {
+		d.ports(entries, endpoint)
+		if !hasRequestRules(endpoint) {
+			d.blankLimits(entries)
+		}
 	}
 }
+
+// ports reads the keys port and ports, each of which may hold ranges. Where both are given, ports counts.
+func (d decoder) ports(entries []pair, endpoint *sandboxv1.NetworkEndpoint) {
+	var one, several []PortRange
+	for _, entry := range entries {
+		switch value := resolve(entry.value); {
+		case isNull(value):
+		case entry.key.Value == "port":
+			one = []PortRange{d.portRange(value)}
+		case entry.key.Value != "ports":
+		case value.Kind != yaml.SequenceNode:
+			d.failAt(value, "ports"+mustBeList)
+		default:
+			for _, item := range value.Content {
+				several = append(several, d.portRange(resolve(item)))
+			}
+		}
+	}
+	if len(several) == 0 {
+		several = one
+	} else if len(one) > 0 && !slices.Contains(several, one[0]) {
+		d.warn(at(endpoint, "port"), "port "+one[0].String()+" has no effect, because ports is given too")
+	}
+	SetPorts(endpoint, several...)
+}
+
+func (d decoder) portRange(node *yaml.Node) PortRange {
+	ports, err := ParsePortRange(node.Value)
+	switch {
+	case err == nil:
+	case node.Kind == yaml.SequenceNode:
+		d.failAt(node, "a port must be one whole number from 1 to 65535; list several as ports: [80, 443]")
+	case strings.Contains(node.Value, ","):
+		d.failAt(node, err.Error()+"; list several as ports: [80, 443]")
+	default:
+		d.failAt(node, err.Error())
+	}
+	return ports
+}
+
+const mustBeList = ` must be a list; start each entry with "- ", or put them in [brackets]`
 
 // blankLimits refuses access or rules with nothing after it, on an endpoint that would then allow
 // everything. That is what an unset variable leaves, or a list whose entries are all commented out.
@@ -137,6 +182,7 @@ func (d decoder) specialKey(key string, node *yaml.Node, m protoreflect.Message)
 			d.bodyOptions(key, node, target)
 			return true
 		}
+		return key == "port" || key == "ports" // they are read together
 	case *sandboxv1.L7Allow, *sandboxv1.L7DenyRule:
 		if key == "tool" {
 			params := m.Mutable(m.Descriptor().Fields().ByName("params")).Map()
@@ -190,7 +236,7 @@ func (d decoder) field(node *yaml.Node, m protoreflect.Message, field protorefle
 func (d decoder) list(node *yaml.Node, m protoreflect.Message, field protoreflect.FieldDescriptor) {
 	key := keyOf(field)
 	if node.Kind != yaml.SequenceNode {
-		d.failAt(node, key+` must be a list; start each entry with "- ", or put them in [brackets]`)
+		d.failAt(node, key+mustBeList)
 		return
 	}
 	// Once loaded, these would look absent, which means something else.
@@ -218,8 +264,6 @@ func (d decoder) scalar(node *yaml.Node, field protoreflect.FieldDescriptor) pro
 			d.failAt(node, key+" must be true or false, not "+quote(node.Value))
 		}
 		return protoreflect.ValueOfBool(value)
-	case key == "port" || key == "ports":
-		return protoreflect.ValueOfUint32(uint32(d.number(node, "a port", 1, math.MaxUint16)))
 	case key == "version" && node.Value == "1.0":
 		return protoreflect.ValueOfUint32(1)
 	case field.Kind() == protoreflect.Uint32Kind:
@@ -240,9 +284,6 @@ func (d decoder) number(node *yaml.Node, what string, lowest, highest int64) int
 	message := fmt.Sprintf("%s must be one whole number from %d to %d", what, lowest, highest)
 	if node.Kind == yaml.ScalarNode {
 		message += ", not " + quote(node.Value)
-	}
-	if what == "a port" && (node.Kind == yaml.SequenceNode || strings.ContainsAny(node.Value, ",-")) {
-		message += "; list several as ports: [80, 443]"
 	}
 	d.failAt(node, message)
 	return 0

@@ -140,9 +140,10 @@ func putSpecial(node *yaml.Node, m protoreflect.Message, field protoreflect.Fiel
 	}
 	switch field.Name() {
 	case "port":
-		return len(endpoint.GetPorts()) > 1
+		putPorts(node, endpoint)
+		return true
 	case "ports":
-		return len(endpoint.GetPorts()) < 2 && endpoint.GetPort() != 0
+		return true
 	case "mcp":
 		key, options := "json_rpc", messageNode(endpoint.GetMcp().ProtoReflect())
 		if endpoint.GetMcp() != nil || endpoint.GetProtocol() == protocolMCP {
@@ -157,6 +158,22 @@ func putSpecial(node *yaml.Node, m protoreflect.Message, field protoreflect.Fiel
 		return true
 	}
 	return false
+}
+
+func putPorts(node *yaml.Node, endpoint *sandboxv1.NetworkEndpoint) {
+	list := &yaml.Node{Kind: yaml.SequenceNode, Style: yaml.FlowStyle}
+	for _, ports := range PortsOf(endpoint) {
+		item := plainNode(ports.String())
+		if ports.Len() > 1 {
+			item.Tag, item.Style = "!!str", yaml.DoubleQuotedStyle
+		}
+		list.Content = append(list.Content, item)
+	}
+	if len(list.Content) == 1 {
+		put(node, "port", list.Content[0])
+	} else if len(list.Content) > 1 {
+		put(node, "ports", list)
+	}
 }
 
 func fieldNode(field protoreflect.FieldDescriptor, value protoreflect.Value) *yaml.Node {
@@ -174,9 +191,6 @@ func fieldNode(field protoreflect.FieldDescriptor, value protoreflect.Value) *ya
 		return node
 	case field.IsList():
 		node := &yaml.Node{Kind: yaml.SequenceNode}
-		if field.Name() == "ports" {
-			node.Style = yaml.FlowStyle
-		}
 		for i := range value.List().Len() {
 			node.Content = append(node.Content, valueNode(field, value.List().Get(i)))
 		}

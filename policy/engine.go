@@ -132,6 +132,12 @@ func (e *Engine) addRequestVerdict(d *Decision, verdict *ast.Term, readings []re
 // Ports returns the ports of a host that any program might be allowed to reach.
 // On every other port, [Engine.Decide] denies.
 func (e *Engine) Ports(ctx context.Context, host string) ([]uint16, error) {
+	ranges, err := e.PortRanges(ctx, host)
+	return ExpandPorts(ranges), err
+}
+
+// PortRanges is like [Engine.Ports], at a cost that does not grow with the width of a range. The ranges may overlap.
+func (e *Engine) PortRanges(ctx context.Context, host string) ([]PortRange, error) {
 	ids := e.index.find(host, 0)
 	if len(ids) == 0 && host != PolicySite {
 		return nil, nil
@@ -140,9 +146,10 @@ func (e *Engine) Ports(ctx context.Context, host string) ([]uint16, error) {
 	if err != nil {
 		return nil, err
 	}
-	var ports []uint16
-	for _, port := range numbersIn(answer) {
-		ports = append(ports, uint16(port))
+	var ports []PortRange
+	for _, pair := range membersOf(answer) {
+		first, last := numberOf(pair.Get(ast.InternedTerm(0))), numberOf(pair.Get(ast.InternedTerm(1)))
+		ports = append(ports, PortRange{uint16(first), uint16(last)})
 	}
 	return ports, nil
 }
@@ -201,9 +208,13 @@ func learningTerm(l *Learning) *ast.Term {
 	if l == nil {
 		return ast.InternedTerm(false)
 	}
+	ports := slices.Clone(l.LoopbackRanges)
+	for _, port := range l.LoopbackPorts {
+		ports = append(ports, PortRange{port, port})
+	}
 	return ast.ObjectTerm(
 		item("ranges", arrayOf(l.Ranges, func(p netip.Prefix) *ast.Term { return ast.StringTerm(p.String()) })),
-		item("ports", arrayOf(l.LoopbackPorts, func(port uint16) *ast.Term { return ast.InternedTerm(int(port)) })))
+		item("ports", arrayOf(ports, portsTerm)))
 }
 
 func addressTerm(address Address) *ast.Term {
@@ -230,14 +241,17 @@ func membersOf(term *ast.Term) []*ast.Term {
 	return nil
 }
 
+func numberOf(term *ast.Term) int {
+	number, _ := term.Value.(ast.Number)
+	n, _ := number.Int()
+	return n
+}
+
 // numbersIn returns the members of a set of numbers, smallest first.
 func numbersIn(term *ast.Term) []int {
 	var numbers []int
 	for _, member := range membersOf(term) {
-		number, _ := member.Value.(ast.Number)
-		if n, ok := number.Int(); ok {
-			numbers = append(numbers, n)
-		}
+		numbers = append(numbers, numberOf(member))
 	}
 	slices.Sort(numbers)
 	return numbers

@@ -43,6 +43,12 @@ func Findings(rule *sandboxv1.NetworkPolicyRule, network Network) []Finding {
 		for _, port := range e.GetPorts() {
 			found = append(found, portFindings(port)...)
 		}
+		for _, ports := range e.GetPortRanges() {
+			found = append(found, rangeFindings(ports)...)
+		}
+		if foldLocalhost(e.GetHost()) == Localhost {
+			found = append(found, buildDaemonFindings(e)...)
+		}
 	}
 	for _, binary := range rule.GetBinaries() {
 		if isPattern(binary.GetPath()) {
@@ -98,4 +104,42 @@ func portFindings(port uint32) []Finding {
 		return []Finding{{"control_plane_port", Warning, text}}
 	}
 	return nil
+}
+
+// rangeFindings returns those of the well-known ports in a range, and one for its width.
+func rangeFindings(r *sandboxv1.PortRange) (found []Finding) {
+	for _, port := range slices.Concat(databasePorts, controlPlanePorts) {
+		if r.GetFirst() <= port && port <= r.GetLast() {
+			found = append(found, portFindings(port)...)
+		}
+	}
+	if ports := (PortRange{uint16(r.GetFirst()), uint16(r.GetLast())}); ports.Len() > wideRange {
+		text := fmt.Sprintf("The range %s has %d ports, which covers services that were never seen.", ports, ports.Len())
+		found = append(found, Finding{"wide_port_range", Warning, text})
+	}
+	return found
+}
+
+// buildDaemons are servers that run what a client asks, by their default port on the loopback.
+var buildDaemons = []struct {
+	port uint16
+	name string
+}{
+	{2113, "Nailgun"}, {2375, "Docker"}, {2376, "Docker"}, {3200, "the Scala compile server"}, {3632, "distcc"},
+	{4226, "sccache"}, {5037, "adb"}, {8212, "Bloop"}, {10245, "icecream"},
+}
+
+func buildDaemonFindings(e *sandboxv1.NetworkEndpoint) (found []Finding) {
+	for _, daemon := range buildDaemons {
+		if HasPort(e, daemon.port) {
+			found = append(found, BuildDaemonFinding(daemon.name, daemon.port))
+		}
+	}
+	return found
+}
+
+// BuildDaemonFinding returns the warning for a build daemon that listens on the host's loopback.
+func BuildDaemonFinding(name string, port uint16) Finding {
+	text := fmt.Sprintf("Port %d looks like that of %s on the host. Such a daemon runs what its clients ask, outside the sandbox.", port, name)
+	return Finding{"build_daemon", Warning, text}
 }

@@ -58,7 +58,7 @@ func (x *index) find(host string, port uint16) []int {
 		ids = append(ids, x.bySuffix[suffix]...)
 	}
 	return slices.DeleteFunc(ids, func(id int) bool {
-		return port != 0 && !slices.Contains(x.candidates[id].endpoint.GetPorts(), uint32(port))
+		return port != 0 && !HasPort(x.candidates[id].endpoint, port)
 	})
 }
 
@@ -79,10 +79,7 @@ func programTerms(rule *sandboxv1.NetworkPolicyRule) (literal, patterns *ast.Ter
 }
 
 func endpointTerm(id int, e *sandboxv1.NetworkEndpoint, programs func() (literal, patterns *ast.Term)) *ast.Term {
-	var ports, ranges []*ast.Term
-	for _, port := range e.GetPorts() {
-		ports = append(ports, ast.InternedTerm(int(port)))
-	}
+	var ranges []*ast.Term
 	for _, text := range e.GetAllowedIps() {
 		if addresses, ok := parseRange(text); ok {
 			ranges = append(ranges, ast.StringTerm(addresses.String()))
@@ -97,7 +94,7 @@ func endpointTerm(id int, e *sandboxv1.NetworkEndpoint, programs func() (literal
 		item("id", ast.InternedTerm(id)),
 		item("host", ast.StringTerm(foldLocalhost(e.GetHost()))),
 		item("wildcard", ast.InternedTerm(isPattern(e.GetHost()))),
-		item("ports", ast.SetTerm(ports...)),
+		item("ports", arrayOf(PortsOf(e), portsTerm)),
 		item("ranges", ast.SetTerm(ranges...)),
 		item("pinned", ast.InternedTerm(len(e.GetAllowedIps()) > 0)), // even if no entry parses
 		item("programs", literal),
@@ -106,6 +103,10 @@ func endpointTerm(id int, e *sandboxv1.NetworkEndpoint, programs func() (literal
 		item("unenforceable", ast.InternedTerm(unenforceable(e))),
 		item("partial", ast.InternedTerm(isPartial(e))),
 	)...)
+}
+
+func portsTerm(r PortRange) *ast.Term {
+	return ast.ArrayTerm(ast.InternedTerm(int(r.First)), ast.InternedTerm(int(r.Last)))
 }
 
 func item(key string, value *ast.Term) [2]*ast.Term { return ast.Item(ast.InternedTerm(key), value) }

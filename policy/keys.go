@@ -15,7 +15,7 @@ func keyOf(field protoreflect.FieldDescriptor) string {
 	switch field.Name() {
 	case "filesystem":
 		return "filesystem_policy"
-	case "advisor_proposed", "provider_credentialed", "json_rpc_max_body_bytes":
+	case "advisor_proposed", "provider_credentialed", "json_rpc_max_body_bytes", "port_ranges":
 		return ""
 	}
 	return string(field.Name())

@@ -37,6 +37,7 @@ func Merge(base *sandboxv1.SandboxPolicy, approved []*sandboxv1.NetworkPolicyRul
 		NetworkPolicies:    rules,
 		NetworkMiddlewares: base.GetNetworkMiddlewares(),
 		Files:              base.GetFiles(),
+		Nested:             base.GetNested(),
 	}
 }
 

@@ -19,15 +19,15 @@ decision := {
 }
 
 # METADATA
-# description: The ports of input.host that some program might be allowed to reach.
+# description: The ports of input.host that some program might be allowed to reach, each range as [first, last].
 # entrypoint: true
-ports contains port if {
+ports contains range if {
 	some c in input.candidates
 	host_matches(c)
-	some port in c.ports
+	some range in c.ports
 }
 
-ports contains 80 if input.host == "policy.local"
+ports contains [80, 80] if input.host == "policy.local"
 
 default reason := "no_rule"
 
@@ -74,13 +74,19 @@ forbidden if {
 listed := [c |
 	not needs_no_rule
 	some c in input.candidates
-	c.ports[input.port]
+	has_port(c.ports)
 	host_matches(c)
 ]
 
 matching := [c | some c in listed; program_matches(c)]
 
 granting := [c | some c in matching; not c.unenforceable]
+
+has_port(ranges) if {
+	some [first, last] in ranges
+	first <= input.port
+	input.port <= last
+}
 
 host_matches(c) if c.host == input.host
 
@@ -199,7 +205,7 @@ learnable if {
 
 learnable_destination if {
 	input.kind == "localhost"
-	input.port in input.learning.ports
+	has_port(input.learning.ports)
 }
 
 learnable_destination if {

@@ -19,28 +19,49 @@ const maxRestrictedBytes = 12 << 10
 // A ruleSet is the endpoints that one program has for a host and port. They pool what they allow.
 type ruleSet []*sandboxv1.NetworkEndpoint
 
-// Restrict takes a normalised endpoint with one exact host and one port, and returns one that lets
-// through only the requests that it does, and that every program listed for that host and port may make.
+// Restrict takes a normalised endpoint with one exact host, and returns one that lets
+// through only the requests that it does, and that every program listed for that host and any of its ports may make.
 // Where that cannot be written as rules, the result allows less. It has no credential keys.
 //
 // If no program is listed there, Restrict returns its argument, and listed is false.
 func (e *Engine) Restrict(ctx context.Context, own *sandboxv1.NetworkEndpoint) (_ *sandboxv1.NetworkEndpoint, listed bool, err error) {
-	sets, err := e.ruleSets(ctx, own)
-	if err != nil {
-		return nil, false, err
+	var sets []ruleSet
+	for _, port := range e.distinctPorts(own) {
+		more, err := e.ruleSets(ctx, own, port)
+		if err != nil {
+			return nil, false, err
+		}
+		sets = append(sets, more...)
 	}
 	if len(sets) == 0 {
 		return own, false, nil
 	}
 	restricted := intersect(slices.Insert(sets, 0, ruleSet{own}))
-	restricted.Host, restricted.Port, restricted.Ports = own.GetHost(), own.GetPort(), own.GetPorts()
-	restricted.AllowedIps = own.GetAllowedIps()
+	restricted.Host, restricted.AllowedIps = own.GetHost(), own.GetAllowedIps()
+	SetPorts(restricted, PortsOf(own)...)
 	return proto.CloneOf(restricted), true, nil
 }
 
-// ruleSets returns each distinct set that a program has at an endpoint's host and port.
-func (e *Engine) ruleSets(ctx context.Context, at *sandboxv1.NetworkEndpoint) ([]ruleSet, error) {
-	host, port := foldLocalhost(at.GetHost()), uint16(at.GetPort())
+// distinctPorts returns one port from each stretch of an endpoint's ports over which the same rules apply.
+func (e *Engine) distinctPorts(own *sandboxv1.NetworkEndpoint) (ports []uint16) {
+	for _, r := range PortsOf(own) {
+		ports = append(ports, r.First)
+	}
+	for _, id := range e.index.find(foldLocalhost(own.GetHost()), 0) {
+		for _, r := range PortsOf(e.index.candidates[id].endpoint) {
+			for _, edge := range []uint16{r.First, r.Last + 1} { // after 65535 comes 0, which no endpoint has
+				if HasPort(own, edge) {
+					ports = append(ports, edge)
+				}
+			}
+		}
+	}
+	return withoutRepeats(ports)
+}
+
+// ruleSets returns each distinct set that a program has at an endpoint's host, on one port.
+func (e *Engine) ruleSets(ctx context.Context, at *sandboxv1.NetworkEndpoint, port uint16) ([]ruleSet, error) {
+	host := foldLocalhost(at.GetHost())
 	ids := e.index.find(host, port)
 	if len(ids) == 0 {
 		return nil, nil

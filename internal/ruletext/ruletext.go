@@ -3,6 +3,7 @@ package ruletext
 
 import (
 	"cmp"
+	"strconv"
 	"strings"
 
 	"github.com/openshell/openshell/internal/apiconst"
@@ -19,11 +20,19 @@ func Summary(rule *sandboxv1.NetworkPolicyRule) string {
 // Endpoints lists a normalised rule's hosts and ports.
 func Endpoints(rule *sandboxv1.NetworkPolicyRule) (endpoints []string) {
 	for _, endpoint := range rule.GetEndpoints() {
-		for _, port := range endpoint.GetPorts() {
-			endpoints = append(endpoints, text.Endpoint(cmp.Or(endpoint.GetHost(), "any host"), port))
+		for _, port := range policy.PortsOf(endpoint) {
+			endpoints = append(endpoints, Endpoint(cmp.Or(endpoint.GetHost(), "any host"), port))
 		}
 	}
 	return endpoints
+}
+
+// Endpoint writes a host with a port, or with a range of ports.
+func Endpoint(host string, ports policy.PortRange) string {
+	if ports.Len() == 1 {
+		return text.Endpoint(host, ports.First)
+	}
+	return text.Endpoint(host, ports.First) + "-" + strconv.Itoa(int(ports.Last))
 }
 
 // Programs lists a rule's paths.

@@ -64,9 +64,13 @@ func Parse(sent *agentv1.RunMode, network policy.Network) (m Mode, err error) {
 }
 
 func addPrivate(l *policy.Learning, entry string, network policy.Network) error {
-	if host, port, err := policy.SplitHostPort(entry); err == nil && host == policy.Localhost {
-		l.LoopbackPorts = append(l.LoopbackPorts, port)
-		return nil
+	written, portText, _ := net.SplitHostPort(entry) // an entry without a port is read below
+	if host, _ := policy.NormalizeHost(written); host == policy.Localhost {
+		ports, err := policy.ParsePortRange(portText)
+		if err == nil {
+			l.LoopbackRanges = append(l.LoopbackRanges, ports)
+		}
+		return err
 	}
 	addresses, err := netip.ParsePrefix(entry)
 	if addr, addrErr := netip.ParseAddr(entry); addrErr == nil {

@@ -16,7 +16,7 @@ network_policies:
     name: The orders database
     endpoints:
       - host: orders.internal
-        ports: [5432, 6432]
+        ports: [5432, 6432, "6990-7010"]
         protocol: tcp
         tls: skip
         allowed_ips:
@@ -167,3 +167,4 @@ files:
     - .env.production
   sockets:
     - /run/postgresql/.s.PGSQL.5432
+nested: true

@@ -138,7 +138,7 @@ func (s *Snapshot) mayBeTimed(host string, port uint16) bool {
 	for _, timed := range s.timed {
 		for _, e := range timed.GetRule().GetEndpoints() {
 			mayMatch := e.GetHost() == host || e.GetHost() == "" || strings.Contains(e.GetHost(), "*")
-			if mayMatch && slices.Contains(e.GetPorts(), uint32(port)) {
+			if mayMatch && policy.HasPort(e, port) {
 				return true
 			}
 		}

@@ -21,6 +21,9 @@ import (
 // MaxRoutes is one policy's share of the kernel's table, in pairs of address and port.
 const MaxRoutes = 16384
 
+// maxRoutedRange is the widest range of ports that gets routes. For a wider one, the hooks ask the agent.
+const maxRoutedRange = 256
+
 // RouteTable is one policy's part of the kernel's table. The unspecified IPv6 address stands for every address.
 type RouteTable interface {
 	AddRoute(netip.AddrPort) error
@@ -141,7 +144,9 @@ func hostsInRules(engine *policy.Engine) map[netip.Addr]string {
 
 // route gives an address the ports that an engine has for its host. It returns false if the engine has been replaced.
 func (r *Routes) route(engine *policy.Engine, addr netip.Addr, host string, isSynthetic bool) bool {
-	ports, err := engine.Ports(context.Background(), host)
+	ranges, err := engine.PortRanges(context.Background(), host)
+	narrow := slices.DeleteFunc(slices.Clone(ranges), func(r policy.PortRange) bool { return r.Len() > maxRoutedRange })
+	ports := policy.ExpandPorts(narrow)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.engine != engine {
@@ -151,7 +156,7 @@ func (r *Routes) route(engine *policy.Engine, addr netip.Addr, host string, isSy
 		return true
 	}
 	r.setPorts(addr, ports)
-	if err != nil {
+	if err != nil || len(narrow) < len(ranges) {
 		r.missing[addr] = true
 	}
 	r.updateFallback()

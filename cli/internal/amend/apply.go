@@ -81,11 +81,11 @@ func (d *draft) removeEndpoint(to destination) {
 		}
 		for _, e := range rule.Endpoints {
 			if to.isIn(e) {
-				e.Port, e.Ports = 0, slices.DeleteFunc(e.Ports, func(port uint32) bool { return port == to.port })
+				policy.SetPorts(e, without(policy.PortsOf(e), to.ports)...)
 			}
 		}
 		rule.Endpoints = slices.DeleteFunc(rule.Endpoints,
-			func(e *sandboxv1.NetworkEndpoint) bool { return len(e.Ports) == 0 })
+			func(e *sandboxv1.NetworkEndpoint) bool { return len(policy.PortsOf(e)) == 0 })
 		if len(rule.Endpoints) == 0 {
 			delete(d.NetworkPolicies, key)
 		}
@@ -124,7 +124,9 @@ func (d *draft) addRequestRule(r requestRule) error {
 			r.destination, len(found))
 	case !takesRequestRules(found[0], r.deny):
 		return fmt.Errorf("%s takes no request rules; first add it as %[1]s:read-only", r.destination)
-	case len(found[0].Ports) > 1 && !r.deny:
+	case !r.isWithin(found[0]):
+		return fmt.Errorf("the base policy has only some ports of %s", r.destination)
+	case len(without(policy.PortsOf(found[0]), r.ports)) > 0 && !r.deny:
 		return fmt.Errorf("%s shares its request rules with other ports; give it an endpoint of its own", r.destination)
 	}
 	e := found[0]

@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 
+	"github.com/openshell/openshell/internal/ruletext"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
@@ -34,14 +34,32 @@ type Amendment struct {
 }
 
 type destination struct {
-	host string // as rules have it, wildcards included
-	port uint32
+	host  string // as rules have it, wildcards included
+	ports policy.PortRange
 }
 
-func (d destination) String() string { return text.Endpoint(d.host, d.port) }
+func (d destination) String() string { return ruletext.Endpoint(d.host, d.ports) }
 
+// isIn reports whether an endpoint has the host, and any of the ports.
 func (d destination) isIn(e *sandboxv1.NetworkEndpoint) bool {
-	return folded(e.GetHost()) == folded(d.host) && slices.Contains(e.GetPorts(), d.port)
+	return folded(e.GetHost()) == folded(d.host) && slices.ContainsFunc(policy.PortsOf(e), d.ports.Overlaps)
+}
+
+// isWithin reports whether an endpoint has the host, and all of the ports.
+func (d destination) isWithin(e *sandboxv1.NetworkEndpoint) bool {
+	return d.isIn(e) && len(without([]policy.PortRange{d.ports}, policy.PortsOf(e)...)) == 0
+}
+
+// without returns what is left of some ports when others are taken out.
+func without(ports []policy.PortRange, others ...policy.PortRange) []policy.PortRange {
+	for _, other := range others {
+		var rest []policy.PortRange
+		for _, r := range ports {
+			rest = append(rest, r.Without(other)...)
+		}
+		ports = rest
+	}
+	return ports
 }
 
 // folded gives the spellings of the host's loopback one form.
@@ -86,7 +104,7 @@ func (r Request) Parse(network policy.Network) (a Amendment, err error) {
 			return a, fmt.Errorf("--add-endpoint %q: %w", spec, err)
 		case !a.byName || len(a.rules) == 0:
 			a.rules = append(a.rules, &sandboxv1.NetworkPolicyRule{
-				Name: cmp.Or(r.RuleName, text.RuleName(to.host, uint16(to.port))), Binaries: binaries,
+				Name: cmp.Or(r.RuleName, text.RuleName(to.host, to.ports.First)), Binaries: binaries,
 			})
 		}
 		last := a.rules[len(a.rules)-1]
@@ -120,16 +138,16 @@ func (a Amendment) parseDestination(spec string) (to destination, rest string, e
 	tail, rest, _ := strings.Cut(spec[hostEnd:], ":")
 	host := spec[:hostEnd] + tail
 	portText, rest, _ := strings.Cut(rest, ":")
-	port, err := strconv.ParseUint(portText, 10, 16)
-	if err != nil || port == 0 || host == "" {
-		return to, "", errors.New("want HOST:PORT at its start, such as example.com:443 or [2001:db8::1]:443")
+	ports, err := policy.ParsePortRange(portText)
+	if err != nil || host == "" {
+		return to, "", errors.New("want HOST:PORT at its start, such as example.com:443, localhost:6990-7010 or [2001:db8::1]:443")
 	}
-	rule := &sandboxv1.NetworkPolicyRule{Endpoints: []*sandboxv1.NetworkEndpoint{{Host: host, Port: uint32(port)}}}
+	rule := &sandboxv1.NetworkPolicyRule{Endpoints: []*sandboxv1.NetworkEndpoint{{Host: host, Port: uint32(ports.First)}}}
 	normal, _, err := policy.Normalize(&sandboxv1.SandboxPolicy{NetworkPolicies: map[string]*sandboxv1.NetworkPolicyRule{"new": rule}}, a.network)
 	if err != nil {
 		return to, "", errors.New(strings.TrimPrefix(err.Error(), `rule "new": `))
 	}
-	return destination{normal.GetNetworkPolicies()["new"].GetEndpoints()[0].GetHost(), uint32(port)}, rest, nil
+	return destination{normal.GetNetworkPolicies()["new"].GetEndpoints()[0].GetHost(), ports}, rest, nil
 }
 
 func (a Amendment) parseEndpoint(spec string) (destination, *sandboxv1.NetworkEndpoint, error) {
@@ -138,9 +156,8 @@ func (a Amendment) parseEndpoint(spec string) (destination, *sandboxv1.NetworkEn
 		return to, nil, err
 	}
 	parts := append(strings.SplitN(strings.ToLower(rest), ":", 4), "", "", "")
-	e := &sandboxv1.NetworkEndpoint{
-		Host: to.host, Port: to.port, Ports: []uint32{to.port}, Access: parts[0], Protocol: parts[1], Enforcement: parts[2],
-	}
+	e := &sandboxv1.NetworkEndpoint{Host: to.host, Access: parts[0], Protocol: parts[1], Enforcement: parts[2]}
+	policy.SetPorts(e, to.ports)
 	if !slices.Contains([]string{"", "read-only", "read-write", "full", "none"}, e.Access) {
 		return to, nil, fmt.Errorf("unknown access %q; want read-only, read-write, full or none", e.Access)
 	}

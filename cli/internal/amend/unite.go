@@ -7,15 +7,15 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/openshell/openshell/internal/text"
+	"github.com/openshell/openshell/internal/ruletext"
 	"github.com/openshell/openshell/policy"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
-// sameAs takes an endpoint with one port.
+// sameAs takes an endpoint with one port, or one range.
 func sameAs(added *sandboxv1.NetworkEndpoint) func(*sandboxv1.NetworkEndpoint) bool {
 	return func(e *sandboxv1.NetworkEndpoint) bool {
-		return e.GetPath() == "" && destination{added.GetHost(), added.GetPort()}.isIn(e)
+		return e.GetPath() == "" && destination{added.GetHost(), policy.PortsOf(added)[0]}.isWithin(e)
 	}
 }
 
@@ -32,12 +32,12 @@ func unite(
 		}
 		united, kept := uniteEndpoints(merged.Endpoints[at], endpoint)
 		warnings = append(warnings, kept...)
-		if len(united.Ports) == 1 {
+		others := without(policy.PortsOf(united), policy.PortsOf(endpoint)...)
+		if len(others) == 0 {
 			merged.Endpoints[at] = united
 		} else if !proto.Equal(united, merged.Endpoints[at]) { // the other ports stay as they are
-			was := merged.Endpoints[at]
-			was.Ports = slices.DeleteFunc(was.Ports, func(port uint32) bool { return port == endpoint.Port })
-			was.Port, united.Port, united.Ports = was.Ports[0], endpoint.Port, endpoint.Ports
+			policy.SetPorts(merged.Endpoints[at], others...)
+			policy.SetPorts(united, policy.PortsOf(endpoint)...)
 			merged.Endpoints = append(merged.Endpoints, united)
 		}
 	}
@@ -57,10 +57,10 @@ func unite(
 // unspelled returns something that one rule reaches and another does not name, or "".
 func unspelled(existing, added *sandboxv1.NetworkPolicyRule) string {
 	for _, e := range existing.Endpoints {
-		for _, port := range e.Ports {
-			at := slices.IndexFunc(added.Endpoints, destination{e.Host, port}.isIn)
+		for _, port := range policy.PortsOf(e) {
+			at := slices.IndexFunc(added.Endpoints, destination{e.Host, port}.isWithin)
 			if at < 0 {
-				return text.Endpoint(cmp.Or(e.Host, "any host"), port)
+				return ruletext.Endpoint(cmp.Or(e.Host, "any host"), port)
 			}
 			for _, addresses := range e.AllowedIps {
 				if !slices.Contains(added.Endpoints[at].AllowedIps, addresses) {
@@ -69,7 +69,7 @@ func unspelled(existing, added *sandboxv1.NetworkPolicyRule) string {
 			}
 			wanted := added.Endpoints[at].Access
 			if wanted != "" && (e.Access != "" || len(e.Rules) > 0) && e.Access != wanted {
-				return text.Endpoint(e.Host, port) + " with " + cmp.Or(e.Access, "other") + " access"
+				return ruletext.Endpoint(e.Host, port) + " with " + cmp.Or(e.Access, "other") + " access"
 			}
 		}
 	}
@@ -82,7 +82,7 @@ func uniteEndpoints(existing, added *sandboxv1.NetworkEndpoint) (e *sandboxv1.Ne
 	keep := func(key, is, wanted string) string {
 		if is != "" && wanted != "" && is != wanted {
 			warnings = append(warnings, fmt.Sprintf("%s keeps its %s, %s; to change that, also give --remove-endpoint",
-				text.Endpoint(e.Host, added.Port), key, is))
+				ruletext.Endpoint(e.Host, policy.PortsOf(added)[0]), key, is))
 		}
 		return cmp.Or(is, wanted)
 	}

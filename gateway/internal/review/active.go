@@ -135,7 +135,7 @@ func (a *activePolicy) decide(
 		return policy.Decision{}, err
 	}
 	if !engine.Names(proposal.Host) { // most hosts match no rule, which is cheap to find out
-		ports, err := engine.Ports(ctx, proposal.Host)
+		ports, err := engine.PortRanges(ctx, proposal.Host)
 		if err != nil || len(ports) == 0 {
 			return policy.Decision{}, err
 		}

@@ -116,7 +116,7 @@ func readRule(
 		return nil, badProposalf("the proposal has no rule")
 	case len(sent.GetEndpoints()) != 1 || len(sent.GetBinaries()) != 1:
 		return nil, badProposalf("the rule must have exactly one endpoint and one program")
-	case len(sent.GetEndpoints()[0].GetPorts()) > 1:
+	case len(sent.GetEndpoints()[0].GetPorts()) > 1 || len(sent.GetEndpoints()[0].GetPortRanges()) > 0:
 		return nil, badProposalf("the rule must have exactly one port")
 	}
 	if err := checkProposalText("the program's path", sent.GetBinaries()[0].GetPath(), maxBinaryBytes); err != nil {

@@ -56,12 +56,12 @@ type prefilter struct {
 	engine     *policy.Engine
 	programs   map[string]bool
 	anyProgram bool
-	ports      map[string][]uint16 // by host, as they are asked for
+	ports      map[string][]policy.PortRange // by host, as they are asked for
 }
 
 func newPrefilter(rules *sandboxv1.SandboxPolicy, network policy.Network) (*prefilter, error) {
 	engine, err := policy.NewEngine(rules, network)
-	s := &prefilter{engine: engine, programs: map[string]bool{}, ports: map[string][]uint16{}}
+	s := &prefilter{engine: engine, programs: map[string]bool{}, ports: map[string][]policy.PortRange{}}
 	for _, rule := range rules.GetNetworkPolicies() {
 		for _, binary := range rule.GetBinaries() {
 			s.programs[binary.GetPath()] = true
@@ -81,11 +81,10 @@ func (s *prefilter) passes(ctx context.Context, proposal *store.Proposal) (_ boo
 	}
 	ports, asked := s.ports[proposal.Host]
 	if !asked {
-		if ports, err = s.engine.Ports(ctx, proposal.Host); err != nil {
+		if ports, err = s.engine.PortRanges(ctx, proposal.Host); err != nil {
 			return false, err
 		}
 		s.ports[proposal.Host] = ports
 	}
-	_, found := slices.BinarySearch(ports, proposal.Port)
-	return found, nil
+	return slices.ContainsFunc(ports, func(r policy.PortRange) bool { return r.Contains(proposal.Port) }), nil
 }

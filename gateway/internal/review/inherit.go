@@ -40,7 +40,7 @@ func combine(older, newer *store.Proposal) (_ *sandboxv1.NetworkEndpoint, inheri
 // addressesOf returns an endpoint without its request keys.
 func addressesOf(e *sandboxv1.NetworkEndpoint) *sandboxv1.NetworkEndpoint {
 	return &sandboxv1.NetworkEndpoint{
-		Host: e.GetHost(), Port: e.GetPort(), Ports: e.GetPorts(), AllowedIps: e.GetAllowedIps(),
+		Host: e.GetHost(), Port: e.GetPort(), Ports: e.GetPorts(), PortRanges: e.GetPortRanges(), AllowedIps: e.GetAllowedIps(),
 	}
 }
 

@@ -68,7 +68,7 @@ func audited(rule *sandboxv1.NetworkPolicyRule) *sandboxv1.NetworkPolicyRule {
 	audit := proto.CloneOf(rule)
 	for i, e := range audit.GetEndpoints() {
 		audit.Endpoints[i] = &sandboxv1.NetworkEndpoint{
-			Host: e.GetHost(), Port: e.GetPort(), Ports: e.GetPorts(), AllowedIps: e.GetAllowedIps(),
+			Host: e.GetHost(), Port: e.GetPort(), Ports: e.GetPorts(), PortRanges: e.GetPortRanges(), AllowedIps: e.GetAllowedIps(),
 			Protocol: "rest", Tls: "terminate", Enforcement: string(policy.Audited), AllowEncodedSlash: true,
 		}
 	}

@@ -125,6 +125,9 @@ func checkKeys(e *sandboxv1.NetworkEndpoint) error {
 		Host: e.Host, Port: e.Port, Ports: e.Ports, Protocol: e.Protocol, Tls: e.Tls, Enforcement: e.Enforcement, Access: e.Access,
 		Rules: e.Rules, DenyRules: e.DenyRules, AllowedIps: e.AllowedIps, AllowEncodedSlash: e.AllowEncodedSlash,
 	}
+	if len(e.GetPortRanges()) > 0 {
+		return errors.New("a proposal takes no range of ports; list each port")
+	}
 	if e.GetHost() == "" || !proto.Equal(allowed, e) {
 		return errors.New("an endpoint needs a host, and may have only port, ports, protocol, tls, enforcement, access, rules, deny_rules, allowed_ips and allow_encoded_slash")
 	}
