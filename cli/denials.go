@@ -45,7 +45,7 @@ func toDenialJSON(d *agentv1.Denial) denialJSON {
 		protocol = "udp"
 	case d.GetKind() == apiconst.Socket:
 		protocol = "unix"
-	case d.GetKind() == apiconst.File:
+	case !apiconst.IsNetworkKind(d.GetKind()):
 		protocol = ""
 	}
 	return denialJSON{

@@ -23,6 +23,8 @@ type proposalJSON struct {
 	Port                 uint32           `json:"port"`
 	Path                 string           `json:"path,omitempty"`
 	Access               string           `json:"access,omitempty"`
+	Capability           string           `json:"capability,omitempty"`
+	Everywhere           bool             `json:"everywhere"`
 	Binary               string           `json:"binary"`
 	Ancestors            []string         `json:"ancestors"`
 	DenialStage          string           `json:"denial_stage"`
@@ -58,6 +60,8 @@ func toProposalJSON(proposal *openshellv1.PolicyChunk) proposalJSON {
 		Port:                 proposal.GetPort(),
 		Path:                 proposal.GetPath(),
 		Access:               proposal.GetAccess(),
+		Capability:           proposal.GetCapability(),
+		Everywhere:           proposal.GetEverywhere(),
 		Binary:               proposal.GetBinary(),
 		Ancestors:            orEmpty(proposal.GetAncestors()),
 		DenialStage:          proposal.GetDenialStage(),

@@ -148,6 +148,8 @@ func markdownTable(title string, rows []denialJSON) string {
 		what := strings.TrimSpace(d.Method+" "+text.Endpoint(d.Host, d.Port)) + d.Path
 		if apiconst.IsFileKind(d.Kind) {
 			what = ruletext.File(d.Kind, d.Access, d.Path)
+		} else if d.Kind == apiconst.Capability {
+			what = ruletext.Capability(d.Access)
 		}
 		fmt.Fprintf(&b, "| %s | %s | %d | %s |\n", codeSpan(what), codeSpan(d.Binary), d.Count, codeSpan(d.Reason))
 	}

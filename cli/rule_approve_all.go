@@ -87,7 +87,7 @@ func (r *review) choose(
 	var warned, files []*openshellv1.PolicyChunk
 	for _, proposal := range slices.Backward(pending) {
 		switch notes := proposal.GetSecurityNotes(); {
-		case present.IsFile(proposal):
+		case !present.HasRule(proposal):
 			r.skip(proposal, "it can only be approved by its id")
 			files = append(files, proposal)
 		case present.NeedsOwnApproval(proposal):

@@ -55,7 +55,7 @@ file. The proposal stays pending. A bad edit is refused, and your text is kept.`
 		switch e := (edit{a, sandbox, detail.GetChunk()}); {
 		case err != nil:
 			return err
-		case present.IsFile(e.proposal):
+		case !present.HasRule(e.proposal):
 			return fmt.Errorf("proposal %s is for a %s, and has no rule to edit; to grant another path, give run --write, --read or --allow-socket",
 				present.ShortID(e.proposal.GetId()), e.proposal.GetKind())
 		case !isPending(e.proposal):

@@ -72,7 +72,7 @@ func (a *app) printProposal(detail *controlv1.GetChunkResponse) error {
 	if err != nil {
 		return err
 	}
-	if present.IsFile(detail.GetChunk()) {
+	if !present.HasRule(detail.GetChunk()) {
 		if after, err = present.FileLines(detail.GetChunk()); err != nil {
 			return err
 		}

@@ -49,7 +49,7 @@ func (a *app) showIfChanged(ctx context.Context, sandbox target, failure error) 
 	}
 	proposal := detail.GetChunk()
 	rule, err := policy.EncodeYAML(proposal.GetProposedRule())
-	if err != nil || present.IsFile(proposal) { // a file's never changes, so the token was another's
+	if err != nil || !present.HasRule(proposal) { // a file's never changes, so the token was another's
 		return failure
 	}
 	a.notice("the rule of proposal %s has changed since you saw it, and is now:", present.ShortID(proposal.GetId()))

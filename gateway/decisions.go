@@ -123,7 +123,7 @@ func (s *service) announce(actor string, decisions review.Decisions) {
 		if event, proposal := string(decided.Event), decided.Proposal; event != "" {
 			s.metrics.decisions.WithLabelValues(decisions.Sandbox.Name, event).Inc()
 			logger := s.logger.With("decision", event, "sandbox", decisions.Sandbox.Name, "chunk", proposal.ID)
-			if proposal.IsFile() {
+			if !proposal.HasRule() {
 				logger = logger.With("kind", proposal.Kind, "access", proposal.Access, "path", proposal.Path)
 			} else {
 				logger = logger.With("host", proposal.Host, "port", proposal.Port, "binary", proposal.Binary)

@@ -34,6 +34,7 @@ func (s *service) GetSandboxConfig(
 			}
 			config.Policy, config.LastingPolicy, config.TimedRules = parts.Whole, parts.Lasting, parts.Timed
 			config.BaseFiles, config.FileGrants = parts.BaseFiles, parts.FileGrants
+			config.NestedUntilMs = parts.NestedUntilMs
 		}
 		if request.GetKnownRefusalsVersion() != sandbox.RefusalsVersion {
 			config.Refusals, err = refusalsOf(tx, sandbox)
@@ -114,6 +115,8 @@ func refusalsOf(tx store.Tx, sandbox store.Sandbox) (refusals []*sandboxv1.Refus
 	for _, c := range rejected {
 		switch {
 		case c.Expired, c.EndedWithParent, c.Access == apiconst.Hide:
+		case c.Kind == store.Capability:
+			refusals = append(refusals, &sandboxv1.Refusal{Kind: string(c.Kind), Capability: c.Access})
 		case c.IsFile():
 			refusals = append(refusals, &sandboxv1.Refusal{Kind: string(c.Kind), Path: c.Path, Access: c.Access})
 		default:

@@ -154,6 +154,9 @@ func proposalMessage(c *store.Proposal) *openshellv1.PolicyChunk {
 		ValidationResult: c.Validation, GroupTitle: c.GroupTitle, GroupId: review.GroupID(c),
 		Findings: findings.Messages(review.Findings(c)),
 	}
+	if c.Kind == store.Capability {
+		message.Capability, message.Binary, message.ProposedRule = c.Access, c.FileProgram, nil
+	}
 	if c.IsFile() {
 		message.Path, message.Access, message.Binary, message.ProposedRule = c.Path, c.Access, c.FileProgram, nil
 	}

@@ -55,7 +55,7 @@ func (s *service) OpenSandbox(
 	} else if !asAgent {
 		open.Policy, open.DefaultPolicy = request.GetPolicy(), request.GetDefaultPolicy()
 		open.Sockets, open.ForgetSockets = request.GetSockets(), request.GetForgetSockets()
-		open.Files = request.GetFiles()
+		open.Files, open.Nested = request.GetFiles(), request.GetNested()
 	}
 	opened, created, err := s.reviews.Open(ctx, caller.Actor(), open)
 	if err != nil {

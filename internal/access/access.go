@@ -23,10 +23,12 @@ type Subject struct {
 	Script string
 }
 
-// Access is what a subject attempts: a connection, some requests on one, or the use of a file.
+// Access is what a subject attempts: a connection, some requests on one, the use of a file, or a capability.
 type Access struct {
 	// File is set for a file or a Unix socket. Of the other fields, only Stage is set then.
 	File File
+	// Capability is set for something that a run may do, such as apiconst.Nested. Only Stage is set beside it.
+	Capability string
 	// Host is a normalised name, or an address.
 	Host string
 	Port uint16
@@ -37,6 +39,9 @@ type Access struct {
 	Addresses []netip.Addr
 	Requests  []Request
 }
+
+// IsNetwork reports whether the access is a connection, or requests on one.
+func (a Access) IsNetwork() bool { return !a.File.IsSet() && a.Capability == "" }
 
 // File is the use of a file or a Unix socket. The zero value is none.
 type File struct {
@@ -61,12 +66,13 @@ type Stage string
 
 // The stages.
 const (
-	Connect Stage = "connect" // the proxy's CONNECT, by rule
-	Forward Stage = "forward" // a plain request to the proxy, by rule
-	Socket  Stage = "socket"  // the hook or the relay, by rule
-	SSRF    Stage = "ssrf"    // any of them, by address
-	L7      Stage = "l7"      // what was sent over an allowed connection
-	Files   Stage = "file"    // the run's view of the files, or the guard on Unix sockets
+	Connect      Stage = "connect"    // the proxy's CONNECT, by rule
+	Forward      Stage = "forward"    // a plain request to the proxy, by rule
+	Socket       Stage = "socket"     // the hook or the relay, by rule
+	SSRF         Stage = "ssrf"       // any of them, by address
+	L7           Stage = "l7"         // what was sent over an allowed connection
+	Files        Stage = "file"       // the run's view of the files, or the guard on Unix sockets
+	Capabilities Stage = "capability" // the guard on user namespaces
 )
 
 // Depth orders the stages by how much a rule needs beside the host: nothing, request rules, or addresses.
@@ -80,12 +86,13 @@ func (s Stage) Depth() int {
 	return 0
 }
 
-// Key is what one proposal is about: a file, or else the other fields.
+// Key is what one proposal is about: a file, a capability, or else the other fields.
 type Key struct {
-	File    File
-	Host    string
-	Port    uint16
-	Program string
+	File       File
+	Capability string
+	Host       string
+	Port       uint16
+	Program    string
 }
 
 // Request is a method and a path that were asked of an inspected endpoint.

@@ -53,12 +53,14 @@ type Denial struct {
 	// Unstable is the program that connected, if its path will be another elsewhere.
 	// Program is then its nearest ancestor with a stable path, if it has one.
 	Unstable string
+	// Caveat is a sentence on what granting a capability costs on this host. It becomes a warning.
+	Caveat string
 }
 
-// Key returns what the denial's proposal is about. A file's has no program, as its grant is for the whole sandbox.
+// Key returns what the denial's proposal is about. Only the network's has a program, as other grants are for the whole sandbox.
 func (d *Denial) Key() Key {
-	if d.File.IsSet() {
-		return Key{File: d.File}
+	if !d.IsNetwork() {
+		return Key{File: d.File, Capability: d.Capability}
 	}
 	return Key{Host: d.Host, Port: d.Port, Program: d.Program}
 }

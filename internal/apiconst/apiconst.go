@@ -15,6 +15,9 @@ const (
 	FromProgram = "program"
 	Offered     = "offer"
 	FromFlag    = "flag"
+	FromPreset  = "preset"
+	// FromElsewhere is a copy of an approval that was made in another sandbox, for all of its user's.
+	FromElsewhere = "everywhere"
 )
 
 // A proposal's kinds. An empty one means Network.

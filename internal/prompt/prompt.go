@@ -37,7 +37,7 @@ type connection struct {
 
 // IsAsked reports whether a model hears of a proposal.
 func IsAsked(proposal *openshellv1.PolicyChunk) bool {
-	return cmp.Or(proposal.GetOrigin(), apiconst.FromDenial) == apiconst.FromDenial && !apiconst.IsFileKind(proposal.GetKind())
+	return cmp.Or(proposal.GetOrigin(), apiconst.FromDenial) == apiconst.FromDenial && apiconst.IsNetworkKind(proposal.GetKind())
 }
 
 // Call is the body of a request for a chat completion.

@@ -85,3 +85,11 @@ func File(kind, access, path string) string {
 	}
 	return "writing " + path
 }
+
+// Capability says what a capability lets a run do.
+func Capability(name string) string {
+	if name == apiconst.Nested {
+		return "making inner sandboxes"
+	}
+	return "the capability " + name
+}

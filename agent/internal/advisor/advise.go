@@ -16,6 +16,9 @@ import (
 // Advise returns the proposal for an aggregate, and then those that its job will need next. It
 // returns none if no rule could fix the denials.
 func (m Mapper) Advise(ctx context.Context, known *Known, s *access.Aggregate) []*openshellv1.PolicyChunk {
+	if s.Capability != "" {
+		return []*openshellv1.PolicyChunk{proposeCapability(s)}
+	}
 	if s.File.IsSet() {
 		return []*openshellv1.PolicyChunk{proposeFile(s)}
 	}

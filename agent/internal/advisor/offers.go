@@ -79,6 +79,9 @@ func widenings(proposal *openshellv1.PolicyChunk) (wider []access.Key) {
 
 // KeyOf returns what a proposal is about.
 func KeyOf(proposal *openshellv1.PolicyChunk) access.Key {
+	if proposal.GetKind() == apiconst.Capability {
+		return access.Key{Capability: proposal.GetCapability()}
+	}
 	if apiconst.IsFileKind(proposal.GetKind()) {
 		return access.Key{File: access.FileOf(proposal.GetKind(), proposal.GetAccess(), proposal.GetPath())}
 	}

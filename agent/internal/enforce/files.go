@@ -14,18 +14,20 @@ import (
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
-// fileParts is what a revision says about files and sockets.
+// fileParts is what a revision says about files and sockets, and when its timed capability ends.
 type fileParts struct {
 	base   *sandboxv1.FileRules
 	grants []*sandboxv1.FileGrant
+	// nestedUntilMs is zero unless only a timed approval allows inner sandboxes.
+	nestedUntilMs int64
 }
 
 // filePartsOf reads a config. One that has only a policy, as a locked run's, has no grants.
 func filePartsOf(config *sandboxv1.GetSandboxConfigResponse) fileParts {
 	if config.GetBaseFiles() == nil && len(config.GetFileGrants()) == 0 {
-		return fileParts{base: config.GetPolicy().GetFiles()}
+		return fileParts{base: config.GetPolicy().GetFiles(), nestedUntilMs: config.GetNestedUntilMs()}
 	}
-	return fileParts{config.GetBaseFiles(), config.GetFileGrants()}
+	return fileParts{config.GetBaseFiles(), config.GetFileGrants(), config.GetNestedUntilMs()}
 }
 
 // check refuses what this version does not understand, as that might be a restriction.
@@ -62,7 +64,7 @@ func isHide(grant *sandboxv1.FileGrant) bool {
 
 // narrowedTo returns parts that open only what both do, and hide what either does. later may be invalid.
 func (f fileParts) narrowedTo(later fileParts) fileParts {
-	narrowed := fileParts{base: policy.IntersectFiles(f.base, later.base)}
+	narrowed := fileParts{base: policy.IntersectFiles(f.base, later.base), nestedUntilMs: min(f.nestedUntilMs, later.nestedUntilMs)}
 	if narrowed.base != nil {
 		narrowed.base.Hide = slices.DeleteFunc(narrowed.base.Hide, func(path string) bool { return policy.CheckFilePath(path) != nil })
 	}
@@ -104,6 +106,9 @@ func endsBefore(a, b *sandboxv1.FileGrant) bool {
 // It changes only a snapshot that is not in force yet.
 func (s *Snapshot) setFiles(parts fileParts) {
 	s.files = fileParts{base: parts.base}
+	if parts.nestedUntilMs > 0 && s.noteExpiry(time.UnixMilli(parts.nestedUntilMs)) {
+		s.files.nestedUntilMs = parts.nestedUntilMs
+	}
 	for _, grant := range parts.grants {
 		if grant.GetExpiresAtMs() == 0 || s.noteExpiry(time.UnixMilli(grant.GetExpiresAtMs())) {
 			s.files.grants = append(s.files.grants, grant)

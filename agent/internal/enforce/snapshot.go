@@ -101,6 +101,7 @@ func (s Snapshot) withRejections(version uint32, rejections []*sandboxv1.Refusal
 	for _, rejection := range rejections {
 		key := access.Key{Host: rejection.GetHost(), Port: uint16(rejection.GetPort()), Program: rejection.GetBinary()}
 		key.File = access.FileOf(rejection.GetKind(), rejection.GetAccess(), rejection.GetPath())
+		key.Capability = rejection.GetCapability()
 		s.rejections[key] = append(s.rejections[key], rejection)
 	}
 	return &s
@@ -110,7 +111,7 @@ func (s Snapshot) withRejections(version uint32, rejections []*sandboxv1.Refusal
 func (s *Snapshot) Config() *sandboxv1.GetSandboxConfigResponse {
 	return &sandboxv1.GetSandboxConfigResponse{
 		Version: s.Version, PolicyHash: s.Hash, LastingPolicy: s.lasting, TimedRules: s.timed,
-		BaseFiles: s.files.base, FileGrants: s.files.grants,
+		BaseFiles: s.files.base, FileGrants: s.files.grants, NestedUntilMs: s.files.nestedUntilMs,
 		RefusalsVersion: s.RejectionsVersion, Refusals: slices.Concat(slices.Collect(maps.Values(s.rejections))...),
 	}
 }

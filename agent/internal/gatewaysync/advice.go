@@ -53,7 +53,7 @@ func (s *Syncer) propose(ctx context.Context, denials []*access.Aggregate) []pro
 
 // adviseFurther queues a stored proposal for the model, and returns the wider offers that it completes.
 func (s *Syncer) adviseFurther(ctx context.Context, p proposal, outcome *openshellv1.ChunkOutcome) (offers []proposal) {
-	if apiconst.IsFileKind(p.GetKind()) { // paths are not for a model to see
+	if !apiconst.IsNetworkKind(p.GetKind()) { // paths are not for a model to see
 		return nil
 	}
 	engine := s.enforcer.Current().Engine

@@ -137,5 +137,5 @@ func (c *Client) replayOf(proposal *openshellv1.PolicyChunk) (_ policy.Connectio
 	port := uint16(proposal.GetPort())
 	addresses, err := c.Mapper.Classify(ips, port)
 	replay := policy.Connection{Host: proposal.GetHost(), Port: port, Program: proposal.GetBinary(), Ancestors: proposal.GetCommonAncestors(), Addresses: addresses}
-	return replay, err == nil && proposal.GetOrigin() == apiconst.FromDenial && !apiconst.IsFileKind(proposal.GetKind())
+	return replay, err == nil && proposal.GetOrigin() == apiconst.FromDenial && apiconst.IsNetworkKind(proposal.GetKind())
 }

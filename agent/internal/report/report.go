@@ -59,7 +59,7 @@ func (s *Sandbox) Dropped(kind string, count uint64) {
 func (s *Sandbox) Proposed(key access.Key, runIDs []string, proposalID string) {
 	s.nameHold(key, proposalID)
 	for _, run := range s.findRuns(runIDs) {
-		if key.File.IsSet() || !run.expects(key.Host, key.Port) {
+		if key.File.IsSet() || key.Capability != "" || !run.expects(key.Host, key.Port) {
 			run.summary.addProposal(digestOf(key), proposalID)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/openshell/openshell/agent/internal/state"
 	"github.com/openshell/openshell/internal/access"
+	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/text"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
@@ -122,7 +123,7 @@ func (r *Run) OverLimit(kind string) {
 // propose passes a denial to the aggregator, and reports whether that had room.
 func (r *Run) propose(d access.Denial) bool {
 	replaceable, isCached := r.replaceable.Get(d.Program)
-	if !isCached && !d.File.IsSet() { // a file's grant is not tied to the program
+	if !isCached && d.IsNetwork() { // other grants are not tied to the program
 		replaceable = r.canReplace(d.Program)
 		r.replaceable.Add(d.Program, replaceable)
 	}
@@ -138,6 +139,11 @@ func (r *Run) log(verdict string, subject access.Subject, what access.Access, la
 	s := r.sandbox
 	if !s.logRate.Allow() {
 		s.Dropped(DroppedLogLine, 1)
+		return
+	}
+	if what.Capability != "" {
+		s.sink.Logger.Info(verdict, "sandbox", s.Name, "run", r.id, "kind", apiconst.Capability, "capability", what.Capability,
+			"program", subject.Program, "stage", what.Stage, label, detail)
 		return
 	}
 	if file := what.File; file.IsSet() {
@@ -177,6 +183,9 @@ func messageOf(d access.Denial) *agentv1.Denial {
 	}
 	if d.File.IsSet() {
 		message.Kind, message.Access, message.Path = d.File.Kind(), d.File.Access(), shownPath(d.File.Path)
+	}
+	if d.Capability != "" {
+		message.Kind, message.Access = apiconst.Capability, d.Capability
 	}
 	return message
 }

@@ -14,6 +14,9 @@ import (
 
 // Destination says where an attempt was aimed.
 func Destination(d *agentv1.Denial) string {
+	if d.GetKind() == apiconst.Capability {
+		return d.GetAccess() + " (capability)"
+	}
 	if apiconst.IsFileKind(d.GetKind()) {
 		return pathAndUse(d.GetKind(), d.GetAccess(), d.GetPath())
 	}
@@ -36,6 +39,8 @@ func Attempt(d *agentv1.Denial) string {
 	what := strings.TrimSpace(d.GetMethod()+" "+Destination(d)) + d.GetPath()
 	if apiconst.IsFileKind(d.GetKind()) {
 		what = ruletext.File(d.GetKind(), d.GetAccess(), d.GetPath())
+	} else if d.GetKind() == apiconst.Capability {
+		what = ruletext.Capability(d.GetAccess())
 	}
 	return what + " for " + cmp.Or(d.GetBinary(), "an unknown program")
 }

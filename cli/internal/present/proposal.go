@@ -38,8 +38,16 @@ func Kind(proposal *openshellv1.PolicyChunk) string {
 // IsFile reports whether a proposal is for a file or a socket.
 func IsFile(proposal *openshellv1.PolicyChunk) bool { return apiconst.IsFileKind(proposal.GetKind()) }
 
-// FileLines returns what a proposal for a file or a socket adds to a policy file.
+// HasRule reports whether a proposal is for the network, and not for a file, a socket or a capability.
+func HasRule(proposal *openshellv1.PolicyChunk) bool {
+	return apiconst.IsNetworkKind(proposal.GetKind())
+}
+
+// FileLines returns what a proposal with no rule adds to a policy file.
 func FileLines(proposal *openshellv1.PolicyChunk) (string, error) {
+	if name := proposal.GetCapability(); name != "" {
+		return name + ": true\n", nil
+	}
 	grant := &sandboxv1.FileGrant{Kind: proposal.GetKind(), Access: proposal.GetAccess(), Path: proposal.GetPath()}
 	return FilesYAML(policy.MergeFiles(nil, []*sandboxv1.FileGrant{grant}))
 }
@@ -50,9 +58,10 @@ func FilesYAML(files *sandboxv1.FileRules) (string, error) {
 	return strings.TrimPrefix(string(encoded), "network_policies: {}\n"), err
 }
 
-// NeedsOwnApproval is true of files and sockets, and of what the sandbox wrote itself or is wider than what was seen.
+// NeedsOwnApproval is true of files, sockets, capabilities and presets, and of what the sandbox wrote itself or is wider than what was seen.
 func NeedsOwnApproval(proposal *openshellv1.PolicyChunk) bool {
-	return IsFile(proposal) || proposal.GetOrigin() == apiconst.FromProgram || proposal.GetOrigin() == apiconst.Offered
+	return !HasRule(proposal) || proposal.GetOrigin() == apiconst.FromPreset ||
+		proposal.GetOrigin() == apiconst.FromProgram || proposal.GetOrigin() == apiconst.Offered
 }
 
 // AsShown binds an approval to the rule that the reviewer saw.
@@ -72,6 +81,9 @@ func Confidence(proposal *openshellv1.PolicyChunk) string {
 
 // Endpoint is the host and port that were denied, or else the path and its use.
 func Endpoint(proposal *openshellv1.PolicyChunk) string {
+	if name := proposal.GetCapability(); name != "" {
+		return name + " (capability)"
+	}
 	if IsFile(proposal) {
 		return pathAndUse(proposal.GetKind(), proposal.GetAccess(), proposal.GetPath())
 	}
@@ -88,6 +100,9 @@ func pathAndUse(kind, access, path string) string {
 
 // Proposal says what a proposal allows. It gives the addresses too, since they tell a follow-up from its parent.
 func Proposal(proposal *openshellv1.PolicyChunk) string {
+	if name := proposal.GetCapability(); name != "" {
+		return ruletext.Capability(name)
+	}
 	if IsFile(proposal) { // its grant is for every program
 		return ruletext.File(proposal.GetKind(), proposal.GetAccess(), proposal.GetPath())
 	}
@@ -187,6 +202,8 @@ func Fields(proposal *openshellv1.PolicyChunk) []Field {
 	what := Field{"Endpoint", Endpoint(proposal)}
 	if IsFile(proposal) {
 		what.Label = "Path"
+	} else if !HasRule(proposal) {
+		what = Field{"Capability", proposal.GetCapability()}
 	}
 	return slices.DeleteFunc([]Field{
 		what,
@@ -219,7 +236,7 @@ func StillAllowedBy(d *controlv1.Decided) string {
 	switch by := d.GetStillAllowedBy(); {
 	case by == "":
 		return ""
-	case IsFile(d.GetChunk()):
+	case !HasRule(d.GetChunk()):
 		return "the grant for " + by
 	default:
 		return "rule " + strconv.Quote(by)

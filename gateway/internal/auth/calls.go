@@ -72,6 +72,7 @@ var calls = map[string]rule{
 	controlv1.ControlService_AnnotateChunks_FullMethodName:    agents,
 	controlv1.ControlService_LeaveSandbox_FullMethodName:      agents,
 
+	controlv1.ControlService_AddChunks_FullMethodName:      admins,
 	openshellv1.OpenShell_UpdateConfig_FullMethodName:      admins,
 	controlv1.ControlService_RollbackPolicy_FullMethodName: admins,
 	controlv1.ControlService_DeleteSandbox_FullMethodName:  admins,

@@ -34,6 +34,8 @@ type Parts struct {
 	// BaseFiles and FileGrants are what Whole's files are merged from. The grants are in a fixed order.
 	BaseFiles  *sandboxv1.FileRules
 	FileGrants []*sandboxv1.FileGrant
+	// NestedUntilMs is zero unless only a timed approval allows inner sandboxes.
+	NestedUntilMs int64
 
 	base *sandboxv1.SandboxPolicy
 }
@@ -42,7 +44,7 @@ func partsOf(base *sandboxv1.SandboxPolicy, grants []store.Grant) (parts Parts) 
 	parts.base, parts.BaseFiles, parts.FileGrants = base, base.GetFiles(), fileGrantsOf(grants)
 	var all, lasting []*sandboxv1.NetworkPolicyRule
 	for _, grant := range grants {
-		if grant.IsFile() {
+		if !grant.HasRule() {
 			continue
 		}
 		all = append(all, grant.Rule)
@@ -54,11 +56,14 @@ func partsOf(base *sandboxv1.SandboxPolicy, grants []store.Grant) (parts Parts) 
 	}
 	parts.Whole = policy.Merge(base, all)
 	parts.Whole.Files = policy.MergeFiles(parts.BaseFiles, parts.FileGrants)
+	alwaysNested, nestedUntilMs := nestingOf(base, grants)
+	parts.Whole.Nested, parts.NestedUntilMs = alwaysNested || nestedUntilMs > 0, nestedUntilMs
 	lastingFiles := slices.DeleteFunc(slices.Clone(parts.FileGrants), func(grant *sandboxv1.FileGrant) bool {
 		return grant.GetExpiresAtMs() > 0
 	})
-	if len(parts.Timed) > 0 || len(lastingFiles) < len(parts.FileGrants) {
+	if len(parts.Timed) > 0 || len(lastingFiles) < len(parts.FileGrants) || nestedUntilMs > 0 {
 		parts.Lasting = policy.Merge(base, lasting)
+		parts.Lasting.Nested = alwaysNested
 		parts.Lasting.Files = policy.MergeFiles(parts.BaseFiles, lastingFiles)
 	}
 	return parts
@@ -154,7 +159,7 @@ func (a *activePolicy) allowsName(ctx context.Context, proposal *store.Proposal)
 
 // ruleCovering replays a proposal's denials, and returns a rule that now allows them, or "".
 func (a *activePolicy) ruleCovering(ctx context.Context, proposal *store.Proposal) (string, error) {
-	if proposal.IsFile() {
+	if !proposal.HasRule() {
 		return a.grantCovering(proposal.Key), nil
 	}
 	if !isExact(proposal) {

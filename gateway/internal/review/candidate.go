@@ -30,8 +30,8 @@ func readCandidate(
 	sent *openshellv1.PolicyChunk, byProgram bool, network policy.Network, nowMs int64,
 ) (*store.Proposal, error) {
 	kind := cmp.Or(store.Kind(sent.GetKind()), store.Network)
-	if kind != store.Network && !apiconst.IsFileKind(string(kind)) {
-		return nil, badProposalf("unknown kind %s; want network, file or socket", quote(sent.GetKind()))
+	if kind != store.Network && kind != store.Capability && !apiconst.IsFileKind(string(kind)) {
+		return nil, badProposalf("unknown kind %s; want network, file, socket or capability", quote(sent.GetKind()))
 	}
 	candidate := &store.Proposal{
 		Origin:    cmp.Or(store.Origin(sent.GetOrigin()), store.FromDenial),
@@ -54,9 +54,12 @@ func readCandidate(
 	if err != nil {
 		return nil, err
 	}
-	if kind == store.Network {
+	switch kind {
+	case store.Network:
 		err = readNetworkAccess(candidate, sent, network)
-	} else {
+	case store.Capability:
+		err = readCapability(candidate, sent)
+	default:
 		err = readFileAccess(candidate, sent)
 	}
 	if err != nil {
@@ -207,9 +210,9 @@ func nearest(ancestors []string) store.Paths {
 }
 
 // needsOwnApproval reports whether a proposal is left out of bulk approvals, as it may ask
-// for more than was seen, or is for a file or a socket.
+// for more than was seen, or is not for the network.
 func needsOwnApproval(proposal *store.Proposal) bool {
-	return proposal.IsFile() || proposal.Origin == store.FromProgram || proposal.Origin == store.Offered
+	return !proposal.HasRule() || proposal.Origin == store.FromProgram || proposal.Origin == store.Offered
 }
 
 // isExact reports whether a proposal is about one host, one program and single addresses.

@@ -72,7 +72,7 @@ func newPrefilter(rules *sandboxv1.SandboxPolicy, network policy.Network) (*pref
 }
 
 func (s *prefilter) passes(ctx context.Context, proposal *store.Proposal) (_ bool, err error) {
-	if proposal.IsFile() {
+	if !proposal.HasRule() {
 		return false, nil
 	}
 	listed := func(path string) bool { return s.programs[path] }

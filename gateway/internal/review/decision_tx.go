@@ -198,7 +198,7 @@ func (d *decisionTx) changeGrants(granted, revoked []*store.Proposal, endedTimed
 			return err
 		}
 	}
-	if slices.ContainsFunc(granted, (*store.Proposal).IsFile) {
+	if slices.ContainsFunc(granted, func(proposal *store.Proposal) bool { return !proposal.HasRule() }) {
 		if err := d.dropCoveredFiles(active); err != nil {
 			return err
 		}

@@ -25,7 +25,7 @@ func (s *Service) Edit(
 		if proposal, err = FindProposal(c.tx, c.sandbox, prefix); err != nil {
 			return err
 		}
-		if proposal.IsFile() {
+		if !proposal.HasRule() {
 			return errorf(WrongState, "proposal %s is for a %s, and has no rule to edit", shortID(proposal.ID), proposal.Kind)
 		}
 		if proposal.Status != store.Pending {

@@ -22,7 +22,7 @@ func (d *decisionTx) approveFor(proposal *store.Proposal, duration time.Duration
 	if duration > 0 {
 		end = d.nowMs + duration.Milliseconds()
 	}
-	if proposal.IsFile() {
+	if !proposal.HasRule() {
 		return d.approveFile(proposal, end)
 	}
 	if proposal.ParentID == "" && proposal.Status != store.Approved {

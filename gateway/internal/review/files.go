@@ -109,6 +109,7 @@ func (d *decisionTx) findOrAddGiven(key store.Key) (*store.Proposal, error) {
 		Status: store.Pending, Origin: store.FromFlag, HostChecked: true, Confidence: 1,
 		Rationale: "The caller of a run asked for it.",
 	}
+	setFindings(proposal, d.network)
 	return proposal, d.tx.InsertProposal(proposal)
 }
 
@@ -175,6 +176,9 @@ func (p Parts) hasFilesOf(other Parts) bool {
 // grantCovering describes a grant that gives what a key asks for, or returns "". A shared folder covers the
 // writes below it, but shows no secret there. The base covers nothing, as its caller may not have confirmed it.
 func (p Parts) grantCovering(key store.Key) string {
+	if key == nestedKey && p.Whole.GetNested() {
+		return ruletext.Capability(key.Access)
+	}
 	for _, grant := range p.FileGrants {
 		if store.Kind(grant.Kind) != key.Kind || key.Access == apiconst.Hide {
 			continue
@@ -189,7 +193,7 @@ func (p Parts) grantCovering(key store.Key) string {
 	return ""
 }
 
-// dropCoveredFiles deletes the pending proposals for files that a grant now covers.
+// dropCoveredFiles deletes the pending proposals for files and capabilities that a grant now covers.
 func (c *change) dropCoveredFiles(active *activePolicy) error {
 	pending, err := c.tx.Proposals(c.sandbox.ID, store.Pending)
 	if err != nil {

@@ -48,7 +48,7 @@ func readFindings(sent *openshellv1.PolicyChunk) ([]policy.Finding, error) {
 // setFindings gives a proposal what its rule shows, and then what agents said. The rule's
 // come first, so that a talkative agent cannot push them past the limit.
 func setFindings(proposal *store.Proposal, network policy.Network, said ...[]policy.Finding) {
-	all := slices.Concat(policy.Findings(proposal.Rule, network), slices.Concat(said...))
+	all := slices.Concat(policy.Findings(proposal.Rule, network), capabilityFindings(proposal.Key), slices.Concat(said...))
 	proposal.Findings = withinLimits(distinctFindings(all))
 	proposal.SecurityNotes = findings.Notes(proposal.Findings)
 }

@@ -48,7 +48,7 @@ func (s *Service) Annotate(ctx context.Context, request *controlv1.AnnotateChunk
 				return err
 			}
 			proposal, err := FindProposal(c.tx, c.sandbox, note.GetChunkId())
-			if hasCode(err, NotFound) || (err == nil && (proposal.Status != store.Pending || proposal.IsFile())) {
+			if hasCode(err, NotFound) || (err == nil && (proposal.Status != store.Pending || !proposal.HasRule())) {
 				continue
 			} else if err != nil {
 				return err

@@ -82,6 +82,9 @@ func quote(value string) string {
 
 // describe names a proposal's access in text that is safe to print.
 func describe(proposal *store.Proposal) string {
+	if proposal.Kind == store.Capability {
+		return ruletext.Capability(proposal.Access)
+	}
 	if proposal.IsFile() {
 		return text.Printable(ruletext.File(string(proposal.Kind), proposal.Access, proposal.Path))
 	}

@@ -14,7 +14,7 @@ import (
 // inspect approves a proposal in audit mode.
 // Past revisions refer to a decided proposal's rule, so that one gets a follow-up.
 func (d *decisionTx) inspect(proposal *store.Proposal, duration time.Duration) error {
-	if proposal.IsFile() {
+	if !proposal.HasRule() {
 		return errorf(WrongState, "proposal %s is for a %s, and has no requests to inspect; approve or reject it",
 			shortID(proposal.ID), proposal.Kind)
 	}

@@ -20,7 +20,7 @@ const (
 
 // Token returns the review token, which binds an approval to the proposal's rule.
 func Token(proposal *store.Proposal) string {
-	if proposal.IsFile() {
+	if !proposal.HasRule() {
 		return policy.Hash(fileGrant(proposal.Key, 0))
 	}
 	return policy.Hash(proposal.Rule)
@@ -101,7 +101,7 @@ func EffectOf(tx store.Tx, sandbox store.Sandbox, proposal *store.Proposal) (Eff
 func rulesOf(proposals []*store.Proposal) []*sandboxv1.NetworkPolicyRule {
 	var rules []*sandboxv1.NetworkPolicyRule
 	for _, proposal := range proposals {
-		if !proposal.IsFile() {
+		if proposal.HasRule() {
 			rules = append(rules, proposal.Rule)
 		}
 	}

@@ -91,7 +91,7 @@ func (s *Service) RecordChecks(ctx context.Context, actor string, report *contro
 		}
 		for _, id := range covered {
 			found, err := c.tx.ProposalsWithPrefix(c.sandbox.ID, id, 1)
-			if err == nil && len(found) == 1 && found[0].Status == store.Pending && !found[0].IsFile() {
+			if err == nil && len(found) == 1 && found[0].Status == store.Pending && found[0].HasRule() {
 				err = c.drop(found[0], store.EventCovered, ": a rule allows it through a symbolic link")
 			}
 			if err != nil {

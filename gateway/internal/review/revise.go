@@ -76,7 +76,7 @@ func (c *change) setBase(base basePolicy) error {
 		return err
 	}
 	rules := len(base.policy.GetNetworkPolicies())
-	if c.sandbox.PolicyVersion > 1 || rules > 0 || base.policy.GetFiles() != nil { // every sandbox starts from an empty base
+	if c.sandbox.PolicyVersion > 1 || rules > 0 || base.policy.GetFiles() != nil || base.policy.GetNested() { // every sandbox starts from an empty base
 		description := fmt.Sprintf("base policy with %s; policy version %d", text.Count(rules, "rule"), c.sandbox.PolicyVersion)
 		if err := c.record(store.EventPolicySet, "", description); err != nil {
 			return err
@@ -87,6 +87,11 @@ func (c *change) setBase(base basePolicy) error {
 
 // updatePending drops the pending proposals that a new base covers, and keeps the others within it.
 func (c *change) updatePending(active *activePolicy) error {
+	if active.Whole.GetNested() {
+		if err := c.dropCoveredFiles(active); err != nil {
+			return err
+		}
+	}
 	if err := c.dropCovered(active, active.Whole); err != nil {
 		return err
 	}

@@ -66,7 +66,7 @@ func (d *decisionTx) restoreGrants(version uint32) error {
 
 // restoreGrant approves a proposal with the rule and the end that it had in a revision.
 func (d *decisionTx) restoreGrant(proposal *store.Proposal, grant store.Grant) error {
-	if !proposal.IsFile() && policy.Hash(grant.Rule) != Token(proposal) {
+	if proposal.HasRule() && policy.Hash(grant.Rule) != Token(proposal) {
 		if err := d.replaceRule(proposal, grant.Rule, "rolled back"); err != nil {
 			return err
 		}

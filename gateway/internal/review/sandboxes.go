@@ -64,6 +64,8 @@ type OpenRequest struct {
 	ForgetSockets bool
 	// Files are remembered as approved proposals.
 	Files *sandboxv1.FileRules
+	// Nested is remembered as one too.
+	Nested bool
 	// Permit may refuse the name that the sandbox turns out to have.
 	Permit func(name string) error
 }
@@ -84,6 +86,9 @@ func (s *Service) Open(ctx context.Context, actor string, o OpenRequest) (opened
 	files, err := readGivenFiles(o.Files)
 	if err != nil {
 		return Decisions{}, false, err
+	}
+	if o.Nested {
+		files = append(files, nestedKey)
 	}
 	lock := func(tx store.Tx) (store.Sandbox, error) {
 		which := store.ByName(o.Name)

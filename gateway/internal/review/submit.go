@@ -138,7 +138,7 @@ func (s *submission) assign(candidate *store.Proposal) (*store.Proposal, error) 
 	if err != nil {
 		return nil, err
 	}
-	if candidate.IsFile() && len(related) > 0 { // a file has one proposal, whoever opened it
+	if !candidate.HasRule() && len(related) > 0 { // it has one proposal, whichever program was refused
 		return related[0], s.count(related[0], candidate)
 	}
 	// Denials and suggestions of one access are one proposal. Of other origins, only identical rules are.

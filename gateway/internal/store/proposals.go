@@ -25,11 +25,13 @@ type Origin string
 
 // The origins.
 const (
-	FromDenial  Origin = apiconst.FromDenial
-	Suggested   Origin = apiconst.Suggested
-	FromProgram Origin = apiconst.FromProgram
-	Offered     Origin = apiconst.Offered
-	FromFlag    Origin = apiconst.FromFlag
+	FromDenial    Origin = apiconst.FromDenial
+	Suggested     Origin = apiconst.Suggested
+	FromProgram   Origin = apiconst.FromProgram
+	Offered       Origin = apiconst.Offered
+	FromFlag      Origin = apiconst.FromFlag
+	FromPreset    Origin = apiconst.FromPreset
+	FromElsewhere Origin = apiconst.FromElsewhere
 )
 
 // Kind is a kind of access. It says which fields of a [Key] count.
@@ -42,6 +44,8 @@ const (
 	// File and Socket have an access and a path as their key.
 	File   Kind = apiconst.File
 	Socket Kind = apiconst.Socket
+	// Capability has its name as its key, in Access.
+	Capability Kind = apiconst.Capability
 )
 
 // Key is the access that a proposal is about.
@@ -50,16 +54,19 @@ type Key struct {
 	Host   string
 	Port   uint16
 	Binary string
-	// Access is read, write or hide.
+	// Access is read, write or hide, or the name of a capability.
 	Access, Path string
 }
 
 // IsFile reports whether the key is that of a file or a socket.
 func (k Key) IsFile() bool { return apiconst.IsFileKind(string(k.Kind)) }
 
+// HasRule reports whether the key is the network's, the one kind whose proposals have a rule.
+func (k Key) HasRule() bool { return apiconst.IsNetworkKind(string(k.Kind)) }
+
 // text returns the key within its kind, as the column access_key holds it. A host has no spaces.
 func (k Key) text() string {
-	if k.IsFile() {
+	if !k.HasRule() {
 		return k.Access + " " + k.Path
 	}
 	return fmt.Sprintf("%s %d %s", k.Host, k.Port, k.Binary)
@@ -107,9 +114,9 @@ type Proposal struct {
 	GroupVersion int64
 }
 
-// Endpoint returns the first endpoint of the proposal's rule, or nil for a file or a socket.
+// Endpoint returns the first endpoint of the proposal's rule, or nil if it has none.
 func (p *Proposal) Endpoint() *sandboxv1.NetworkEndpoint {
-	if p.IsFile() {
+	if !p.HasRule() {
 		return nil
 	}
 	return p.Rule.GetEndpoints()[0]

@@ -50,11 +50,12 @@ type PolicyChunk struct {
 	ReviewToken string `protobuf:"bytes,20,opt,name=review_token,json=reviewToken,proto3" json:"review_token,omitempty"`
 	Host        string `protobuf:"bytes,100,opt,name=host,proto3" json:"host,omitempty"`
 	Port        uint32 `protobuf:"varint,101,opt,name=port,proto3" json:"port,omitempty"`
-	// "denial", "suggested", "program", "offer" or "flag". Empty means "denial".
+	// "denial", "suggested", "program", "offer", "flag", "preset", or "everywhere" for a copy of
+	// another sandbox's approval. Empty means "denial".
 	Origin string `protobuf:"bytes,102,opt,name=origin,proto3" json:"origin,omitempty"`
 	// The program's ancestors at the first denial, nearest first.
 	Ancestors []string `protobuf:"bytes,103,rep,name=ancestors,proto3" json:"ancestors,omitempty"`
-	// "connect", "forward", "socket", "ssrf", "l7" or "file".
+	// "connect", "forward", "socket", "ssrf", "l7", "file" or "capability".
 	DenialStage string `protobuf:"bytes,104,opt,name=denial_stage,json=denialStage,proto3" json:"denial_stage,omitempty"`
 	// In a submission this replaces hit_count, and may be zero.
 	TotalHits *int64 `protobuf:"varint,105,opt,name=total_hits,json=totalHits,proto3,oneof" json:"total_hits,omitempty"`
@@ -73,12 +74,17 @@ type PolicyChunk struct {
 	GroupId    string     `protobuf:"bytes,112,opt,name=group_id,json=groupId,proto3" json:"group_id,omitempty"`
 	Findings   []*Finding `protobuf:"bytes,113,rep,name=findings,proto3" json:"findings,omitempty"`
 	// The kind of access, which says what the key is. That of "network" is host, port and binary; that of
-	// "file" is access and path; that of "socket" is path. In a submission, empty means "network".
+	// "file" is access and path; that of "socket" is path; that of "capability" is capability.
+	// In a submission, empty means "network".
 	Kind string `protobuf:"bytes,114,opt,name=kind,proto3" json:"kind,omitempty"`
 	// Of a file or a socket, which has no proposed_rule, host or port. Its binary is only evidence.
 	Path string `protobuf:"bytes,115,opt,name=path,proto3" json:"path,omitempty"`
 	// "read", "write" or "hide". A socket has "write", and only a caller's flag gives "hide".
-	Access        string `protobuf:"bytes,116,opt,name=access,proto3" json:"access,omitempty"`
+	Access string `protobuf:"bytes,116,opt,name=access,proto3" json:"access,omitempty"`
+	// The name of a capability, which has no proposed_rule, host or port: "nested".
+	Capability string `protobuf:"bytes,117,opt,name=capability,proto3" json:"capability,omitempty"`
+	// It is approved for all of its user's sandboxes. The ids of its copies start alike.
+	Everywhere    bool `protobuf:"varint,118,opt,name=everywhere,proto3" json:"everywhere,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -349,6 +355,20 @@ func (x *PolicyChunk) GetAccess() string {
 		return x.Access
 	}
 	return ""
+}
+
+func (x *PolicyChunk) GetCapability() string {
+	if x != nil {
+		return x.Capability
+	}
+	return ""
+}
+
+func (x *PolicyChunk) GetEverywhere() bool {
+	if x != nil {
+		return x.Everywhere
+	}
+	return false
 }
 
 // What a reviewer should know before approving a chunk.
@@ -1894,7 +1914,7 @@ var File_openshell_v1_drafts_proto protoreflect.FileDescriptor
 
 const file_openshell_v1_drafts_proto_rawDesc = "" +
 	"\n" +
-	"\x19openshell/v1/drafts.proto\x12\fopenshell.v1\x1a\"openshell/sandbox/v1/sandbox.proto\x1a\x1copenshell/v1/sandboxes.proto\"\x82\t\n" +
+	"\x19openshell/v1/drafts.proto\x12\fopenshell.v1\x1a\"openshell/sandbox/v1/sandbox.proto\x1a\x1copenshell/v1/sandboxes.proto\"\xc2\t\n" +
 	"\vPolicyChunk\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06status\x18\x02 \x01(\tR\x06status\x12\x1b\n" +
@@ -1935,7 +1955,13 @@ const file_openshell_v1_drafts_proto_rawDesc = "" +
 	"\bfindings\x18q \x03(\v2\x15.openshell.v1.FindingR\bfindings\x12\x12\n" +
 	"\x04kind\x18r \x01(\tR\x04kind\x12\x12\n" +
 	"\x04path\x18s \x01(\tR\x04path\x12\x16\n" +
-	"\x06access\x18t \x01(\tR\x06accessB\r\n" +
+	"\x06access\x18t \x01(\tR\x06access\x12\x1e\n" +
+	"\n" +
+	"capability\x18u \x01(\tR\n" +
+	"capability\x12\x1e\n" +
+	"\n" +
+	"everywhere\x18v \x01(\bR\n" +
+	"everywhereB\r\n" +
 	"\v_total_hits\"M\n" +
 	"\aFinding\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x1a\n" +

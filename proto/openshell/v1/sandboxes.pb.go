@@ -1001,6 +1001,8 @@ type GetSandboxPolicyStatusResponse struct {
 	BasePolicy *v11.SandboxPolicy `protobuf:"bytes,100,opt,name=base_policy,json=basePolicy,proto3" json:"base_policy,omitempty"`
 	// Set if the revision has timed approvals: its policy without them.
 	LastingPolicy *v11.SandboxPolicy `protobuf:"bytes,101,opt,name=lasting_policy,json=lastingPolicy,proto3" json:"lasting_policy,omitempty"`
+	// Set if the user's own policy file lies under the base.
+	UserLayer     *v11.SandboxPolicy `protobuf:"bytes,102,opt,name=user_layer,json=userLayer,proto3" json:"user_layer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1059,6 +1061,13 @@ func (x *GetSandboxPolicyStatusResponse) GetBasePolicy() *v11.SandboxPolicy {
 func (x *GetSandboxPolicyStatusResponse) GetLastingPolicy() *v11.SandboxPolicy {
 	if x != nil {
 		return x.LastingPolicy
+	}
+	return nil
+}
+
+func (x *GetSandboxPolicyStatusResponse) GetUserLayer() *v11.SandboxPolicy {
+	if x != nil {
+		return x.UserLayer
 	}
 	return nil
 }
@@ -1499,13 +1508,15 @@ const file_openshell_v1_sandboxes_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12\x16\n" +
 	"\x06global\x18\x03 \x01(\bR\x06global\x12\x1c\n" +
-	"\tworkspace\x18\x04 \x01(\tR\tworkspace\"\x9a\x02\n" +
+	"\tworkspace\x18\x04 \x01(\tR\tworkspace\"\xde\x02\n" +
 	"\x1eGetSandboxPolicyStatusResponse\x12?\n" +
 	"\brevision\x18\x01 \x01(\v2#.openshell.v1.SandboxPolicyRevisionR\brevision\x12%\n" +
 	"\x0eactive_version\x18\x02 \x01(\rR\ractiveVersion\x12D\n" +
 	"\vbase_policy\x18d \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\n" +
 	"basePolicy\x12J\n" +
-	"\x0elasting_policy\x18e \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\rlastingPolicy\"\xd0\x01\n" +
+	"\x0elasting_policy\x18e \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\rlastingPolicy\x12B\n" +
+	"\n" +
+	"user_layer\x18f \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\tuserLayer\"\xd0\x01\n" +
 	"\x1aListSandboxPoliciesRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\rR\x05limit\x12\x16\n" +
@@ -1608,15 +1619,16 @@ var file_openshell_v1_sandboxes_proto_depIdxs = []int32{
 	17, // 10: openshell.v1.GetSandboxPolicyStatusResponse.revision:type_name -> openshell.v1.SandboxPolicyRevision
 	21, // 11: openshell.v1.GetSandboxPolicyStatusResponse.base_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
 	21, // 12: openshell.v1.GetSandboxPolicyStatusResponse.lasting_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	17, // 13: openshell.v1.ListSandboxPoliciesResponse.revisions:type_name -> openshell.v1.SandboxPolicyRevision
-	1,  // 14: openshell.v1.SandboxPolicyRevision.status:type_name -> openshell.v1.PolicyStatus
-	21, // 15: openshell.v1.SandboxPolicyRevision.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	1,  // 16: openshell.v1.ReportPolicyStatusRequest.status:type_name -> openshell.v1.PolicyStatus
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	21, // 13: openshell.v1.GetSandboxPolicyStatusResponse.user_layer:type_name -> openshell.sandbox.v1.SandboxPolicy
+	17, // 14: openshell.v1.ListSandboxPoliciesResponse.revisions:type_name -> openshell.v1.SandboxPolicyRevision
+	1,  // 15: openshell.v1.SandboxPolicyRevision.status:type_name -> openshell.v1.PolicyStatus
+	21, // 16: openshell.v1.SandboxPolicyRevision.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	1,  // 17: openshell.v1.ReportPolicyStatusRequest.status:type_name -> openshell.v1.PolicyStatus
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_openshell_v1_sandboxes_proto_init() }

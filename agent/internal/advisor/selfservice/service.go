@@ -135,7 +135,7 @@ func (c call) denials() {
 	lines, wanted := []string{}, c.number("last", usual, most)
 	_ = c.service.Recent.Watch(context.Background(), c.run.SandboxID, false, func(kept *agentv1.WatchDenialsResponse) error {
 		// A hidden file looks missing to the sandbox, and must not be told apart here.
-		network := slices.DeleteFunc(kept.GetDenials(), func(d *agentv1.Denial) bool { return apiconst.IsFileKind(d.GetKind()) })
+		network := slices.DeleteFunc(kept.GetDenials(), func(d *agentv1.Denial) bool { return !apiconst.IsNetworkKind(d.GetKind()) })
 		for _, d := range slices.Backward(network[max(len(network)-wanted, 0):]) {
 			lines = append(lines, fmt.Sprintf("%s %s %s%s for %s (%s)", time.UnixMilli(d.GetTimeMs()).UTC().Format(time.RFC3339), d.GetOutcome(),
 				strings.TrimSpace(d.GetMethod()+" "+text.Endpoint(d.GetHost(), d.GetPort())), d.GetPath(), d.GetBinary(), d.GetReason()))

@@ -72,7 +72,7 @@ func (c call) look(id string) (proposalStatus, error) {
 	defer cancel()
 	found, err := c.service.Gateway.GetChunk(ctx, &controlv1.GetChunkRequest{Name: c.run.SandboxName, ChunkId: id, OnlyChunk: true})
 	proposal := found.GetChunk()
-	if apiconst.IsFileKind(proposal.GetKind()) {
+	if !apiconst.IsNetworkKind(proposal.GetKind()) {
 		return proposalStatus{}, status.Error(codes.NotFound, "")
 	}
 	state := proposalStatus{

@@ -242,9 +242,14 @@ func (*DatabaseUnavailable) Descriptor() ([]byte, []int) {
 
 // Where, and by whom, a sandbox is used.
 type Place struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Directory     string                 `protobuf:"bytes,1,opt,name=directory,proto3" json:"directory,omitempty"`
-	OwnerUid      uint32                 `protobuf:"varint,2,opt,name=owner_uid,json=ownerUid,proto3" json:"owner_uid,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Directory string                 `protobuf:"bytes,1,opt,name=directory,proto3" json:"directory,omitempty"`
+	OwnerUid  uint32                 `protobuf:"varint,2,opt,name=owner_uid,json=ownerUid,proto3" json:"owner_uid,omitempty"`
+	// Tells apart the hosts that share a remote gateway, whose user ids are not the same people.
+	Machine string `protobuf:"bytes,3,opt,name=machine,proto3" json:"machine,omitempty"`
+	// If directory is a linked worktree: the repository's main folder, whose sandbox it shares
+	// unless it has one of its own.
+	Repository    string `protobuf:"bytes,4,opt,name=repository,proto3" json:"repository,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -293,6 +298,20 @@ func (x *Place) GetOwnerUid() uint32 {
 	return 0
 }
 
+func (x *Place) GetMachine() string {
+	if x != nil {
+		return x.Machine
+	}
+	return ""
+}
+
+func (x *Place) GetRepository() string {
+	if x != nil {
+		return x.Repository
+	}
+	return ""
+}
+
 type OpenSandboxRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// If empty, the name follows from the place.
@@ -307,7 +326,13 @@ type OpenSandboxRequest struct {
 	// Forgets the remembered sockets first.
 	ForgetSockets bool `protobuf:"varint,6,opt,name=forget_sockets,json=forgetSockets,proto3" json:"forget_sockets,omitempty"`
 	// Remembered as approved chunks of the origin "flag". The paths are absolute.
-	Files         *v1.FileRules `protobuf:"bytes,7,opt,name=files,proto3" json:"files,omitempty"`
+	Files *v1.FileRules `protobuf:"bytes,7,opt,name=files,proto3" json:"files,omitempty"`
+	// Remembered as an approved chunk of the kind "capability" and the origin "flag".
+	Nested bool `protobuf:"varint,8,opt,name=nested,proto3" json:"nested,omitempty"`
+	// Replaces the user's layer, here and in their other sandboxes that have it from the same file. Unset leaves it.
+	UserLayer *UserLayer `protobuf:"bytes,9,opt,name=user_layer,json=userLayer,proto3" json:"user_layer,omitempty"`
+	// Remembered as answered in this sandbox. With policy, it replaces the earlier answers under its name.
+	Answered      *Offer `protobuf:"bytes,10,opt,name=answered,proto3" json:"answered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -391,20 +416,338 @@ func (x *OpenSandboxRequest) GetFiles() *v1.FileRules {
 	return nil
 }
 
+func (x *OpenSandboxRequest) GetNested() bool {
+	if x != nil {
+		return x.Nested
+	}
+	return false
+}
+
+func (x *OpenSandboxRequest) GetUserLayer() *UserLayer {
+	if x != nil {
+		return x.UserLayer
+	}
+	return nil
+}
+
+func (x *OpenSandboxRequest) GetAnswered() *Offer {
+	if x != nil {
+		return x.Answered
+	}
+	return nil
+}
+
+// A user's own policy file, which lies under the base policy.
+type UserLayer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	File  string                 `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
+	// Unset if there is no such file.
+	Policy        *v1.SandboxPolicy `protobuf:"bytes,2,opt,name=policy,proto3" json:"policy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UserLayer) Reset() {
+	*x = UserLayer{}
+	mi := &file_openshell_control_v1_control_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UserLayer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UserLayer) ProtoMessage() {}
+
+func (x *UserLayer) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_control_v1_control_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UserLayer.ProtoReflect.Descriptor instead.
+func (*UserLayer) Descriptor() ([]byte, []int) {
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *UserLayer) GetFile() string {
+	if x != nil {
+		return x.File
+	}
+	return ""
+}
+
+func (x *UserLayer) GetPolicy() *v1.SandboxPolicy {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
+}
+
+// Something that a user is asked about once: a preset, or a project's policy file.
+type Offer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Of its contents.
+	Digest string `protobuf:"bytes,2,opt,name=digest,proto3" json:"digest,omitempty"`
+	// In an answer: it was decided for all of the user's sandboxes.
+	Everywhere bool `protobuf:"varint,3,opt,name=everywhere,proto3" json:"everywhere,omitempty"`
+	// In an answer: its chunks were stored as pending.
+	Pending       bool `protobuf:"varint,4,opt,name=pending,proto3" json:"pending,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Offer) Reset() {
+	*x = Offer{}
+	mi := &file_openshell_control_v1_control_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Offer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Offer) ProtoMessage() {}
+
+func (x *Offer) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_control_v1_control_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Offer.ProtoReflect.Descriptor instead.
+func (*Offer) Descriptor() ([]byte, []int) {
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Offer) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Offer) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+func (x *Offer) GetEverywhere() bool {
+	if x != nil {
+		return x.Everywhere
+	}
+	return false
+}
+
+func (x *Offer) GetPending() bool {
+	if x != nil {
+		return x.Pending
+	}
+	return false
+}
+
+type AddChunksRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Each has a kind and its key: a proposed_rule with one endpoint and any programs, an access and a path, or a
+	// capability. rule_name, rationale and findings are kept. One that the sandbox has already is used again.
+	Chunks []*v11.PolicyChunk `protobuf:"bytes,2,rep,name=chunks,proto3" json:"chunks,omitempty"`
+	// Stored as rejected, so that their denials are quiet.
+	OptionalChunks []*v11.PolicyChunk `protobuf:"bytes,3,rep,name=optional_chunks,json=optionalChunks,proto3" json:"optional_chunks,omitempty"`
+	// APPROVE or REJECT. Without one the chunks are pending.
+	Verdict Verdict `protobuf:"varint,4,opt,name=verdict,proto3,enum=openshell.control.v1.Verdict" json:"verdict,omitempty"`
+	// Decides for all of the sandbox's user's sandboxes. It needs a verdict.
+	Everywhere bool `protobuf:"varint,5,opt,name=everywhere,proto3" json:"everywhere,omitempty"`
+	// How long an approval lasts. Zero means for good.
+	DurationMs int64 `protobuf:"varint,6,opt,name=duration_ms,json=durationMs,proto3" json:"duration_ms,omitempty"`
+	// Gives the chunks the origin "preset", and is remembered. Without it their origin is "flag".
+	Preset *Offer `protobuf:"bytes,7,opt,name=preset,proto3" json:"preset,omitempty"`
+	// The title of a preset's group. The default is its name.
+	GroupTitle    string `protobuf:"bytes,8,opt,name=group_title,json=groupTitle,proto3" json:"group_title,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AddChunksRequest) Reset() {
+	*x = AddChunksRequest{}
+	mi := &file_openshell_control_v1_control_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AddChunksRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AddChunksRequest) ProtoMessage() {}
+
+func (x *AddChunksRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_control_v1_control_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AddChunksRequest.ProtoReflect.Descriptor instead.
+func (*AddChunksRequest) Descriptor() ([]byte, []int) {
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *AddChunksRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *AddChunksRequest) GetChunks() []*v11.PolicyChunk {
+	if x != nil {
+		return x.Chunks
+	}
+	return nil
+}
+
+func (x *AddChunksRequest) GetOptionalChunks() []*v11.PolicyChunk {
+	if x != nil {
+		return x.OptionalChunks
+	}
+	return nil
+}
+
+func (x *AddChunksRequest) GetVerdict() Verdict {
+	if x != nil {
+		return x.Verdict
+	}
+	return Verdict_VERDICT_UNSPECIFIED
+}
+
+func (x *AddChunksRequest) GetEverywhere() bool {
+	if x != nil {
+		return x.Everywhere
+	}
+	return false
+}
+
+func (x *AddChunksRequest) GetDurationMs() int64 {
+	if x != nil {
+		return x.DurationMs
+	}
+	return 0
+}
+
+func (x *AddChunksRequest) GetPreset() *Offer {
+	if x != nil {
+		return x.Preset
+	}
+	return nil
+}
+
+func (x *AddChunksRequest) GetGroupTitle() string {
+	if x != nil {
+		return x.GroupTitle
+	}
+	return ""
+}
+
+type AddChunksResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As they are stored, in the order of the request, with the optional ones last.
+	Chunks        []*v11.PolicyChunk `protobuf:"bytes,1,rep,name=chunks,proto3" json:"chunks,omitempty"`
+	Decided       []*Decided         `protobuf:"bytes,2,rep,name=decided,proto3" json:"decided,omitempty"`
+	Rollout       *v11.Rollout       `protobuf:"bytes,3,opt,name=rollout,proto3" json:"rollout,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AddChunksResponse) Reset() {
+	*x = AddChunksResponse{}
+	mi := &file_openshell_control_v1_control_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AddChunksResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AddChunksResponse) ProtoMessage() {}
+
+func (x *AddChunksResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_control_v1_control_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AddChunksResponse.ProtoReflect.Descriptor instead.
+func (*AddChunksResponse) Descriptor() ([]byte, []int) {
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *AddChunksResponse) GetChunks() []*v11.PolicyChunk {
+	if x != nil {
+		return x.Chunks
+	}
+	return nil
+}
+
+func (x *AddChunksResponse) GetDecided() []*Decided {
+	if x != nil {
+		return x.Decided
+	}
+	return nil
+}
+
+func (x *AddChunksResponse) GetRollout() *v11.Rollout {
+	if x != nil {
+		return x.Rollout
+	}
+	return nil
+}
+
 type OpenSandboxResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Sandbox *v11.Sandbox           `protobuf:"bytes,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
 	Created bool                   `protobuf:"varint,2,opt,name=created,proto3" json:"created,omitempty"`
 	Rollout *v11.Rollout           `protobuf:"bytes,3,opt,name=rollout,proto3" json:"rollout,omitempty"`
 	// The caller is an agent, so the default policy, the sockets and the files were not stored.
-	AsAgent       bool `protobuf:"varint,4,opt,name=as_agent,json=asAgent,proto3" json:"as_agent,omitempty"`
+	AsAgent bool `protobuf:"varint,4,opt,name=as_agent,json=asAgent,proto3" json:"as_agent,omitempty"`
+	// What the user has been asked, in this sandbox or for all of theirs.
+	Offers        []*Offer `protobuf:"bytes,5,rep,name=offers,proto3" json:"offers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *OpenSandboxResponse) Reset() {
 	*x = OpenSandboxResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[5]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -416,7 +759,7 @@ func (x *OpenSandboxResponse) String() string {
 func (*OpenSandboxResponse) ProtoMessage() {}
 
 func (x *OpenSandboxResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[5]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -429,7 +772,7 @@ func (x *OpenSandboxResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenSandboxResponse.ProtoReflect.Descriptor instead.
 func (*OpenSandboxResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{5}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *OpenSandboxResponse) GetSandbox() *v11.Sandbox {
@@ -460,6 +803,13 @@ func (x *OpenSandboxResponse) GetAsAgent() bool {
 	return false
 }
 
+func (x *OpenSandboxResponse) GetOffers() []*Offer {
+	if x != nil {
+		return x.Offers
+	}
+	return nil
+}
+
 type FindSandboxRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Place *Place                 `protobuf:"bytes,1,opt,name=place,proto3" json:"place,omitempty"`
@@ -471,7 +821,7 @@ type FindSandboxRequest struct {
 
 func (x *FindSandboxRequest) Reset() {
 	*x = FindSandboxRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[6]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -483,7 +833,7 @@ func (x *FindSandboxRequest) String() string {
 func (*FindSandboxRequest) ProtoMessage() {}
 
 func (x *FindSandboxRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[6]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -496,7 +846,7 @@ func (x *FindSandboxRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindSandboxRequest.ProtoReflect.Descriptor instead.
 func (*FindSandboxRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{6}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *FindSandboxRequest) GetPlace() *Place {
@@ -524,7 +874,7 @@ type FindSandboxResponse struct {
 
 func (x *FindSandboxResponse) Reset() {
 	*x = FindSandboxResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[7]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -536,7 +886,7 @@ func (x *FindSandboxResponse) String() string {
 func (*FindSandboxResponse) ProtoMessage() {}
 
 func (x *FindSandboxResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[7]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -549,7 +899,7 @@ func (x *FindSandboxResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindSandboxResponse.ProtoReflect.Descriptor instead.
 func (*FindSandboxResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{7}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *FindSandboxResponse) GetName() string {
@@ -575,7 +925,7 @@ type DeleteSandboxRequest struct {
 
 func (x *DeleteSandboxRequest) Reset() {
 	*x = DeleteSandboxRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[8]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -587,7 +937,7 @@ func (x *DeleteSandboxRequest) String() string {
 func (*DeleteSandboxRequest) ProtoMessage() {}
 
 func (x *DeleteSandboxRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[8]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -600,7 +950,7 @@ func (x *DeleteSandboxRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSandboxRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSandboxRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{8}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DeleteSandboxRequest) GetName() string {
@@ -618,7 +968,7 @@ type DeleteSandboxResponse struct {
 
 func (x *DeleteSandboxResponse) Reset() {
 	*x = DeleteSandboxResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[9]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -630,7 +980,7 @@ func (x *DeleteSandboxResponse) String() string {
 func (*DeleteSandboxResponse) ProtoMessage() {}
 
 func (x *DeleteSandboxResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[9]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -643,7 +993,7 @@ func (x *DeleteSandboxResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSandboxResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSandboxResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{9}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{13}
 }
 
 type FindDeletedSandboxesRequest struct {
@@ -656,7 +1006,7 @@ type FindDeletedSandboxesRequest struct {
 
 func (x *FindDeletedSandboxesRequest) Reset() {
 	*x = FindDeletedSandboxesRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[10]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -668,7 +1018,7 @@ func (x *FindDeletedSandboxesRequest) String() string {
 func (*FindDeletedSandboxesRequest) ProtoMessage() {}
 
 func (x *FindDeletedSandboxesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[10]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -681,7 +1031,7 @@ func (x *FindDeletedSandboxesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindDeletedSandboxesRequest.ProtoReflect.Descriptor instead.
 func (*FindDeletedSandboxesRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{10}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *FindDeletedSandboxesRequest) GetSandboxIds() []string {
@@ -700,7 +1050,7 @@ type FindDeletedSandboxesResponse struct {
 
 func (x *FindDeletedSandboxesResponse) Reset() {
 	*x = FindDeletedSandboxesResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[11]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -712,7 +1062,7 @@ func (x *FindDeletedSandboxesResponse) String() string {
 func (*FindDeletedSandboxesResponse) ProtoMessage() {}
 
 func (x *FindDeletedSandboxesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[11]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -725,7 +1075,7 @@ func (x *FindDeletedSandboxesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindDeletedSandboxesResponse.ProtoReflect.Descriptor instead.
 func (*FindDeletedSandboxesResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{11}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *FindDeletedSandboxesResponse) GetSandboxIds() []string {
@@ -748,7 +1098,7 @@ type GetChunkRequest struct {
 
 func (x *GetChunkRequest) Reset() {
 	*x = GetChunkRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[12]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -760,7 +1110,7 @@ func (x *GetChunkRequest) String() string {
 func (*GetChunkRequest) ProtoMessage() {}
 
 func (x *GetChunkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[12]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -773,7 +1123,7 @@ func (x *GetChunkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetChunkRequest.ProtoReflect.Descriptor instead.
 func (*GetChunkRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{12}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *GetChunkRequest) GetName() string {
@@ -813,7 +1163,7 @@ type GetChunkResponse struct {
 
 func (x *GetChunkResponse) Reset() {
 	*x = GetChunkResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[13]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -825,7 +1175,7 @@ func (x *GetChunkResponse) String() string {
 func (*GetChunkResponse) ProtoMessage() {}
 
 func (x *GetChunkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[13]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -838,7 +1188,7 @@ func (x *GetChunkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetChunkResponse.ProtoReflect.Descriptor instead.
 func (*GetChunkResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{13}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GetChunkResponse) GetChunk() *v11.PolicyChunk {
@@ -889,14 +1239,17 @@ type DecideChunksRequest struct {
 	// An approval without a token fails if the rule has changed since the caller was last shown it.
 	AsLastShown bool `protobuf:"varint,6,opt,name=as_last_shown,json=asLastShown,proto3" json:"as_last_shown,omitempty"`
 	// In place of chunks: a group's title, or a unique start of its id.
-	Group         string `protobuf:"bytes,7,opt,name=group,proto3" json:"group,omitempty"`
+	Group string `protobuf:"bytes,7,opt,name=group,proto3" json:"group,omitempty"`
+	// Approves for all sandboxes of this one's user, now and later. A chunk that is
+	// approved so is always revoked in all of them, so a rejection ignores this.
+	Everywhere    bool `protobuf:"varint,8,opt,name=everywhere,proto3" json:"everywhere,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DecideChunksRequest) Reset() {
 	*x = DecideChunksRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[14]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -908,7 +1261,7 @@ func (x *DecideChunksRequest) String() string {
 func (*DecideChunksRequest) ProtoMessage() {}
 
 func (x *DecideChunksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[14]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -921,7 +1274,7 @@ func (x *DecideChunksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideChunksRequest.ProtoReflect.Descriptor instead.
 func (*DecideChunksRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{14}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DecideChunksRequest) GetName() string {
@@ -973,6 +1326,13 @@ func (x *DecideChunksRequest) GetGroup() string {
 	return ""
 }
 
+func (x *DecideChunksRequest) GetEverywhere() bool {
+	if x != nil {
+		return x.Everywhere
+	}
+	return false
+}
+
 type NoteShownRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -986,7 +1346,7 @@ type NoteShownRequest struct {
 
 func (x *NoteShownRequest) Reset() {
 	*x = NoteShownRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[15]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -998,7 +1358,7 @@ func (x *NoteShownRequest) String() string {
 func (*NoteShownRequest) ProtoMessage() {}
 
 func (x *NoteShownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[15]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1011,7 +1371,7 @@ func (x *NoteShownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NoteShownRequest.ProtoReflect.Descriptor instead.
 func (*NoteShownRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{15}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *NoteShownRequest) GetName() string {
@@ -1043,7 +1403,7 @@ type NoteShownResponse struct {
 
 func (x *NoteShownResponse) Reset() {
 	*x = NoteShownResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[16]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1055,7 +1415,7 @@ func (x *NoteShownResponse) String() string {
 func (*NoteShownResponse) ProtoMessage() {}
 
 func (x *NoteShownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[16]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1068,7 +1428,7 @@ func (x *NoteShownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NoteShownResponse.ProtoReflect.Descriptor instead.
 func (*NoteShownResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{16}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{20}
 }
 
 type RollbackPolicyRequest struct {
@@ -1081,7 +1441,7 @@ type RollbackPolicyRequest struct {
 
 func (x *RollbackPolicyRequest) Reset() {
 	*x = RollbackPolicyRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[17]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1093,7 +1453,7 @@ func (x *RollbackPolicyRequest) String() string {
 func (*RollbackPolicyRequest) ProtoMessage() {}
 
 func (x *RollbackPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[17]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1106,7 +1466,7 @@ func (x *RollbackPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollbackPolicyRequest.ProtoReflect.Descriptor instead.
 func (*RollbackPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{17}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RollbackPolicyRequest) GetName() string {
@@ -1136,7 +1496,7 @@ type RollbackPolicyResponse struct {
 
 func (x *RollbackPolicyResponse) Reset() {
 	*x = RollbackPolicyResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[18]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1148,7 +1508,7 @@ func (x *RollbackPolicyResponse) String() string {
 func (*RollbackPolicyResponse) ProtoMessage() {}
 
 func (x *RollbackPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[18]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1161,7 +1521,7 @@ func (x *RollbackPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollbackPolicyResponse.ProtoReflect.Descriptor instead.
 func (*RollbackPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{18}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RollbackPolicyResponse) GetDecided() []*Decided {
@@ -1196,7 +1556,7 @@ type DecideChunksResponse struct {
 
 func (x *DecideChunksResponse) Reset() {
 	*x = DecideChunksResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[19]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1208,7 +1568,7 @@ func (x *DecideChunksResponse) String() string {
 func (*DecideChunksResponse) ProtoMessage() {}
 
 func (x *DecideChunksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[19]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1221,7 +1581,7 @@ func (x *DecideChunksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideChunksResponse.ProtoReflect.Descriptor instead.
 func (*DecideChunksResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{19}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *DecideChunksResponse) GetDecided() []*Decided {
@@ -1245,14 +1605,16 @@ type Decided struct {
 	// After a rejection: a rule that allows the access all the same.
 	StillAllowedBy string `protobuf:"bytes,3,opt,name=still_allowed_by,json=stillAllowedBy,proto3" json:"still_allowed_by,omitempty"`
 	// False for a repeat.
-	Changed       bool `protobuf:"varint,4,opt,name=changed,proto3" json:"changed,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Changed bool `protobuf:"varint,4,opt,name=changed,proto3" json:"changed,omitempty"`
+	// Where still_allowed_by comes from: "base", "user", "approval" or "everywhere".
+	StillAllowedIn string `protobuf:"bytes,5,opt,name=still_allowed_in,json=stillAllowedIn,proto3" json:"still_allowed_in,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Decided) Reset() {
 	*x = Decided{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[20]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1264,7 +1626,7 @@ func (x *Decided) String() string {
 func (*Decided) ProtoMessage() {}
 
 func (x *Decided) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[20]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1277,7 +1639,7 @@ func (x *Decided) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decided.ProtoReflect.Descriptor instead.
 func (*Decided) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{20}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Decided) GetChunk() *v11.PolicyChunk {
@@ -1308,6 +1670,13 @@ func (x *Decided) GetChanged() bool {
 	return false
 }
 
+func (x *Decided) GetStillAllowedIn() string {
+	if x != nil {
+		return x.StillAllowedIn
+	}
+	return ""
+}
+
 type AwaitFollowUpsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1318,7 +1687,7 @@ type AwaitFollowUpsRequest struct {
 
 func (x *AwaitFollowUpsRequest) Reset() {
 	*x = AwaitFollowUpsRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[21]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1330,7 +1699,7 @@ func (x *AwaitFollowUpsRequest) String() string {
 func (*AwaitFollowUpsRequest) ProtoMessage() {}
 
 func (x *AwaitFollowUpsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[21]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1343,7 +1712,7 @@ func (x *AwaitFollowUpsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitFollowUpsRequest.ProtoReflect.Descriptor instead.
 func (*AwaitFollowUpsRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{21}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *AwaitFollowUpsRequest) GetName() string {
@@ -1369,7 +1738,7 @@ type AwaitFollowUpsResponse struct {
 
 func (x *AwaitFollowUpsResponse) Reset() {
 	*x = AwaitFollowUpsResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[22]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1381,7 +1750,7 @@ func (x *AwaitFollowUpsResponse) String() string {
 func (*AwaitFollowUpsResponse) ProtoMessage() {}
 
 func (x *AwaitFollowUpsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[22]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1394,7 +1763,7 @@ func (x *AwaitFollowUpsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitFollowUpsResponse.ProtoReflect.Descriptor instead.
 func (*AwaitFollowUpsResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{22}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *AwaitFollowUpsResponse) GetFollowUps() []*v11.PolicyChunk {
@@ -1416,7 +1785,7 @@ type WatchChangesRequest struct {
 
 func (x *WatchChangesRequest) Reset() {
 	*x = WatchChangesRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[23]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1428,7 +1797,7 @@ func (x *WatchChangesRequest) String() string {
 func (*WatchChangesRequest) ProtoMessage() {}
 
 func (x *WatchChangesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[23]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1441,7 +1810,7 @@ func (x *WatchChangesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchChangesRequest.ProtoReflect.Descriptor instead.
 func (*WatchChangesRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{23}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *WatchChangesRequest) GetName() string {
@@ -1469,7 +1838,7 @@ type WatchChangesResponse struct {
 
 func (x *WatchChangesResponse) Reset() {
 	*x = WatchChangesResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[24]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1481,7 +1850,7 @@ func (x *WatchChangesResponse) String() string {
 func (*WatchChangesResponse) ProtoMessage() {}
 
 func (x *WatchChangesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[24]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1494,7 +1863,7 @@ func (x *WatchChangesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchChangesResponse.ProtoReflect.Descriptor instead.
 func (*WatchChangesResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{24}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *WatchChangesResponse) GetUncheckedSandboxIds() []string {
@@ -1514,7 +1883,7 @@ type WatchPolicyRequest struct {
 
 func (x *WatchPolicyRequest) Reset() {
 	*x = WatchPolicyRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[25]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1526,7 +1895,7 @@ func (x *WatchPolicyRequest) String() string {
 func (*WatchPolicyRequest) ProtoMessage() {}
 
 func (x *WatchPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[25]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1539,7 +1908,7 @@ func (x *WatchPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchPolicyRequest.ProtoReflect.Descriptor instead.
 func (*WatchPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{25}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *WatchPolicyRequest) GetSandboxId() string {
@@ -1566,7 +1935,7 @@ type WatchPolicyResponse struct {
 
 func (x *WatchPolicyResponse) Reset() {
 	*x = WatchPolicyResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[26]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1578,7 +1947,7 @@ func (x *WatchPolicyResponse) String() string {
 func (*WatchPolicyResponse) ProtoMessage() {}
 
 func (x *WatchPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[26]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1591,7 +1960,7 @@ func (x *WatchPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchPolicyResponse.ProtoReflect.Descriptor instead.
 func (*WatchPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{26}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *WatchPolicyResponse) GetConfig() *v1.GetSandboxConfigResponse {
@@ -1614,7 +1983,7 @@ type ReportChecksRequest struct {
 
 func (x *ReportChecksRequest) Reset() {
 	*x = ReportChecksRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[27]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1626,7 +1995,7 @@ func (x *ReportChecksRequest) String() string {
 func (*ReportChecksRequest) ProtoMessage() {}
 
 func (x *ReportChecksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[27]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1639,7 +2008,7 @@ func (x *ReportChecksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportChecksRequest.ProtoReflect.Descriptor instead.
 func (*ReportChecksRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{27}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ReportChecksRequest) GetSandboxId() string {
@@ -1671,7 +2040,7 @@ type ReportChecksResponse struct {
 
 func (x *ReportChecksResponse) Reset() {
 	*x = ReportChecksResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[28]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1683,7 +2052,7 @@ func (x *ReportChecksResponse) String() string {
 func (*ReportChecksResponse) ProtoMessage() {}
 
 func (x *ReportChecksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[28]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1696,7 +2065,7 @@ func (x *ReportChecksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportChecksResponse.ProtoReflect.Descriptor instead.
 func (*ReportChecksResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{28}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{32}
 }
 
 type ReportHoldsRequest struct {
@@ -1710,7 +2079,7 @@ type ReportHoldsRequest struct {
 
 func (x *ReportHoldsRequest) Reset() {
 	*x = ReportHoldsRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[29]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1722,7 +2091,7 @@ func (x *ReportHoldsRequest) String() string {
 func (*ReportHoldsRequest) ProtoMessage() {}
 
 func (x *ReportHoldsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[29]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1735,7 +2104,7 @@ func (x *ReportHoldsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportHoldsRequest.ProtoReflect.Descriptor instead.
 func (*ReportHoldsRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{29}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ReportHoldsRequest) GetSandboxId() string {
@@ -1772,7 +2141,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[30]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1784,7 +2153,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[30]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1797,7 +2166,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{30}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Hold) GetChunkId() string {
@@ -1829,7 +2198,7 @@ type ReportHoldsResponse struct {
 
 func (x *ReportHoldsResponse) Reset() {
 	*x = ReportHoldsResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[31]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1841,7 +2210,7 @@ func (x *ReportHoldsResponse) String() string {
 func (*ReportHoldsResponse) ProtoMessage() {}
 
 func (x *ReportHoldsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[31]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1854,7 +2223,7 @@ func (x *ReportHoldsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportHoldsResponse.ProtoReflect.Descriptor instead.
 func (*ReportHoldsResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{31}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{35}
 }
 
 type AnnotateChunksRequest struct {
@@ -1867,7 +2236,7 @@ type AnnotateChunksRequest struct {
 
 func (x *AnnotateChunksRequest) Reset() {
 	*x = AnnotateChunksRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[32]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1879,7 +2248,7 @@ func (x *AnnotateChunksRequest) String() string {
 func (*AnnotateChunksRequest) ProtoMessage() {}
 
 func (x *AnnotateChunksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[32]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1892,7 +2261,7 @@ func (x *AnnotateChunksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnnotateChunksRequest.ProtoReflect.Descriptor instead.
 func (*AnnotateChunksRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{32}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *AnnotateChunksRequest) GetSandboxId() string {
@@ -1920,7 +2289,7 @@ type Annotation struct {
 
 func (x *Annotation) Reset() {
 	*x = Annotation{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[33]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1932,7 +2301,7 @@ func (x *Annotation) String() string {
 func (*Annotation) ProtoMessage() {}
 
 func (x *Annotation) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[33]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1945,7 +2314,7 @@ func (x *Annotation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Annotation.ProtoReflect.Descriptor instead.
 func (*Annotation) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{33}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Annotation) GetChunkId() string {
@@ -1977,7 +2346,7 @@ type AnnotateChunksResponse struct {
 
 func (x *AnnotateChunksResponse) Reset() {
 	*x = AnnotateChunksResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[34]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1989,7 +2358,7 @@ func (x *AnnotateChunksResponse) String() string {
 func (*AnnotateChunksResponse) ProtoMessage() {}
 
 func (x *AnnotateChunksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[34]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2002,7 +2371,7 @@ func (x *AnnotateChunksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnnotateChunksResponse.ProtoReflect.Descriptor instead.
 func (*AnnotateChunksResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{34}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{38}
 }
 
 type LeaveSandboxRequest struct {
@@ -2015,7 +2384,7 @@ type LeaveSandboxRequest struct {
 
 func (x *LeaveSandboxRequest) Reset() {
 	*x = LeaveSandboxRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[35]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2027,7 +2396,7 @@ func (x *LeaveSandboxRequest) String() string {
 func (*LeaveSandboxRequest) ProtoMessage() {}
 
 func (x *LeaveSandboxRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[35]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2040,7 +2409,7 @@ func (x *LeaveSandboxRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaveSandboxRequest.ProtoReflect.Descriptor instead.
 func (*LeaveSandboxRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{35}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *LeaveSandboxRequest) GetSandboxId() string {
@@ -2065,7 +2434,7 @@ type LeaveSandboxResponse struct {
 
 func (x *LeaveSandboxResponse) Reset() {
 	*x = LeaveSandboxResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[36]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2077,7 +2446,7 @@ func (x *LeaveSandboxResponse) String() string {
 func (*LeaveSandboxResponse) ProtoMessage() {}
 
 func (x *LeaveSandboxResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[36]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2090,7 +2459,7 @@ func (x *LeaveSandboxResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaveSandboxResponse.ProtoReflect.Descriptor instead.
 func (*LeaveSandboxResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{36}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{40}
 }
 
 type Token struct {
@@ -2111,7 +2480,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[37]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2123,7 +2492,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[37]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2136,7 +2505,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{37}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Token) GetName() string {
@@ -2201,7 +2570,7 @@ type CreateTokenRequest struct {
 
 func (x *CreateTokenRequest) Reset() {
 	*x = CreateTokenRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[38]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2213,7 +2582,7 @@ func (x *CreateTokenRequest) String() string {
 func (*CreateTokenRequest) ProtoMessage() {}
 
 func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[38]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2226,7 +2595,7 @@ func (x *CreateTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateTokenRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{38}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *CreateTokenRequest) GetTokenName() string {
@@ -2267,7 +2636,7 @@ type CreateTokenResponse struct {
 
 func (x *CreateTokenResponse) Reset() {
 	*x = CreateTokenResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[39]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2279,7 +2648,7 @@ func (x *CreateTokenResponse) String() string {
 func (*CreateTokenResponse) ProtoMessage() {}
 
 func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[39]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2292,7 +2661,7 @@ func (x *CreateTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateTokenResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{39}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *CreateTokenResponse) GetToken() *Token {
@@ -2321,7 +2690,7 @@ type ListTokensRequest struct {
 
 func (x *ListTokensRequest) Reset() {
 	*x = ListTokensRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[40]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2333,7 +2702,7 @@ func (x *ListTokensRequest) String() string {
 func (*ListTokensRequest) ProtoMessage() {}
 
 func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[40]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2346,7 +2715,7 @@ func (x *ListTokensRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensRequest.ProtoReflect.Descriptor instead.
 func (*ListTokensRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{40}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ListTokensRequest) GetPageSize() uint32 {
@@ -2374,7 +2743,7 @@ type ListTokensResponse struct {
 
 func (x *ListTokensResponse) Reset() {
 	*x = ListTokensResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[41]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2386,7 +2755,7 @@ func (x *ListTokensResponse) String() string {
 func (*ListTokensResponse) ProtoMessage() {}
 
 func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[41]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2399,7 +2768,7 @@ func (x *ListTokensResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokensResponse.ProtoReflect.Descriptor instead.
 func (*ListTokensResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{41}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ListTokensResponse) GetTokens() []*Token {
@@ -2425,7 +2794,7 @@ type RevokeTokenRequest struct {
 
 func (x *RevokeTokenRequest) Reset() {
 	*x = RevokeTokenRequest{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[42]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2437,7 +2806,7 @@ func (x *RevokeTokenRequest) String() string {
 func (*RevokeTokenRequest) ProtoMessage() {}
 
 func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[42]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2450,7 +2819,7 @@ func (x *RevokeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenRequest.ProtoReflect.Descriptor instead.
 func (*RevokeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{42}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *RevokeTokenRequest) GetTokenName() string {
@@ -2468,7 +2837,7 @@ type RevokeTokenResponse struct {
 
 func (x *RevokeTokenResponse) Reset() {
 	*x = RevokeTokenResponse{}
-	mi := &file_openshell_control_v1_control_proto_msgTypes[43]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2480,7 +2849,7 @@ func (x *RevokeTokenResponse) String() string {
 func (*RevokeTokenResponse) ProtoMessage() {}
 
 func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_control_v1_control_proto_msgTypes[43]
+	mi := &file_openshell_control_v1_control_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2493,7 +2862,7 @@ func (x *RevokeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeTokenResponse.ProtoReflect.Descriptor instead.
 func (*RevokeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{43}
+	return file_openshell_control_v1_control_proto_rawDescGZIP(), []int{47}
 }
 
 var File_openshell_control_v1_control_proto protoreflect.FileDescriptor
@@ -2512,10 +2881,14 @@ const file_openshell_control_v1_control_proto_rawDesc = "" +
 	"\rSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x15\n" +
-	"\x13DatabaseUnavailable\"B\n" +
+	"\x13DatabaseUnavailable\"|\n" +
 	"\x05Place\x12\x1c\n" +
 	"\tdirectory\x18\x01 \x01(\tR\tdirectory\x12\x1b\n" +
-	"\towner_uid\x18\x02 \x01(\rR\bownerUid\"\xf7\x02\n" +
+	"\towner_uid\x18\x02 \x01(\rR\bownerUid\x12\x18\n" +
+	"\amachine\x18\x03 \x01(\tR\amachine\x12\x1e\n" +
+	"\n" +
+	"repository\x18\x04 \x01(\tR\n" +
+	"repository\"\x88\x04\n" +
 	"\x12OpenSandboxRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x121\n" +
 	"\x05place\x18\x02 \x01(\v2\x1b.openshell.control.v1.PlaceR\x05place\x12;\n" +
@@ -2523,12 +2896,45 @@ const file_openshell_control_v1_control_proto_rawDesc = "" +
 	"\x0edefault_policy\x18\x04 \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\rdefaultPolicy\x123\n" +
 	"\asockets\x18\x05 \x01(\v2\x19.openshell.v1.HostSocketsR\asockets\x12%\n" +
 	"\x0eforget_sockets\x18\x06 \x01(\bR\rforgetSockets\x125\n" +
-	"\x05files\x18\a \x01(\v2\x1f.openshell.sandbox.v1.FileRulesR\x05files\"\xac\x01\n" +
+	"\x05files\x18\a \x01(\v2\x1f.openshell.sandbox.v1.FileRulesR\x05files\x12\x16\n" +
+	"\x06nested\x18\b \x01(\bR\x06nested\x12>\n" +
+	"\n" +
+	"user_layer\x18\t \x01(\v2\x1f.openshell.control.v1.UserLayerR\tuserLayer\x127\n" +
+	"\banswered\x18\n" +
+	" \x01(\v2\x1b.openshell.control.v1.OfferR\banswered\"\\\n" +
+	"\tUserLayer\x12\x12\n" +
+	"\x04file\x18\x01 \x01(\tR\x04file\x12;\n" +
+	"\x06policy\x18\x02 \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\x06policy\"m\n" +
+	"\x05Offer\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06digest\x18\x02 \x01(\tR\x06digest\x12\x1e\n" +
+	"\n" +
+	"everywhere\x18\x03 \x01(\bR\n" +
+	"everywhere\x12\x18\n" +
+	"\apending\x18\x04 \x01(\bR\apending\"\xed\x02\n" +
+	"\x10AddChunksRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x121\n" +
+	"\x06chunks\x18\x02 \x03(\v2\x19.openshell.v1.PolicyChunkR\x06chunks\x12B\n" +
+	"\x0foptional_chunks\x18\x03 \x03(\v2\x19.openshell.v1.PolicyChunkR\x0eoptionalChunks\x127\n" +
+	"\averdict\x18\x04 \x01(\x0e2\x1d.openshell.control.v1.VerdictR\averdict\x12\x1e\n" +
+	"\n" +
+	"everywhere\x18\x05 \x01(\bR\n" +
+	"everywhere\x12\x1f\n" +
+	"\vduration_ms\x18\x06 \x01(\x03R\n" +
+	"durationMs\x123\n" +
+	"\x06preset\x18\a \x01(\v2\x1b.openshell.control.v1.OfferR\x06preset\x12\x1f\n" +
+	"\vgroup_title\x18\b \x01(\tR\n" +
+	"groupTitle\"\xb0\x01\n" +
+	"\x11AddChunksResponse\x121\n" +
+	"\x06chunks\x18\x01 \x03(\v2\x19.openshell.v1.PolicyChunkR\x06chunks\x127\n" +
+	"\adecided\x18\x02 \x03(\v2\x1d.openshell.control.v1.DecidedR\adecided\x12/\n" +
+	"\arollout\x18\x03 \x01(\v2\x15.openshell.v1.RolloutR\arollout\"\xe1\x01\n" +
 	"\x13OpenSandboxResponse\x12/\n" +
 	"\asandbox\x18\x01 \x01(\v2\x15.openshell.v1.SandboxR\asandbox\x12\x18\n" +
 	"\acreated\x18\x02 \x01(\bR\acreated\x12/\n" +
 	"\arollout\x18\x03 \x01(\v2\x15.openshell.v1.RolloutR\arollout\x12\x19\n" +
-	"\bas_agent\x18\x04 \x01(\bR\aasAgent\"i\n" +
+	"\bas_agent\x18\x04 \x01(\bR\aasAgent\x123\n" +
+	"\x06offers\x18\x05 \x03(\v2\x1b.openshell.control.v1.OfferR\x06offers\"i\n" +
 	"\x12FindSandboxRequest\x121\n" +
 	"\x05place\x18\x01 \x01(\v2\x1b.openshell.control.v1.PlaceR\x05place\x12 \n" +
 	"\for_last_used\x18\x02 \x01(\bR\n" +
@@ -2562,7 +2968,7 @@ const file_openshell_control_v1_control_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2'.openshell.sandbox.v1.NetworkPolicyRuleR\x05value:\x028\x01\x1ae\n" +
 	"\x0eRulesWithEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12=\n" +
-	"\x05value\x18\x02 \x01(\v2'.openshell.sandbox.v1.NetworkPolicyRuleR\x05value:\x028\x01\"\x8f\x02\n" +
+	"\x05value\x18\x02 \x01(\v2'.openshell.sandbox.v1.NetworkPolicyRuleR\x05value:\x028\x01\"\xaf\x02\n" +
 	"\x13DecideChunksRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x127\n" +
 	"\averdict\x18\x02 \x01(\x0e2\x1d.openshell.control.v1.VerdictR\averdict\x128\n" +
@@ -2571,7 +2977,10 @@ const file_openshell_control_v1_control_proto_rawDesc = "" +
 	"\vduration_ms\x18\x05 \x01(\x03R\n" +
 	"durationMs\x12\"\n" +
 	"\ras_last_shown\x18\x06 \x01(\bR\vasLastShown\x12\x14\n" +
-	"\x05group\x18\a \x01(\tR\x05group\"f\n" +
+	"\x05group\x18\a \x01(\tR\x05group\x12\x1e\n" +
+	"\n" +
+	"everywhere\x18\b \x01(\bR\n" +
+	"everywhere\"f\n" +
 	"\x10NoteShownRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x19\n" +
 	"\bchunk_id\x18\x02 \x01(\tR\achunkId\x12#\n" +
@@ -2586,12 +2995,13 @@ const file_openshell_control_v1_control_proto_rawDesc = "" +
 	"\aexpired\x18\x03 \x01(\rR\aexpired\"\x80\x01\n" +
 	"\x14DecideChunksResponse\x127\n" +
 	"\adecided\x18\x01 \x03(\v2\x1d.openshell.control.v1.DecidedR\adecided\x12/\n" +
-	"\arollout\x18\x02 \x01(\v2\x15.openshell.v1.RolloutR\arollout\"\xa7\x01\n" +
+	"\arollout\x18\x02 \x01(\v2\x15.openshell.v1.RolloutR\arollout\"\xd1\x01\n" +
 	"\aDecided\x12/\n" +
 	"\x05chunk\x18\x01 \x01(\v2\x19.openshell.v1.PolicyChunkR\x05chunk\x12'\n" +
 	"\x0fprevious_status\x18\x02 \x01(\tR\x0epreviousStatus\x12(\n" +
 	"\x10still_allowed_by\x18\x03 \x01(\tR\x0estillAllowedBy\x12\x18\n" +
-	"\achanged\x18\x04 \x01(\bR\achanged\"H\n" +
+	"\achanged\x18\x04 \x01(\bR\achanged\x12(\n" +
+	"\x10still_allowed_in\x18\x05 \x01(\tR\x0estillAllowedIn\"H\n" +
 	"\x15AwaitFollowUpsRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
 	"\tchunk_ids\x18\x02 \x03(\tR\bchunkIds\"R\n" +
@@ -2676,7 +3086,7 @@ const file_openshell_control_v1_control_proto_rawDesc = "" +
 	"\x13VERDICT_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fVERDICT_APPROVE\x10\x01\x12\x12\n" +
 	"\x0eVERDICT_REJECT\x10\x02\x12\x13\n" +
-	"\x0fVERDICT_INSPECT\x10\x032\xc5\x0f\n" +
+	"\x0fVERDICT_INSPECT\x10\x032\xa3\x10\n" +
 	"\x0eControlService\x12q\n" +
 	"\x10GetGatewayStatus\x12-.openshell.control.v1.GetGatewayStatusRequest\x1a..openshell.control.v1.GetGatewayStatusResponse\x12b\n" +
 	"\vOpenSandbox\x12(.openshell.control.v1.OpenSandboxRequest\x1a).openshell.control.v1.OpenSandboxResponse\x12b\n" +
@@ -2685,6 +3095,7 @@ const file_openshell_control_v1_control_proto_rawDesc = "" +
 	"\x14FindDeletedSandboxes\x121.openshell.control.v1.FindDeletedSandboxesRequest\x1a2.openshell.control.v1.FindDeletedSandboxesResponse\x12Y\n" +
 	"\bGetChunk\x12%.openshell.control.v1.GetChunkRequest\x1a&.openshell.control.v1.GetChunkResponse\x12e\n" +
 	"\fDecideChunks\x12).openshell.control.v1.DecideChunksRequest\x1a*.openshell.control.v1.DecideChunksResponse\x12\\\n" +
+	"\tAddChunks\x12&.openshell.control.v1.AddChunksRequest\x1a'.openshell.control.v1.AddChunksResponse\x12\\\n" +
 	"\tNoteShown\x12&.openshell.control.v1.NoteShownRequest\x1a'.openshell.control.v1.NoteShownResponse\x12k\n" +
 	"\x0eRollbackPolicy\x12+.openshell.control.v1.RollbackPolicyRequest\x1a,.openshell.control.v1.RollbackPolicyResponse\x12k\n" +
 	"\x0eAwaitFollowUps\x12+.openshell.control.v1.AwaitFollowUpsRequest\x1a,.openshell.control.v1.AwaitFollowUpsResponse\x12g\n" +
@@ -2712,7 +3123,7 @@ func file_openshell_control_v1_control_proto_rawDescGZIP() []byte {
 }
 
 var file_openshell_control_v1_control_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_openshell_control_v1_control_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
+var file_openshell_control_v1_control_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
 var file_openshell_control_v1_control_proto_goTypes = []any{
 	(Verdict)(0),                         // 0: openshell.control.v1.Verdict
 	(*GetGatewayStatusRequest)(nil),      // 1: openshell.control.v1.GetGatewayStatusRequest
@@ -2720,129 +3131,146 @@ var file_openshell_control_v1_control_proto_goTypes = []any{
 	(*DatabaseUnavailable)(nil),          // 3: openshell.control.v1.DatabaseUnavailable
 	(*Place)(nil),                        // 4: openshell.control.v1.Place
 	(*OpenSandboxRequest)(nil),           // 5: openshell.control.v1.OpenSandboxRequest
-	(*OpenSandboxResponse)(nil),          // 6: openshell.control.v1.OpenSandboxResponse
-	(*FindSandboxRequest)(nil),           // 7: openshell.control.v1.FindSandboxRequest
-	(*FindSandboxResponse)(nil),          // 8: openshell.control.v1.FindSandboxResponse
-	(*DeleteSandboxRequest)(nil),         // 9: openshell.control.v1.DeleteSandboxRequest
-	(*DeleteSandboxResponse)(nil),        // 10: openshell.control.v1.DeleteSandboxResponse
-	(*FindDeletedSandboxesRequest)(nil),  // 11: openshell.control.v1.FindDeletedSandboxesRequest
-	(*FindDeletedSandboxesResponse)(nil), // 12: openshell.control.v1.FindDeletedSandboxesResponse
-	(*GetChunkRequest)(nil),              // 13: openshell.control.v1.GetChunkRequest
-	(*GetChunkResponse)(nil),             // 14: openshell.control.v1.GetChunkResponse
-	(*DecideChunksRequest)(nil),          // 15: openshell.control.v1.DecideChunksRequest
-	(*NoteShownRequest)(nil),             // 16: openshell.control.v1.NoteShownRequest
-	(*NoteShownResponse)(nil),            // 17: openshell.control.v1.NoteShownResponse
-	(*RollbackPolicyRequest)(nil),        // 18: openshell.control.v1.RollbackPolicyRequest
-	(*RollbackPolicyResponse)(nil),       // 19: openshell.control.v1.RollbackPolicyResponse
-	(*DecideChunksResponse)(nil),         // 20: openshell.control.v1.DecideChunksResponse
-	(*Decided)(nil),                      // 21: openshell.control.v1.Decided
-	(*AwaitFollowUpsRequest)(nil),        // 22: openshell.control.v1.AwaitFollowUpsRequest
-	(*AwaitFollowUpsResponse)(nil),       // 23: openshell.control.v1.AwaitFollowUpsResponse
-	(*WatchChangesRequest)(nil),          // 24: openshell.control.v1.WatchChangesRequest
-	(*WatchChangesResponse)(nil),         // 25: openshell.control.v1.WatchChangesResponse
-	(*WatchPolicyRequest)(nil),           // 26: openshell.control.v1.WatchPolicyRequest
-	(*WatchPolicyResponse)(nil),          // 27: openshell.control.v1.WatchPolicyResponse
-	(*ReportChecksRequest)(nil),          // 28: openshell.control.v1.ReportChecksRequest
-	(*ReportChecksResponse)(nil),         // 29: openshell.control.v1.ReportChecksResponse
-	(*ReportHoldsRequest)(nil),           // 30: openshell.control.v1.ReportHoldsRequest
-	(*Hold)(nil),                         // 31: openshell.control.v1.Hold
-	(*ReportHoldsResponse)(nil),          // 32: openshell.control.v1.ReportHoldsResponse
-	(*AnnotateChunksRequest)(nil),        // 33: openshell.control.v1.AnnotateChunksRequest
-	(*Annotation)(nil),                   // 34: openshell.control.v1.Annotation
-	(*AnnotateChunksResponse)(nil),       // 35: openshell.control.v1.AnnotateChunksResponse
-	(*LeaveSandboxRequest)(nil),          // 36: openshell.control.v1.LeaveSandboxRequest
-	(*LeaveSandboxResponse)(nil),         // 37: openshell.control.v1.LeaveSandboxResponse
-	(*Token)(nil),                        // 38: openshell.control.v1.Token
-	(*CreateTokenRequest)(nil),           // 39: openshell.control.v1.CreateTokenRequest
-	(*CreateTokenResponse)(nil),          // 40: openshell.control.v1.CreateTokenResponse
-	(*ListTokensRequest)(nil),            // 41: openshell.control.v1.ListTokensRequest
-	(*ListTokensResponse)(nil),           // 42: openshell.control.v1.ListTokensResponse
-	(*RevokeTokenRequest)(nil),           // 43: openshell.control.v1.RevokeTokenRequest
-	(*RevokeTokenResponse)(nil),          // 44: openshell.control.v1.RevokeTokenResponse
-	nil,                                  // 45: openshell.control.v1.GetGatewayStatusResponse.SettingsEntry
-	nil,                                  // 46: openshell.control.v1.GetChunkResponse.RulesWithoutEntry
-	nil,                                  // 47: openshell.control.v1.GetChunkResponse.RulesWithEntry
-	(*v1.SandboxPolicy)(nil),             // 48: openshell.sandbox.v1.SandboxPolicy
-	(*v11.HostSockets)(nil),              // 49: openshell.v1.HostSockets
-	(*v1.FileRules)(nil),                 // 50: openshell.sandbox.v1.FileRules
-	(*v11.Sandbox)(nil),                  // 51: openshell.v1.Sandbox
-	(*v11.Rollout)(nil),                  // 52: openshell.v1.Rollout
-	(*v11.PolicyChunk)(nil),              // 53: openshell.v1.PolicyChunk
-	(*v11.DraftChunkApproval)(nil),       // 54: openshell.v1.DraftChunkApproval
-	(*v1.GetSandboxConfigResponse)(nil),  // 55: openshell.sandbox.v1.GetSandboxConfigResponse
-	(*v1.NetworkPolicyRule)(nil),         // 56: openshell.sandbox.v1.NetworkPolicyRule
+	(*UserLayer)(nil),                    // 6: openshell.control.v1.UserLayer
+	(*Offer)(nil),                        // 7: openshell.control.v1.Offer
+	(*AddChunksRequest)(nil),             // 8: openshell.control.v1.AddChunksRequest
+	(*AddChunksResponse)(nil),            // 9: openshell.control.v1.AddChunksResponse
+	(*OpenSandboxResponse)(nil),          // 10: openshell.control.v1.OpenSandboxResponse
+	(*FindSandboxRequest)(nil),           // 11: openshell.control.v1.FindSandboxRequest
+	(*FindSandboxResponse)(nil),          // 12: openshell.control.v1.FindSandboxResponse
+	(*DeleteSandboxRequest)(nil),         // 13: openshell.control.v1.DeleteSandboxRequest
+	(*DeleteSandboxResponse)(nil),        // 14: openshell.control.v1.DeleteSandboxResponse
+	(*FindDeletedSandboxesRequest)(nil),  // 15: openshell.control.v1.FindDeletedSandboxesRequest
+	(*FindDeletedSandboxesResponse)(nil), // 16: openshell.control.v1.FindDeletedSandboxesResponse
+	(*GetChunkRequest)(nil),              // 17: openshell.control.v1.GetChunkRequest
+	(*GetChunkResponse)(nil),             // 18: openshell.control.v1.GetChunkResponse
+	(*DecideChunksRequest)(nil),          // 19: openshell.control.v1.DecideChunksRequest
+	(*NoteShownRequest)(nil),             // 20: openshell.control.v1.NoteShownRequest
+	(*NoteShownResponse)(nil),            // 21: openshell.control.v1.NoteShownResponse
+	(*RollbackPolicyRequest)(nil),        // 22: openshell.control.v1.RollbackPolicyRequest
+	(*RollbackPolicyResponse)(nil),       // 23: openshell.control.v1.RollbackPolicyResponse
+	(*DecideChunksResponse)(nil),         // 24: openshell.control.v1.DecideChunksResponse
+	(*Decided)(nil),                      // 25: openshell.control.v1.Decided
+	(*AwaitFollowUpsRequest)(nil),        // 26: openshell.control.v1.AwaitFollowUpsRequest
+	(*AwaitFollowUpsResponse)(nil),       // 27: openshell.control.v1.AwaitFollowUpsResponse
+	(*WatchChangesRequest)(nil),          // 28: openshell.control.v1.WatchChangesRequest
+	(*WatchChangesResponse)(nil),         // 29: openshell.control.v1.WatchChangesResponse
+	(*WatchPolicyRequest)(nil),           // 30: openshell.control.v1.WatchPolicyRequest
+	(*WatchPolicyResponse)(nil),          // 31: openshell.control.v1.WatchPolicyResponse
+	(*ReportChecksRequest)(nil),          // 32: openshell.control.v1.ReportChecksRequest
+	(*ReportChecksResponse)(nil),         // 33: openshell.control.v1.ReportChecksResponse
+	(*ReportHoldsRequest)(nil),           // 34: openshell.control.v1.ReportHoldsRequest
+	(*Hold)(nil),                         // 35: openshell.control.v1.Hold
+	(*ReportHoldsResponse)(nil),          // 36: openshell.control.v1.ReportHoldsResponse
+	(*AnnotateChunksRequest)(nil),        // 37: openshell.control.v1.AnnotateChunksRequest
+	(*Annotation)(nil),                   // 38: openshell.control.v1.Annotation
+	(*AnnotateChunksResponse)(nil),       // 39: openshell.control.v1.AnnotateChunksResponse
+	(*LeaveSandboxRequest)(nil),          // 40: openshell.control.v1.LeaveSandboxRequest
+	(*LeaveSandboxResponse)(nil),         // 41: openshell.control.v1.LeaveSandboxResponse
+	(*Token)(nil),                        // 42: openshell.control.v1.Token
+	(*CreateTokenRequest)(nil),           // 43: openshell.control.v1.CreateTokenRequest
+	(*CreateTokenResponse)(nil),          // 44: openshell.control.v1.CreateTokenResponse
+	(*ListTokensRequest)(nil),            // 45: openshell.control.v1.ListTokensRequest
+	(*ListTokensResponse)(nil),           // 46: openshell.control.v1.ListTokensResponse
+	(*RevokeTokenRequest)(nil),           // 47: openshell.control.v1.RevokeTokenRequest
+	(*RevokeTokenResponse)(nil),          // 48: openshell.control.v1.RevokeTokenResponse
+	nil,                                  // 49: openshell.control.v1.GetGatewayStatusResponse.SettingsEntry
+	nil,                                  // 50: openshell.control.v1.GetChunkResponse.RulesWithoutEntry
+	nil,                                  // 51: openshell.control.v1.GetChunkResponse.RulesWithEntry
+	(*v1.SandboxPolicy)(nil),             // 52: openshell.sandbox.v1.SandboxPolicy
+	(*v11.HostSockets)(nil),              // 53: openshell.v1.HostSockets
+	(*v1.FileRules)(nil),                 // 54: openshell.sandbox.v1.FileRules
+	(*v11.PolicyChunk)(nil),              // 55: openshell.v1.PolicyChunk
+	(*v11.Rollout)(nil),                  // 56: openshell.v1.Rollout
+	(*v11.Sandbox)(nil),                  // 57: openshell.v1.Sandbox
+	(*v11.DraftChunkApproval)(nil),       // 58: openshell.v1.DraftChunkApproval
+	(*v1.GetSandboxConfigResponse)(nil),  // 59: openshell.sandbox.v1.GetSandboxConfigResponse
+	(*v1.NetworkPolicyRule)(nil),         // 60: openshell.sandbox.v1.NetworkPolicyRule
 }
 var file_openshell_control_v1_control_proto_depIdxs = []int32{
-	45, // 0: openshell.control.v1.GetGatewayStatusResponse.settings:type_name -> openshell.control.v1.GetGatewayStatusResponse.SettingsEntry
+	49, // 0: openshell.control.v1.GetGatewayStatusResponse.settings:type_name -> openshell.control.v1.GetGatewayStatusResponse.SettingsEntry
 	4,  // 1: openshell.control.v1.OpenSandboxRequest.place:type_name -> openshell.control.v1.Place
-	48, // 2: openshell.control.v1.OpenSandboxRequest.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	48, // 3: openshell.control.v1.OpenSandboxRequest.default_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	49, // 4: openshell.control.v1.OpenSandboxRequest.sockets:type_name -> openshell.v1.HostSockets
-	50, // 5: openshell.control.v1.OpenSandboxRequest.files:type_name -> openshell.sandbox.v1.FileRules
-	51, // 6: openshell.control.v1.OpenSandboxResponse.sandbox:type_name -> openshell.v1.Sandbox
-	52, // 7: openshell.control.v1.OpenSandboxResponse.rollout:type_name -> openshell.v1.Rollout
-	4,  // 8: openshell.control.v1.FindSandboxRequest.place:type_name -> openshell.control.v1.Place
-	53, // 9: openshell.control.v1.GetChunkResponse.chunk:type_name -> openshell.v1.PolicyChunk
-	46, // 10: openshell.control.v1.GetChunkResponse.rules_without:type_name -> openshell.control.v1.GetChunkResponse.RulesWithoutEntry
-	47, // 11: openshell.control.v1.GetChunkResponse.rules_with:type_name -> openshell.control.v1.GetChunkResponse.RulesWithEntry
-	0,  // 12: openshell.control.v1.DecideChunksRequest.verdict:type_name -> openshell.control.v1.Verdict
-	54, // 13: openshell.control.v1.DecideChunksRequest.chunks:type_name -> openshell.v1.DraftChunkApproval
-	21, // 14: openshell.control.v1.RollbackPolicyResponse.decided:type_name -> openshell.control.v1.Decided
-	52, // 15: openshell.control.v1.RollbackPolicyResponse.rollout:type_name -> openshell.v1.Rollout
-	21, // 16: openshell.control.v1.DecideChunksResponse.decided:type_name -> openshell.control.v1.Decided
-	52, // 17: openshell.control.v1.DecideChunksResponse.rollout:type_name -> openshell.v1.Rollout
-	53, // 18: openshell.control.v1.Decided.chunk:type_name -> openshell.v1.PolicyChunk
-	53, // 19: openshell.control.v1.AwaitFollowUpsResponse.follow_ups:type_name -> openshell.v1.PolicyChunk
-	55, // 20: openshell.control.v1.WatchPolicyResponse.config:type_name -> openshell.sandbox.v1.GetSandboxConfigResponse
-	31, // 21: openshell.control.v1.ReportHoldsRequest.holds:type_name -> openshell.control.v1.Hold
-	34, // 22: openshell.control.v1.AnnotateChunksRequest.annotations:type_name -> openshell.control.v1.Annotation
-	38, // 23: openshell.control.v1.CreateTokenResponse.token:type_name -> openshell.control.v1.Token
-	38, // 24: openshell.control.v1.ListTokensResponse.tokens:type_name -> openshell.control.v1.Token
-	56, // 25: openshell.control.v1.GetChunkResponse.RulesWithoutEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	56, // 26: openshell.control.v1.GetChunkResponse.RulesWithEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	1,  // 27: openshell.control.v1.ControlService.GetGatewayStatus:input_type -> openshell.control.v1.GetGatewayStatusRequest
-	5,  // 28: openshell.control.v1.ControlService.OpenSandbox:input_type -> openshell.control.v1.OpenSandboxRequest
-	7,  // 29: openshell.control.v1.ControlService.FindSandbox:input_type -> openshell.control.v1.FindSandboxRequest
-	9,  // 30: openshell.control.v1.ControlService.DeleteSandbox:input_type -> openshell.control.v1.DeleteSandboxRequest
-	11, // 31: openshell.control.v1.ControlService.FindDeletedSandboxes:input_type -> openshell.control.v1.FindDeletedSandboxesRequest
-	13, // 32: openshell.control.v1.ControlService.GetChunk:input_type -> openshell.control.v1.GetChunkRequest
-	15, // 33: openshell.control.v1.ControlService.DecideChunks:input_type -> openshell.control.v1.DecideChunksRequest
-	16, // 34: openshell.control.v1.ControlService.NoteShown:input_type -> openshell.control.v1.NoteShownRequest
-	18, // 35: openshell.control.v1.ControlService.RollbackPolicy:input_type -> openshell.control.v1.RollbackPolicyRequest
-	22, // 36: openshell.control.v1.ControlService.AwaitFollowUps:input_type -> openshell.control.v1.AwaitFollowUpsRequest
-	24, // 37: openshell.control.v1.ControlService.WatchChanges:input_type -> openshell.control.v1.WatchChangesRequest
-	26, // 38: openshell.control.v1.ControlService.WatchPolicy:input_type -> openshell.control.v1.WatchPolicyRequest
-	28, // 39: openshell.control.v1.ControlService.ReportChecks:input_type -> openshell.control.v1.ReportChecksRequest
-	30, // 40: openshell.control.v1.ControlService.ReportHolds:input_type -> openshell.control.v1.ReportHoldsRequest
-	33, // 41: openshell.control.v1.ControlService.AnnotateChunks:input_type -> openshell.control.v1.AnnotateChunksRequest
-	36, // 42: openshell.control.v1.ControlService.LeaveSandbox:input_type -> openshell.control.v1.LeaveSandboxRequest
-	39, // 43: openshell.control.v1.ControlService.CreateToken:input_type -> openshell.control.v1.CreateTokenRequest
-	41, // 44: openshell.control.v1.ControlService.ListTokens:input_type -> openshell.control.v1.ListTokensRequest
-	43, // 45: openshell.control.v1.ControlService.RevokeToken:input_type -> openshell.control.v1.RevokeTokenRequest
-	2,  // 46: openshell.control.v1.ControlService.GetGatewayStatus:output_type -> openshell.control.v1.GetGatewayStatusResponse
-	6,  // 47: openshell.control.v1.ControlService.OpenSandbox:output_type -> openshell.control.v1.OpenSandboxResponse
-	8,  // 48: openshell.control.v1.ControlService.FindSandbox:output_type -> openshell.control.v1.FindSandboxResponse
-	10, // 49: openshell.control.v1.ControlService.DeleteSandbox:output_type -> openshell.control.v1.DeleteSandboxResponse
-	12, // 50: openshell.control.v1.ControlService.FindDeletedSandboxes:output_type -> openshell.control.v1.FindDeletedSandboxesResponse
-	14, // 51: openshell.control.v1.ControlService.GetChunk:output_type -> openshell.control.v1.GetChunkResponse
-	20, // 52: openshell.control.v1.ControlService.DecideChunks:output_type -> openshell.control.v1.DecideChunksResponse
-	17, // 53: openshell.control.v1.ControlService.NoteShown:output_type -> openshell.control.v1.NoteShownResponse
-	19, // 54: openshell.control.v1.ControlService.RollbackPolicy:output_type -> openshell.control.v1.RollbackPolicyResponse
-	23, // 55: openshell.control.v1.ControlService.AwaitFollowUps:output_type -> openshell.control.v1.AwaitFollowUpsResponse
-	25, // 56: openshell.control.v1.ControlService.WatchChanges:output_type -> openshell.control.v1.WatchChangesResponse
-	27, // 57: openshell.control.v1.ControlService.WatchPolicy:output_type -> openshell.control.v1.WatchPolicyResponse
-	29, // 58: openshell.control.v1.ControlService.ReportChecks:output_type -> openshell.control.v1.ReportChecksResponse
-	32, // 59: openshell.control.v1.ControlService.ReportHolds:output_type -> openshell.control.v1.ReportHoldsResponse
-	35, // 60: openshell.control.v1.ControlService.AnnotateChunks:output_type -> openshell.control.v1.AnnotateChunksResponse
-	37, // 61: openshell.control.v1.ControlService.LeaveSandbox:output_type -> openshell.control.v1.LeaveSandboxResponse
-	40, // 62: openshell.control.v1.ControlService.CreateToken:output_type -> openshell.control.v1.CreateTokenResponse
-	42, // 63: openshell.control.v1.ControlService.ListTokens:output_type -> openshell.control.v1.ListTokensResponse
-	44, // 64: openshell.control.v1.ControlService.RevokeToken:output_type -> openshell.control.v1.RevokeTokenResponse
-	46, // [46:65] is the sub-list for method output_type
-	27, // [27:46] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	52, // 2: openshell.control.v1.OpenSandboxRequest.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	52, // 3: openshell.control.v1.OpenSandboxRequest.default_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	53, // 4: openshell.control.v1.OpenSandboxRequest.sockets:type_name -> openshell.v1.HostSockets
+	54, // 5: openshell.control.v1.OpenSandboxRequest.files:type_name -> openshell.sandbox.v1.FileRules
+	6,  // 6: openshell.control.v1.OpenSandboxRequest.user_layer:type_name -> openshell.control.v1.UserLayer
+	7,  // 7: openshell.control.v1.OpenSandboxRequest.answered:type_name -> openshell.control.v1.Offer
+	52, // 8: openshell.control.v1.UserLayer.policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	55, // 9: openshell.control.v1.AddChunksRequest.chunks:type_name -> openshell.v1.PolicyChunk
+	55, // 10: openshell.control.v1.AddChunksRequest.optional_chunks:type_name -> openshell.v1.PolicyChunk
+	0,  // 11: openshell.control.v1.AddChunksRequest.verdict:type_name -> openshell.control.v1.Verdict
+	7,  // 12: openshell.control.v1.AddChunksRequest.preset:type_name -> openshell.control.v1.Offer
+	55, // 13: openshell.control.v1.AddChunksResponse.chunks:type_name -> openshell.v1.PolicyChunk
+	25, // 14: openshell.control.v1.AddChunksResponse.decided:type_name -> openshell.control.v1.Decided
+	56, // 15: openshell.control.v1.AddChunksResponse.rollout:type_name -> openshell.v1.Rollout
+	57, // 16: openshell.control.v1.OpenSandboxResponse.sandbox:type_name -> openshell.v1.Sandbox
+	56, // 17: openshell.control.v1.OpenSandboxResponse.rollout:type_name -> openshell.v1.Rollout
+	7,  // 18: openshell.control.v1.OpenSandboxResponse.offers:type_name -> openshell.control.v1.Offer
+	4,  // 19: openshell.control.v1.FindSandboxRequest.place:type_name -> openshell.control.v1.Place
+	55, // 20: openshell.control.v1.GetChunkResponse.chunk:type_name -> openshell.v1.PolicyChunk
+	50, // 21: openshell.control.v1.GetChunkResponse.rules_without:type_name -> openshell.control.v1.GetChunkResponse.RulesWithoutEntry
+	51, // 22: openshell.control.v1.GetChunkResponse.rules_with:type_name -> openshell.control.v1.GetChunkResponse.RulesWithEntry
+	0,  // 23: openshell.control.v1.DecideChunksRequest.verdict:type_name -> openshell.control.v1.Verdict
+	58, // 24: openshell.control.v1.DecideChunksRequest.chunks:type_name -> openshell.v1.DraftChunkApproval
+	25, // 25: openshell.control.v1.RollbackPolicyResponse.decided:type_name -> openshell.control.v1.Decided
+	56, // 26: openshell.control.v1.RollbackPolicyResponse.rollout:type_name -> openshell.v1.Rollout
+	25, // 27: openshell.control.v1.DecideChunksResponse.decided:type_name -> openshell.control.v1.Decided
+	56, // 28: openshell.control.v1.DecideChunksResponse.rollout:type_name -> openshell.v1.Rollout
+	55, // 29: openshell.control.v1.Decided.chunk:type_name -> openshell.v1.PolicyChunk
+	55, // 30: openshell.control.v1.AwaitFollowUpsResponse.follow_ups:type_name -> openshell.v1.PolicyChunk
+	59, // 31: openshell.control.v1.WatchPolicyResponse.config:type_name -> openshell.sandbox.v1.GetSandboxConfigResponse
+	35, // 32: openshell.control.v1.ReportHoldsRequest.holds:type_name -> openshell.control.v1.Hold
+	38, // 33: openshell.control.v1.AnnotateChunksRequest.annotations:type_name -> openshell.control.v1.Annotation
+	42, // 34: openshell.control.v1.CreateTokenResponse.token:type_name -> openshell.control.v1.Token
+	42, // 35: openshell.control.v1.ListTokensResponse.tokens:type_name -> openshell.control.v1.Token
+	60, // 36: openshell.control.v1.GetChunkResponse.RulesWithoutEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	60, // 37: openshell.control.v1.GetChunkResponse.RulesWithEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	1,  // 38: openshell.control.v1.ControlService.GetGatewayStatus:input_type -> openshell.control.v1.GetGatewayStatusRequest
+	5,  // 39: openshell.control.v1.ControlService.OpenSandbox:input_type -> openshell.control.v1.OpenSandboxRequest
+	11, // 40: openshell.control.v1.ControlService.FindSandbox:input_type -> openshell.control.v1.FindSandboxRequest
+	13, // 41: openshell.control.v1.ControlService.DeleteSandbox:input_type -> openshell.control.v1.DeleteSandboxRequest
+	15, // 42: openshell.control.v1.ControlService.FindDeletedSandboxes:input_type -> openshell.control.v1.FindDeletedSandboxesRequest
+	17, // 43: openshell.control.v1.ControlService.GetChunk:input_type -> openshell.control.v1.GetChunkRequest
+	19, // 44: openshell.control.v1.ControlService.DecideChunks:input_type -> openshell.control.v1.DecideChunksRequest
+	8,  // 45: openshell.control.v1.ControlService.AddChunks:input_type -> openshell.control.v1.AddChunksRequest
+	20, // 46: openshell.control.v1.ControlService.NoteShown:input_type -> openshell.control.v1.NoteShownRequest
+	22, // 47: openshell.control.v1.ControlService.RollbackPolicy:input_type -> openshell.control.v1.RollbackPolicyRequest
+	26, // 48: openshell.control.v1.ControlService.AwaitFollowUps:input_type -> openshell.control.v1.AwaitFollowUpsRequest
+	28, // 49: openshell.control.v1.ControlService.WatchChanges:input_type -> openshell.control.v1.WatchChangesRequest
+	30, // 50: openshell.control.v1.ControlService.WatchPolicy:input_type -> openshell.control.v1.WatchPolicyRequest
+	32, // 51: openshell.control.v1.ControlService.ReportChecks:input_type -> openshell.control.v1.ReportChecksRequest
+	34, // 52: openshell.control.v1.ControlService.ReportHolds:input_type -> openshell.control.v1.ReportHoldsRequest
+	37, // 53: openshell.control.v1.ControlService.AnnotateChunks:input_type -> openshell.control.v1.AnnotateChunksRequest
+	40, // 54: openshell.control.v1.ControlService.LeaveSandbox:input_type -> openshell.control.v1.LeaveSandboxRequest
+	43, // 55: openshell.control.v1.ControlService.CreateToken:input_type -> openshell.control.v1.CreateTokenRequest
+	45, // 56: openshell.control.v1.ControlService.ListTokens:input_type -> openshell.control.v1.ListTokensRequest
+	47, // 57: openshell.control.v1.ControlService.RevokeToken:input_type -> openshell.control.v1.RevokeTokenRequest
+	2,  // 58: openshell.control.v1.ControlService.GetGatewayStatus:output_type -> openshell.control.v1.GetGatewayStatusResponse
+	10, // 59: openshell.control.v1.ControlService.OpenSandbox:output_type -> openshell.control.v1.OpenSandboxResponse
+	12, // 60: openshell.control.v1.ControlService.FindSandbox:output_type -> openshell.control.v1.FindSandboxResponse
+	14, // 61: openshell.control.v1.ControlService.DeleteSandbox:output_type -> openshell.control.v1.DeleteSandboxResponse
+	16, // 62: openshell.control.v1.ControlService.FindDeletedSandboxes:output_type -> openshell.control.v1.FindDeletedSandboxesResponse
+	18, // 63: openshell.control.v1.ControlService.GetChunk:output_type -> openshell.control.v1.GetChunkResponse
+	24, // 64: openshell.control.v1.ControlService.DecideChunks:output_type -> openshell.control.v1.DecideChunksResponse
+	9,  // 65: openshell.control.v1.ControlService.AddChunks:output_type -> openshell.control.v1.AddChunksResponse
+	21, // 66: openshell.control.v1.ControlService.NoteShown:output_type -> openshell.control.v1.NoteShownResponse
+	23, // 67: openshell.control.v1.ControlService.RollbackPolicy:output_type -> openshell.control.v1.RollbackPolicyResponse
+	27, // 68: openshell.control.v1.ControlService.AwaitFollowUps:output_type -> openshell.control.v1.AwaitFollowUpsResponse
+	29, // 69: openshell.control.v1.ControlService.WatchChanges:output_type -> openshell.control.v1.WatchChangesResponse
+	31, // 70: openshell.control.v1.ControlService.WatchPolicy:output_type -> openshell.control.v1.WatchPolicyResponse
+	33, // 71: openshell.control.v1.ControlService.ReportChecks:output_type -> openshell.control.v1.ReportChecksResponse
+	36, // 72: openshell.control.v1.ControlService.ReportHolds:output_type -> openshell.control.v1.ReportHoldsResponse
+	39, // 73: openshell.control.v1.ControlService.AnnotateChunks:output_type -> openshell.control.v1.AnnotateChunksResponse
+	41, // 74: openshell.control.v1.ControlService.LeaveSandbox:output_type -> openshell.control.v1.LeaveSandboxResponse
+	44, // 75: openshell.control.v1.ControlService.CreateToken:output_type -> openshell.control.v1.CreateTokenResponse
+	46, // 76: openshell.control.v1.ControlService.ListTokens:output_type -> openshell.control.v1.ListTokensResponse
+	48, // 77: openshell.control.v1.ControlService.RevokeToken:output_type -> openshell.control.v1.RevokeTokenResponse
+	58, // [58:78] is the sub-list for method output_type
+	38, // [38:58] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_openshell_control_v1_control_proto_init() }
@@ -2856,7 +3284,7 @@ func file_openshell_control_v1_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_control_v1_control_proto_rawDesc), len(file_openshell_control_v1_control_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   47,
+			NumMessages:   51,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -28,6 +28,7 @@ const (
 	ControlService_FindDeletedSandboxes_FullMethodName = "/openshell.control.v1.ControlService/FindDeletedSandboxes"
 	ControlService_GetChunk_FullMethodName             = "/openshell.control.v1.ControlService/GetChunk"
 	ControlService_DecideChunks_FullMethodName         = "/openshell.control.v1.ControlService/DecideChunks"
+	ControlService_AddChunks_FullMethodName            = "/openshell.control.v1.ControlService/AddChunks"
 	ControlService_NoteShown_FullMethodName            = "/openshell.control.v1.ControlService/NoteShown"
 	ControlService_RollbackPolicy_FullMethodName       = "/openshell.control.v1.ControlService/RollbackPolicy"
 	ControlService_AwaitFollowUps_FullMethodName       = "/openshell.control.v1.ControlService/AwaitFollowUps"
@@ -59,6 +60,8 @@ type ControlServiceClient interface {
 	GetChunk(ctx context.Context, in *GetChunkRequest, opts ...grpc.CallOption) (*GetChunkResponse, error)
 	// Approves or rejects chunks in one revision: all of them, or none.
 	DecideChunks(ctx context.Context, in *DecideChunksRequest, opts ...grpc.CallOption) (*DecideChunksResponse, error)
+	// Stores ready-made chunks, such as a preset's, and may decide them in the same revision.
+	AddChunks(ctx context.Context, in *AddChunksRequest, opts ...grpc.CallOption) (*AddChunksResponse, error)
 	// Notes that the caller has been shown chunks, for as_last_shown.
 	NoteShown(ctx context.Context, in *NoteShownRequest, opts ...grpc.CallOption) (*NoteShownResponse, error)
 	// Restores a revision's base and approvals, as a new revision.
@@ -158,6 +161,16 @@ func (c *controlServiceClient) DecideChunks(ctx context.Context, in *DecideChunk
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DecideChunksResponse)
 	err := c.cc.Invoke(ctx, ControlService_DecideChunks_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *controlServiceClient) AddChunks(ctx context.Context, in *AddChunksRequest, opts ...grpc.CallOption) (*AddChunksResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AddChunksResponse)
+	err := c.cc.Invoke(ctx, ControlService_AddChunks_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -319,6 +332,8 @@ type ControlServiceServer interface {
 	GetChunk(context.Context, *GetChunkRequest) (*GetChunkResponse, error)
 	// Approves or rejects chunks in one revision: all of them, or none.
 	DecideChunks(context.Context, *DecideChunksRequest) (*DecideChunksResponse, error)
+	// Stores ready-made chunks, such as a preset's, and may decide them in the same revision.
+	AddChunks(context.Context, *AddChunksRequest) (*AddChunksResponse, error)
 	// Notes that the caller has been shown chunks, for as_last_shown.
 	NoteShown(context.Context, *NoteShownRequest) (*NoteShownResponse, error)
 	// Restores a revision's base and approvals, as a new revision.
@@ -374,6 +389,9 @@ func (UnimplementedControlServiceServer) GetChunk(context.Context, *GetChunkRequ
 }
 func (UnimplementedControlServiceServer) DecideChunks(context.Context, *DecideChunksRequest) (*DecideChunksResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DecideChunks not implemented")
+}
+func (UnimplementedControlServiceServer) AddChunks(context.Context, *AddChunksRequest) (*AddChunksResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AddChunks not implemented")
 }
 func (UnimplementedControlServiceServer) NoteShown(context.Context, *NoteShownRequest) (*NoteShownResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method NoteShown not implemented")
@@ -554,6 +572,24 @@ func _ControlService_DecideChunks_Handler(srv interface{}, ctx context.Context, 
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(ControlServiceServer).DecideChunks(ctx, req.(*DecideChunksRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ControlService_AddChunks_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AddChunksRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServiceServer).AddChunks(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ControlService_AddChunks_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServiceServer).AddChunks(ctx, req.(*AddChunksRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -794,6 +830,10 @@ var ControlService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DecideChunks",
 			Handler:    _ControlService_DecideChunks_Handler,
+		},
+		{
+			MethodName: "AddChunks",
+			Handler:    _ControlService_AddChunks_Handler,
 		},
 		{
 			MethodName: "NoteShown",

@@ -1496,8 +1496,10 @@ type GetSandboxConfigResponse struct {
 	RefusalsVersion uint32     `protobuf:"varint,105,opt,name=refusals_version,json=refusalsVersion,proto3" json:"refusals_version,omitempty"`
 	// Sent with the policy, whose files are these two merged. They are apart because the base
 	// policy's come from a file, and open nothing outside the project until the caller confirms them.
-	BaseFiles     *FileRules   `protobuf:"bytes,106,opt,name=base_files,json=baseFiles,proto3" json:"base_files,omitempty"`
-	FileGrants    []*FileGrant `protobuf:"bytes,107,rep,name=file_grants,json=fileGrants,proto3" json:"file_grants,omitempty"`
+	BaseFiles  *FileRules   `protobuf:"bytes,106,opt,name=base_files,json=baseFiles,proto3" json:"base_files,omitempty"`
+	FileGrants []*FileGrant `protobuf:"bytes,107,rep,name=file_grants,json=fileGrants,proto3" json:"file_grants,omitempty"`
+	// Sent with the policy, if only a timed approval allows inner sandboxes: when that ends.
+	NestedUntilMs int64 `protobuf:"varint,108,opt,name=nested_until_ms,json=nestedUntilMs,proto3" json:"nested_until_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1628,6 +1630,13 @@ func (x *GetSandboxConfigResponse) GetFileGrants() []*FileGrant {
 		return x.FileGrants
 	}
 	return nil
+}
+
+func (x *GetSandboxConfigResponse) GetNestedUntilMs() int64 {
+	if x != nil {
+		return x.NestedUntilMs
+	}
+	return 0
 }
 
 // What one approved chunk of the kind "file" or "socket" gives.
@@ -1766,9 +1775,13 @@ type Refusal struct {
 	FollowUp bool      `protobuf:"varint,5,opt,name=follow_up,json=followUp,proto3" json:"follow_up,omitempty"`
 	Requests []*L7Rule `protobuf:"bytes,6,rep,name=requests,proto3" json:"requests,omitempty"`
 	// Set for a file or a socket, as in its chunk. The fields above are then empty.
-	Kind          string `protobuf:"bytes,7,opt,name=kind,proto3" json:"kind,omitempty"`
-	Path          string `protobuf:"bytes,8,opt,name=path,proto3" json:"path,omitempty"`
-	Access        string `protobuf:"bytes,9,opt,name=access,proto3" json:"access,omitempty"`
+	Kind   string `protobuf:"bytes,7,opt,name=kind,proto3" json:"kind,omitempty"`
+	Path   string `protobuf:"bytes,8,opt,name=path,proto3" json:"path,omitempty"`
+	Access string `protobuf:"bytes,9,opt,name=access,proto3" json:"access,omitempty"`
+	// Set for the kind "capability".
+	Capability string `protobuf:"bytes,10,opt,name=capability,proto3" json:"capability,omitempty"`
+	// Set for a preset's chunk, whose programs are patterns. It stands for every connection that it would allow.
+	Rule          *NetworkPolicyRule `protobuf:"bytes,11,opt,name=rule,proto3" json:"rule,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1864,6 +1877,20 @@ func (x *Refusal) GetAccess() string {
 		return x.Access
 	}
 	return ""
+}
+
+func (x *Refusal) GetCapability() string {
+	if x != nil {
+		return x.Capability
+	}
+	return ""
+}
+
+func (x *Refusal) GetRule() *NetworkPolicyRule {
+	if x != nil {
+		return x.Rule
+	}
+	return nil
 }
 
 // What one approved chunk allows.
@@ -2092,7 +2119,7 @@ const file_openshell_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12#\n" +
 	"\rknown_version\x18d \x01(\rR\fknownVersion\x124\n" +
-	"\x16known_refusals_version\x18e \x01(\rR\x14knownRefusalsVersion\"\x83\x06\n" +
+	"\x16known_refusals_version\x18e \x01(\rR\x14knownRefusalsVersion\"\xab\x06\n" +
 	"\x18GetSandboxConfigResponse\x12;\n" +
 	"\x06policy\x18\x01 \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\x06policy\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12\x1f\n" +
@@ -2112,7 +2139,8 @@ const file_openshell_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\n" +
 	"base_files\x18j \x01(\v2\x1f.openshell.sandbox.v1.FileRulesR\tbaseFiles\x12@\n" +
 	"\vfile_grants\x18k \x03(\v2\x1f.openshell.sandbox.v1.FileGrantR\n" +
-	"fileGrants\"o\n" +
+	"fileGrants\x12&\n" +
+	"\x0fnested_until_ms\x18l \x01(\x03R\rnestedUntilMs\"o\n" +
 	"\tFileGrant\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x16\n" +
@@ -2120,7 +2148,7 @@ const file_openshell_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\rexpires_at_ms\x18\x04 \x01(\x03R\vexpiresAtMs\"l\n" +
 	"\tTimedRule\x12;\n" +
 	"\x04rule\x18\x01 \x01(\v2'.openshell.sandbox.v1.NetworkPolicyRuleR\x04rule\x12\"\n" +
-	"\rexpires_at_ms\x18\x02 \x01(\x03R\vexpiresAtMs\"\x81\x02\n" +
+	"\rexpires_at_ms\x18\x02 \x01(\x03R\vexpiresAtMs\"\xde\x02\n" +
 	"\aRefusal\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x16\n" +
@@ -2131,7 +2159,12 @@ const file_openshell_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\brequests\x18\x06 \x03(\v2\x1c.openshell.sandbox.v1.L7RuleR\brequests\x12\x12\n" +
 	"\x04kind\x18\a \x01(\tR\x04kind\x12\x12\n" +
 	"\x04path\x18\b \x01(\tR\x04path\x12\x16\n" +
-	"\x06access\x18\t \x01(\tR\x06access\"\x80\x01\n" +
+	"\x06access\x18\t \x01(\tR\x06access\x12\x1e\n" +
+	"\n" +
+	"capability\x18\n" +
+	" \x01(\tR\n" +
+	"capability\x12;\n" +
+	"\x04rule\x18\v \x01(\v2'.openshell.sandbox.v1.NetworkPolicyRuleR\x04rule\"\x80\x01\n" +
 	"\x05Grant\x12\x19\n" +
 	"\bchunk_id\x18\x01 \x01(\tR\achunkId\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x12\n" +
@@ -2224,18 +2257,19 @@ var file_openshell_sandbox_v1_sandbox_proto_depIdxs = []int32{
 	21, // 28: openshell.sandbox.v1.GetSandboxConfigResponse.file_grants:type_name -> openshell.sandbox.v1.FileGrant
 	6,  // 29: openshell.sandbox.v1.TimedRule.rule:type_name -> openshell.sandbox.v1.NetworkPolicyRule
 	10, // 30: openshell.sandbox.v1.Refusal.requests:type_name -> openshell.sandbox.v1.L7Rule
-	6,  // 31: openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	17, // 32: openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntry.value:type_name -> openshell.sandbox.v1.NetworkMiddlewareConfig
-	14, // 33: openshell.sandbox.v1.NetworkEndpoint.GraphqlPersistedQueriesEntry.value:type_name -> openshell.sandbox.v1.GraphqlOperation
-	13, // 34: openshell.sandbox.v1.L7Allow.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	13, // 35: openshell.sandbox.v1.L7Allow.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	13, // 36: openshell.sandbox.v1.L7DenyRule.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	13, // 37: openshell.sandbox.v1.L7DenyRule.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	38, // [38:38] is the sub-list for method output_type
-	38, // [38:38] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	6,  // 31: openshell.sandbox.v1.Refusal.rule:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	6,  // 32: openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	17, // 33: openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntry.value:type_name -> openshell.sandbox.v1.NetworkMiddlewareConfig
+	14, // 34: openshell.sandbox.v1.NetworkEndpoint.GraphqlPersistedQueriesEntry.value:type_name -> openshell.sandbox.v1.GraphqlOperation
+	13, // 35: openshell.sandbox.v1.L7Allow.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	13, // 36: openshell.sandbox.v1.L7Allow.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	13, // 37: openshell.sandbox.v1.L7DenyRule.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	13, // 38: openshell.sandbox.v1.L7DenyRule.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	39, // [39:39] is the sub-list for method output_type
+	39, // [39:39] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_openshell_sandbox_v1_sandbox_proto_init() }
