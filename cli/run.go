@@ -32,6 +32,7 @@ type runner struct {
 	policies, sockets, env  []string
 	sshAgent, forgetSockets bool
 	transparent, quiet      bool
+	nestedFlags
 	modeFlags
 	fileFlags
 	// inherited are the descriptors past stderr that are for the command.
@@ -110,6 +111,7 @@ func (a *app) withRunFlags(cmd *cobra.Command) *cobra.Command {
 	}
 	r.addModeFlags(cmd)
 	r.addFileFlags(cmd)
+	r.addNestedFlags(cmd)
 	cmd.ValidArgsFunction = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
 	cmd.RunE = r.run
 	return failsWith(supervisor.ExitFailed, cmd)
@@ -182,6 +184,7 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 	if !r.locked && !opened.GetAsAgent() { // the sandbox has them, and so they can be revoked
 		files.Given = nil
 	}
+	r.chooseNesting(opened)
 	result, summary, err := r.execute(ctx, sandbox, args, mode, files, opened.GetCreated())
 	if err != nil {
 		return errors.Join(err, discardReports(reports)) // the command may have forged one
@@ -250,7 +253,7 @@ func (r *runner) execute(
 	run, err := daemon.StartRun(ctx, &agentv1.StartRunRequest{
 		SandboxId: sandbox.GetMetadata().GetId(), User: r.user, SudoUser: sudoUser(), Directory: []byte(directory),
 		AllowedSockets: r.socketPaths(sandbox.GetSpec().GetSockets()), Mode: mode, ExtraRoots: roots,
-		CredentialsFolder: credentialsFolder(), Files: files,
+		CredentialsFolder: credentialsFolder(), Files: files, Nesting: r.nesting,
 	})
 	if err != nil {
 		return result, nil, err

@@ -25,7 +25,7 @@ type opening struct {
 
 // prepareOpening reads every file first, so that a mistake starts and stores nothing.
 func (r *runner) prepareOpening() (o opening, err error) {
-	o.OpenSandboxRequest = &controlv1.OpenSandboxRequest{Name: r.name, ForgetSockets: r.forgetSockets}
+	o.OpenSandboxRequest = &controlv1.OpenSandboxRequest{Name: r.name, ForgetSockets: r.forgetSockets, Nested: r.nested && !r.locked}
 	if o.Place, err = callerProject(); err != nil {
 		return o, err
 	}

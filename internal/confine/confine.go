@@ -32,11 +32,16 @@ type Spec struct {
 	Sockets []string
 	// CoverSockets hides the others by mounts, on a kernel that has no better way.
 	CoverSockets bool
+	// Nested lets the command make user namespaces, and mounts in them. It needs a User other than root, and no Filesystem.
+	Nested bool
 }
 
 // Enter gives this thread the caller's limits, the run's view, the run's user and Landlock, in
 // that order. The thread must be locked, and about to exec. [FilterSyscalls] is the last step.
 func Enter(spec Spec, view View, directory string, warn func(message string)) error {
+	if spec.Nested && (spec.User.Uid == 0 || spec.Filesystem != nil) {
+		return errors.New("inner sandboxes go neither with root nor with a filesystem_policy")
+	}
 	if err := spec.Inherited.apply(); err != nil {
 		return err
 	}

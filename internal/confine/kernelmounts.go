@@ -115,6 +115,10 @@ func (r *Mounts) cloneProcMasks() (masks []*os.File, err error) {
 
 // lockProc mounts each folder and writable file at the top of /proc over itself, read-only.
 func (r *Mounts) lockProc() error {
+	// The kernel gives an inner sandbox a /proc only if nothing covers this one. Such a run is not root's, so it can write no knob.
+	if r.spec.Nested {
+		return nil
+	}
 	proc := int(r.proc.Fd())
 	names, err := r.listProc()
 	if err != nil {

@@ -64,6 +64,8 @@ const (
 	readAccess = ll.AccessFSExecute | ll.AccessFSReadFile | ll.AccessFSReadDir
 	// What applies to a file, as opposed to a folder.
 	fileAccess = ll.AccessFSExecute | ll.AccessFSReadFile | ll.AccessFSWriteFile | ll.AccessFSTruncate
+
+	scopes = ll.ScopeAbstractUnixSocket | ll.ScopeSignal
 )
 
 // restrictFiles applies as much of Landlock as the kernel has. The agent has already said,
@@ -72,6 +74,9 @@ func restrictFiles(spec Spec, warn func(string)) error {
 	version := LandlockVersion()
 	if version < LandlockFiles {
 		return nil
+	}
+	if spec.Nested {
+		return restrictScopes(version)
 	}
 	// Any ruleset forbids moving files between folders, unless it grants that.
 	handled := landlock.AccessFSSet(ll.AccessFSRefer)
@@ -90,7 +95,7 @@ func restrictFiles(spec Spec, warn func(string)) error {
 	}
 	var scope landlock.ScopedSet
 	if version >= LandlockAbstractSockets {
-		scope = ll.ScopeAbstractUnixSocket | ll.ScopeSignal
+		scope = scopes
 	}
 	if version >= LandlockSockets {
 		handled |= ll.AccessFSResolveUnix
@@ -107,7 +112,19 @@ func restrictFiles(spec Spec, warn func(string)) error {
 	} else if spec.Filesystem == nil && scope == 0 {
 		return nil
 	}
-	ruleset, _, err := landlock.Config{HandledAccessFS: handled, Scoped: scope}.NewRulesetFD(rules...)
+	return restrictSelf(landlock.Config{HandledAccessFS: handled, Scoped: scope}, rules...)
+}
+
+// restrictScopes leaves the files alone, because Landlock forbids every mount once it handles any access to them.
+func restrictScopes(version int) error {
+	if version < LandlockAbstractSockets {
+		return nil
+	}
+	return restrictSelf(landlock.Config{Scoped: scopes})
+}
+
+func restrictSelf(config landlock.Config, rules ...landlock.Rule) error {
+	ruleset, _, err := config.NewRulesetFD(rules...)
 	if err == nil {
 		defer unix.Close(ruleset)
 		err = ll.LandlockRestrictSelf(ruleset, 0)

@@ -10,7 +10,12 @@ import (
 
 // The end-to-end tests call through the native ABI only, so the filter is run here for the others too.
 func TestTheFilterCoversEveryABI(t *testing.T) {
-	machine, err := bpf.NewVM(syscallFilter())
+	t.Run("plain", func(t *testing.T) { checkFilter(t, false, unix.EPERM, 0) })
+	t.Run("nested", func(t *testing.T) { checkFilter(t, true, 0, unix.EPERM) })
+}
+
+func checkFilter(t *testing.T, isNested bool, ofUserNamespace, ofSetMM unix.Errno) {
+	machine, err := bpf.NewVM(syscallFilter(isNested))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -35,8 +40,11 @@ func TestTheFilterCoversEveryABI(t *testing.T) {
 		check(0, a.arch, a.socket, unix.AF_INET6)
 		check(0, a.arch, a.socket, unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_ROUTE)
 		check(0, a.arch, a.ioctl, 0, unix.TCGETS)
-		check(unix.EPERM, a.arch, a.clone, unix.CLONE_NEWUSER)
-		check(unix.EPERM, a.arch, a.unshare, unix.CLONE_NEWUSER|unix.CLONE_NEWNS)
+		check(ofUserNamespace, a.arch, a.clone, unix.CLONE_NEWUSER)
+		check(ofUserNamespace, a.arch, a.unshare, unix.CLONE_NEWUSER|unix.CLONE_NEWNS)
+		check(ofSetMM, a.arch, a.prctl, unix.PR_SET_MM)
+		check(0, a.arch, a.prctl, unix.PR_SET_NAME)
+		check(unix.EPERM, a.arch, a.forbidden[0])
 		check(unix.EPERM, a.arch, a.socket, unix.AF_VSOCK)
 		check(unix.EPERM, a.arch, a.socketpair, unix.AF_TIPC)
 		check(unix.EPERM, a.arch, a.ioctl, 0, unix.TIOCSTI)

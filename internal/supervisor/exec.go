@@ -54,7 +54,7 @@ func execStage() error {
 			return fmt.Errorf("keep the caller's ban on writable code: %w", err)
 		}
 	}
-	if err := confine.FilterSyscalls(e.Spec.Inherited.SeccompFilters); err != nil {
+	if err := confine.FilterSyscalls(e.Spec); err != nil {
 		return err
 	}
 	err = execute(command)

@@ -121,6 +121,8 @@ type Run struct {
 	// Written only by an agent that stops in good order.
 	DirectPermits []*DirectPermit `protobuf:"bytes,14,rep,name=direct_permits,json=directPermits,proto3" json:"direct_permits,omitempty"`
 	Files         *Files          `protobuf:"bytes,15,opt,name=files,proto3" json:"files,omitempty"`
+	// Unset if it may make no inner sandboxes.
+	Nesting       v11.Nesting `protobuf:"varint,16,opt,name=nesting,proto3,enum=openshell.agent.v1.Nesting" json:"nesting,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -260,6 +262,13 @@ func (x *Run) GetFiles() *Files {
 	return nil
 }
 
+func (x *Run) GetNesting() v11.Nesting {
+	if x != nil {
+		return x.Nesting
+	}
+	return v11.Nesting(0)
+}
+
 // A command's view of the files, and the grants in it that its policy does not hold.
 type Files struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -270,7 +279,9 @@ type Files struct {
 	// Only the grants of sockets follow the policy.
 	Fixed bool `protobuf:"varint,5,opt,name=fixed,proto3" json:"fixed,omitempty"`
 	// The granted sockets that the kernel lets through.
-	Sockets       [][]byte `protobuf:"bytes,6,rep,name=sockets,proto3" json:"sockets,omitempty"`
+	Sockets [][]byte `protobuf:"bytes,6,rep,name=sockets,proto3" json:"sockets,omitempty"`
+	// The grants whose mounts an inner sandbox may have copied.
+	Copied        []*Grant `protobuf:"bytes,7,rep,name=copied,proto3" json:"copied,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -343,6 +354,13 @@ func (x *Files) GetFixed() bool {
 func (x *Files) GetSockets() [][]byte {
 	if x != nil {
 		return x.Sockets
+	}
+	return nil
+}
+
+func (x *Files) GetCopied() []*Grant {
+	if x != nil {
+		return x.Copied
 	}
 	return nil
 }
@@ -948,7 +966,7 @@ const file_openshell_state_v1_state_proto_rawDesc = "" +
 	"\x06config\x18\x01 \x01(\v2..openshell.sandbox.v1.GetSandboxConfigResponseR\x06config\x123\n" +
 	"\x15authority_certificate\x18\x02 \x01(\fR\x14authorityCertificate\x12#\n" +
 	"\rauthority_key\x18\x03 \x01(\fR\fauthorityKey\x12=\n" +
-	"\aceiling\x18\x04 \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\aceiling\"\x98\x05\n" +
+	"\aceiling\x18\x04 \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\aceiling\"\xcf\x05\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
@@ -970,18 +988,20 @@ const file_openshell_state_v1_state_proto_rawDesc = "" +
 	"\x05links\x18\f \x03(\v2\".openshell.state.v1.Run.LinksEntryR\x05links\x125\n" +
 	"\asummary\x18\r \x01(\v2\x1b.openshell.state.v1.SummaryR\asummary\x12G\n" +
 	"\x0edirect_permits\x18\x0e \x03(\v2 .openshell.state.v1.DirectPermitR\rdirectPermits\x12/\n" +
-	"\x05files\x18\x0f \x01(\v2\x19.openshell.state.v1.FilesR\x05files\x1a8\n" +
+	"\x05files\x18\x0f \x01(\v2\x19.openshell.state.v1.FilesR\x05files\x125\n" +
+	"\anesting\x18\x10 \x01(\x0e2\x1b.openshell.agent.v1.NestingR\anesting\x1a8\n" +
 	"\n" +
 	"LinksEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xdc\x01\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x8f\x02\n" +
 	"\x05Files\x120\n" +
 	"\x04view\x18\x01 \x01(\v2\x1c.openshell.state.v1.FileViewR\x04view\x12%\n" +
 	"\x0esockets_folder\x18\x02 \x01(\fR\rsocketsFolder\x12\x19\n" +
 	"\bbegan_ns\x18\x03 \x01(\x03R\abeganNs\x12/\n" +
 	"\x05given\x18\x04 \x03(\v2\x19.openshell.state.v1.GrantR\x05given\x12\x14\n" +
 	"\x05fixed\x18\x05 \x01(\bR\x05fixed\x12\x18\n" +
-	"\asockets\x18\x06 \x03(\fR\asockets\"-\n" +
+	"\asockets\x18\x06 \x03(\fR\asockets\x121\n" +
+	"\x06copied\x18\a \x03(\v2\x19.openshell.state.v1.GrantR\x06copied\"-\n" +
 	"\x05Grant\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x10\n" +
 	"\x03use\x18\x02 \x01(\tR\x03use\"\xbb\x01\n" +
@@ -1071,7 +1091,8 @@ var file_openshell_state_v1_state_proto_goTypes = []any{
 	(*v1.GetSandboxConfigResponse)(nil), // 13: openshell.sandbox.v1.GetSandboxConfigResponse
 	(*v1.SandboxPolicy)(nil),            // 14: openshell.sandbox.v1.SandboxPolicy
 	(*v11.RunMode)(nil),                 // 15: openshell.agent.v1.RunMode
-	(*v11.RunSummary)(nil),              // 16: openshell.agent.v1.RunSummary
+	(v11.Nesting)(0),                    // 16: openshell.agent.v1.Nesting
+	(*v11.RunSummary)(nil),              // 17: openshell.agent.v1.RunSummary
 }
 var file_openshell_state_v1_state_proto_depIdxs = []int32{
 	13, // 0: openshell.state.v1.Sandbox.config:type_name -> openshell.sandbox.v1.GetSandboxConfigResponse
@@ -1082,17 +1103,19 @@ var file_openshell_state_v1_state_proto_depIdxs = []int32{
 	7,  // 5: openshell.state.v1.Run.summary:type_name -> openshell.state.v1.Summary
 	8,  // 6: openshell.state.v1.Run.direct_permits:type_name -> openshell.state.v1.DirectPermit
 	2,  // 7: openshell.state.v1.Run.files:type_name -> openshell.state.v1.Files
-	4,  // 8: openshell.state.v1.Files.view:type_name -> openshell.state.v1.FileView
-	3,  // 9: openshell.state.v1.Files.given:type_name -> openshell.state.v1.Grant
-	5,  // 10: openshell.state.v1.FileView.areas:type_name -> openshell.state.v1.Area
-	16, // 11: openshell.state.v1.Summary.counts:type_name -> openshell.agent.v1.RunSummary
-	11, // 12: openshell.state.v1.Summary.kinds:type_name -> openshell.state.v1.Summary.KindsEntry
-	12, // 13: openshell.state.v1.Summary.proposals:type_name -> openshell.state.v1.Summary.ProposalsEntry
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	16, // 8: openshell.state.v1.Run.nesting:type_name -> openshell.agent.v1.Nesting
+	4,  // 9: openshell.state.v1.Files.view:type_name -> openshell.state.v1.FileView
+	3,  // 10: openshell.state.v1.Files.given:type_name -> openshell.state.v1.Grant
+	3,  // 11: openshell.state.v1.Files.copied:type_name -> openshell.state.v1.Grant
+	5,  // 12: openshell.state.v1.FileView.areas:type_name -> openshell.state.v1.Area
+	17, // 13: openshell.state.v1.Summary.counts:type_name -> openshell.agent.v1.RunSummary
+	11, // 14: openshell.state.v1.Summary.kinds:type_name -> openshell.state.v1.Summary.KindsEntry
+	12, // 15: openshell.state.v1.Summary.proposals:type_name -> openshell.state.v1.Summary.ProposalsEntry
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_openshell_state_v1_state_proto_init() }

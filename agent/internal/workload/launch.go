@@ -114,6 +114,7 @@ type launch struct {
 	sockets []bpf.SocketFile
 	files   *runFiles
 	guarded guardedFiles
+	nesting agentv1.Nesting
 	// started waits for startSupervisor, which sets supervisor.
 	started    func() error
 	supervisor *supervisor.Pending
@@ -174,6 +175,9 @@ func (l *launch) confine(sandboxID, runID string, snapshot *enforce.Snapshot) (e
 	if l.caller.HasOwnRoot {
 		l.viewer.RootOf = &l.caller.Process
 	}
+	if err := l.chooseNesting(p, snapshot); err != nil {
+		return err
+	}
 	for _, gap := range l.features.gaps(listsFiles(p.GetFilesystem())) {
 		if l.spec.Strict && isAboutFiles(gap) {
 			return status.Errorf(codes.FailedPrecondition, "landlock.compatibility is hard_requirement, but on this kernel %s; %s", gap.GetDetail(), gap.GetRemedy())
@@ -215,7 +219,7 @@ func (l *launch) create(id string, owner lease) (*run, error) {
 	return openRun(owner, l.files, &state.Run{
 		Id: id, SandboxId: owner.id, CgroupId: cgroupID, CallerUid: l.caller.UID, Mode: l.request.GetMode(),
 		ProxyPort: uint32(l.env.capture.ProxyPort), ExtraRoots: l.request.GetExtraRoots(), View: viewOf(l.viewer),
-		Files: l.files.record(),
+		Files: l.files.record(), Nesting: l.nesting,
 	})
 }
 

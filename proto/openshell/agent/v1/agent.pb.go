@@ -24,6 +24,58 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// By whose leave a run may make inner sandboxes.
+type Nesting int32
+
+const (
+	Nesting_NESTING_UNSPECIFIED Nesting = 0
+	// Its policy's, which can take that back.
+	Nesting_NESTING_BY_POLICY Nesting = 1
+	// Its caller's, which the sandbox does not remember.
+	Nesting_NESTING_BY_CALLER Nesting = 2
+)
+
+// Enum value maps for Nesting.
+var (
+	Nesting_name = map[int32]string{
+		0: "NESTING_UNSPECIFIED",
+		1: "NESTING_BY_POLICY",
+		2: "NESTING_BY_CALLER",
+	}
+	Nesting_value = map[string]int32{
+		"NESTING_UNSPECIFIED": 0,
+		"NESTING_BY_POLICY":   1,
+		"NESTING_BY_CALLER":   2,
+	}
+)
+
+func (x Nesting) Enum() *Nesting {
+	p := new(Nesting)
+	*p = x
+	return p
+}
+
+func (x Nesting) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Nesting) Descriptor() protoreflect.EnumDescriptor {
+	return file_openshell_agent_v1_agent_proto_enumTypes[0].Descriptor()
+}
+
+func (Nesting) Type() protoreflect.EnumType {
+	return &file_openshell_agent_v1_agent_proto_enumTypes[0]
+}
+
+func (x Nesting) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Nesting.Descriptor instead.
+func (Nesting) EnumDescriptor() ([]byte, []int) {
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{0}
+}
+
 type GetAgentStatusRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The id of a sandbox whose running commands are wanted.
@@ -533,8 +585,10 @@ type StartRunRequest struct {
 	// The caller's folder of gateways and their credentials, which the command must not read.
 	CredentialsFolder string        `protobuf:"bytes,8,opt,name=credentials_folder,json=credentialsFolder,proto3" json:"credentials_folder,omitempty"`
 	Files             *FileSettings `protobuf:"bytes,9,opt,name=files,proto3" json:"files,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// Set if the caller has asked for inner sandboxes. The run then fails to start if it cannot have them.
+	Nesting       Nesting `protobuf:"varint,10,opt,name=nesting,proto3,enum=openshell.agent.v1.Nesting" json:"nesting,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StartRunRequest) Reset() {
@@ -628,6 +682,13 @@ func (x *StartRunRequest) GetFiles() *FileSettings {
 		return x.Files
 	}
 	return nil
+}
+
+func (x *StartRunRequest) GetNesting() Nesting {
+	if x != nil {
+		return x.Nesting
+	}
+	return Nesting_NESTING_UNSPECIFIED
 }
 
 // What the caller knows about the files of its run.
@@ -1135,9 +1196,9 @@ type Denial struct {
 	Method string `protobuf:"bytes,12,opt,name=method,proto3" json:"method,omitempty"`
 	// Of a request, a file or a socket.
 	Path string `protobuf:"bytes,13,opt,name=path,proto3" json:"path,omitempty"`
-	// "file" or "socket". It is empty for the network.
+	// "file", "socket" or "capability". It is empty for the network.
 	Kind string `protobuf:"bytes,14,opt,name=kind,proto3" json:"kind,omitempty"`
-	// "read" or "write", for a file or socket.
+	// "read" or "write", for a file or socket. For a capability it is the name.
 	Access        string `protobuf:"bytes,15,opt,name=access,proto3" json:"access,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1970,7 +2031,7 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\x04runs\x18\x02 \x01(\rR\x04runs\x12%\n" +
 	"\x0epolicy_version\x18\x03 \x01(\rR\rpolicyVersion\x12\x1d\n" +
 	"\n" +
-	"load_error\x18\x04 \x01(\tR\tloadError\"\xe1\x02\n" +
+	"load_error\x18\x04 \x01(\tR\tloadError\"\x98\x03\n" +
 	"\x0fStartRunRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x12\n" +
@@ -1982,7 +2043,9 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\vextra_roots\x18\a \x01(\fR\n" +
 	"extraRoots\x12-\n" +
 	"\x12credentials_folder\x18\b \x01(\tR\x11credentialsFolder\x126\n" +
-	"\x05files\x18\t \x01(\v2 .openshell.agent.v1.FileSettingsR\x05files\"\xec\x02\n" +
+	"\x05files\x18\t \x01(\v2 .openshell.agent.v1.FileSettingsR\x05files\x125\n" +
+	"\anesting\x18\n" +
+	" \x01(\x0e2\x1b.openshell.agent.v1.NestingR\anesting\"\xec\x02\n" +
 	"\fFileSettings\x12\x1d\n" +
 	"\n" +
 	"host_files\x18\x01 \x01(\bR\thostFiles\x12\x12\n" +
@@ -2094,7 +2157,11 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\asandbox\x18\x01 \x01(\tR\asandbox\x12\x16\n" +
 	"\x06cgroup\x18\x02 \x01(\tR\x06cgroup\"S\n" +
 	"\x15DetachCgroupsResponse\x12:\n" +
-	"\bdetached\x18\x01 \x03(\v2\x1e.openshell.agent.v1.AttachmentR\bdetached2\xa4\x06\n" +
+	"\bdetached\x18\x01 \x03(\v2\x1e.openshell.agent.v1.AttachmentR\bdetached*P\n" +
+	"\aNesting\x12\x17\n" +
+	"\x13NESTING_UNSPECIFIED\x10\x00\x12\x15\n" +
+	"\x11NESTING_BY_POLICY\x10\x01\x12\x15\n" +
+	"\x11NESTING_BY_CALLER\x10\x022\xa4\x06\n" +
 	"\fAgentService\x12g\n" +
 	"\x0eGetAgentStatus\x12).openshell.agent.v1.GetAgentStatusRequest\x1a*.openshell.agent.v1.GetAgentStatusResponse\x12U\n" +
 	"\bStartRun\x12#.openshell.agent.v1.StartRunRequest\x1a$.openshell.agent.v1.StartRunResponse\x12W\n" +
@@ -2117,83 +2184,86 @@ func file_openshell_agent_v1_agent_proto_rawDescGZIP() []byte {
 	return file_openshell_agent_v1_agent_proto_rawDescData
 }
 
+var file_openshell_agent_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_openshell_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_openshell_agent_v1_agent_proto_goTypes = []any{
-	(*GetAgentStatusRequest)(nil),       // 0: openshell.agent.v1.GetAgentStatusRequest
-	(*GetAgentStatusResponse)(nil),      // 1: openshell.agent.v1.GetAgentStatusResponse
-	(*DescribeDestinationRequest)(nil),  // 2: openshell.agent.v1.DescribeDestinationRequest
-	(*DescribeDestinationResponse)(nil), // 3: openshell.agent.v1.DescribeDestinationResponse
-	(*RunningCommand)(nil),              // 4: openshell.agent.v1.RunningCommand
-	(*Protection)(nil),                  // 5: openshell.agent.v1.Protection
-	(*SandboxHealth)(nil),               // 6: openshell.agent.v1.SandboxHealth
-	(*StartRunRequest)(nil),             // 7: openshell.agent.v1.StartRunRequest
-	(*FileSettings)(nil),                // 8: openshell.agent.v1.FileSettings
-	(*RunMode)(nil),                     // 9: openshell.agent.v1.RunMode
-	(*StartRunResponse)(nil),            // 10: openshell.agent.v1.StartRunResponse
-	(*Account)(nil),                     // 11: openshell.agent.v1.Account
-	(*WatchRunRequest)(nil),             // 12: openshell.agent.v1.WatchRunRequest
-	(*WatchRunResponse)(nil),            // 13: openshell.agent.v1.WatchRunResponse
-	(*Denial)(nil),                      // 14: openshell.agent.v1.Denial
-	(*WatchDenialsRequest)(nil),         // 15: openshell.agent.v1.WatchDenialsRequest
-	(*WatchDenialsResponse)(nil),        // 16: openshell.agent.v1.WatchDenialsResponse
-	(*RunSummary)(nil),                  // 17: openshell.agent.v1.RunSummary
-	(*ShutdownRequest)(nil),             // 18: openshell.agent.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),            // 19: openshell.agent.v1.ShutdownResponse
-	(*Attachment)(nil),                  // 20: openshell.agent.v1.Attachment
-	(*AttachCgroupRequest)(nil),         // 21: openshell.agent.v1.AttachCgroupRequest
-	(*AttachCgroupResponse)(nil),        // 22: openshell.agent.v1.AttachCgroupResponse
-	(*DetachCgroupsRequest)(nil),        // 23: openshell.agent.v1.DetachCgroupsRequest
-	(*DetachCgroupsResponse)(nil),       // 24: openshell.agent.v1.DetachCgroupsResponse
-	nil,                                 // 25: openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
-	nil,                                 // 26: openshell.agent.v1.DescribeDestinationResponse.ClassesEntry
-	nil,                                 // 27: openshell.agent.v1.FileSettings.VariablesEntry
-	nil,                                 // 28: openshell.agent.v1.StartRunResponse.SettingsEntry
-	(*v1.FileRules)(nil),                // 29: openshell.sandbox.v1.FileRules
-	(*v1.SandboxPolicy)(nil),            // 30: openshell.sandbox.v1.SandboxPolicy
+	(Nesting)(0),                        // 0: openshell.agent.v1.Nesting
+	(*GetAgentStatusRequest)(nil),       // 1: openshell.agent.v1.GetAgentStatusRequest
+	(*GetAgentStatusResponse)(nil),      // 2: openshell.agent.v1.GetAgentStatusResponse
+	(*DescribeDestinationRequest)(nil),  // 3: openshell.agent.v1.DescribeDestinationRequest
+	(*DescribeDestinationResponse)(nil), // 4: openshell.agent.v1.DescribeDestinationResponse
+	(*RunningCommand)(nil),              // 5: openshell.agent.v1.RunningCommand
+	(*Protection)(nil),                  // 6: openshell.agent.v1.Protection
+	(*SandboxHealth)(nil),               // 7: openshell.agent.v1.SandboxHealth
+	(*StartRunRequest)(nil),             // 8: openshell.agent.v1.StartRunRequest
+	(*FileSettings)(nil),                // 9: openshell.agent.v1.FileSettings
+	(*RunMode)(nil),                     // 10: openshell.agent.v1.RunMode
+	(*StartRunResponse)(nil),            // 11: openshell.agent.v1.StartRunResponse
+	(*Account)(nil),                     // 12: openshell.agent.v1.Account
+	(*WatchRunRequest)(nil),             // 13: openshell.agent.v1.WatchRunRequest
+	(*WatchRunResponse)(nil),            // 14: openshell.agent.v1.WatchRunResponse
+	(*Denial)(nil),                      // 15: openshell.agent.v1.Denial
+	(*WatchDenialsRequest)(nil),         // 16: openshell.agent.v1.WatchDenialsRequest
+	(*WatchDenialsResponse)(nil),        // 17: openshell.agent.v1.WatchDenialsResponse
+	(*RunSummary)(nil),                  // 18: openshell.agent.v1.RunSummary
+	(*ShutdownRequest)(nil),             // 19: openshell.agent.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),            // 20: openshell.agent.v1.ShutdownResponse
+	(*Attachment)(nil),                  // 21: openshell.agent.v1.Attachment
+	(*AttachCgroupRequest)(nil),         // 22: openshell.agent.v1.AttachCgroupRequest
+	(*AttachCgroupResponse)(nil),        // 23: openshell.agent.v1.AttachCgroupResponse
+	(*DetachCgroupsRequest)(nil),        // 24: openshell.agent.v1.DetachCgroupsRequest
+	(*DetachCgroupsResponse)(nil),       // 25: openshell.agent.v1.DetachCgroupsResponse
+	nil,                                 // 26: openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
+	nil,                                 // 27: openshell.agent.v1.DescribeDestinationResponse.ClassesEntry
+	nil,                                 // 28: openshell.agent.v1.FileSettings.VariablesEntry
+	nil,                                 // 29: openshell.agent.v1.StartRunResponse.SettingsEntry
+	(*v1.FileRules)(nil),                // 30: openshell.sandbox.v1.FileRules
+	(*v1.SandboxPolicy)(nil),            // 31: openshell.sandbox.v1.SandboxPolicy
 }
 var file_openshell_agent_v1_agent_proto_depIdxs = []int32{
-	25, // 0: openshell.agent.v1.GetAgentStatusResponse.settings:type_name -> openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
-	6,  // 1: openshell.agent.v1.GetAgentStatusResponse.sandboxes:type_name -> openshell.agent.v1.SandboxHealth
-	5,  // 2: openshell.agent.v1.GetAgentStatusResponse.protections:type_name -> openshell.agent.v1.Protection
-	20, // 3: openshell.agent.v1.GetAgentStatusResponse.attachments:type_name -> openshell.agent.v1.Attachment
-	4,  // 4: openshell.agent.v1.GetAgentStatusResponse.commands:type_name -> openshell.agent.v1.RunningCommand
-	26, // 5: openshell.agent.v1.DescribeDestinationResponse.classes:type_name -> openshell.agent.v1.DescribeDestinationResponse.ClassesEntry
-	9,  // 6: openshell.agent.v1.StartRunRequest.mode:type_name -> openshell.agent.v1.RunMode
-	8,  // 7: openshell.agent.v1.StartRunRequest.files:type_name -> openshell.agent.v1.FileSettings
-	27, // 8: openshell.agent.v1.FileSettings.variables:type_name -> openshell.agent.v1.FileSettings.VariablesEntry
-	29, // 9: openshell.agent.v1.FileSettings.given:type_name -> openshell.sandbox.v1.FileRules
-	30, // 10: openshell.agent.v1.RunMode.locked_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	11, // 11: openshell.agent.v1.StartRunResponse.account:type_name -> openshell.agent.v1.Account
-	28, // 12: openshell.agent.v1.StartRunResponse.settings:type_name -> openshell.agent.v1.StartRunResponse.SettingsEntry
-	14, // 13: openshell.agent.v1.WatchRunResponse.denial:type_name -> openshell.agent.v1.Denial
-	17, // 14: openshell.agent.v1.WatchRunResponse.summary:type_name -> openshell.agent.v1.RunSummary
-	14, // 15: openshell.agent.v1.WatchDenialsResponse.denials:type_name -> openshell.agent.v1.Denial
-	14, // 16: openshell.agent.v1.RunSummary.attempts:type_name -> openshell.agent.v1.Denial
-	20, // 17: openshell.agent.v1.ShutdownResponse.detached:type_name -> openshell.agent.v1.Attachment
-	9,  // 18: openshell.agent.v1.AttachCgroupRequest.mode:type_name -> openshell.agent.v1.RunMode
-	20, // 19: openshell.agent.v1.AttachCgroupResponse.attachment:type_name -> openshell.agent.v1.Attachment
-	20, // 20: openshell.agent.v1.DetachCgroupsResponse.detached:type_name -> openshell.agent.v1.Attachment
-	0,  // 21: openshell.agent.v1.AgentService.GetAgentStatus:input_type -> openshell.agent.v1.GetAgentStatusRequest
-	7,  // 22: openshell.agent.v1.AgentService.StartRun:input_type -> openshell.agent.v1.StartRunRequest
-	12, // 23: openshell.agent.v1.AgentService.WatchRun:input_type -> openshell.agent.v1.WatchRunRequest
-	15, // 24: openshell.agent.v1.AgentService.WatchDenials:input_type -> openshell.agent.v1.WatchDenialsRequest
-	2,  // 25: openshell.agent.v1.AgentService.DescribeDestination:input_type -> openshell.agent.v1.DescribeDestinationRequest
-	21, // 26: openshell.agent.v1.AgentService.AttachCgroup:input_type -> openshell.agent.v1.AttachCgroupRequest
-	23, // 27: openshell.agent.v1.AgentService.DetachCgroups:input_type -> openshell.agent.v1.DetachCgroupsRequest
-	18, // 28: openshell.agent.v1.AgentService.Shutdown:input_type -> openshell.agent.v1.ShutdownRequest
-	1,  // 29: openshell.agent.v1.AgentService.GetAgentStatus:output_type -> openshell.agent.v1.GetAgentStatusResponse
-	10, // 30: openshell.agent.v1.AgentService.StartRun:output_type -> openshell.agent.v1.StartRunResponse
-	13, // 31: openshell.agent.v1.AgentService.WatchRun:output_type -> openshell.agent.v1.WatchRunResponse
-	16, // 32: openshell.agent.v1.AgentService.WatchDenials:output_type -> openshell.agent.v1.WatchDenialsResponse
-	3,  // 33: openshell.agent.v1.AgentService.DescribeDestination:output_type -> openshell.agent.v1.DescribeDestinationResponse
-	22, // 34: openshell.agent.v1.AgentService.AttachCgroup:output_type -> openshell.agent.v1.AttachCgroupResponse
-	24, // 35: openshell.agent.v1.AgentService.DetachCgroups:output_type -> openshell.agent.v1.DetachCgroupsResponse
-	19, // 36: openshell.agent.v1.AgentService.Shutdown:output_type -> openshell.agent.v1.ShutdownResponse
-	29, // [29:37] is the sub-list for method output_type
-	21, // [21:29] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	26, // 0: openshell.agent.v1.GetAgentStatusResponse.settings:type_name -> openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
+	7,  // 1: openshell.agent.v1.GetAgentStatusResponse.sandboxes:type_name -> openshell.agent.v1.SandboxHealth
+	6,  // 2: openshell.agent.v1.GetAgentStatusResponse.protections:type_name -> openshell.agent.v1.Protection
+	21, // 3: openshell.agent.v1.GetAgentStatusResponse.attachments:type_name -> openshell.agent.v1.Attachment
+	5,  // 4: openshell.agent.v1.GetAgentStatusResponse.commands:type_name -> openshell.agent.v1.RunningCommand
+	27, // 5: openshell.agent.v1.DescribeDestinationResponse.classes:type_name -> openshell.agent.v1.DescribeDestinationResponse.ClassesEntry
+	10, // 6: openshell.agent.v1.StartRunRequest.mode:type_name -> openshell.agent.v1.RunMode
+	9,  // 7: openshell.agent.v1.StartRunRequest.files:type_name -> openshell.agent.v1.FileSettings
+	0,  // 8: openshell.agent.v1.StartRunRequest.nesting:type_name -> openshell.agent.v1.Nesting
+	28, // 9: openshell.agent.v1.FileSettings.variables:type_name -> openshell.agent.v1.FileSettings.VariablesEntry
+	30, // 10: openshell.agent.v1.FileSettings.given:type_name -> openshell.sandbox.v1.FileRules
+	31, // 11: openshell.agent.v1.RunMode.locked_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	12, // 12: openshell.agent.v1.StartRunResponse.account:type_name -> openshell.agent.v1.Account
+	29, // 13: openshell.agent.v1.StartRunResponse.settings:type_name -> openshell.agent.v1.StartRunResponse.SettingsEntry
+	15, // 14: openshell.agent.v1.WatchRunResponse.denial:type_name -> openshell.agent.v1.Denial
+	18, // 15: openshell.agent.v1.WatchRunResponse.summary:type_name -> openshell.agent.v1.RunSummary
+	15, // 16: openshell.agent.v1.WatchDenialsResponse.denials:type_name -> openshell.agent.v1.Denial
+	15, // 17: openshell.agent.v1.RunSummary.attempts:type_name -> openshell.agent.v1.Denial
+	21, // 18: openshell.agent.v1.ShutdownResponse.detached:type_name -> openshell.agent.v1.Attachment
+	10, // 19: openshell.agent.v1.AttachCgroupRequest.mode:type_name -> openshell.agent.v1.RunMode
+	21, // 20: openshell.agent.v1.AttachCgroupResponse.attachment:type_name -> openshell.agent.v1.Attachment
+	21, // 21: openshell.agent.v1.DetachCgroupsResponse.detached:type_name -> openshell.agent.v1.Attachment
+	1,  // 22: openshell.agent.v1.AgentService.GetAgentStatus:input_type -> openshell.agent.v1.GetAgentStatusRequest
+	8,  // 23: openshell.agent.v1.AgentService.StartRun:input_type -> openshell.agent.v1.StartRunRequest
+	13, // 24: openshell.agent.v1.AgentService.WatchRun:input_type -> openshell.agent.v1.WatchRunRequest
+	16, // 25: openshell.agent.v1.AgentService.WatchDenials:input_type -> openshell.agent.v1.WatchDenialsRequest
+	3,  // 26: openshell.agent.v1.AgentService.DescribeDestination:input_type -> openshell.agent.v1.DescribeDestinationRequest
+	22, // 27: openshell.agent.v1.AgentService.AttachCgroup:input_type -> openshell.agent.v1.AttachCgroupRequest
+	24, // 28: openshell.agent.v1.AgentService.DetachCgroups:input_type -> openshell.agent.v1.DetachCgroupsRequest
+	19, // 29: openshell.agent.v1.AgentService.Shutdown:input_type -> openshell.agent.v1.ShutdownRequest
+	2,  // 30: openshell.agent.v1.AgentService.GetAgentStatus:output_type -> openshell.agent.v1.GetAgentStatusResponse
+	11, // 31: openshell.agent.v1.AgentService.StartRun:output_type -> openshell.agent.v1.StartRunResponse
+	14, // 32: openshell.agent.v1.AgentService.WatchRun:output_type -> openshell.agent.v1.WatchRunResponse
+	17, // 33: openshell.agent.v1.AgentService.WatchDenials:output_type -> openshell.agent.v1.WatchDenialsResponse
+	4,  // 34: openshell.agent.v1.AgentService.DescribeDestination:output_type -> openshell.agent.v1.DescribeDestinationResponse
+	23, // 35: openshell.agent.v1.AgentService.AttachCgroup:output_type -> openshell.agent.v1.AttachCgroupResponse
+	25, // 36: openshell.agent.v1.AgentService.DetachCgroups:output_type -> openshell.agent.v1.DetachCgroupsResponse
+	20, // 37: openshell.agent.v1.AgentService.Shutdown:output_type -> openshell.agent.v1.ShutdownResponse
+	30, // [30:38] is the sub-list for method output_type
+	22, // [22:30] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_openshell_agent_v1_agent_proto_init() }
@@ -2211,13 +2281,14 @@ func file_openshell_agent_v1_agent_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_agent_v1_agent_proto_rawDesc), len(file_openshell_agent_v1_agent_proto_rawDesc)),
-			NumEnums:      0,
+			NumEnums:      1,
 			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_openshell_agent_v1_agent_proto_goTypes,
 		DependencyIndexes: file_openshell_agent_v1_agent_proto_depIdxs,
+		EnumInfos:         file_openshell_agent_v1_agent_proto_enumTypes,
 		MessageInfos:      file_openshell_agent_v1_agent_proto_msgTypes,
 	}.Build()
 	File_openshell_agent_v1_agent_proto = out.File
