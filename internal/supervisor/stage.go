@@ -52,7 +52,7 @@ func forkEarlyStage() (*stage, error) {
 // discard ends a stage, and waits for it, since its threads count towards the caller's limit of processes.
 func (st *stage) discard() {
 	if st != nil {
-		_ = unix.Kill(st.pid, unix.SIGKILL) // at the end of its input it would complain
+		_ = unix.Kill(st.pid, unix.SIGKILL)    // at the end of its input it would complain
 		_, _ = unix.Wait4(st.pid, nil, 0, nil) // or it is collected like any orphan
 		st.input.Close()
 	}
