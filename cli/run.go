@@ -189,7 +189,7 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 	status := result.Status
 	r.tellOfFiles(summary, sandbox.GetMetadata().GetName(), exitCode(status) != 0)
 	failed := status.Exited() && status.ExitStatus() != 0 && status.ExitStatus() < supervisor.ExitFailed
-	if failed && summary != nil && summary.GetDenials() == 0 && !opened.GetCreated() {
+	if failed && summary != nil && summary.GetUnexpected() == 0 && !opened.GetCreated() {
 		r.tellOfHiddenSockets(sandbox.GetSpec().GetSockets(), false)
 	}
 	report := newReport(sandbox.GetMetadata().GetName(), args[0], mode, summary)

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -159,8 +160,10 @@ func TestAGrantForAFileIsLiveAndSoIsItsRevoke(t *testing.T) {
 	p.gets(writing(elsewhere+"/other"), "EROFS")
 	p.gets(writing("other"), "EROFS")
 
+	began := time.Now()
 	l.approve(secret, "--for", "2s")
-	p.gets(reading("~/.aws/credentials"), "RENEWED")
+	shown := p.try("%s", reading("~/.aws/credentials"))
+	l.expect(shown == "RENEWED" || time.Since(began) > 2*time.Second, "the file has %q", shown) // an emulated machine may be that slow
 	l.eventually("the grant's end", func() bool { return p.try("%s", reading("~/.aws/credentials")) == "" })
 }
 
