@@ -50,6 +50,8 @@ var whoMay = map[string]string{
 	"ApproveDraftChunk": "rA", "RejectDraftChunk": "rA", "ApproveAllDraftChunks": "rA", "EditDraftChunk": "rA", "ClearDraftChunks": "rA",
 	"DecideChunks": "rA", "AwaitFollowUps": "rA",
 
+	"AddChunks": "A",
+
 	"OpenSandbox": "aA", "SubmitPolicyAnalysis": "aA", "ReportPolicyStatus": "aA", "WatchPolicy": "aA", "ReportChecks": "aA", "ReportHolds": "aA",
 	"AnnotateChunks": "aA", "LeaveSandbox": "aA",
 

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/openshell/openshell/gateway/internal/auth"
 	"github.com/openshell/openshell/gateway/internal/review"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
@@ -23,12 +24,11 @@ func (s *service) DecideChunks(
 	}
 	switch request.GetVerdict() {
 	case controlv1.Verdict_VERDICT_APPROVE, controlv1.Verdict_VERDICT_INSPECT:
-		if ms := request.GetDurationMs(); ms < 0 || ms > review.MaxDuration.Milliseconds() {
-			return nil, status.Error(codes.InvalidArgument, "a timed approval may last up to 366 days")
+		var terms review.Terms
+		if terms, err = termsOf(ctx, request.GetDurationMs(), request.GetEverywhere()); err != nil {
+			return nil, err
 		}
-		terms := review.Terms{
-			Duration: time.Duration(request.GetDurationMs()) * time.Millisecond, AsLastShown: request.GetAsLastShown(),
-		}
+		terms.AsLastShown = request.GetAsLastShown()
 		terms.Audit = request.GetVerdict() == controlv1.Verdict_VERDICT_INSPECT
 		if group != "" {
 			decisions, err = s.reviews.ApproveGroup(ctx, ref, actor, group, terms)
@@ -49,8 +49,16 @@ func (s *service) DecideChunks(
 	}
 	s.announce(actor, decisions)
 	return &controlv1.DecideChunksResponse{
-		Decided: each(decisions.Decided, decidedMessage), Rollout: s.awaitRollout(ctx, decisions.Result),
+		Decided: each(decisions.Decided, decidedMessage), Rollout: s.awaitAllRollouts(ctx, decisions),
 	}, nil
+}
+
+func termsOf(ctx context.Context, durationMs int64, everywhere bool) (review.Terms, error) {
+	if durationMs < 0 || durationMs > review.MaxDuration.Milliseconds() {
+		return review.Terms{}, status.Error(codes.InvalidArgument, "a timed approval may last up to 366 days")
+	}
+	duration := time.Duration(durationMs) * time.Millisecond
+	return review.Terms{Duration: duration, Everywhere: everywhere, CallerUID: auth.CallerOf(ctx).UID}, nil
 }
 
 func (s *service) ApproveDraftChunk(
@@ -119,6 +127,9 @@ func (s *service) RollbackPolicy(
 
 // announce logs and counts the decisions that changed something.
 func (s *service) announce(actor string, decisions review.Decisions) {
+	for _, other := range decisions.Elsewhere {
+		s.announce(actor, other)
+	}
 	for _, decided := range decisions.Decided {
 		if event, proposal := string(decided.Event), decided.Proposal; event != "" {
 			s.metrics.decisions.WithLabelValues(decisions.Sandbox.Name, event).Inc()
@@ -136,6 +147,6 @@ func (s *service) announce(actor string, decisions review.Decisions) {
 func decidedMessage(d *review.Decided) *controlv1.Decided {
 	return &controlv1.Decided{
 		Chunk: proposalMessage(d.Proposal), PreviousStatus: string(d.Previous), StillAllowedBy: d.StillAllowedBy,
-		Changed: d.Event != "",
+		Changed: d.Event != "", StillAllowedIn: d.StillAllowedIn,
 	}
 }

@@ -161,6 +161,7 @@ func (g *Gateway) Serve(ctx context.Context, local net.Listener, remotes ...Remo
 		work.Go(func() error { s.listen(ctx); return nil })
 	}
 	work.Go(func() error { s.expire(ctx); return nil })
+	work.Go(func() error { s.finishSpreading(ctx); return nil })
 	work.Go(func() error { s.resync(ctx); return nil })
 	work.Go(func() error { return s.serve(ctx, local, g.config.LocalAuth.ServerOptions()...) })
 	for _, remote := range remotes {

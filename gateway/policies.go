@@ -75,6 +75,9 @@ func (s *service) GetSandboxPolicyStatus(
 		if response.BasePolicy, err = tx.Base(sandbox.ID, revision.Version); err != nil {
 			return err
 		}
+		if response.UserLayer, err = tx.Layer(sandbox.ID, revision.LayerHash); err != nil {
+			return err
+		}
 		parts, err := s.reviews.Policy(tx, sandbox, revision.Version)
 		response.Revision.Policy, response.LastingPolicy = parts.Whole, parts.Lasting
 		return err
@@ -119,6 +122,8 @@ func refusalsOf(tx store.Tx, sandbox store.Sandbox) (refusals []*sandboxv1.Refus
 			refusals = append(refusals, &sandboxv1.Refusal{Kind: string(c.Kind), Capability: c.Access})
 		case c.IsFile():
 			refusals = append(refusals, &sandboxv1.Refusal{Kind: string(c.Kind), Path: c.Path, Access: c.Access})
+		case c.Origin == store.FromPreset:
+			refusals = append(refusals, &sandboxv1.Refusal{Rule: c.Rule})
 		default:
 			refusals = append(refusals, &sandboxv1.Refusal{
 				Host: c.Host, Port: uint32(c.Port), Binary: c.Binary, AllowedIps: c.Endpoint().GetAllowedIps(),

@@ -151,6 +151,7 @@ func proposalMessage(c *store.Proposal) *openshellv1.PolicyChunk {
 		LastSeenMs:  c.LastSeenMs,
 		CreatedAtMs: c.CreatedAtMs, DecidedAtMs: c.DecidedAtMs, RejectionReason: c.RejectionReason,
 		ExpiresAtMs: c.ExpiresAtMs, Expired: c.Expired, Edited: c.Edited,
+		Everywhere:       c.Everywhere && c.Status == store.Approved,
 		ValidationResult: c.Validation, GroupTitle: c.GroupTitle, GroupId: review.GroupID(c),
 		Findings: findings.Messages(review.Findings(c)),
 	}

@@ -47,6 +47,7 @@ func (s *service) OpenSandbox(
 	caller := auth.CallerOf(ctx)
 	open := review.OpenRequest{
 		Name: request.GetName(), Project: projectFor(caller.UID, request.GetPlace()), Permit: caller.Permit,
+		User: userKey(caller, request.GetPlace()),
 	}
 	asAgent := caller.Role != pki.Admin
 	if asAgent && (request.GetPolicy() != nil || request.GetForgetSockets()) {
@@ -56,17 +57,21 @@ func (s *service) OpenSandbox(
 		open.Policy, open.DefaultPolicy = request.GetPolicy(), request.GetDefaultPolicy()
 		open.Sockets, open.ForgetSockets = request.GetSockets(), request.GetForgetSockets()
 		open.Files, open.Nested = request.GetFiles(), request.GetNested()
+		open.Layer, open.Answered = request.GetUserLayer(), request.GetAnswered()
 	}
-	opened, created, err := s.reviews.Open(ctx, caller.Actor(), open)
+	opened, err := s.reviews.Open(ctx, caller.Actor(), open)
 	if err != nil {
 		return nil, err
 	}
-	s.announce(caller.Actor(), opened)
+	s.announce(caller.Actor(), opened.Decisions)
 	result := opened.Result
-	response := &controlv1.OpenSandboxResponse{Created: created, Rollout: rolloutMessage(result), AsAgent: asAgent}
-	if request.GetPolicy() != nil || len(opened.Decided) > 0 {
-		response.Rollout = s.awaitRollout(ctx, result)
+	response := &controlv1.OpenSandboxResponse{Created: opened.Created, Rollout: rolloutMessage(result), AsAgent: asAgent}
+	if request.GetPolicy() != nil || len(opened.Decided)+len(opened.Elsewhere) > 0 || (result.Revised && !opened.Created) {
+		response.Rollout = s.awaitAllRollouts(ctx, opened.Decisions)
 	}
+	response.Offers = each(opened.Offers, func(o store.Offer) *controlv1.Offer {
+		return &controlv1.Offer{Name: o.Name, Digest: o.Digest, Everywhere: o.Scope != result.Sandbox.ID, Pending: o.Pending}
+	})
 	response.Sandbox, err = s.sandboxWithBase(ctx, review.WithID(result.Sandbox.ID))
 	return response, err
 }
@@ -93,7 +98,9 @@ func (s *service) DeleteSandbox(
 
 // projectFor returns the project that a request names. Only root and a remote caller may name another owner.
 func projectFor(callerUID uint32, sent *controlv1.Place) review.Project {
-	return review.Project{Directory: sent.GetDirectory(), OwnerUID: cmp.Or(callerUID, sent.GetOwnerUid())}
+	return review.Project{
+		Directory: sent.GetDirectory(), Repository: sent.GetRepository(), OwnerUID: cmp.Or(callerUID, sent.GetOwnerUid()),
+	}
 }
 
 func (s *service) sandboxWithBase(ctx context.Context, ref review.Ref) (message *openshellv1.Sandbox, err error) {

@@ -58,7 +58,7 @@ func placesFindTheirSandbox(t *testing.T, b *bench) {
 // The desk is called directly, because only root may name another owner.
 func ownersDoNotShareAPlace(t *testing.T, b *bench) {
 	open := func(owner uint32) string {
-		result, _, err := b.server.reviews.Open(b.ctx, "test", review.OpenRequest{Permit: func(string) error { return nil }, Project: review.Project{Directory: "/srv/app", OwnerUID: owner}})
+		result, err := b.server.reviews.Open(b.ctx, "test", review.OpenRequest{Permit: func(string) error { return nil }, Project: review.Project{Directory: "/srv/app", OwnerUID: owner}})
 		return must(result, err)(t).Sandbox.Name
 	}
 	first, second := open(70001), open(70002)

@@ -62,6 +62,16 @@ var suite = []func(*testing.T, *bench){
 	theBaseCoversNoFile, timedFileGrantsEnd, givenFilesAreRemembered, hidesAndSharesReplaceEachOther, badGivenFilesChangeNothing,
 	rollbackRestoresFileGrants, fileGrantsAreLimited, pendingFilesCrowdOutNoHost,
 
+	aCapabilityIsProposedAndApproved, aTimedCapabilityHasItsEnd,
+
+	anApprovalHoldsInAllOfAUsersSandboxes, aRevokeEverywhereWaitsForEveryAgent, aRevokeElsewhereIsNoRefusal,
+	approvalsEverywhereEndTogether, rollbackLeavesApprovalsEverywhere, aNewUserBringsTheirOwnApprovals,
+	aHideWinsOverAShareEverywhere, aCopyStaysWithinItsBase, remoteUsersAreToldApart,
+
+	theUsersLayerIsLive, aCopiedDefaultPolicyBecomesTheLayer, worktreesShareTheirRepositorysSandbox,
+
+	aPresetIsOneDecision, aPresetEverywhereNeedsNoSecondDecision, aTypedHostGetsAFollowUp, answersAreRemembered,
+
 	pagesStaySmall, pagesSurviveChanges, everyListHasPages, badPageTokensAreRefused,
 
 	reopeningKeepsEverything, aNewerSchemaIsRefused,

@@ -3,6 +3,7 @@ package ruletext
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -92,4 +93,10 @@ func Capability(name string) string {
 		return "making inner sandboxes"
 	}
 	return "the capability " + name
+}
+
+// IsSingle reports whether a rule has no more than one program and one port, so that a proposal's key says all of it.
+func IsSingle(rule *sandboxv1.NetworkPolicyRule) bool {
+	isWide := func(e *sandboxv1.NetworkEndpoint) bool { return len(e.GetPorts()) > 1 || len(e.GetPortRanges()) > 0 }
+	return len(rule.GetBinaries()) <= 1 && !slices.ContainsFunc(rule.GetEndpoints(), isWide)
 }

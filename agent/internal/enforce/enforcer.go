@@ -110,7 +110,7 @@ func (e *Enforcer) lowerCeiling(later *sandboxv1.SandboxPolicy, files fileParts)
 func (e *Enforcer) LoadRejections(config *sandboxv1.GetSandboxConfigResponse) {
 	e.loading.Lock()
 	defer e.loading.Unlock()
-	e.replace(e.Current().withRejections(config.GetRefusalsVersion(), config.GetRefusals()))
+	e.replace(e.Current().withRejections(config.GetRefusalsVersion(), config.GetRefusals(), e.site))
 }
 
 // Close stops the timer for timed rules.

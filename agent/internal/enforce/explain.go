@@ -47,7 +47,7 @@ func (r *Run) explain(snapshot *Snapshot, q query, decision policy.Decision) *ac
 	case q.UDP, r.Mode.Expects(q.Host, q.Port): // clients try QUIC, and then fall back
 		d.Outcome = access.Expected
 	case !d.Proposable:
-	case isRejected(connected) || isRejected(d.Key()):
+	case isRejected(connected) || isRejected(d.Key()) || (cause != policy.AddressRefused && r.isQuiet(snapshot, q)):
 		d.Outcome, d.Reason = access.Rejected, "its proposal was rejected"
 	case decision.Learnable:
 		d.Outcome = access.Learned

@@ -39,6 +39,8 @@ type Snapshot struct {
 	// programs are the distinct paths that the rules give.
 	programs   []string
 	rejections map[access.Key][]*sandboxv1.Refusal
+	// quiet is nil, or the engine of the rejected rules whose programs are patterns.
+	quiet *policy.Engine
 	// ceiling is the engine of Ceiling.
 	ceiling *policy.Engine
 	// replaced is closed when another snapshot takes its place.
@@ -96,7 +98,8 @@ func programsOf(p *sandboxv1.SandboxPolicy) []string {
 	return slices.Collect(maps.Keys(programs))
 }
 
-func (s Snapshot) withRejections(version uint32, rejections []*sandboxv1.Refusal) *Snapshot {
+func (s Snapshot) withRejections(version uint32, rejections []*sandboxv1.Refusal, site policy.Network) *Snapshot {
+	s.quiet = quietEngine(rejections, site)
 	s.RejectionsVersion, s.rejections = version, map[access.Key][]*sandboxv1.Refusal{}
 	for _, rejection := range rejections {
 		key := access.Key{Host: rejection.GetHost(), Port: uint16(rejection.GetPort()), Program: rejection.GetBinary()}

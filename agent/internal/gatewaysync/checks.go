@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -92,6 +93,9 @@ func (c *Client) followUp(ctx context.Context, grant *sandboxv1.Grant, compile f
 	decision, err := known.Engine.Decide(ctx, policy.Connection{Host: key.Host, Port: key.Port, Program: key.Program, Addresses: addresses})
 	if decision.Reason != policy.AddressRefused {
 		return nil, err
+	}
+	if strings.Contains(key.Program, "*") {
+		return advisor.OfferAddresses(key, answer.IPs), nil
 	}
 	now := time.Now()
 	denial := access.Denial{

@@ -21,7 +21,7 @@ type activePolicy struct {
 	// version tells apart equal policies whose parts differ.
 	version uint32
 	network policy.Network
-	// engine judges by the whole policy, and baseEngine by its base alone.
+	// engine judges by the whole policy, and baseEngine by its base and the user's layer alone.
 	engine, baseEngine func() (*policy.Engine, error)
 }
 
@@ -115,8 +115,16 @@ func readParts(tx store.Tx, sandboxID string, version uint32) (Parts, error) {
 	if err != nil {
 		return Parts{}, err
 	}
+	revision, err := tx.Revision(sandboxID, version)
+	if err != nil {
+		return Parts{}, err
+	}
+	layer, err := tx.Layer(sandboxID, revision.LayerHash)
+	if err != nil {
+		return Parts{}, err
+	}
 	grants, err := tx.Grants(sandboxID, version)
-	return partsOf(base, grants), err
+	return partsOf(underlay(base, layer), grants), err
 }
 
 // Policy returns a revision's policy.

@@ -212,7 +212,8 @@ func nearest(ancestors []string) store.Paths {
 // needsOwnApproval reports whether a proposal is left out of bulk approvals, as it may ask
 // for more than was seen, or is not for the network.
 func needsOwnApproval(proposal *store.Proposal) bool {
-	return !proposal.HasRule() || proposal.Origin == store.FromProgram || proposal.Origin == store.Offered
+	return !proposal.HasRule() || proposal.Origin == store.FromProgram || proposal.Origin == store.Offered ||
+		proposal.Origin == store.FromPreset
 }
 
 // isExact reports whether a proposal is about one host, one program and single addresses.

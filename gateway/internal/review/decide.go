@@ -16,6 +16,8 @@ type Decisions struct {
 	Decided []*Decided
 	// Skipped counts the proposals that ApproveAll passed over.
 	Skipped uint32
+	// Elsewhere is what the call did in the user's other sandboxes.
+	Elsewhere []Decisions
 }
 
 // Terms are the conditions of an approval.
@@ -26,6 +28,10 @@ type Terms struct {
 	AsLastShown bool
 	// Audit lets every request pass, and has them sampled.
 	Audit bool
+	// Everywhere extends it to all sandboxes of the sandbox's user.
+	Everywhere bool
+	// CallerUID is the local user who decides. It is zero for root, and for a remote caller.
+	CallerUID uint32
 }
 
 // Approve approves proposals in one revision: all of them, or none.
@@ -33,6 +39,9 @@ func (s *Service) Approve(
 	ctx context.Context, ref Ref, actor string, named []*openshellv1.DraftChunkApproval, terms Terms,
 ) (Decisions, error) {
 	return s.decideEach(ctx, ref, actor, named, func(d *decisionTx, proposal *store.Proposal, token string) error {
+		if err := d.takeScope(terms); err != nil {
+			return err
+		}
 		if err := d.checkReviewed(proposal, token, terms.AsLastShown); err != nil {
 			return err
 		}
@@ -51,7 +60,7 @@ func (s *Service) Reject(
 		return Decisions{}, err
 	}
 	return s.decideEach(ctx, ref, actor, named,
-		func(d *decisionTx, proposal *store.Proposal, _ string) error { return d.reject(proposal, reason) })
+		func(d *decisionTx, proposal *store.Proposal, _ string) error { return d.refuse(proposal, reason) })
 }
 
 // Tolerance says which findings do not keep ApproveAll from approving a proposal.
@@ -140,12 +149,22 @@ func (s *Service) decide(ctx context.Context, ref Ref, actor string, choose func
 		if err := choose(d); err != nil {
 			return err
 		}
+		if err := d.noteOffers(); err != nil {
+			return err
+		}
+		if err := d.share(); err != nil {
+			return err
+		}
 		return d.putInForce()
 	})
 	if err != nil {
 		return Decisions{}, err
 	}
-	return Decisions{result, d.decided, uint32(len(d.skipped))}, nil
+	decisions := Decisions{Result: result, Decided: d.decided, Skipped: uint32(len(d.skipped))}
+	if d.userVersion > 0 {
+		err = s.spread(context.WithoutCancel(ctx), actor, &decisions)
+	}
+	return decisions, err
 }
 
 // revokedWith returns an approved proposal, and then all that revoking it must end.

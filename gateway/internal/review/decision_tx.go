@@ -3,6 +3,8 @@ package review
 import (
 	"cmp"
 	"slices"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/openshell/openshell/gateway/internal/store"
@@ -19,6 +21,8 @@ type Decided struct {
 	Event store.EventType
 	// StillAllowedBy is a rule that allows a rejected proposal's access all the same.
 	StillAllowedBy string
+	// StillAllowedIn is the layer that has that rule, if one does alone.
+	StillAllowedIn string
 
 	wasTimed bool
 }
@@ -30,6 +34,14 @@ type decisionTx struct {
 	seen, skipped map[string]bool // by proposal id
 	// newBase is set if the base changes with them.
 	newBase *basePolicy
+	// everywhere is set if its approvals are for all of the user's sandboxes, and copying if they were made in another.
+	everywhere, copying bool
+	// refusing is set if a reviewer rejects, so that what was approved everywhere is revoked everywhere.
+	refusing bool
+	// presetName is set if it decides just that one of the offers that share a group.
+	presetName string
+	// userVersion is set once it has changed the user's decisions.
+	userVersion int64
 }
 
 func newDecisionTx(c *change) *decisionTx {
@@ -38,10 +50,15 @@ func newDecisionTx(c *change) *decisionTx {
 
 func (d *decisionTx) approve(proposal *store.Proposal, expiresAtMs int64) error {
 	before := *proposal
-	if proposal.Status != store.Approved {
+	isApproved := proposal.Status == store.Approved
+	if isApproved && proposal.Everywhere && !d.everywhere && proposal.ExpiresAtMs != expiresAtMs {
+		return errorf(WrongState, "proposal %s is approved everywhere; to change its end, approve it everywhere again",
+			shortID(proposal.ID))
+	}
+	proposal.Everywhere = d.everywhere || (isApproved && proposal.Everywhere)
+	if !isApproved {
 		proposal.RejectionReason, proposal.EndedWithParent, proposal.Expired = "", false, false
-		// Only a name can turn out to lead to a private address.
-		proposal.HostChecked = !isExact(proposal) || proposal.Host == policy.Localhost || isAddress(proposal.Host)
+		proposal.HostChecked = d.copying || !needsLookUp(proposal)
 		if !proposal.HostChecked {
 			d.topics |= watch.Unchecked
 		}
@@ -51,6 +68,18 @@ func (d *decisionTx) approve(proposal *store.Proposal, expiresAtMs int64) error 
 		d.topics |= watch.Timed
 	}
 	return d.set(proposal, &before)
+}
+
+// needsLookUp reports whether an approval's host may turn out to lead to a private address. Only a name can.
+func needsLookUp(proposal *store.Proposal) bool {
+	isTyped := proposal.Origin == store.FromFlag && proposal.HasRule() && !strings.Contains(proposal.Host, "*")
+	return (isExact(proposal) || isTyped) && proposal.Host != policy.Localhost && !isAddress(proposal.Host)
+}
+
+// refuse is a reviewer's own rejection, as opposed to one that follows from something else.
+func (d *decisionTx) refuse(proposal *store.Proposal, reason string) error {
+	d.refusing = true
+	return d.reject(proposal, reason)
 }
 
 func (d *decisionTx) reject(proposal *store.Proposal, reason string) error {
@@ -95,7 +124,8 @@ func isRefused(proposal *store.Proposal) bool {
 
 func eventOf(proposal, before *store.Proposal) store.EventType {
 	switch {
-	case proposal.Status == before.Status && proposal.ExpiresAtMs == before.ExpiresAtMs && proposal.Expired == before.Expired:
+	case proposal.Status == before.Status && proposal.ExpiresAtMs == before.ExpiresAtMs && proposal.Expired == before.Expired &&
+		proposal.Everywhere == before.Everywhere:
 		return ""
 	case proposal.Status == store.Approved:
 		return store.EventApproved
@@ -120,15 +150,17 @@ func (d *decisionTx) set(proposal, before *store.Proposal) error {
 	if decided.Event == "" {
 		return nil
 	}
-	if isRefused(proposal) != isRefused(before) && d.topics&watch.Refusals == 0 {
-		d.sandbox.RefusalsVersion++
-		d.topics |= watch.Refusals
+	if isRefused(proposal) != isRefused(before) {
+		d.noteNewRefusals()
 	}
 	proposal.DecidedAtMs = d.nowMs
 	if err := d.tx.SaveDecision(proposal); err != nil {
 		return err
 	}
 	description := describe(proposal)
+	if proposal.Everywhere && (d.everywhere || d.refusing) {
+		description += ", everywhere"
+	}
 	if proposal.Status == store.Approved && proposal.ExpiresAtMs > 0 {
 		description += ", until " + time.UnixMilli(proposal.ExpiresAtMs).UTC().Format(time.DateTime+" MST")
 	} else if proposal.RejectionReason != "" {
@@ -154,8 +186,9 @@ func (d *decisionTx) putInForce() error {
 			return err
 		}
 	}
+	layers := sync.OnceValues(d.layers)
 	for _, decided := range d.decided {
-		if decided.Proposal.Status != store.Rejected {
+		if decided.Proposal.Status != store.Rejected || d.copying {
 			continue
 		}
 		active, err := d.activePolicy()
@@ -163,6 +196,12 @@ func (d *decisionTx) putInForce() error {
 			return err
 		}
 		if decided.StillAllowedBy, err = active.ruleCovering(d.ctx, decided.Proposal); err != nil {
+			return err
+		}
+		if decided.StillAllowedBy == "" {
+			continue
+		}
+		if decided.StillAllowedIn, err = d.layerCovering(layers, decided.Proposal); err != nil {
 			return err
 		}
 	}

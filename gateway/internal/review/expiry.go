@@ -61,7 +61,7 @@ func (d *decisionTx) approveFor(proposal *store.Proposal, duration time.Duration
 		if followUp.ExpiresAtMs == parentsOldEnd {
 			next = end
 		}
-		if next != followUp.ExpiresAtMs {
+		if next != followUp.ExpiresAtMs || d.everywhere {
 			if err := d.approve(followUp, next); err != nil {
 				return err
 			}

@@ -99,18 +99,17 @@ func (d *decisionTx) findOrAddGiven(key store.Key) (*store.Proposal, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(known) > 0 {
-		return known[0], nil
+	for _, proposal := range known {
+		if !proposal.Everywhere {
+			return proposal, nil
+		}
 	}
-	d.sandbox.DraftVersion++
 	proposal := &store.Proposal{
-		ID: uuid.NewString(), SandboxID: d.sandbox.ID, Key: key, Rule: &sandboxv1.NetworkPolicyRule{},
-		DraftVersion: d.sandbox.DraftVersion, RuleVersion: d.sandbox.DraftVersion, CreatedAtMs: d.nowMs,
-		Status: store.Pending, Origin: store.FromFlag, HostChecked: true, Confidence: 1,
+		ID: uuid.NewString(), Key: key, Rule: &sandboxv1.NetworkPolicyRule{}, Status: store.Pending, Origin: store.FromFlag,
 		Rationale: "The caller of a run asked for it.",
 	}
 	setFindings(proposal, d.network)
-	return proposal, d.tx.InsertProposal(proposal)
+	return proposal, d.insert(proposal)
 }
 
 // approveFile approves a proposal by its id. A hide revokes what opens its path. What opens a path leaves
@@ -135,14 +134,16 @@ func (d *decisionTx) revokeOpposites(proposal *store.Proposal) error {
 		if err != nil {
 			return err
 		}
-		if len(others) == 0 || others[0].Status != store.Approved {
-			continue
-		}
-		if d.seen[others[0].ID] {
-			return invalid("%s cannot be both hidden and shared", quote(key.Path))
-		}
-		if err := d.reject(others[0], "replaced by proposal "+shortID(proposal.ID)); err != nil {
-			return err
+		for _, other := range others {
+			if other.Status != store.Approved {
+				continue
+			}
+			if d.seen[other.ID] {
+				return invalid("%s cannot be both hidden and shared", quote(key.Path))
+			}
+			if err := d.reject(other, "replaced by proposal "+shortID(proposal.ID)); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

@@ -95,6 +95,9 @@ func (s *Service) ApproveGroup(ctx context.Context, ref Ref, actor, group string
 		if err != nil {
 			return err
 		}
+		if err := d.takeScope(terms); err != nil {
+			return err
+		}
 		if slices.ContainsFunc(members, func(proposal *store.Proposal) bool { return !isRefused(proposal) }) {
 			members = slices.DeleteFunc(members, isRefused)
 		}
@@ -139,7 +142,7 @@ func (s *Service) RejectGroup(ctx context.Context, ref Ref, actor, group, reason
 			if d.seen[proposal.ID] { // it has ended with its parent
 				continue
 			}
-			if err := d.reject(proposal, reason); err != nil {
+			if err := d.refuse(proposal, reason); err != nil {
 				return err
 			}
 		}

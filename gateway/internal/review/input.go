@@ -88,7 +88,7 @@ func describe(proposal *store.Proposal) string {
 	if proposal.IsFile() {
 		return text.Printable(ruletext.File(string(proposal.Kind), proposal.Access, proposal.Path))
 	}
-	if proposal.Edited {
+	if proposal.Edited || !ruletext.IsSingle(proposal.Rule) {
 		return shorten(text.Printable(ruletext.Summary(proposal.Rule) + ruletext.Inspection(proposal.Rule)))
 	}
 	return shorten(text.Printable(text.Endpoint(proposal.Host, proposal.Port) + " for " + proposal.Binary +

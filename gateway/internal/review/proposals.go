@@ -70,6 +70,11 @@ func EffectOf(tx store.Tx, sandbox store.Sandbox, proposal *store.Proposal) (Eff
 	if err != nil {
 		return Effect{}, err
 	}
+	layer, err := tx.Layer(sandbox.ID, sandbox.LayerHash)
+	if err != nil {
+		return Effect{}, err
+	}
+	base = underlay(base, layer)
 	approved, err := tx.Proposals(sandbox.ID, store.Approved)
 	if err != nil {
 		return Effect{}, err

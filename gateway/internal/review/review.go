@@ -89,6 +89,12 @@ type Result struct {
 	Agents []string
 }
 
+// follow takes the result of a later change of the same sandbox.
+func (r *Result) follow(later Result) {
+	later.Revised = later.Revised || r.Revised
+	*r = later
+}
+
 // A change is one transaction on a sandbox whose row is locked.
 type change struct {
 	network  policy.Network

@@ -55,34 +55,50 @@ func (s *Service) SetBase(
 func (c *change) setBase(base basePolicy) error {
 	if c.sandbox.PolicyVersion > 0 {
 		latest, err := c.tx.Revision(c.sandbox.ID, c.sandbox.PolicyVersion)
-		if err != nil || latest.BaseHash == base.hash {
+		switch {
+		case err != nil:
 			return err
+		case latest.BaseHash != base.hash:
+		case latest.LayerHash != c.sandbox.LayerHash:
+			return c.applyLayer(base)
+		default:
+			return nil
 		}
 	}
 	if err := c.tx.SaveBase(c.sandbox.ID, base.hash, base.policy); err != nil {
 		return err
 	}
-	if err := c.restrictAll(store.Approved, base.policy); err != nil {
-		return err
-	}
-	active, err := c.revise(base, false)
+	active, err := c.reviseLayers(base)
 	if err != nil {
 		return err
 	}
-	if err := c.renewGrants(); err != nil {
-		return err
-	}
-	if err := checkLimits(active); err != nil {
-		return err
-	}
-	rules := len(base.policy.GetNetworkPolicies())
-	if c.sandbox.PolicyVersion > 1 || rules > 0 || base.policy.GetFiles() != nil || base.policy.GetNested() { // every sandbox starts from an empty base
-		description := fmt.Sprintf("base policy with %s; policy version %d", text.Count(rules, "rule"), c.sandbox.PolicyVersion)
+	if c.sandbox.PolicyVersion > 1 || base.hash != emptyBase().hash { // every sandbox starts from an empty base
+		rules := text.Count(len(base.policy.GetNetworkPolicies()), "rule")
+		description := fmt.Sprintf("base policy with %s; policy version %d", rules, c.sandbox.PolicyVersion)
 		if err := c.record(store.EventPolicySet, "", description); err != nil {
 			return err
 		}
 	}
 	return c.updatePending(active)
+}
+
+// reviseLayers makes the revision for a stored base and the sandbox's layer, of which one is new.
+func (c *change) reviseLayers(base basePolicy) (*activePolicy, error) {
+	layer, err := c.tx.Layer(c.sandbox.ID, c.sandbox.LayerHash)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.restrictAll(store.Approved, underlay(base.policy, layer)); err != nil {
+		return nil, err
+	}
+	active, err := c.revise(base, false)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.renewGrants(); err != nil {
+		return nil, err
+	}
+	return active, checkLimits(active)
 }
 
 // updatePending drops the pending proposals that a new base covers, and keeps the others within it.
@@ -116,7 +132,11 @@ func (c *change) revise(base basePolicy, endedTimed bool) (*activePolicy, error)
 	if err != nil {
 		return nil, err
 	}
-	parts := partsOf(base.policy, approved)
+	layer, err := c.tx.Layer(c.sandbox.ID, c.sandbox.LayerHash)
+	if err != nil {
+		return nil, err
+	}
+	parts := partsOf(underlay(base.policy, layer), approved)
 	active := newActive(parts, c.network, policy.Hash(parts.Whole), c.sandbox.PolicyVersion)
 	isSame := active.hash == c.sandbox.PolicyHash && !endedTimed && parts.Lasting == nil
 	if isSame {
@@ -133,14 +153,15 @@ func (c *change) revise(base basePolicy, endedTimed bool) (*activePolicy, error)
 		if err != nil {
 			return nil, err
 		}
-		latest.BaseHash = base.hash
+		latest.BaseHash, latest.LayerHash = base.hash, c.sandbox.LayerHash
 		return active, c.tx.SaveRevision(c.sandbox.ID, latest)
 	}
 	c.sandbox.PolicyVersion++
 	c.sandbox.PolicyHash, active.version = active.hash, c.sandbox.PolicyVersion
 	c.topics |= watch.Policy
 	return active, c.tx.InsertRevision(c.sandbox.ID, store.Revision{
-		Version: c.sandbox.PolicyVersion, PolicyHash: active.hash, BaseHash: base.hash, CreatedAtMs: c.nowMs,
+		Version: c.sandbox.PolicyVersion, PolicyHash: active.hash, BaseHash: base.hash, LayerHash: c.sandbox.LayerHash,
+		CreatedAtMs: c.nowMs,
 	})
 }
 

@@ -10,7 +10,7 @@ import (
 )
 
 // Rollback restores a revision's base and approvals. Its timed approvals that
-// have run out stay ended, and are counted as skipped.
+// have run out stay ended, and are counted as skipped. The user's layer and approvals everywhere stay as they are.
 func (s *Service) Rollback(ctx context.Context, ref Ref, actor string, version uint32) (Decisions, error) {
 	if version == 0 {
 		return Decisions{}, invalid("a policy version is required; they count from 1")
@@ -49,6 +49,9 @@ func (d *decisionTx) restoreGrants(version uint32) error {
 		return err
 	}
 	for _, proposal := range slices.Backward(proposals) {
+		if proposal.Everywhere { // it is the user's, and not this sandbox's
+			continue
+		}
 		if grant, found := wanted[proposal.ID]; found {
 			err = d.restoreGrant(proposal, grant)
 		} else if proposal.Status == store.Approved {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/openshell/openshell/gateway/internal/store"
 	"github.com/openshell/openshell/gateway/internal/watch"
+	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
@@ -27,13 +28,25 @@ type Project struct {
 	// Directory is empty if the caller did not say.
 	Directory string
 	OwnerUID  uint32
+	// Repository is the main folder of the repository, if Directory is a linked worktree.
+	Repository string
 }
 
 func (p Project) check() error {
 	if p.Directory != "" && !path.IsAbs(p.Directory) {
 		return invalid("the directory %s is not an absolute path", quote(p.Directory))
 	}
+	if p.Repository != "" {
+		if err := p.shared().check(); err != nil {
+			return err
+		}
+	}
 	return checkText("the directory", p.Directory, maxPathBytes)
+}
+
+// shared returns the project whose sandbox this one uses if it has none of its own.
+func (p Project) shared() Project {
+	return Project{Directory: cmp.Or(p.Repository, p.Directory), OwnerUID: p.OwnerUID}
 }
 
 // key returns a hash of the project, since a path might not fit in an index.
@@ -66,70 +79,18 @@ type OpenRequest struct {
 	Files *sandboxv1.FileRules
 	// Nested is remembered as one too.
 	Nested bool
+	// User is the key of the user whose layer and decisions the sandbox takes, or empty for nobody's.
+	User string
+	// Layer and Answered may be nil.
+	Layer    *controlv1.UserLayer
+	Answered *controlv1.Offer
 	// Permit may refuse the name that the sandbox turns out to have.
 	Permit func(name string) error
 }
 
-// Open returns a sandbox, creating it if need be, and marks it as used.
-func (s *Service) Open(ctx context.Context, actor string, o OpenRequest) (opened Decisions, created bool, err error) {
-	if o.Name != "" {
-		err = checkName(o.Name)
-	} else if o.Project.Directory == "" {
-		err = invalid("a sandbox name or a directory is required")
-	}
-	if err != nil {
-		return Decisions{}, false, err
-	}
-	if err := o.Project.check(); err != nil {
-		return Decisions{}, false, err
-	}
-	files, err := readGivenFiles(o.Files)
-	if err != nil {
-		return Decisions{}, false, err
-	}
-	if o.Nested {
-		files = append(files, nestedKey)
-	}
-	lock := func(tx store.Tx) (store.Sandbox, error) {
-		which := store.ByName(o.Name)
-		if o.Name == "" {
-			which = store.ByProjectKey(o.Project.key())
-		}
-		sandbox, err := tx.LockSandbox(which)
-		created = errors.Is(err, store.ErrNotFound)
-		if created {
-			return create(tx, o)
-		}
-		return sandbox, err
-	}
-	opened.Result, err = s.lockAndUpdate(ctx, lock, actor, func(c *change) error {
-		if err := o.Permit(c.sandbox.Name); err != nil {
-			return err
-		}
-		if created || o.Policy != nil {
-			base, err := s.readBase(cmp.Or(o.Policy, o.DefaultPolicy, &sandboxv1.SandboxPolicy{}))
-			if err != nil {
-				return err
-			}
-			if err := c.setBase(base); err != nil {
-				return err
-			}
-		}
-		if err := c.rememberSockets(o.Sockets, o.ForgetSockets); err != nil {
-			return err
-		}
-		d := newDecisionTx(c)
-		if err := d.rememberFiles(files); err != nil {
-			return err
-		}
-		opened.Decided = d.decided
-		return c.markUsed(o.Project)
-	})
-	return opened, created, err
-}
-
 // create adds a sandbox. If another call gets there first, the conflict has the transaction tried again.
 func create(tx store.Tx, o OpenRequest) (store.Sandbox, error) {
+	o.Project = o.Project.shared()
 	sandbox := store.Sandbox{
 		ID: uuid.NewString(), Name: o.Name, OwnerUID: o.Project.OwnerUID, RefusalsVersion: 1,
 		CreatedAtMs: time.Now().UnixMilli(),
@@ -212,6 +173,15 @@ func (s *Service) Find(
 	return "", false, errorf(NotFound, "no sandbox has been run from %s", quote(project.Directory))
 }
 
+// findSandbox returns the sandbox that was made for a project, or else for its repository, or ErrNotFound.
+func (p Project) findSandbox(lookUp func(store.Selector) (store.Sandbox, error)) (store.Sandbox, error) {
+	sandbox, err := lookUp(store.ByProjectKey(p.key()))
+	if errors.Is(err, store.ErrNotFound) && p.Repository != "" {
+		return lookUp(store.ByProjectKey(p.shared().key()))
+	}
+	return sandbox, err
+}
+
 // namesOfProject returns the sandbox that was made for a project, and then those that were run from it.
 func namesOfProject(tx store.Tx, project Project) ([]string, error) {
 	if project.Directory == "" {
@@ -221,7 +191,7 @@ func namesOfProject(tx store.Tx, project Project) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	home, err := tx.Sandbox(store.ByProjectKey(project.key()))
+	home, err := project.findSandbox(tx.Sandbox)
 	if errors.Is(err, store.ErrNotFound) {
 		return names, nil
 	}

@@ -138,6 +138,9 @@ func (s *submission) assign(candidate *store.Proposal) (*store.Proposal, error) 
 	if err != nil {
 		return nil, err
 	}
+	related = slices.DeleteFunc(slices.Clone(related), func(proposal *store.Proposal) bool {
+		return proposal.EndedWithParent && proposal.ParentID == "" // it was revoked in another sandbox
+	})
 	if !candidate.HasRule() && len(related) > 0 { // it has one proposal, whichever program was refused
 		return related[0], s.count(related[0], candidate)
 	}
@@ -145,6 +148,9 @@ func (s *submission) assign(candidate *store.Proposal) (*store.Proposal, error) 
 	i := slices.IndexFunc(related, func(proposal *store.Proposal) bool {
 		if proposal.ParentID != "" {
 			return false
+		}
+		if proposal.Origin == store.FromFlag && candidate.Stage == stageAddress { // the addresses of a host that was typed
+			return true
 		}
 		if needsOwnApproval(proposal) || needsOwnApproval(candidate) {
 			return proposal.Origin == candidate.Origin && Token(proposal) == Token(candidate)

@@ -102,7 +102,10 @@ type Proposal struct {
 	FirstSeenMs, LastSeenMs    int64
 	CreatedAtMs, DecidedAtMs   int64
 	RejectionReason            string
-	// EndedWithParent marks a follow-up that is rejected only because its parent was revoked.
+	// Everywhere means that it was last decided for all of its user's sandboxes.
+	Everywhere bool
+	// EndedWithParent marks a follow-up that is rejected only because its parent was revoked, or
+	// a proposal that is so only because it was revoked in another sandbox.
 	EndedWithParent bool
 	// HostChecked is false while an approved name waits for an agent to look it up.
 	HostChecked bool
@@ -155,7 +158,7 @@ func (p *Proposal) decisionFields() []field {
 	return []field{
 		{"status", &p.Status}, {"decided_at_ms", &p.DecidedAtMs}, {"rejection_reason", &p.RejectionReason},
 		{"ended_with_parent", &p.EndedWithParent}, {"host_checked", &p.HostChecked},
-		{"expires_at_ms", &p.ExpiresAtMs}, {"expired", &p.Expired},
+		{"expires_at_ms", &p.ExpiresAtMs}, {"expired", &p.Expired}, {"everywhere", &p.Everywhere},
 	}
 }
 

@@ -8,16 +8,18 @@ import (
 type Revision struct {
 	Version              uint32
 	PolicyHash, BaseHash string
+	// LayerHash is empty if no user's layer lies under the base.
+	LayerHash string
 	// LoadError is set if the last report on this version was a failure.
 	LoadError               string
 	CreatedAtMs, LoadedAtMs int64
 }
 
-const selectRevisions = `SELECT version, policy_hash, base_hash, load_error, created_at_ms, loaded_at_ms
+const selectRevisions = `SELECT version, policy_hash, base_hash, layer_hash, load_error, created_at_ms, loaded_at_ms
 	FROM policy_revisions `
 
 func (r *Revision) columns() []any {
-	return []any{&r.Version, &r.PolicyHash, &r.BaseHash, &r.LoadError, &r.CreatedAtMs, &r.LoadedAtMs}
+	return []any{&r.Version, &r.PolicyHash, &r.BaseHash, &r.LayerHash, &r.LoadError, &r.CreatedAtMs, &r.LoadedAtMs}
 }
 
 // Revision returns one revision, or ErrNotFound.
@@ -34,15 +36,15 @@ func (t Tx) Revisions(sandboxID string, page Page) ([]Revision, error) {
 // InsertRevision adds a revision. A version that exists is a conflict.
 func (t Tx) InsertRevision(sandboxID string, r Revision) error {
 	return t.exec(`INSERT INTO policy_revisions
-		(sandbox_id, version, policy_hash, base_hash, load_error, created_at_ms, loaded_at_ms)
-		VALUES ($1, $2, $3, $4, '', $5, 0)`, sandboxID, r.Version, r.PolicyHash, r.BaseHash, r.CreatedAtMs)
+		(sandbox_id, version, policy_hash, base_hash, load_error, created_at_ms, loaded_at_ms, layer_hash)
+		VALUES ($1, $2, $3, $4, '', $5, 0, $6)`, sandboxID, r.Version, r.PolicyHash, r.BaseHash, r.CreatedAtMs, r.LayerHash)
 }
 
 // SaveRevision writes what can change about a revision.
 func (t Tx) SaveRevision(sandboxID string, r Revision) error {
-	return t.exec(`UPDATE policy_revisions SET base_hash = $3, load_error = $4, loaded_at_ms = $5
+	return t.exec(`UPDATE policy_revisions SET base_hash = $3, load_error = $4, loaded_at_ms = $5, layer_hash = $6
 		WHERE sandbox_id = $1 AND version = $2`,
-		sandboxID, r.Version, r.BaseHash, r.LoadError, r.LoadedAtMs)
+		sandboxID, r.Version, r.BaseHash, r.LoadError, r.LoadedAtMs, r.LayerHash)
 }
 
 // SaveBase stores a base policy, which revisions name by its hash.
@@ -56,6 +58,15 @@ func (t Tx) Base(sandboxID string, version uint32) (*sandboxv1.SandboxPolicy, er
 	return one(t, func(base **sandboxv1.SandboxPolicy) []any { return []any{into(base)} },
 		`SELECT b.policy FROM policy_revisions r JOIN base_policies b ON b.sandbox_id = r.sandbox_id AND b.hash = r.base_hash
 		WHERE r.sandbox_id = $1 AND r.version = $2`, sandboxID, version)
+}
+
+// Layer returns a user's layer that SaveBase has stored, or nil for an empty hash.
+func (t Tx) Layer(sandboxID, hash string) (*sandboxv1.SandboxPolicy, error) {
+	if hash == "" {
+		return nil, nil
+	}
+	return one(t, func(layer **sandboxv1.SandboxPolicy) []any { return []any{into(layer)} },
+		`SELECT policy FROM base_policies WHERE sandbox_id = $1 AND hash = $2`, sandboxID, hash)
 }
 
 // StartGrant puts a proposal in force from a version on.
@@ -108,5 +119,6 @@ func (t Tx) PruneRevisions(sandboxID string, oldestKept uint32) error {
 		return err
 	}
 	return t.exec(`DELETE FROM base_policies WHERE sandbox_id = $1
-		AND hash NOT IN (SELECT base_hash FROM policy_revisions WHERE sandbox_id = $1)`, sandboxID)
+		AND hash NOT IN (SELECT base_hash FROM policy_revisions WHERE sandbox_id = $1)
+		AND hash NOT IN (SELECT layer_hash FROM policy_revisions WHERE sandbox_id = $1)`, sandboxID)
 }

@@ -21,15 +21,22 @@ type Sandbox struct {
 	// RefusalsVersion grows whenever the set of rejected proposals changes.
 	RefusalsVersion         uint32
 	CreatedAtMs, LastUsedMs int64
+	// UserKey names the user of the last run, or is empty. UserVersion is that user's when the sandbox last took their decisions.
+	UserKey     string
+	UserVersion int64
+	// LayerFile is that user's own policy file. LayerHash is empty unless it lies under the base.
+	LayerFile, LayerHash string
 }
 
 const sandboxColumns = `id, name, COALESCE(home, ''), directory, owner_uid, resource_version, draft_version,
-	policy_version, policy_hash, loaded_version, refusals_version, created_at_ms, last_used_ms`
+	policy_version, policy_hash, loaded_version, refusals_version, created_at_ms, last_used_ms,
+	user_key, user_version, layer_file, layer_hash`
 
 func (s *Sandbox) columns() []any {
 	return []any{
 		&s.ID, &s.Name, &s.ProjectKey, &s.Directory, &s.OwnerUID, &s.ResourceVersion, &s.DraftVersion,
 		&s.PolicyVersion, &s.PolicyHash, &s.LoadedVersion, &s.RefusalsVersion, &s.CreatedAtMs, &s.LastUsedMs,
+		&s.UserKey, &s.UserVersion, &s.LayerFile, &s.LayerHash,
 	}
 }
 
@@ -72,9 +79,10 @@ func (t Tx) InsertSandbox(s Sandbox) error {
 // SaveSandbox writes what can change about a sandbox.
 func (t Tx) SaveSandbox(s Sandbox) error {
 	return t.exec(`UPDATE sandboxes SET directory = $2, owner_uid = $3, resource_version = $4, draft_version = $5,
-		policy_version = $6, policy_hash = $7, loaded_version = $8, last_used_ms = $9, refusals_version = $10 WHERE id = $1`,
+		policy_version = $6, policy_hash = $7, loaded_version = $8, last_used_ms = $9, refusals_version = $10,
+		user_key = $11, user_version = $12, layer_file = $13, layer_hash = $14 WHERE id = $1`,
 		s.ID, s.Directory, s.OwnerUID, s.ResourceVersion, s.DraftVersion, s.PolicyVersion, s.PolicyHash,
-		s.LoadedVersion, s.LastUsedMs, s.RefusalsVersion)
+		s.LoadedVersion, s.LastUsedMs, s.RefusalsVersion, s.UserKey, s.UserVersion, s.LayerFile, s.LayerHash)
 }
 
 // Sockets returns the host's sockets that a sandbox may reach.
@@ -91,6 +99,9 @@ func (t Tx) SaveSockets(sandboxID string, sockets *openshellv1.HostSockets) erro
 // DeleteSandbox deletes a sandbox and all that it owns, and remembers that it has.
 func (t Tx) DeleteSandbox(id string) error {
 	if err := t.exec(`DELETE FROM sandboxes WHERE id = $1`, id); err != nil {
+		return err
+	}
+	if err := t.exec(`DELETE FROM offers WHERE scope = $1`, id); err != nil {
 		return err
 	}
 	return t.recordDeletion(id)
