@@ -202,6 +202,7 @@ func (a *Agent) Serve(ctx context.Context, l net.Listener) error {
 	syncing.Go(func() { copies.keeper.Run(ctx) })
 	agentv1.RegisterPrivateCopyServiceServer(server, copies)
 	agentv1.RegisterAgentServiceServer(server, a)
+	agentv1.RegisterRunServiceServer(server, runService{workloads: a.workloads})
 	agentv1.RegisterTrustServiceServer(server, trustService{store: a.workloads.Trust()})
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(l) }()

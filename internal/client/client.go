@@ -43,6 +43,7 @@ type Agent struct {
 	agentv1.AgentServiceClient
 	agentv1.PrivateCopyServiceClient
 	agentv1.TrustServiceClient
+	agentv1.RunServiceClient
 	io.Closer
 }
 
@@ -63,7 +64,10 @@ func NewAgent(socket string) (*Agent, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Agent{agentv1.NewAgentServiceClient(conn), agentv1.NewPrivateCopyServiceClient(conn), agentv1.NewTrustServiceClient(conn), conn}, nil
+	return &Agent{
+		agentv1.NewAgentServiceClient(conn), agentv1.NewPrivateCopyServiceClient(conn), agentv1.NewTrustServiceClient(conn),
+		agentv1.NewRunServiceClient(conn), conn,
+	}, nil
 }
 
 func newConn(socket string) (*grpc.ClientConn, error) {

@@ -127,6 +127,7 @@ func (e *Enforcer) replace(next *Snapshot) {
 	e.mu.Unlock()
 	var pinning sync.WaitGroup
 	for _, run := range runs {
+		run.ownRules.dropRejected(next)
 		pinning.Go(func() { run.Links.Pin(next.programs) })
 	}
 	pinning.Wait()

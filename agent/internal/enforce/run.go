@@ -57,6 +57,8 @@ type Run struct {
 	Setup
 	enforcer *Enforcer
 	cache    verdictCache
+	ownRules runRules
+	holds    holds
 }
 
 // AddRun returns a run that goes by the enforcer's policy, until its Close.
@@ -114,7 +116,19 @@ func (r *Run) followLinks(q *query, snapshot *Snapshot) {
 }
 
 // judge asks the engine, and reads no file. The denial is nil if a rule allows the query.
+// The run's own rules count only for what the policy denies and nobody has rejected.
 func (r *Run) judge(snapshot *Snapshot, q query) (policy.Decision, *access.Denial, error) {
+	decision, denial, err := r.judgeBy(snapshot, q)
+	if denial == nil || denial.Outcome != access.Denied {
+		return decision, denial, err
+	}
+	if merged := r.ownRules.addedTo(snapshot, r.enforcer.site); merged != nil {
+		return r.judgeBy(merged, q)
+	}
+	return decision, denial, nil
+}
+
+func (r *Run) judgeBy(snapshot *Snapshot, q query) (policy.Decision, *access.Denial, error) {
 	r.addOtherPaths(&q.Connection, snapshot)
 	decision, err := snapshot.decide(q.Connection)
 	if err != nil || (decision.Allows() && decision.Audit == "") {

@@ -5,12 +5,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/prometheus/procfs"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/openshell/openshell/internal/cgroup"
 	"github.com/openshell/openshell/internal/text"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
@@ -46,9 +46,9 @@ func (m *Manager) Watch(ctx context.Context, id string, uid uint32, found func()
 	if why, isClosed := m.closedRuns.Load(id); isClosed {
 		return status.Error(codes.FailedPrecondition, why.(string))
 	}
-	r := m.env.runs.find(id)
-	if r == nil || (uid != r.setup.GetCallerUid() && uid != 0) {
-		return status.Errorf(codes.NotFound, "you have no run %.40q", id)
+	r, err := m.runOf(id, uid)
+	if err != nil {
+		return err
 	}
 	if err := found(); err != nil {
 		return err
@@ -62,7 +62,7 @@ func (m *Manager) commandsOf(runs []*run) (commands []*agentv1.RunningCommand) {
 		if r.setup.GetAttached() || r.isLocked() {
 			continue
 		}
-		if command := oldestProcess(m.env.layout.commands().Child(r.id)); command != nil {
+		if command, _ := oldestProcess(m.env.layout.commands().Child(r.id).Processes()); command != nil {
 			commands = append(commands, command)
 		}
 	}
@@ -70,10 +70,10 @@ func (m *Manager) commandsOf(runs []*run) (commands []*agentv1.RunningCommand) {
 	return commands
 }
 
-// oldestProcess returns nil if the cgroup is empty.
-func oldestProcess(group cgroup.Group) *agentv1.RunningCommand {
+// oldestProcess returns nil if none of the processes is left.
+func oldestProcess(pids []int) (_ *agentv1.RunningCommand, started time.Time) {
 	var processes []procfs.ProcStat
-	for _, pid := range group.Processes() {
+	for _, pid := range pids {
 		process, err := procfs.NewProc(pid)
 		if err != nil {
 			continue // it has just ended
@@ -83,10 +83,13 @@ func oldestProcess(group cgroup.Group) *agentv1.RunningCommand {
 		}
 	}
 	if len(processes) == 0 {
-		return nil
+		return nil, started
 	}
 	oldest := slices.MinFunc(processes, func(x, y procfs.ProcStat) int {
 		return cmp.Or(cmp.Compare(x.Starttime, y.Starttime), cmp.Compare(x.PID, y.PID))
 	})
-	return &agentv1.RunningCommand{Pid: int32(oldest.PID), Name: text.Printable(oldest.Comm)}
+	if seconds, err := oldest.StartTime(); err == nil {
+		started = time.UnixMilli(int64(seconds * 1000))
+	}
+	return &agentv1.RunningCommand{Pid: int32(oldest.PID), Name: text.Printable(oldest.Comm)}, started
 }

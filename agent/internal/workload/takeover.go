@@ -123,7 +123,7 @@ func (m *Manager) keepClosed(id string, cause error) bpf.RunID {
 }
 
 func describeRun(l layout, id string) string {
-	if command := oldestProcess(l.commands().Child(id)); command != nil {
+	if command, _ := oldestProcess(l.commands().Child(id).Processes()); command != nil {
 		return fmt.Sprintf("the command %s (pid %d)", command.GetName(), command.GetPid())
 	}
 	return "the run " + id
