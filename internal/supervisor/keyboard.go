@@ -17,14 +17,16 @@ const maxUnread = 4095
 // A keyboard passes keys from the caller's terminal to the run's, and gives back those that were never read.
 //
 // To give keys back is to type them, which most kernels allow only root. So it is the supervisor
-// that reads them, and it gives back only the end of what it has read from that same terminal.
+// that reads them, and it gives back only keys that it has read from that same terminal, in their order.
 // Neither the command nor the caller can have it type anything else.
 type keyboard struct {
 	outer, master, terminal *os.File
-	// requests has a value when the caller has asked for keys to be read.
-	requests chan struct{}
+	// requests are the caller's messages about keys. It sends a few at most before it waits for an answer.
+	requests chan Control
+	// shown are the latest keys that the caller was shown, from the last one that it has passed on.
+	shown []byte
 
-	// turn has a value while keys are being passed on, and for good once the keyboard is closed. It guards typed.
+	// turn has a value while keys are being passed on, and for good once the keyboard is closed. It guards typed and shown.
 	turn  chan struct{}
 	typed []byte // the latest keys
 
@@ -35,25 +37,64 @@ type keyboard struct {
 func newKeyboard(outer, master, terminal *os.File) *keyboard {
 	return &keyboard{
 		outer: outer, master: master, terminal: terminal,
-		requests: make(chan struct{}, 1), turn: make(chan struct{}, 1), pressed: map[unix.Signal]bool{},
+		requests: make(chan Control, 64), turn: make(chan struct{}, 1), pressed: map[unix.Signal]bool{},
 	}
 }
 
-// serve passes keys on at each request, and then calls done. It notifies interrupted of a key that sends a signal.
-func (k *keyboard) serve(done func(), interrupted chan<- struct{}) {
-	buffer := make([]byte, maxUnread)
-	for range k.requests {
-		k.turn <- struct{}{}
-		keys := readWaiting(k.outer, buffer)
-		k.typed = append(k.typed, keys...)
-		k.typed = k.typed[max(0, len(k.typed)-2*maxUnread):] // with room for keys that erase others
-		if k.noteSignals(keys) {
-			notify(interrupted)
-		}
-		_, _ = k.master.Write(keys) // it fails only once the run is over
-		<-k.turn
-		done()
+// request queues a message of the caller's, unless that sends too many.
+func (k *keyboard) request(message Control) {
+	select {
+	case k.requests <- message:
+	default:
 	}
+}
+
+// serve carries out the requests, and answers those that read. It notifies interrupted of a key that sends a signal.
+func (k *keyboard) serve(answer func(Event), interrupted chan<- struct{}) {
+	buffer := make([]byte, maxUnread)
+	for request := range k.requests {
+		k.turn <- struct{}{}
+		var shown []byte
+		switch {
+		case request.ShowKeys:
+			shown = readWaiting(k.outer, buffer)
+			k.shown = latest(append(k.shown, shown...))
+		case request.ReadKeys:
+			k.pass(readWaiting(k.outer, buffer), interrupted)
+		default:
+			if rest, found := cutSubsequence(k.shown, request.PassKeys); found {
+				k.shown = rest
+				k.pass(request.PassKeys, interrupted)
+			}
+		}
+		if request.ShowKeys || request.ReadKeys {
+			answer(Event{KeysRead: true, Keys: shown}) // within the turn, so that it comes before the run's end
+		}
+		<-k.turn
+	}
+}
+
+func (k *keyboard) pass(keys []byte, interrupted chan<- struct{}) {
+	k.typed = latest(append(k.typed, keys...))
+	if k.noteSignals(keys) {
+		notify(interrupted)
+	}
+	_, _ = k.master.Write(keys) // it fails only once the run is over
+}
+
+// latest keeps as many keys as a terminal holds, with room for keys that erase others.
+func latest(keys []byte) []byte { return keys[max(0, len(keys)-2*maxUnread):] }
+
+// cutSubsequence reports whether all holds the picked bytes in their order, and returns what comes after them.
+func cutSubsequence(all, picked []byte) (rest []byte, found bool) {
+	for _, key := range picked {
+		at := bytes.IndexByte(all, key)
+		if at < 0 {
+			return nil, false
+		}
+		all = all[at+1:]
+	}
+	return all, true
 }
 
 func hasInput(terminal *os.File) bool {

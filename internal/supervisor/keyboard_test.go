@@ -29,3 +29,11 @@ func TestOnlyTheEndOfWhatWasTypedIsGivenBack(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyKeysThatWereShownArePassedOn(t *testing.T) {
+	for picked, want := range map[string]bool{"": true, "lsy": true, "ls\r": true, "sl": false, "rm": false, "lss": false} {
+		if _, found := cutSubsequence([]byte("lsy\r"), []byte(picked)); found != want {
+			t.Errorf("%q: got %t", picked, found)
+		}
+	}
+}

@@ -49,15 +49,20 @@ type Control struct {
 	Foreground bool // first give the command its terminal
 	// ReadKeys says that the caller's terminal has keys for the command.
 	ReadKeys bool
+	// ShowKeys is like ReadKeys, but the keys go to the caller, who picks out those that are meant for itself.
+	ShowKeys bool
+	// PassKeys are for the command. They must have been shown, in this order.
+	PassKeys []byte
 	// ReturnKeys and DropKeys answer an Event's KeysLeft.
 	ReturnKeys, DropKeys bool
 }
 
-// Event is a message of the supervisor, with one field set. The terminal's master comes just before the first.
+// Event is a message of the supervisor, about one thing. The terminal's master comes just before the first.
 type Event struct {
 	Stopped unix.Signal
-	// KeysRead answers a Control's ReadKeys.
+	// KeysRead answers a Control's ReadKeys, and with Keys its ShowKeys.
 	KeysRead bool
+	Keys     []byte
 	// KeysLeft says that the run has ended with keys unread.
 	KeysLeft bool
 	Ended    *Result
@@ -75,7 +80,7 @@ type Result struct {
 }
 
 // SocketName has the version of these messages in it, so that a caller does not talk to a supervisor of another.
-const SocketName = "supervisor-2.sock"
+const SocketName = "supervisor-3.sock"
 
 // SocketIn returns where the supervisor of the run in a folder waits for its caller.
 func SocketIn(folder string) string { return filepath.Join(folder, SocketName) }

@@ -97,8 +97,8 @@ func descriptorTable(byNumber map[int]*os.File) ([]uintptr, error) {
 // they mean that the command has ended or moved on.
 func (s *session) control(o Control) {
 	switch {
-	case o.ReadKeys && s.keyboard != nil:
-		notify(s.keyboard.requests)
+	case (o.ReadKeys || o.ShowKeys || len(o.PassKeys) > 0) && s.keyboard != nil:
+		s.keyboard.request(o)
 	case o.ReturnKeys, o.DropKeys:
 		select {
 		case s.keysWanted <- o.ReturnKeys:
@@ -132,7 +132,7 @@ func notify(c chan<- struct{}) {
 // finish waits for the command, ends what it left behind, and reports to the caller.
 func (s *session) finish() error {
 	if s.keyboard != nil {
-		go s.keyboard.serve(func() { _ = s.events.Encode(Event{KeysRead: true}) }, s.endRequested)
+		go s.keyboard.serve(func(answer Event) { _ = s.events.Encode(answer) }, s.endRequested)
 	}
 	status, err := s.awaitCommand()
 	if err != nil {

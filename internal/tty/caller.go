@@ -12,6 +12,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -30,6 +31,8 @@ type Caller struct {
 	Inherited []int
 	// Notices are printable lines for stderr. They wait while the command has the terminal in raw mode.
 	Notices <-chan string
+	// Inbox is nil, or has questions for the person at the terminal.
+	Inbox Inbox
 }
 
 // ErrVanished means that the run was ended from outside.
@@ -64,25 +67,43 @@ func (c Caller) Run(ctx context.Context, socket string, command supervisor.Comma
 	for _, warning := range descriptors.warnings {
 		screen.print("openshell: warning: " + text.Printable(warning))
 	}
-	j := &job{gob.NewEncoder(conn), screen, signals, first.Signals}
+	j := &job{controls: gob.NewEncoder(conn), screen: screen, signals: signals, inherited: first.Signals}
+	if c.Inbox != nil && screen.spec != nil {
+		j.asker = newAsker(c.Inbox, screen, j.send)
+		defer j.asker.pause() // for good
+	}
 	if err := j.handOver(conn, first, descriptors); err != nil {
 		return supervisor.Result{}, fmt.Errorf("hand the command to its supervisor: %w", err)
 	}
 	defer descriptors.finish()
 
 	events := make(chan supervisor.Event)
-	go func() {
-		defer close(events)
-		decoder := gob.NewDecoder(conn)
-		for {
-			var next supervisor.Event
-			if err := decoder.Decode(&next); err != nil {
-				return
-			}
-			events <- next
-		}
-	}()
+	go j.receive(conn, events)
 	return j.serve(events, c.Notices)
+}
+
+// receive passes the supervisor's messages on. Keys go straight to the asker, for which the job may be waiting.
+func (j *job) receive(conn *net.UnixConn, events chan<- supervisor.Event) {
+	defer close(events)
+	endKeys := func() {}
+	if j.asker != nil {
+		endKeys = sync.OnceFunc(func() { close(j.asker.remote.ended) })
+	}
+	defer endKeys()
+	for decoder := gob.NewDecoder(conn); ; {
+		var next supervisor.Event
+		if err := decoder.Decode(&next); err != nil {
+			return
+		}
+		if next.KeysRead && j.asker != nil {
+			j.asker.remote.shown <- next.Keys
+			continue
+		}
+		if next.KeysLeft || next.Ended != nil {
+			endKeys()
+		}
+		events <- next
+	}
 }
 
 // handOver sends the command and its descriptors, and connects the run's terminal to the caller's.
@@ -106,7 +127,7 @@ func (j *job) handOver(conn *net.UnixConn, first supervisor.Handover, descriptor
 	}
 	master, err := supervisor.ReceiveFiles(conn)
 	if len(master) > 0 {
-		j.screen.connect(master[0])
+		j.screen.connect(master[0], j.asker)
 	}
 	return err
 }
@@ -117,6 +138,7 @@ type job struct {
 	screen    *screen
 	signals   chan os.Signal
 	inherited supervisor.SignalState
+	asker     *asker // nil if nothing is asked
 }
 
 // serve handles events until the run ends.
@@ -137,11 +159,12 @@ func (j *job) serve(events <-chan supervisor.Event, notices <-chan string) (supe
 			case e.Failure != "":
 				return supervisor.Result{}, errors.New(e.Failure)
 			case e.Ended != nil:
+				j.awaitReview()
 				return *e.Ended, nil
 			case e.KeysRead:
 				notify(j.screen.keysRead)
 			case e.KeysLeft:
-				wanted := j.screen.hasKeyboard()
+				wanted := j.wantsKeysBack()
 				j.send(supervisor.Control{ReturnKeys: wanted, DropKeys: !wanted})
 			default:
 				j.stopped(e.Stopped)
@@ -162,6 +185,35 @@ func (j *job) serve(events <-chan supervisor.Event, notices <-chan string) (supe
 	}
 }
 
+// wantsKeysBack reports whether unread keys are to go back to the terminal, which is then raw.
+func (j *job) wantsKeysBack() bool {
+	if j.asker == nil {
+		return j.screen.hasKeyboard()
+	}
+	if j.asker.isReviewing.Load() {
+		return false
+	}
+	j.asker.pause() // for good
+	if j.asker.remote.hasPassed.Load() && readsLines(j.screen.outer) {
+		j.screen.wanted = true // a prompt has taken keys, although the command never asked for any
+		j.screen.refresh()
+	}
+	return j.screen.hasKeyboard()
+}
+
+// awaitReview lets the person finish a review that has outlasted the command, unless a signal says to end.
+func (j *job) awaitReview() {
+	for j.asker != nil && j.asker.isReviewing.Load() {
+		select {
+		case s := <-j.signals:
+			if s != unix.SIGWINCH && s != unix.SIGCONT {
+				return
+			}
+		case <-time.After(pollInterval):
+		}
+	}
+}
+
 // send sends the supervisor a message. It ignores failure, which the end of the events tells of.
 func (j *job) send(message supervisor.Control) { _ = j.controls.Encode(message) }
 
@@ -173,6 +225,7 @@ func (j *job) forward(s unix.Signal) {
 	case unix.SIGTSTP:
 		j.send(supervisor.Control{Signal: s, ToGroup: true})
 		if !j.screen.inUse() && !j.inherited.Ignores(s) {
+			defer j.asker.pause()()
 			j.suspend(os.Getpid())
 		}
 	default: // what a terminal sends goes to the whole job
@@ -185,6 +238,7 @@ func (j *job) stopped(by unix.Signal) {
 	switch {
 	case j.screen.spec == nil:
 	case (by == unix.SIGTTIN || by == unix.SIGTTOU) && !j.screen.wanted:
+		defer j.asker.pause()()
 		j.screen.wanted = true
 		if !j.screen.inForeground() {
 			j.suspend(0)
@@ -192,6 +246,7 @@ func (j *job) stopped(by unix.Signal) {
 		j.screen.refresh()
 		j.send(supervisor.Control{Signal: unix.SIGCONT, ToGroup: true, Foreground: true})
 	case (by == unix.SIGTSTP || by == unix.SIGSTOP) && j.screen.inUse():
+		defer j.asker.pause()()
 		j.screen.release()
 		j.suspend(0)
 		j.screen.resize()

@@ -34,6 +34,8 @@ type screen struct {
 	taken                 chan struct{} // has a value when typing has become true
 	output                sync.WaitGroup
 	held                  []string
+	// lent is held while a prompt or the review has the terminal.
+	lent sync.Mutex
 }
 
 // newScreen takes the terminal of the first stream that has one, or else the controlling terminal.
@@ -116,20 +118,27 @@ func (s *screen) inUse() bool { return s.spec != nil && (len(s.spec.Descriptors)
 
 // inForeground reports whether this job has the terminal.
 // One that is not the controlling one has no background.
-func (s *screen) inForeground() bool {
-	group, err := unix.IoctlGetInt(s.fd(), unix.TIOCGPGRP)
+func (s *screen) inForeground() bool { return isForeground(s.fd()) }
+
+func isForeground(terminal int) bool {
+	group, err := unix.IoctlGetInt(terminal, unix.TIOCGPGRP)
 	return err != nil || int32(group) == int32(unix.Getpgrp())
 }
 
-func (s *screen) connect(master *os.File) {
+// connect starts to relay the run's terminal. The asker may be nil.
+func (s *screen) connect(master *os.File, asker *asker) {
 	s.master = master
 	s.refresh()
+	shown, watchKeys := io.Writer(s.outer), s.watchKeys
+	if asker != nil {
+		shown, watchKeys = asker, asker.serve
+	}
 	s.output.Go(func() {
-		if _, err := io.Copy(s.outer, master); !errors.Is(err, unix.EIO) {
+		if _, err := io.Copy(shown, master); !errors.Is(err, unix.EIO) {
 			_, _ = io.Copy(io.Discard, master) // the command must not block on a terminal that is gone
 		}
 	})
-	go s.watchKeys()
+	go watchKeys()
 }
 
 // watchKeys announces keys for as long as the command may have them. The supervisor reads
@@ -162,6 +171,10 @@ func (s *screen) hasKeyboard() bool { return s.typing.Load() && s.inForeground()
 
 // refresh takes the terminal if that is due, and shows the notices that may be shown.
 func (s *screen) refresh() {
+	if !s.lent.TryLock() {
+		return
+	}
+	defer s.lent.Unlock()
 	if s.master != nil && s.wanted && s.saved == nil && s.inForeground() {
 		s.take()
 	}
@@ -206,6 +219,25 @@ func (s *screen) resize() {
 	if size, err := unix.IoctlGetWinsize(s.fd(), unix.TIOCGWINSZ); err == nil {
 		_ = unix.IoctlSetWinsize(int(s.master.Fd()), unix.TIOCSWINSZ, size)
 	}
+}
+
+// redraw has a full-screen command draw again. Many do only if the size has changed, so it does for a moment.
+func (s *screen) redraw() {
+	const pause = 100 * time.Millisecond
+	size, err := unix.IoctlGetWinsize(s.fd(), unix.TIOCGWINSZ)
+	if err != nil || size.Col < 2 {
+		return
+	}
+	size.Col--
+	_ = unix.IoctlSetWinsize(int(s.master.Fd()), unix.TIOCSWINSZ, size)
+	time.Sleep(pause)
+	s.resize()
+}
+
+// awaitReturn waits until no prompt or review has the terminal.
+func (s *screen) awaitReturn() {
+	s.lent.Lock()
+	defer s.lent.Unlock()
 }
 
 func (s *screen) commandDraws() bool {
