@@ -37,7 +37,7 @@ func globalFlagsOf(cmd *cobra.Command) []string {
 		return slices.Concat(home, network)
 	case "up":
 		return slices.Concat(home, network, output)
-	case "down", "doctor", "sandbox detach":
+	case "down", "doctor", "ps", "sandbox detach":
 		return slices.Concat(home, output)
 	case "term", "rule prompt":
 		return slices.Concat(home, gateway)

@@ -70,6 +70,7 @@ becomes a proposed rule for that host, port and program. Approve it, and it is l
 
 	addGroup(root, "Sandboxes",
 		a.runCommand(),
+		a.psCommand(),
 		a.sandboxCommand(),
 		a.filesCommand(),
 	)

@@ -206,6 +206,7 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 		return failIfDenied(summary)
 	}
 	r.lastRun = result
+	r.offerReview(ctx, sandbox.GetMetadata().GetName(), result, summary)
 	return exitError{code: exitCode(status)}
 }
 
@@ -260,6 +261,7 @@ func (r *runner) execute(
 	}
 	r.account = run.GetAccount().GetName()
 	env := r.environment(run)
+	env[sandboxNameVariable] = sandbox.GetMetadata().GetName()
 	trustFiles, err := trust.Add(env, run.GetAuthority(), run.GetTrustFolder(), run.GetInspects())
 	if err != nil {
 		return result, nil, fmt.Errorf("have the command trust the sandbox's certificate authority: %w", err)
@@ -282,6 +284,9 @@ func (r *runner) execute(
 	defer watch.stop()
 	caller := tty.Caller{
 		Streams: [3]*os.File{r.stdin, r.stdout, r.stderr}, Inherited: r.inherited, Notices: watch.notices,
+	}
+	if r.ask != 0 {
+		caller.Inbox = r.followHolds(watch.ctx, daemon, sandbox.GetMetadata().GetName(), run.GetRunId())
 	}
 	command := supervisor.Command{Args: args, Env: asList(env), Dir: directory, TrustFiles: trustFiles}
 	result, err = caller.Run(ctx, run.GetSupervisorSocket(), command)

@@ -16,6 +16,9 @@ import (
 
 const reportFlag = "report"
 
+// sandboxNameVariable is for shell prompts. Unlike OPENSHELL_NAME, no flag reads it.
+const sandboxNameVariable = "OPENSHELL_SANDBOX_NAME"
+
 // modeFlags say what one run does about denials.
 type modeFlags struct {
 	ask                             span
@@ -85,8 +88,11 @@ func unstableFolders(project string) (folders []string) {
 	return folders
 }
 
-// tellOfMode is not silenced by --quiet.
+// tellOfMode warns even with --quiet.
 func (r *runner) tellOfMode() {
+	if r.ask != 0 && r.isOnTerminal() {
+		r.inform("a denied connection waits for your answer here; over a full-screen program, press Ctrl-] when the bell rings")
+	}
 	if r.learns() {
 		r.notice("warning: this run is learning, and is NOT CONFINED: it can reach and send data to %s",
 			strings.Join(append([]string{"any public host"}, r.learnPrivate...), ", "))

@@ -22,7 +22,9 @@ const summaryTimeout = 15 * time.Second
 // A runWatch follows a run's denials, across restarts of the agent.
 type runWatch struct {
 	notices chan string
-	stop    context.CancelFunc
+	// ctx ends with stop.
+	ctx  context.Context
+	stop context.CancelFunc
 	// over says that the command has ended, so that an agent that is gone is not waited for.
 	over atomic.Bool
 	// These are set by the time that notices is closed.
@@ -33,6 +35,7 @@ type runWatch struct {
 func (r *runner) watch(ctx context.Context, daemon *client.Agent, sandbox, id string) *runWatch {
 	w := &runWatch{notices: make(chan string)}
 	ctx, w.stop = context.WithCancel(ctx)
+	w.ctx = ctx
 	shown := map[string]bool{}
 	send := func(line string) {
 		select {

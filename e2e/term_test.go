@@ -15,9 +15,7 @@ func (s screen) awaitLine(pattern string) {
 func (s screen) openRules(command string) {
 	s.Helper()
 	s.enter(command + " " + s.name)
-	s.await("Overview")
-	s.press("r")
-	s.await("Network Rules")
+	s.await("› Proposals")
 }
 
 func TestTermReviewsByKey(t *testing.T) {
@@ -25,25 +23,27 @@ func TestTermReviewsByKey(t *testing.T) {
 	l.shell("curl -s https://a.example.com; true")
 	s := l.screen()
 	s.enter("openshell term; echo status-$?")
+	s.await(l.name+" › Proposals", "> pending")
+	s.press("s")
 	s.await("Sandboxes", l.name)
 	s.press("Enter")
 	s.await("Overview", "1 pending")
 	s.press("r")
 	s.awaitLine(`^> pending +a.example.com:443 +curl +1 +\d+s ago +\d+s ago`)
-	s.awaitLine(`^a approve  x reject  A approve all .* q quit`)
+	s.awaitLine(`^a approve  e everywhere  x reject  A approve all .* q quit`)
 	s.press("Enter")
 	s.await(curl, "Ancestors", bash, "Rationale", "host: a.example.com")
 	s.press("Escape")
-	s.await("ENDPOINT")
+	s.await("ACCESS")
 
 	l.curl("https://db.internal")
 	s.awaitLine(`^  pending +! db.internal:443.*\n> pending +a.example.com`)
 	s.press("a")
 	s.await("approved a.example.com:443")
-	s.awaitLine(`^x revoke  A approve all`)
+	s.awaitLine(`^e everywhere  x revoke  A approve all`)
 	l.curl("https://a.example.com").gives("ok")
 	s.press("x")
-	s.awaitLine(`^> rejected +a.example.com(.*\n)+a approve  A`)
+	s.awaitLine(`^> rejected +a.example.com(.*\n)+a approve  e everywhere  A`)
 	l.curl("https://a.example.com").fails()
 
 	s.press("A")
@@ -112,7 +112,7 @@ func TestTermInspects(t *testing.T) {
 	l.curl("https://a.example.com/v1/items").gives("ok")
 	s.await("1 pending")
 	s.press("k")
-	s.await("> pending   /", "only GET /v1/items")
+	s.await("> pending    /", "only GET /v1/items")
 }
 
 func TestTermsColours(t *testing.T) {
@@ -128,4 +128,33 @@ func TestTermsColours(t *testing.T) {
 		s.press("q")
 		s.awaitPrompt()
 	}
+}
+
+func TestTheInboxDecidesAcrossSandboxes(t *testing.T) {
+	l := newBareLab(t).up()
+	other := l.beside()
+	p := other.probe("--ask")
+	p.start("ping(tunnel('held.example.com:7777'))")
+	other.proposal("held=1;")
+	l.curl("https://a.example.com")
+	s := l.in("elsewhere").screen()
+	for _, command := range []string{"cd /; openshell term", "cd " + l.directory + "; openshell term --all"} {
+		s.enter(command)
+		s.awaitLine(`^> HELD 1 .*held.example.com:7777 .* lab\d+-oth.*\n  pending +a.example.com:443 +curl +` + l.name + ` `)
+		s.press("q")
+		s.awaitPrompt()
+	}
+	s.enter("openshell term " + l.name)
+	s.await("› Proposals")
+	s.press("w")
+	s.await("Inbox", "2 pending", "> HELD 1")
+	s.press("a")
+	l.expect(p.answer() == "x", "the held connection failed")
+	s.await("> approved")
+	s.press("j", "Enter")
+	s.await("Proposal in " + l.name + " ")
+	s.press("G")
+	s.await("not how safe it is")
+	s.press("x")
+	l.proposal("rejected a.example.com")
 }

@@ -25,8 +25,31 @@ type decision struct {
 	err     error
 }
 
-func (m *model) decide(verdict controlv1.Verdict, length time.Duration, proposals ...*openshellv1.PolicyChunk) tea.Cmd {
-	request := &controlv1.DecideChunksRequest{Name: m.sandbox, Verdict: verdict, DurationMs: length.Milliseconds()}
+// A choice is what a key does with proposals.
+type choice struct {
+	verdict    controlv1.Verdict
+	length     time.Duration
+	everywhere bool
+}
+
+var (
+	approve           = choice{verdict: controlv1.Verdict_VERDICT_APPROVE}
+	approveForAnHour  = choice{verdict: controlv1.Verdict_VERDICT_APPROVE, length: time.Hour}
+	approveEverywhere = choice{verdict: controlv1.Verdict_VERDICT_APPROVE, everywhere: true}
+	inspect           = choice{verdict: controlv1.Verdict_VERDICT_INSPECT}
+	reject            = choice{verdict: controlv1.Verdict_VERDICT_REJECT}
+)
+
+// decide takes one proposal or more, of one sandbox.
+func (m *model) decide(c choice, proposals ...*openshellv1.PolicyChunk) tea.Cmd {
+	sandbox := m.sandboxOf(proposals[0])
+	if sandbox == "" { // an empty name could be taken for a default
+		m.popup, m.message = nil, message{"That proposal is no longer in the list.", true}
+		return nil
+	}
+	request := &controlv1.DecideChunksRequest{
+		Name: sandbox, Verdict: c.verdict, DurationMs: c.length.Milliseconds(), Everywhere: c.everywhere,
+	}
 	for _, proposal := range proposals {
 		request.Chunks = append(request.Chunks, present.AsShown(proposal))
 	}
@@ -73,6 +96,9 @@ func (m *model) takeDecision(d decision) tea.Cmd {
 		if len(d.GetDecided()) > 1 {
 			what = text.Count(len(d.GetDecided()), "proposal")
 		}
+		if first.GetChunk().GetEverywhere() && first.GetChunk().GetStatus() == apiconst.Approved {
+			what = "everywhere: " + what
+		}
 		m.message = message{text: fmt.Sprintf("%s %s; policy version %d", present.Verb(first), what, rollout.GetVersion())}
 		return m.awaitFollowUps(d)
 	}
@@ -112,9 +138,11 @@ func (m *model) approvable() (proposals []*openshellv1.PolicyChunk) {
 
 // pendingInGroup returns those of the selected proposal's group, whatever the filter shows.
 func (m *model) pendingInGroup() (proposals []*openshellv1.PolicyChunk) {
+	selected := m.selectedProposal()
 	for _, r := range m.rows.all {
 		id := r.proposal.GetGroupId()
-		if id != "" && id == m.selectedProposal().GetGroupId() && r.proposal.GetStatus() == apiconst.Pending {
+		isInGroup := id != "" && id == selected.GetGroupId() && m.sandboxOf(r.proposal) == m.sandboxOf(selected)
+		if isInGroup && r.proposal.GetStatus() == apiconst.Pending {
 			proposals = append(proposals, r.proposal)
 		}
 	}
@@ -132,13 +160,13 @@ func (m *model) askToApproveAll() tea.Cmd {
 	}
 	files := 0
 	for _, r := range m.rows.shown {
-		if r.proposal.GetStatus() == apiconst.Pending && present.IsFile(r.proposal) {
+		if r.proposal.GetStatus() == apiconst.Pending && !present.HasRule(r.proposal) {
 			files++
 		}
 	}
 	m.askToApprove(m.approvable(), which)
 	if files > 0 {
-		left := "This leaves " + text.Count(files, "proposal") + " for files or sockets, which are approved one by one.\n\n"
+		left := "This leaves " + text.Count(files, "proposal") + " for files, sockets or capabilities, which are approved one by one.\n\n"
 		m.popup.setText(left + m.popup.text)
 	}
 	return nil

@@ -35,6 +35,7 @@ type snapshot struct {
 	current   *openshellv1.Sandbox
 	proposals []*openshellv1.PolicyChunk
 	history   []*openshellv1.DraftHistoryEntry
+	inbox     inbox
 	// policy is empty if its version is the one on the screen.
 	policy  string
 	version uint32
@@ -60,7 +61,7 @@ func (m *model) load() tea.Cmd {
 		return nil
 	}
 	m.loading = true
-	s := snapshot{place: m.place, version: m.policyVersion}
+	s := snapshot{place: m.place, version: m.policyVersion, inbox: m.inbox}
 	return func() tea.Msg {
 		ctx, cancel := context.WithTimeout(m.ctx, callTimeout)
 		defer cancel()
@@ -73,6 +74,9 @@ func (o Options) fill(ctx context.Context, s *snapshot) (err error) {
 	if s.view == sandboxesView {
 		s.sandboxes, err = o.Sandboxes(ctx)
 		return err
+	}
+	if s.view == inboxView {
+		return o.fillInbox(ctx, s)
 	}
 	found, err := o.Gateway.GetSandbox(ctx, &openshellv1.GetSandboxRequest{Name: s.sandbox})
 	switch s.current = found.GetSandbox(); {
@@ -126,7 +130,8 @@ func (m *model) show(s snapshot) {
 		m.sandboxes.replace(sandboxRows(s.sandboxes))
 	case overviewView:
 		m.page.setText(overview(s.current, s.proposals))
-	case rulesView:
+	case rulesView, inboxView:
+		m.inbox = s.inbox
 		m.showProposals(s.proposals)
 	case historyView:
 		m.rows.replace(historyRows(s.history))

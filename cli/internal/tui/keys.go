@@ -3,7 +3,6 @@ package tui
 import (
 	"math"
 	"slices"
-	"time"
 	"unicode/utf8"
 
 	tea "charm.land/bubbletea/v2"
@@ -11,7 +10,6 @@ import (
 	"github.com/openshell/openshell/cli/internal/present"
 	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/text"
-	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 )
 
 // A binding is a key that applies now. The footer shows those with a label.
@@ -56,14 +54,19 @@ func (m *model) typeIn(typed string) {
 func (m *model) bindings() []binding {
 	quit := func() tea.Cmd { return tea.Quit }
 	closePopup := just(func() { m.popup = nil })
-	always := append(m.movement(), bind("", quit, "ctrl+c"), bind("", func() tea.Cmd { return tea.Suspend }, "ctrl+z"))
+	always := append(m.movement(), bind("", quit, "ctrl+c"))
+	if m.InRun {
+		always = append(always, bind("", quit, "ctrl+]"))
+	} else {
+		always = append(always, bind("", func() tea.Cmd { return tea.Suspend }, "ctrl+z"))
+	}
 	switch {
 	case m.typing:
 		return append(m.filterKeys(), always...)
 	case m.popup != nil && m.popup.kind == questionPopup:
-		approve := func() tea.Cmd { return m.decide(controlv1.Verdict_VERDICT_APPROVE, 0, m.popup.proposals...) }
-		return append(always, bind("approve all", approve, "y", "Y", "enter"),
-			bind("cancel", closePopup, "n", "N", "esc", "q"))
+		all := func(c choice) func() tea.Cmd { return func() tea.Cmd { return m.decide(c, m.popup.proposals...) } }
+		return append(always, bind("approve all", all(approve), "y", "Y", "enter"),
+			bind("everywhere", all(approveEverywhere), "e"), bind("cancel", closePopup, "n", "N", "esc", "q"))
 	case m.popup != nil && m.popup.kind == proposalPopup:
 		always = append(m.decisionKeys(), always...)
 		fallthrough
@@ -101,22 +104,22 @@ func (m *model) decisionKeys() (keys []binding) {
 	if proposal == nil || m.gone {
 		return nil
 	}
-	verdict := func(v controlv1.Verdict, length time.Duration) func() tea.Cmd {
-		return func() tea.Cmd { return m.decide(v, length, m.seen) }
-	}
+	verdict := func(c choice) func() tea.Cmd { return func() tea.Cmd { return m.decide(c, m.seen) } }
 	if proposal.GetStatus() != apiconst.Approved {
-		keys = append(keys, bind("approve", verdict(controlv1.Verdict_VERDICT_APPROVE, 0), "a"),
-			bind("", verdict(controlv1.Verdict_VERDICT_APPROVE, time.Hour), "t"))
+		keys = append(keys, bind("approve", verdict(approve), "a"), bind("", verdict(approveForAnHour), "t"))
+	}
+	if proposal.GetStatus() != apiconst.Approved || !proposal.GetEverywhere() {
+		keys = append(keys, bind("everywhere", verdict(approveEverywhere), "e"))
 	}
 	var inspectLabel string
 	if m.popup != nil { // only there has the footer room for it
 		inspectLabel = "inspect"
 	}
-	if !present.IsFile(proposal) {
-		keys = append(keys, bind(inspectLabel, verdict(controlv1.Verdict_VERDICT_INSPECT, 0), "i"))
+	if present.HasRule(proposal) {
+		keys = append(keys, bind(inspectLabel, verdict(inspect), "i"))
 	}
 	if label := map[string]string{apiconst.Pending: "reject", apiconst.Approved: "revoke"}[proposal.GetStatus()]; label != "" {
-		keys = append(keys, bind(label, verdict(controlv1.Verdict_VERDICT_REJECT, 0), "x"))
+		keys = append(keys, bind(label, verdict(reject), "x"))
 	}
 	return keys
 }
@@ -126,11 +129,11 @@ func (m *model) listKeys() (keys []binding) {
 	if l == nil {
 		return nil
 	}
+	label := "approve all"
+	if m.view.listsProposals() && !m.gone && len(m.pendingInGroup()) > 1 { // the footer has room for one of the two
+		keys, label = append(keys, bind("whole group", m.askToApproveGroup, "b")), ""
+	}
 	if m.view == rulesView && !m.gone && len(m.approvable()) > 0 {
-		label := "approve all"
-		if len(m.pendingInGroup()) > 1 { // the footer has room for one of the two
-			keys, label = append(keys, bind("approve group", m.askToApproveGroup, "b")), ""
-		}
 		keys = append(keys, bind(label, m.askToApproveAll, "A"))
 	}
 	switch r := l.selected(); {
@@ -149,7 +152,10 @@ func (m *model) listKeys() (keys []binding) {
 	}
 	if l.filter != "" {
 		return append(keys, bind("", just(func() { m.typing = true }), "/"),
-			bind("show all", just(func() { l.setFilter("") }), "esc"))
+			bind("", just(func() { l.setFilter("") }), "esc"))
+	}
+	if m.view.listsProposals() { // the footer has no room for it
+		return append(keys, bind("", just(func() { m.typing = len(l.all) > 0 }), "/"))
 	}
 	if len(l.all) > 0 {
 		keys = append(keys, bind("filter", just(func() { m.typing = true }), "/"))
@@ -163,12 +169,20 @@ var tabs = []struct {
 }{{rulesView, "r", "rules"}, {policyView, "p", "policy"}, {historyView, "h", "history"}, {denialsView, "l", "denials"}}
 
 func (m *model) viewKeys() (keys []binding) {
-	if m.view == sandboxesView {
-		return nil
+	to := func(p place) func() tea.Cmd { return func() tea.Cmd { return m.goTo(p) } }
+	switch m.view {
+	case sandboxesView:
+		return []binding{bind("inbox", to(place{view: inboxView}), "w")}
+	case inboxView:
+		if proposal := m.selectedProposal(); proposal != nil {
+			keys = append(keys, bind("", to(place{rulesView, m.sandboxOf(proposal)}), "r"))
+		}
+		return append(keys, bind("", to(place{}), "s", "esc"))
 	}
+	keys = []binding{bind("", to(place{view: inboxView}), "w"), bind("", to(place{}), "s")}
 	back, label := place{overviewView, m.sandbox}, "back"
 	for _, tab := range tabs {
-		keys = append(keys, bind("", func() tea.Cmd { return m.goTo(place{tab.view, m.sandbox}) }, tab.key))
+		keys = append(keys, bind("", to(place{tab.view, m.sandbox}), tab.key))
 		if m.view == overviewView {
 			back, keys[len(keys)-1].label = place{}, tab.name
 		}
@@ -176,7 +190,7 @@ func (m *model) viewKeys() (keys []binding) {
 	if m.view == rulesView || m.rows.filter != "" { // there is no room, or Esc clears the filter
 		label = ""
 	}
-	return append(keys, bind(label, func() tea.Cmd { return m.goTo(back) }, "esc"))
+	return append(keys, bind(label, to(back), "esc"))
 }
 
 func (m *model) filterKeys() []binding {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/charmbracelet/x/ansi"
 
+	"github.com/openshell/openshell/internal/text"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
@@ -30,24 +31,26 @@ PgDn PgUp    move by a screen   p    the active policy
 g G          first, last        h    history
 Enter        open, details      l    recent denials
 /            filter             Esc  back
-q            quit
+q            quit               w    what waits in all sandboxes
+                                s    the list of sandboxes
 
 a    approve a pending or rejected proposal
+e    approve it everywhere: in all of your sandboxes, now and later
 t    approve it for one hour
 i    approve it in audit mode, to see its requests and then narrow it
 x    reject a pending proposal, or revoke an approved one
 b    approve the pending proposals of its group, after a question
-A    approve all pending proposals in the list but files, after a question
+A    approve all pending network proposals in the list, after a question
 
 !       the proposal has security notes
 /       its rule inspects requests
-+       it belongs to a group, with the others of its task
++       it belongs to a group, with the others of its task or preset
 HELD 3  three connections wait for your decision (run --ask)`
 
 func (m *model) openHelp() { m.popup = &popup{title: "Keys", page: page{text: help}} }
 
 func (m *model) openProposal(proposal *openshellv1.PolicyChunk) {
-	m.seen, m.popup = proposal, &popup{kind: proposalPopup, title: "Proposed rule", page: page{text: proposalText(proposal)}}
+	m.seen, m.popup = proposal, &popup{kind: proposalPopup, title: "Proposal in " + text.Printable(m.sandboxOf(proposal)), page: page{text: proposalText(proposal)}}
 }
 
 func (m *model) drawPopup(height int) []string {

@@ -31,9 +31,10 @@ func (m *model) showProposals(proposals []*openshellv1.PolicyChunk) {
 	}
 	rows := make([]row, len(proposals))
 	for i, proposal := range byUrgency(proposals) {
+		sandbox := m.inbox.sandboxOf[proposal.GetId()]
 		rows[i] = row{
-			id: proposal.GetId(), proposal: proposal, words: wordsOf(proposal),
-			cells: func(now time.Time) []cell { return proposalCells(proposal, now) },
+			id: proposal.GetId(), proposal: proposal, words: wordsOf(proposal) + " " + sandbox,
+			cells: func(now time.Time) []cell { return proposalCells(proposal, sandbox, now) },
 		}
 	}
 	slices.SortStableFunc(rows, func(a, b row) int { return positions[a.id] - positions[b.id] })
@@ -75,6 +76,8 @@ func badge(proposal *openshellv1.PolicyChunk) cell {
 		return cell{fmt.Sprint("HELD ", min(proposal.GetHeldConnections(), 999)), urgent}
 	case proposal.GetStatus() == apiconst.Approved && present.Requests(proposal) == "in audit mode":
 		return cell{"auditing", good}
+	case proposal.GetStatus() == apiconst.Approved && proposal.GetEverywhere():
+		return cell{"everywhere", good}
 	case proposal.GetStatus() == apiconst.Pending && present.Origin(proposal) != apiconst.FromDenial:
 		return cell{present.Origin(proposal), waiting}
 	case proposal.GetExpired():
@@ -87,11 +90,15 @@ func badge(proposal *openshellv1.PolicyChunk) cell {
 	}
 }
 
-func proposalCells(proposal *openshellv1.PolicyChunk, now time.Time) []cell {
+// proposalCells shows the sandbox, if one is given, in place of the first denial's time.
+func proposalCells(proposal *openshellv1.PolicyChunk, sandbox string, now time.Time) []cell {
 	endpoint, program, note := present.Endpoint(proposal), shortName(proposal.GetBinary()), cell{}
 	rule := proposal.GetProposedRule()
 	if proposal.GetEdited() { // the row says what an approval would allow
 		endpoint, program = firstOf(ruletext.Endpoints(rule)), firstOf(ruletext.Programs(rule))
+	}
+	if proposal.GetOrigin() == apiconst.FromPreset && present.HasRule(proposal) { // its programs are patterns
+		program = firstOf(ruletext.Programs(rule))
 	}
 	if proposal.GetGroupId() != "" {
 		note = cell{"+", accent}
@@ -102,10 +109,12 @@ func proposalCells(proposal *openshellv1.PolicyChunk, now time.Time) []cell {
 	if proposal.GetSecurityNotes() != "" {
 		note = cell{"!", urgent}
 	}
-	return []cell{
-		badge(proposal), note, {endpoint, plain}, {program, plain}, {compact(present.Hits(proposal)), plain},
-		{present.Ago(proposal.GetFirstSeenMs(), now), quiet}, {present.Ago(proposal.GetLastSeenMs(), now), quiet},
+	cells := []cell{badge(proposal), note, {endpoint, plain}, {program, plain}}
+	hits, last := cell{compact(present.Hits(proposal)), plain}, cell{present.Ago(proposal.GetLastSeenMs(), now), quiet}
+	if sandbox != "" {
+		return append(cells, cell{sandbox, accent}, hits, last)
 	}
+	return append(cells, hits, cell{present.Ago(proposal.GetFirstSeenMs(), now), quiet}, last)
 }
 
 func firstOf(items []string) string {
@@ -118,6 +127,11 @@ func firstOf(items []string) string {
 // proposalText puts the rule before the details that matter less.
 func proposalText(proposal *openshellv1.PolicyChunk) string {
 	fields := present.Fields(proposal)
+	for i, field := range fields {
+		if field.Label == "Confidence" && !strings.Contains(field.Value, "safe") {
+			fields[i].Value += " (how surely the rule is needed, not how safe it is)"
+		}
+	}
 	lines := strings.SplitAfter(fieldLines(fields), "\n")
 	rest := slices.IndexFunc(fields, func(f present.Field) bool { return f.Label == "Hits" })
 	rule, err := ruleLines(proposal)
@@ -128,7 +142,7 @@ func proposalText(proposal *openshellv1.PolicyChunk) string {
 }
 
 func ruleLines(proposal *openshellv1.PolicyChunk) (string, error) {
-	if present.IsFile(proposal) {
+	if !present.HasRule(proposal) {
 		return present.FileLines(proposal)
 	}
 	rule, err := policy.EncodeYAML(proposal.GetProposedRule())

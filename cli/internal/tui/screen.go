@@ -52,12 +52,18 @@ func (m *model) drawTitle() string {
 	if s := m.current.GetStatus(); s != nil {
 		state = fmt.Sprintf("%d pending · version %d", s.GetPendingChunks(), s.GetCurrentPolicyVersion())
 	}
+	if m.view == inboxView {
+		state = m.inboxState()
+	}
 	return m.spread(path+m.theme[accent].Render(views[m.view].title), m.theme[quiet].Render(state))
 }
 
 func (m *model) drawTabs() (line string) {
 	if m.view == sandboxesView || m.view == overviewView { // the footer has them
 		return ""
+	}
+	if m.view == inboxView {
+		return "r " + m.theme[quiet].Render("the selected sandbox") + "  s " + m.theme[quiet].Render("sandboxes")
 	}
 	for _, tab := range tabs {
 		if tab.view == m.view {
@@ -66,7 +72,7 @@ func (m *model) drawTabs() (line string) {
 			line += tab.key + " " + m.theme[quiet].Render(tab.name) + "  "
 		}
 	}
-	return line
+	return line + "w " + m.theme[quiet].Render("all sandboxes")
 }
 
 func (m *model) drawBody(height int) (lines []string, position string) {
@@ -88,7 +94,7 @@ func (m *model) drawBody(height int) (lines []string, position string) {
 		return []string{"", "  Nothing matches the filter."}, ""
 	}
 	position = fmt.Sprintf("%d of %d", min(l.cursor+1, len(l.shown)), len(l.shown))
-	if m.view != rulesView || height < 4*previewHeight {
+	if !m.view.listsProposals() || height < 4*previewHeight {
 		return m.drawTable(views[m.view].columns, l, height), position
 	}
 	height -= previewHeight + 1
@@ -117,7 +123,7 @@ func (m *model) drawMessage() string {
 	case m.message.alarm:
 		return m.theme[bad].Bold(true).Render(text.Printable(m.message.text))
 	case m.message.text == "" && l != nil && l.filter != "":
-		return m.theme[quiet].Render("filter: " + l.filter)
+		return m.theme[quiet].Render("filter: " + l.filter + " (Esc shows all)")
 	}
 	return text.Printable(m.message.text)
 }

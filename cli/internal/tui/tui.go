@@ -21,10 +21,12 @@ type Options struct {
 	Sandboxes func(context.Context) ([]*openshellv1.Sandbox, error)
 	// Explain gives an error as cause and remedy.
 	Explain func(error) string
-	// Sandbox is the name of the one to start in. Empty starts in the list.
+	// Sandbox is the name of the one whose proposals it starts on. Empty starts on what waits in any.
 	Sandbox string
 	// Theme is "auto", "dark" or "light".
 	Theme string
+	// InRun says that it is a part of `run`, which deals with signals and job control itself.
+	InRun bool
 }
 
 // Run returns when the user quits.
@@ -32,7 +34,11 @@ func Run(ctx context.Context, in io.Reader, out io.Writer, options Options) erro
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	m := newModel(ctx, options)
-	program := tea.NewProgram(m, tea.WithContext(ctx), tea.WithInput(in), tea.WithOutput(out))
+	settings := []tea.ProgramOption{tea.WithContext(ctx), tea.WithInput(in), tea.WithOutput(out)}
+	if options.InRun {
+		settings = append(settings, tea.WithoutSignalHandler())
+	}
+	program := tea.NewProgram(m, settings...)
 	m.send = program.Send
 	go m.watchGateway()
 	_, err := program.Run()
@@ -48,7 +54,10 @@ const (
 	policyView
 	historyView
 	denialsView
+	inboxView
 )
+
+func (v view) listsProposals() bool { return v == rulesView || v == inboxView }
 
 // A place is what is on the screen. An answer that was fetched for another place is dropped.
 type place struct {
@@ -73,6 +82,7 @@ type model struct {
 	typing    bool // the filter
 
 	current       *openshellv1.Sandbox
+	inbox         inbox
 	policyVersion uint32
 	// seen is the selected proposal as it was when the user last chose or opened it.
 	seen        *openshellv1.PolicyChunk
@@ -98,8 +108,9 @@ func newModel(ctx context.Context, options Options) *model {
 		Options: options, ctx: ctx, theme: newTheme(options.Theme), now: time.Now(), width: 80, height: 24,
 		stopDenials: func() {},
 	}
+	m.place = place{view: inboxView}
 	if options.Sandbox != "" {
-		m.place = place{overviewView, options.Sandbox}
+		m.place = place{rulesView, options.Sandbox}
 	}
 	return m
 }
@@ -156,6 +167,7 @@ func (m *model) goTo(to place) tea.Cmd {
 		m.current = nil
 	}
 	m.stopDenials()
+	m.inbox = inbox{}
 	m.place, m.rows, m.page, m.popup, m.typing = to, list{}, page{}, nil, false
 	m.seen, m.policyVersion, m.denials, m.loaded = nil, 0, nil, to.view == sandboxesView && len(m.sandboxes.all) > 0
 	return m.load()

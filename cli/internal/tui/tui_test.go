@@ -84,7 +84,7 @@ func TestAGroupIsApprovedAsItWasWhenAsked(t *testing.T) {
 	}
 	proposals[1].Origin, proposals[2].Status = "suggested", "rejected"
 	m := showing(t, proposals[1:])
-	if screen := strings.Join(m.lines(), "\n"); !strings.Contains(screen, "b approve group") || !strings.Contains(screen, "suggested") || !strings.Contains(screen, "pip installing") {
+	if screen := strings.Join(m.lines(), "\n"); !strings.Contains(screen, "b whole group") || !strings.Contains(screen, "suggested") || !strings.Contains(screen, "pip installing") {
 		t.Errorf("the group does not show:\n%s", screen)
 	}
 	m.typeKeys("b")

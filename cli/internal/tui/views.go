@@ -27,11 +27,16 @@ var views = map[view]struct {
 		{heading: "LAST USED", width: 10, alignRight: true}, {heading: " DIRECTORY", share: 3, keepEnd: true},
 	}},
 	overviewView: {title: "Overview"},
-	rulesView: {"Network Rules", "Nothing has been proposed. A denial appears here at once.", []column{
-		{heading: "STATUS", width: 9}, {width: 1}, {heading: "ENDPOINT", share: 3, keepEnd: true},
+	rulesView: {"Proposals", "Nothing has been proposed. A denial appears here at once.", []column{
+		{heading: "STATUS", width: 10}, {width: 1}, {heading: "ACCESS", share: 3, keepEnd: true},
 		{heading: "PROGRAM", share: 2, keepEnd: true},
 		{heading: "HITS", width: 5, alignRight: true}, {heading: "FIRST", width: 7, alignRight: true},
 		{heading: "LAST", width: 7, alignRight: true},
+	}},
+	inboxView: {"Inbox", "Nothing waits for a decision in any sandbox.", []column{
+		{heading: "STATUS", width: 10}, {width: 1}, {heading: "ACCESS", share: 5, keepEnd: true},
+		{heading: "PROGRAM", share: 2, keepEnd: true}, {heading: "SANDBOX", share: 2},
+		{heading: "HITS", width: 5, alignRight: true}, {heading: "LAST", width: 7, alignRight: true},
 	}},
 	policyView: {title: "Policy"},
 	historyView: {"History", "Nothing has happened yet.", []column{
