@@ -44,7 +44,7 @@ func TestEachAnswerInPlace(t *testing.T) {
 	l.proposal("pending b.example.com")
 	l.proposal("rejected d.example.com")
 	l.curl("https://b.example.com").fails()
-	l.proposal("approved c.example.com")
+	l.beside().curl("https://c.example.com").gives("ok")
 	l.beside().curl("https://a.example.com").fails()
 }
 

@@ -155,6 +155,7 @@ func TestTheInboxDecidesAcrossSandboxes(t *testing.T) {
 	s.await("Proposal in " + l.name + " ")
 	s.press("G")
 	s.await("not how safe it is")
-	s.press("x")
-	l.proposal("rejected a.example.com")
+	s.press("e")
+	s.await("> everywhere")
+	other.curl("https://a.example.com").gives("ok")
 }

@@ -177,3 +177,35 @@ func TestADeniedFileShowsItsReasonInTheFeed(t *testing.T) {
 		t.Errorf("got:\n%s", screen)
 	}
 }
+
+func TestAPresetOfEveryKindIsOneGroupInItsOwnSandbox(t *testing.T) {
+	proposals := append(proposalsFor(2),
+		&openshellv1.PolicyChunk{Id: "c", Status: "pending", Kind: "capability", Capability: "nested"},
+		&openshellv1.PolicyChunk{Id: "s", Status: "pending", Kind: "socket", Access: "write", Path: "/run/a.sock"})
+	for _, proposal := range proposals {
+		proposal.Origin, proposal.GroupId, proposal.GroupTitle = "preset", "abc", "Some Agent"
+	}
+	m := newModel(t.Context(), Options{Theme: "dark"})
+	m.Update(snapshot{
+		place: m.place, proposals: proposals, inbox: inbox{sandboxOf: map[string]string{"2": "blog", "1": "shop", "c": "shop", "s": "shop"}},
+	})
+	shows := func(parts ...string) {
+		t.Helper()
+		screen := strings.Join(m.lines(), "\n")
+		if slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(screen, part) }) {
+			t.Errorf("want %q in:\n%s", parts, screen)
+		}
+	}
+	m.typeKeys("jj")
+	shows("Inbox", "4 pending", "blog", "nested (capability)", "/run/a.sock (socket)", "b whole group", "q quit")
+	m.typeKeys("\r")
+	shows("Proposal in shop", "nested: true")
+	if m.typeKeys("i") != nil {
+		t.Error("a capability can be inspected")
+	}
+	m.typeKeys("\rb")
+	shows("Approve all 3 pending proposals of Some Agent?")
+	if m.typeKeys("e") == nil {
+		t.Error("the group cannot be approved everywhere")
+	}
+}
