@@ -91,7 +91,7 @@ func (a *app) compareWithFiles(ctx context.Context, sandbox target, version uint
 	if err != nil {
 		return difference{}, err
 	}
-	exported, err := a.exportable(ctx, sandbox, before, after.GetFiles())
+	exported, err := a.exportable(ctx, sandbox, before, after)
 	if err != nil {
 		return difference{}, err
 	}

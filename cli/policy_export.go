@@ -21,8 +21,9 @@ func (a *app) policyExportCommand() *cobra.Command {
 		Use:   "export [NAME]",
 		Short: "Print the active policy as a policy file",
 		Long: `Print the active policy, approved proposals included, as a policy file in a stable order.
-Approvals that end by themselves are left out. Approved files and sockets are written
-from ~ or from the project where they can be, so that the file fits another machine.`,
+Approvals that end by themselves are left out. Approved programs, files and sockets are
+written from ~ or from the project where they can be, and a program's version as *, so that
+the file fits another machine. The base policy stays as it was written.`,
 		Example: `  openshell policy export > policy.yaml
   openshell policy export myproject --include-pending -o json`,
 	}
@@ -40,12 +41,11 @@ from ~ or from the project where they can be, so that the file fits another mach
 		if err != nil {
 			return err
 		}
-		exported, err := a.exportable(ctx, sandbox, response, nil)
+		exported, err := a.exportable(ctx, sandbox, response, nil, pending...)
 		if err != nil {
 			return err
 		}
 		if len(pending) > 0 {
-			exported = policy.Merge(exported, pending)
 			if err := policy.CheckLimits(exported); err != nil {
 				return err
 			}
@@ -59,22 +59,25 @@ from ~ or from the project where they can be, so that the file fits another mach
 	})
 }
 
-// exportable returns what a file can hold of a revision. An approved path that like has is spelled as it is there.
+// exportable returns what a file can hold of a revision, and of some pending rules.
+// An approved path that like has is spelled as it is there.
 func (a *app) exportable(
-	ctx context.Context, sandbox target, response *openshellv1.GetSandboxPolicyStatusResponse, like *sandboxv1.FileRules,
+	ctx context.Context, sandbox target, response *openshellv1.GetSandboxPolicyStatusResponse, like *sandboxv1.SandboxPolicy,
+	pending ...*sandboxv1.NetworkPolicyRule,
 ) (*sandboxv1.SandboxPolicy, error) {
 	if response.GetLastingPolicy() != nil {
 		a.notice("approvals that end by themselves are left out")
 	}
 	lasting := cmp.Or(response.GetLastingPolicy(), response.GetRevision().GetPolicy())
-	if lasting.GetFiles() == nil {
-		return lasting, nil
+	if len(pending) > 0 {
+		lasting = policy.Merge(lasting, pending)
 	}
 	from, err := sandbox.anchors(ctx)
 	if err != nil {
 		return nil, err
 	}
-	lasting.Files = from.portableFiles(lasting.GetFiles(), response.GetBasePolicy().GetFiles(), like)
+	lasting.Files = from.portableFiles(lasting.GetFiles(), response.GetBasePolicy().GetFiles(), like.GetFiles())
+	from.makeProgramsPortable(lasting, response.GetBasePolicy(), like)
 	return lasting, nil
 }
 

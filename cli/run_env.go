@@ -14,7 +14,7 @@ import (
 const sandboxVariable = "OPENSHELL_SANDBOX"
 
 var (
-	proxyVariables   = []string{"ALL_PROXY", "HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy", "grpc_proxy"}
+	proxyVariables   = []string{"HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy", "grpc_proxy"}
 	noProxyVariables = []string{"NO_PROXY", "no_proxy"}
 )
 
@@ -43,13 +43,12 @@ func (r *runner) environment(run *agentv1.StartRunResponse) map[string]string {
 	}
 	// The caller's own proxy is out of reach, and the daemon's secrets are no business of the command.
 	for _, name := range slices.Concat(proxyVariables, noProxyVariables, []string{
-		"all_proxy", "OPENSHELL_DATABASE", "OPENSHELL_UPSTREAM_PROXY", daemon.InferenceKeyVariable, tokenVariable,
+		"ALL_PROXY", "all_proxy", "OPENSHELL_DATABASE", "OPENSHELL_UPSTREAM_PROXY", daemon.InferenceKeyVariable, tokenVariable,
 	}) {
 		delete(env, name)
 	}
 	env[sandboxVariable] = "1"
 	if !r.transparent {
-		env["NODE_USE_ENV_PROXY"] = "1"
 		for _, name := range proxyVariables {
 			env[name] = run.GetProxyUrl()
 		}

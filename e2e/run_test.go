@@ -44,7 +44,7 @@ func TestRunKeepsTheCallersSurroundings(t *testing.T) {
 	const show = `echo "$KEPT|$SET|$PWD|$(umask)|$(ulimit -Sn)|$(ulimit -Hc)|$all_proxy|$OPENSHELL_SANDBOX"`
 	l.as(bob).exec(bash, "-c", `umask 027; ulimit -Sn 333; ulimit -c 0; openshell run --env SET=c=d -- bash -c "$0"; true`, show).
 		gives("a b|c=d|" + l.directory + "|0027|333|0||1\n")
-	l.run("env").prints("HTTP_PROXY=http://127.0.0.1:", "https_proxy=http://127.0.0.1:", "NO_PROXY=127.0.0.1,localhost,::1\n", "NODE_USE_ENV_PROXY=1")
+	l.run("env").prints("HTTP_PROXY=http://127.0.0.1:", "https_proxy=http://127.0.0.1:", "NO_PROXY=127.0.0.1,localhost,::1\n").omits("NODE_USE_ENV_PROXY").omits("ALL_PROXY")
 	l.run("--transparent", "--", "env").omits("PROXY")
 }
 

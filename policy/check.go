@@ -217,7 +217,16 @@ func (c checker) binary(binary *sandboxv1.NetworkBinary) {
 		binary.Path = path.Clean(p)
 	}
 	if isPattern(binary.Path) {
-		c.glob(at(binary, "path"), binary.Path)
+		c.programPattern(at(binary, "path"), binary.Path)
+	}
+}
+
+func (c checker) programPattern(where place, pattern string) {
+	escaped := programGlob(pattern)
+	if _, err := glob.Compile(escaped, '/'); err != nil {
+		c.fail(where, quote(pattern)+" is not a valid pattern: "+err.Error())
+	} else if escaped != pattern {
+		c.warn(where, "in "+quote(pattern)+", brackets and braces match only themselves; for a choice of programs, list each")
 	}
 }
 

@@ -39,6 +39,7 @@ type Engine struct {
 	network     Network
 	index       *index
 	middlewares *ast.Term
+	rules       map[string]*sandboxv1.NetworkPolicyRule
 }
 
 // NewEngine indexes a normalised policy, which the caller must not change afterwards.
@@ -54,7 +55,7 @@ func NewEngine(p *sandboxv1.SandboxPolicy, network Network) (*Engine, error) {
 			item("include", arrayOf(m.GetEndpoints().GetInclude(), host)),
 			item("exclude", arrayOf(m.GetEndpoints().GetExclude(), host))))
 	}
-	return &Engine{compiler, network, newIndex(p), ast.ArrayTerm(middlewares...)}, nil
+	return &Engine{compiler, network, newIndex(p), ast.ArrayTerm(middlewares...), p.GetNetworkPolicies()}, nil
 }
 
 // Decide judges a connection. On an error the decision denies.

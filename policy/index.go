@@ -70,7 +70,7 @@ func programTerms(rule *sandboxv1.NetworkPolicyRule) (literal, patterns *ast.Ter
 	var paths, globs []*ast.Term
 	for _, binary := range rule.GetBinaries() {
 		if isPattern(binary.GetPath()) {
-			globs = append(globs, ast.StringTerm(binary.GetPath()))
+			globs = append(globs, ast.StringTerm(programGlob(binary.GetPath())))
 		} else {
 			paths = append(paths, ast.StringTerm(binary.GetPath()))
 		}

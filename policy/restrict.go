@@ -101,7 +101,7 @@ func pools(byProgram map[string][]int) [][]int {
 		if !isPattern(program) {
 			continue
 		}
-		if compiled, err := glob.Compile(program, '/'); err == nil {
+		if compiled, err := glob.Compile(programGlob(program), '/'); err == nil {
 			patterns[program] = compiled
 		}
 	}

@@ -21,6 +21,8 @@ type Subject struct {
 	Scripts []string
 	// Script is the program's own among those, or empty.
 	Script string
+	// GrantedBy is the one among all these that a rule has listed. It is set only for the log.
+	GrantedBy string
 }
 
 // Access is what a subject attempts: a connection, some requests on one, the use of a file, or a capability.

@@ -53,6 +53,10 @@ type Denial struct {
 	// Unstable is the program that connected, if its path will be another elsewhere.
 	// Program is then its nearest ancestor with a stable path, if it has one.
 	Unstable string
+	// Interpreter is the program that connected, if Program is its script.
+	Interpreter string
+	// Packages are those whose install script may have made the attempt, by their own account.
+	Packages []string
 	// Caveat is a sentence on what granting a capability costs on this host. It becomes a warning.
 	Caveat string
 }

@@ -23,6 +23,7 @@ type Spec struct {
 	Hidden []string
 	// TrustFolder is where the command finds its caller's TrustFiles.
 	TrustFolder string
+	Authority   Authority
 	Files       Files
 	// Filesystem is nil if every file of the view is within reach.
 	Filesystem *Filesystem

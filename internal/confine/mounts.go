@@ -46,6 +46,8 @@ type Mounts struct {
 	reserved []string
 	// These are the run's own file systems.
 	proc, devpts, resolverFiles *os.File
+	// trustStore is set only while the view is built.
+	trustStore trustStore
 
 	// sharing guards shares.
 	sharing sync.Mutex
@@ -84,6 +86,7 @@ func (r *Mounts) build() error {
 		r.mountProc,
 		r.mountDevpts,
 		r.mountResolverFiles,
+		r.mountTrustStore,
 		r.mountFirstShares,
 		r.mountReadOnlyEntries,
 	} {

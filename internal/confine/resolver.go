@@ -2,9 +2,12 @@ package confine
 
 import (
 	"io"
+	"maps"
 	"os"
 	"os/signal"
 	"regexp"
+	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -16,41 +19,60 @@ var (
 
 // resolverFiles returns the files in /etc that send every look-up to port 53,
 // where the hook takes it, and that add no search suffix.
-func resolverFiles(nsswitch string) map[string]string {
+func resolverFiles(hosts, nsswitch []byte) map[string][]byte {
 	machine, _ := os.Hostname()
-	return map[string]string{
-		"hosts":         "127.0.0.1 localhost " + machine + "\n::1 localhost ip6-localhost ip6-loopback\n",
-		"resolv.conf":   "nameserver 127.0.0.53\nsearch .\n",
-		"nsswitch.conf": hostsSource.ReplaceAllString(nsswitch, "") + "\nhosts: files dns\n",
+	return map[string][]byte{
+		"hosts": []byte("127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.0.1 " + namesOf(machine, string(hosts)) + "\n"),
+		// musl up to 1.2.3 cannot read the root as a search domain, and with ndots:0 it uses none.
+		"resolv.conf":   []byte("nameserver 127.0.0.53\nsearch .\noptions ndots:0\n"),
+		"nsswitch.conf": append(hostsSource.ReplaceAll(nsswitch, nil), "\nhosts: files dns\n"...),
 	}
+}
+
+// namesOf returns the machine's name, after the full one that a hosts file gives it on the loopback.
+func namesOf(machine, hosts string) string {
+	for line := range strings.Lines(hosts) {
+		line, _, _ = strings.Cut(line, "#")
+		if fields := strings.Fields(line); len(fields) > 2 && strings.HasPrefix(fields[0], "127.") && slices.Contains(fields[2:], machine) {
+			return fields[1] + " " + machine
+		}
+	}
+	return machine
 }
 
 // readAsUser returns the start of a regular file that the command's user may read, or else nothing.
 // In a chroot the caller may have put a link, a FIFO or a device there.
-func (r *Mounts) readAsUser(path string) string {
-	const maxBytes = 64 << 10
+func (r *Mounts) readAsUser(path string, maxBytes int64) []byte {
 	user := r.spec.User
 	// These calls change only this thread, which ends once the mounts are made.
 	defer unix.Setfsuid(0) //nolint:errcheck // root can always be itself
 	defer unix.Setfsgid(0) //nolint:errcheck // likewise
 	if unix.Setgroups(nil) != nil || unix.Setfsgid(int(user.Gid)) != nil || unix.Setfsuid(int(user.Uid)) != nil {
-		return ""
+		return nil
 	}
 	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
 	if err != nil {
-		return ""
+		return nil
 	}
 	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		return ""
+	info, err := file.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		return nil
 	}
-	text, _ := io.ReadAll(io.LimitReader(file, maxBytes))
-	return string(text)
+	const spareBytes = 2048 // for what the caller appends
+	size := min(info.Size(), maxBytes)
+	content := make([]byte, size, size+spareBytes)
+	n, _ := io.ReadFull(file, content) // it may have shrunk
+	return content[:n]
 }
 
-// mountResolverFiles covers the Spec's OwnFolder, keeps the files there, and mounts them over those in /etc.
+// mountResolverFiles covers the Spec's OwnFolder, keeps the files there with those of the trust store, and mounts them over those in /etc.
 func (r *Mounts) mountResolverFiles() (err error) {
-	r.resolverFiles, err = newFolder(resolverFiles(r.readAsUser("/etc/nsswitch.conf")), SpareFolder, SocketsFolder)
+	const maxBytes = 64 << 10
+	files := resolverFiles(r.readAsUser("/etc/hosts", maxBytes), r.readAsUser("/etc/nsswitch.conf", maxBytes))
+	r.trustStore = r.planTrustStore()
+	maps.Copy(files, r.trustStore.files)
+	r.resolverFiles, err = newFolder(files, append(r.trustStore.folders, SpareFolder, SocketsFolder)...)
 	if err != nil {
 		return err
 	}

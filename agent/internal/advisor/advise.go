@@ -27,7 +27,7 @@ func (m Mapper) Advise(ctx context.Context, known *Known, s *access.Aggregate) [
 		return nil
 	}
 	proposals, job := []*openshellv1.PolicyChunk{first}, m.Patterns.match(s.Denial)
-	if job == nil || len(s.Requests) > 0 {
+	if job == nil || len(s.Requests) > 0 || len(s.Packages) > 0 { // an install script is no part of its installer's job
 		return proposals
 	}
 	var hosts []string

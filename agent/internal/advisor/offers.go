@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gobwas/glob"
 	"golang.org/x/net/publicsuffix"
 
 	"github.com/openshell/openshell/internal/access"
@@ -134,7 +133,7 @@ func (o *Offers) Ready(ctx context.Context, m Mapper, engine *policy.Engine, wid
 func globFor(paths []string) string {
 	var b strings.Builder
 	for i, between := range changing.Split(paths[0], -1) {
-		b.WriteString(glob.QuoteMeta(between))
+		b.WriteString(strings.NewReplacer(`\`, `\\`, "?", `\?`).Replace(between))
 		parts := changing.FindAllString(paths[0], -1)
 		if i == len(parts) {
 			break

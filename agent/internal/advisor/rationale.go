@@ -50,6 +50,10 @@ func rationale(s *access.Aggregate, endpoint *sandboxv1.NetworkEndpoint, present
 		sentences = append(sentences, "So far it is allowed at "+text.Abridged(slices.Compact(before))+".")
 	}
 	switch unversioned := strings.TrimRight(program, "0123456789.-"); {
+	case access.IsInstaller(s.Program):
+		sentences = append(sentences, "The install scripts that "+program+" runs inherit the grant; any other host that they try is a proposal of its own.")
+	case s.Interpreter != "" && s.Program == s.Script:
+		sentences = append(sentences, fmt.Sprintf("%s is a script of %.200s, whose other scripts gain nothing.", program, text.Printable(path.Base(s.Interpreter))))
 	case slices.Contains(shells, unversioned):
 		sentences = append(sentences, program+" is a shell: every command that it starts inherits the grant.")
 	case slices.Contains(interpreters, unversioned):

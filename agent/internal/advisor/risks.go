@@ -1,10 +1,13 @@
 package advisor
 
 import (
+	"fmt"
 	"maps"
 	"math"
 	"net/netip"
+	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -12,6 +15,7 @@ import (
 	"golang.org/x/net/publicsuffix"
 
 	"github.com/openshell/openshell/internal/access"
+	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
@@ -169,10 +173,22 @@ func denialRisks(s *access.Aggregate) []policy.Finding {
 	if s.Stage == access.SSRF {
 		found = append(found, notice("refused_address", "It was refused for its address, which is the guard against SSRF."))
 	}
+	if len(s.Packages) > 0 {
+		found = append(found, warning("install_script", fmt.Sprintf(
+			"It seems to be the install script of the package %s, and not the installer. The rule would serve every other use of %.200s too.",
+			strings.Join(quoted(s.Packages), " or "), text.Printable(path.Base(s.Program)))))
+	}
 	if s.Replaceable && !isSystemProgram(s.Program) {
 		found = append(found, notice("replaceable_program", replaceableText))
 	}
 	return found
+}
+
+func quoted(names []string) (list []string) {
+	for _, name := range names {
+		list = append(list, strconv.Quote(name))
+	}
+	return list
 }
 
 const replaceableText = "The sandbox can overwrite this program, and so give the grant to any other."

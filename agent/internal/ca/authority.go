@@ -2,15 +2,22 @@
 package ca
 
 import (
+	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/rsa"
+	"crypto/sha1" //nolint:gosec // OpenSSL names files by it
 	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/asn1"
+	"encoding/binary"
 	"encoding/pem"
+	"fmt"
 	"net"
+	"strings"
 	"sync"
 	"time"
 
@@ -34,8 +41,17 @@ type Authority struct {
 	root    *x509.Certificate
 	key     *ecdsa.PrivateKey
 	leafKey func() (*ecdsa.PrivateKey, error)
-	leaves  *lru.Cache[string, *tls.Certificate]
+	// rsaLeafKey is made only for a client that needs it, as that is slow.
+	rsaLeafKey func() (*rsa.PrivateKey, error)
+	leaves     *lru.Cache[leafName, *tls.Certificate]
 }
+
+type leafName struct {
+	host  string
+	isRSA bool
+}
+
+func newRSAKey() (*rsa.PrivateKey, error) { return rsa.GenerateKey(rand.Reader, 2048) }
 
 func newKey() (*ecdsa.PrivateKey, error) { return ecdsa.GenerateKey(elliptic.P256(), rand.Reader) }
 
@@ -72,8 +88,8 @@ func Load(certificate, encodedKey []byte) (*Authority, error) {
 	if err != nil {
 		return nil, err
 	}
-	leaves, err := lru.New[string, *tls.Certificate](leavesKept)
-	return &Authority{certificate, encodedKey, root, key, sync.OnceValues(newKey), leaves}, err
+	leaves, err := lru.New[leafName, *tls.Certificate](leavesKept)
+	return &Authority{certificate, encodedKey, root, key, sync.OnceValues(newKey), sync.OnceValues(newRSAKey), leaves}, err
 }
 
 // PEM returns the certificate for clients to trust.
@@ -81,24 +97,54 @@ func (a *Authority) PEM() []byte {
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.root.Raw})
 }
 
+// HashedName returns the file name under which OpenSSL looks for the certificate in a folder:
+// a hash of its subject, with each value in lower case and as a UTF8String.
+func (a *Authority) HashedName() string {
+	type attribute struct {
+		Type  asn1.ObjectIdentifier
+		Value string `asn1:"utf8"`
+	}
+	hash := sha1.New() //nolint:gosec // as above
+	for _, name := range a.root.Subject.Names {
+		value := strings.Join(strings.Fields(strings.ToLower(fmt.Sprint(name.Value))), " ")
+		encoded, _ := asn1.MarshalWithParams([]attribute{{name.Type, value}}, "set") // it has been decoded from this
+		hash.Write(encoded)
+	}
+	return fmt.Sprintf("%08x.0", binary.LittleEndian.Uint32(hash.Sum(nil)))
+}
+
 // Certify returns a server certificate for a normalised host.
 func (a *Authority) Certify(host string) (*tls.Certificate, error) {
-	if known, ok := a.leaves.Get(host); ok && time.Until(known.Leaf.NotAfter) > day {
-		return known, nil
-	}
 	key, err := a.leafKey()
 	if err != nil {
 		return nil, err
 	}
-	point, err := key.PublicKey.Bytes()
+	return a.certify(leafName{host: host}, key, x509.KeyUsageDigitalSignature)
+}
+
+// CertifyRSA is like Certify, for a client that takes only RSA keys.
+func (a *Authority) CertifyRSA(host string) (*tls.Certificate, error) {
+	key, err := a.rsaLeafKey()
 	if err != nil {
 		return nil, err
 	}
-	keyID := sha256.Sum256(point)
+	return a.certify(leafName{host, true}, key, x509.KeyUsageDigitalSignature|x509.KeyUsageKeyEncipherment)
+}
+
+func (a *Authority) certify(name leafName, key crypto.Signer, usage x509.KeyUsage) (*tls.Certificate, error) {
+	if known, ok := a.leaves.Get(name); ok && time.Until(known.Leaf.NotAfter) > day {
+		return known, nil
+	}
+	public, err := x509.MarshalPKIXPublicKey(key.Public())
+	if err != nil {
+		return nil, err
+	}
+	host := name.host
+	keyID := sha256.Sum256(public)
 	template := &x509.Certificate{
 		Subject: pkix.Name{Organization: []string{"openshell"}}, SubjectKeyId: keyID[:20],
 		NotBefore: time.Now().Add(-day), NotAfter: time.Now().Add(leafLife),
-		BasicConstraintsValid: true, KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+		BasicConstraintsValid: true, KeyUsage: usage, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}
 	switch ip := net.ParseIP(host); {
 	case host == policy.Localhost:
@@ -117,7 +163,7 @@ func (a *Authority) Certify(host string) (*tls.Certificate, error) {
 	if err != nil {
 		return nil, err
 	}
-	a.leaves.Add(host, leaf)
+	a.leaves.Add(name, leaf)
 	return leaf, nil
 }
 

@@ -115,8 +115,8 @@ func serveProxy(conn *net.TCPConn, target *Target, attempt bpf.Attempt) {
 	target.Proxy.ServeProxy(conn, attempt.Subject)
 }
 
-func serveQueries(conn *net.TCPConn, target *Target, _ bpf.Attempt) {
-	target.Proxy.ServeWith(conn, target.Resolver.ServeStream)
+func serveQueries(conn *net.TCPConn, target *Target, attempt bpf.Attempt) {
+	target.Proxy.ServeWith(conn, func(ctx context.Context, stream net.Conn) { target.Resolver.ServeStream(ctx, stream, attempt.Subject) })
 }
 
 func (s *Server) readQueries(socket *net.UDPConn, at netip.AddrPort) {

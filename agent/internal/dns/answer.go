@@ -10,6 +10,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/openshell/openshell/agent/internal/egress"
+	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/policy"
 )
 
@@ -26,8 +27,8 @@ func Fold(name string) string {
 
 // answer replies to a query in wire format. The reply is nil for what is no query.
 // If only the host's servers know the answer, forward is set: it completes the
-// reply, and may take seconds.
-func (r *Resolver) answer(wire []byte) (reply *dns.Msg, forward func(context.Context)) {
+// reply, and may take seconds. asker is nil if that is not known.
+func (r *Resolver) answer(wire []byte, asker *access.Subject) (reply *dns.Msg, forward func(context.Context)) {
 	var query dns.Msg
 	if query.Unpack(wire) != nil || query.Response {
 		return nil, nil
@@ -42,13 +43,13 @@ func (r *Resolver) answer(wire []byte) (reply *dns.Msg, forward func(context.Con
 	header := dns.RR_Header{Name: question.Name, Rrtype: question.Qtype, Class: dns.ClassINET, Ttl: ttlSeconds}
 	name, err := policy.NormalizeHost(question.Name)
 	switch {
-	case err != nil:
+	case err != nil, strings.HasSuffix("."+name, ".invalid") && !r.RuleGives(name): // RFC 6761
 		reply.Rcode = dns.RcodeNameError
 	case question.Qtype == dns.TypeA || question.Qtype == dns.TypeAAAA:
 		r.answerAddress(reply, header, Fold(name))
 	case question.Qtype == dns.TypePTR && strings.HasSuffix(name, ".in-addr.arpa"):
 		r.answerReverse(reply, header, name)
-	case r.mayForward(name, question.Qtype):
+	case r.mayForward(name, question.Qtype), question.Qtype == dns.TypeSRV && r.allowsService(reply, name, asker):
 		return reply, func(ctx context.Context) { r.forwardQuery(ctx, reply, name, question.Qtype) }
 	}
 	return reply, nil
@@ -57,15 +58,26 @@ func (r *Resolver) answer(wire []byte) (reply *dns.Msg, forward func(context.Con
 func (r *Resolver) answerAddress(reply *dns.Msg, header dns.RR_Header, name string) {
 	v6 := header.Rrtype == dns.TypeAAAA
 	var addr netip.Addr
+	var local []netip.Addr
+	if r.Loopback != nil {
+		local = r.Loopback(name)
+	}
 	switch {
 	case name == policy.Localhost && v6:
 		addr = netip.IPv6Loopback()
 	case name == policy.Localhost:
 		addr = egress.Loopback()[0]
+	case len(local) > 0:
+		if at := slices.IndexFunc(local, func(ip netip.Addr) bool { return ip.Is6() == v6 }); at >= 0 {
+			addr = local[at]
+		}
 	case r.Search.IsGuess(name) && !r.RuleGives(name):
 		reply.Rcode = dns.RcodeNameError
 	case !v6 || r.OnlyIPv6():
 		addr = r.Zone.Assign(name, v6)
+		if r.OnUnlisted != nil && !r.RuleGives(name) {
+			r.OnUnlisted(name)
+		}
 	}
 	switch {
 	case addr.Is4():
@@ -91,9 +103,9 @@ func (r *Resolver) mayForward(name string, kind uint16) bool {
 	if slices.Contains([]uint16{dns.TypeHTTPS, dns.TypeSVCB, dns.TypeANY, dns.TypeAXFR, dns.TypeIXFR}, kind) || name == policy.Localhost {
 		return false
 	}
-	labels := strings.SplitN(name, ".", 3)
-	isService := len(labels) == 3 && strings.HasPrefix(labels[0], "_") && strings.HasPrefix(labels[1], "_")
-	return r.RuleGives(name) || (isService && r.RuleGives(labels[2]))
+	_, host, isService := splitService(name)
+	// Beside its SRV records, a MongoDB cluster has its options in a TXT record.
+	return r.RuleGives(name) || (isService && r.RuleGives(host)) || (kind == dns.TypeTXT && r.services.has(name))
 }
 
 func (r *Resolver) forwardQuery(ctx context.Context, reply *dns.Msg, name string, kind uint16) {

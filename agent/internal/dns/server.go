@@ -3,11 +3,14 @@ package dns
 import (
 	"context"
 	"net"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/miekg/dns"
+
+	"github.com/openshell/openshell/internal/access"
 )
 
 // MaxQueryBytes is the size of the largest query that is read.
@@ -32,6 +35,14 @@ type Resolver struct {
 	Forward func(ctx context.Context, name string, kind uint16) (*dns.Msg, error)
 	// OverLimit is called for each query that is dropped.
 	OverLimit func()
+	// AuthorizeLookUp judges a look-up of a host's service, and reports a refusal. If it is nil, only RuleGives counts.
+	AuthorizeLookUp func(asker access.Subject, host string, port uint16) bool
+	// Loopback returns the loopback addresses that a name is answered with, if any. It may be nil.
+	Loopback func(name string) []netip.Addr
+	// OnUnlisted is called, unless it is nil, before a name that no rule gives gets an address.
+	OnUnlisted func(name string)
+
+	services recentHosts
 }
 
 // A queue works off one sandbox's datagrams in turn, so that a flood of them delays no other sandbox.
@@ -75,13 +86,15 @@ func (q *queue) work() {
 // ServeDatagram returns at once, and calls send later, unless the query is dropped.
 func (r *Resolver) ServeDatagram(ctx context.Context, query []byte, send func(reply []byte)) {
 	pack := func(reply *dns.Msg) {
+		isTruncated := reply.Truncated
 		reply.Truncate(dns.MinMsgSize)
+		reply.Truncated = reply.Truncated || isTruncated
 		if wire, err := reply.Pack(); err == nil {
 			send(wire)
 		}
 	}
 	isQueued := r.Zone.queries.add(func() {
-		switch reply, forward := r.answer(query); {
+		switch reply, forward := r.answer(query, nil); {
 		case reply == nil:
 		case forward == nil:
 			pack(reply)
@@ -98,14 +111,14 @@ func (r *Resolver) ServeDatagram(ctx context.Context, query []byte, send func(re
 }
 
 // ServeStream answers the queries on a TCP connection, until that ends or is idle.
-func (r *Resolver) ServeStream(ctx context.Context, conn net.Conn) {
+func (r *Resolver) ServeStream(ctx context.Context, conn net.Conn, asker access.Subject) {
 	stream, query := dns.Conn{Conn: conn}, make([]byte, MaxQueryBytes)
 	for conn.SetDeadline(time.Now().Add(2*forwardTimeout)) == nil {
 		n, err := stream.Read(query)
 		if err != nil {
 			return
 		}
-		reply, forward := r.answer(query[:n])
+		reply, forward := r.answer(query[:n], &asker)
 		if reply == nil || (forward != nil && !r.beginForward()) {
 			return
 		}

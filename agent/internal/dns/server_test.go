@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/miekg/dns"
+
+	"github.com/openshell/openshell/internal/access"
 )
 
 // send serves a query some times, and returns the replies once all that can happen has.
@@ -32,7 +34,7 @@ func (f *fixture) send(t *testing.T, times int, query *dns.Msg) <-chan *dns.Msg 
 func (f *fixture) openStream(t *testing.T) *dns.Conn {
 	ours, theirs := net.Pipe()
 	go func() {
-		f.ServeStream(t.Context(), theirs)
+		f.ServeStream(t.Context(), theirs, access.Subject{})
 		theirs.Close()
 	}()
 	t.Cleanup(func() { ours.Close() })

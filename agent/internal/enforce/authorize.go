@@ -21,7 +21,7 @@ func (r *Run) Authorize(ctx context.Context, subject access.Subject, what access
 	key := cacheKey{chain: subject.Chain, host: host, port: what.Port}
 	if cached := r.cache.get(key, r.Snapshot()); cached != nil && len(own) == 0 {
 		if conn := r.open(*cached, what.Stage); conn != nil {
-			r.Reporter.Allowed(subject, conn.query.access(), cached.decision.Rule)
+			r.Reporter.Allowed(cached.query.subject, conn.query.access(), cached.decision.Rule)
 			return conn, nil
 		}
 	}
@@ -33,6 +33,9 @@ func (r *Run) Authorize(ctx context.Context, subject access.Subject, what access
 	v := verdict{query: q, to: access.Destination{Host: host, Port: what.Port, IPs: own, IsOwnListener: q.OwnListener}}
 	if !q.OwnListener {
 		v.to.IPs = ipsOf(q.Addresses)
+	}
+	if r.Installs != nil && !r.Snapshot().Engine.Names(host) {
+		r.Installs.NoteNow(subject, host)
 	}
 	wait := r.newWait(client)
 	defer wait.end()
@@ -76,6 +79,7 @@ func (r *Run) allow(key cacheKey, v verdict, learned *access.Denial) *Conn {
 		r.Reporter.Allowed(v.query.subject, v.query.access(), "")
 		r.Reporter.Report(*learned)
 	case v.decision.Rule != "": // its own listeners and policy.local need none
+		v.query.subject.GrantedBy = r.grantedBy(v.snapshot, v.query, v.decision.Rule)
 		r.cache.add(key, v)
 		r.Reporter.Allowed(v.query.subject, v.query.access(), v.decision.Rule)
 	}
@@ -87,7 +91,9 @@ func (r *Run) allow(key cacheKey, v verdict, learned *access.Denial) *Conn {
 func (r *Run) ownListeners(host string, what access.Access) []netip.Addr {
 	var candidates []netip.Addr
 	addr, _ := netip.ParseAddr(host)
-	switch {
+	switch named := egress.LoopbackOf(host); {
+	case len(named) > 0 && host != policy.Localhost:
+		candidates = slices.Clone(named)
 	case what.Stage == access.Socket:
 	case host == policy.Localhost, addr.IsUnspecified():
 		candidates = egress.Loopback()
@@ -95,6 +101,19 @@ func (r *Run) ownListeners(host string, what access.Access) []netip.Addr {
 		candidates = []netip.Addr{addr}
 	}
 	return slices.DeleteFunc(candidates, func(ip netip.Addr) bool { return !r.OwnsListener(netip.AddrPortFrom(ip, what.Port)) })
+}
+
+// LoopbackOf returns the loopback addresses that the hosts file gives a name, unless a rule may be about that name.
+// A client that is given them reaches the sandbox's own servers, which the hook would refuse at a synthetic address.
+func (r *Run) LoopbackOf(name string) []netip.Addr {
+	addresses := egress.LoopbackOf(name)
+	if len(addresses) == 0 {
+		return nil
+	}
+	if ports, err := r.Snapshot().Engine.PortRanges(context.Background(), name); err != nil || len(ports) > 0 {
+		return nil
+	}
+	return addresses
 }
 
 // resolve adds where a verdict's host leads. It adds nothing if only the upstream proxy can look the name up.

@@ -34,6 +34,13 @@ func (r *Run) explain(snapshot *Snapshot, q query, decision policy.Decision) *ac
 		d.Reason, d.Proposable = "it is served only as http://"+policy.PolicySite, false
 	}
 	connected := d.Key()
+	if r.Installs != nil {
+		d.Packages = r.Installs.Packages(q.subject, q.Host)
+	}
+	// More requests or addresses for an interpreter's rule are proposed for that interpreter.
+	if d.Proposable && (decision.Rule == "" || r.grantedBy(snapshot, q, decision.Rule) != q.Program) {
+		r.nameScript(d)
+	}
 	r.chooseProgram(d)
 	isRejected := func(key access.Key) bool {
 		if len(d.Requests) > 0 {

@@ -45,6 +45,8 @@ type Setup struct {
 	Network  *egress.Network
 	Resolver Resolver
 	Links    Links
+	// Installs may be nil.
+	Installs Installs
 	Reporter Reporter
 	// HostBehind takes an address or a normalised host, and returns the host that is judged, such as a synthetic address's name.
 	HostBehind func(given string) string

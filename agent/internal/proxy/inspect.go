@@ -28,6 +28,8 @@ type inspection struct {
 	from *bufio.Reader
 	// early is the part of from's source that was read before the inspection began.
 	early *bytes.Reader
+	// certified is when the client was sent the sandbox's certificate.
+	certified time.Time
 }
 
 func newInspection(c *client, early []byte, up *upstream) *inspection {
@@ -93,8 +95,10 @@ func inspectInsideTLS(i *inspection) {
 	_ = i.near.SetReadDeadline(time.Now().Add(wait))
 	switch sniff(i.near, i.from, i.sniffTimeout()) {
 	case speaksHTTP:
+		i.client.session.noteTrust(i.client.subject.Program)
 		serveRequests(i)
 	case speaksNothing:
+		i.reportHangUp()
 		i.passClientsEnd()
 	default:
 		i.passUnread(access.Opaque, false)

@@ -42,8 +42,9 @@ type Workload struct {
 	// Reserve takes a share of the sandbox's limit of connections. It returns nil at the limit.
 	Reserve func() (release func())
 	// Certify returns the sandbox's certificate for an inspected host, and Roots vouch for the real server.
-	Certify func(host string) (*tls.Certificate, error)
-	Roots   func() (*x509.CertPool, error)
+	// CertifyRSA is for a client that cannot use the first.
+	Certify, CertifyRSA func(host string) (*tls.Certificate, error)
+	Roots               func() (*x509.CertPool, error)
 	// PolicySite serves http://policy.local.
 	PolicySite http.Handler
 	// ReviewCommand shows the sandbox's proposals.

@@ -70,7 +70,7 @@ func newFixture(t *testing.T) *fixture {
 	f.room.Store(connectionLimit)
 	p := New(Config{})
 	f.Session = p.NewSession(Workload{
-		Policy: f, Direct: noDirectPath{}, Report: f.report, Reserve: f.reserve, Certify: f.sandbox.Certify,
+		Policy: f, Direct: noDirectPath{}, Report: f.report, Reserve: f.reserve, Certify: f.sandbox.Certify, CertifyRSA: f.sandbox.CertifyRSA,
 		Roots: func() (*x509.CertPool, error) { return trust(f.world), nil }, ReviewCommand: "openshell review",
 		PolicySite: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, "local ", r.RequestURI) }),
 	})

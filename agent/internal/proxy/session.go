@@ -25,11 +25,13 @@ type Session struct {
 	mu       sync.Mutex
 	clients  map[*client]struct{}
 	isClosed bool
+	// trusting has the programs that have accepted the sandbox's certificates.
+	trusting map[string]bool
 }
 
 // NewSession returns a session that must be closed.
 func (p *Proxy) NewSession(w Workload) *Session {
-	s := &Session{Workload: w, proxy: p, clients: map[*client]struct{}{}}
+	s := &Session{Workload: w, proxy: p, clients: map[*client]struct{}{}, trusting: map[string]bool{}}
 	s.ended, s.end = context.WithCancel(context.Background())
 	return s
 }

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/openshell/openshell/agent/internal/sni"
+	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/policy"
 )
 
@@ -61,7 +62,7 @@ func (i *inspection) terminate() error {
 	conn := tls.Server(h, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		config, err := i.configFor(hello)
 		if err == nil {
-			h.heard = nil
+			h.heard, i.certified = nil, time.Now()
 		} else if !errors.Is(err, errNotForHTTP) {
 			refused = err
 		}
@@ -80,7 +81,9 @@ func (i *inspection) terminate() error {
 		i.from.Reset(io.MultiReader(i.early, c.socket))
 		return errNotForHTTP
 	case distrusts(err):
-		permit.refuse("it does not trust the sandbox's certificate authority; have it use $SSL_CERT_FILE, or set tls: skip on its endpoint")
+		permit.refuse("it does not trust the sandbox's certificate authority; " + trustAdvice)
+	case errors.Is(err, io.EOF) || errors.Is(err, unix.ECONNRESET):
+		i.reportHangUp()
 	case err == nil:
 		i.near.Conn = conn
 		i.from.Reset(conn)
@@ -119,11 +122,10 @@ func (i *inspection) configFor(hello *tls.ClientHelloInfo) (*tls.Config, error) 
 	if strings.HasPrefix(path.Base(i.client.subject.Program), "git-remote-http") {
 		protocols = slices.DeleteFunc(protocols, func(p string) bool { return p == "h2" })
 	}
-	leaf, err := i.client.session.Certify(name)
-	if err != nil {
+	config := &tls.Config{NextProtos: protocols, SessionTicketsDisabled: true}
+	if err := i.addCertificate(config, hello, name); err != nil {
 		return nil, err
 	}
-	config := &tls.Config{Certificates: []tls.Certificate{*leaf}, NextProtos: protocols, SessionTicketsDisabled: true}
 	if permit.to.IsLocalSite() {
 		return config, nil
 	}
@@ -136,6 +138,56 @@ func (i *inspection) configFor(hello *tls.ClientHelloInfo) (*tls.Config, error) 
 	chosen, err := i.upstream.secureFirst(i.client.ctx)
 	config.NextProtos = slices.DeleteFunc(slices.Clone(protocols), func(p string) bool { return p != chosen })
 	return config, err
+}
+
+// addCertificate falls back to an RSA key, and to the suites that need one. Those without forward
+// secrecy do no harm here, as the client's connection never leaves the machine.
+func (i *inspection) addCertificate(config *tls.Config, hello *tls.ClientHelloInfo, name string) error {
+	leaf, err := i.client.session.Certify(name)
+	if err != nil {
+		return err
+	}
+	nameless := *hello // the name has been checked, and a loopback server may go by any
+	nameless.ServerName = ""
+	if nameless.SupportsCertificate(leaf) != nil {
+		if leaf, err = i.client.session.CertifyRSA(name); err != nil {
+			return err
+		}
+		for _, suite := range slices.Concat(tls.CipherSuites(), tls.InsecureCipherSuites()) {
+			if strings.Contains(suite.Name, "RSA_WITH_AES") || strings.Contains(suite.Name, "RSA_WITH_CHACHA20") {
+				config.CipherSuites = append(config.CipherSuites, suite.ID)
+			}
+		}
+	}
+	config.Certificates = []tls.Certificate{*leaf}
+	return nil
+}
+
+// reportHangUp names a client that has left without a word as soon as it had the certificate. Some refuse one
+// in that way, but so a client also drops a spare connection, which is why this counts as no denial.
+func (i *inspection) reportHangUp() {
+	const soon = time.Second
+	if time.Since(i.certified) < soon && !i.client.session.hasTrusted(i.client.subject.Program) {
+		i.upstream.permit.report(access.Unreachable, "the program hung up when it got the certificate, so it may not trust the sandbox's authority; "+trustAdvice)
+	}
+}
+
+const trustAdvice = "have it use $SSL_CERT_FILE, or set tls: skip on its endpoint"
+
+// noteTrust records that a program has sent something inside TLS.
+func (s *Session) noteTrust(program string) {
+	const maxPrograms = 1024
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.trusting) < maxPrograms {
+		s.trusting[program] = true
+	}
+}
+
+func (s *Session) hasTrusted(program string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.trusting[program]
 }
 
 // distrusts goes by the text, because crypto/tls does not export the alerts that it receives.

@@ -17,6 +17,7 @@ const (
 	maxBytes      = 16 << 20
 	maxRequests   = 20
 	maxAddresses  = 64
+	maxPackages   = 4
 )
 
 // Aggregator merges a sandbox's denials by key. The zero value is ready, and safe for concurrent use.
@@ -51,6 +52,7 @@ func (a *Aggregator) Add(d access.Denial, run string, now time.Time) bool {
 	merged.Replaceable = merged.Replaceable || d.Replaceable
 	merged.Common = slices.DeleteFunc(merged.Common, func(path string) bool { return !slices.Contains(d.Ancestors, path) })
 	merged.Addresses = union(merged.Addresses, d.Addresses, maxAddresses)
+	merged.Packages = union(slices.Clip(merged.Packages), d.Packages, maxPackages)
 	merged.Runs = union(merged.Runs, []string{run}, maxAggregates)
 	known := len(merged.Requests)
 	merged.Requests = union(merged.Requests, requests, maxRequests)

@@ -151,7 +151,11 @@ func (r *Run) log(verdict string, subject access.Subject, what access.Access, la
 			"path", shownPath(file.Path), "program", subject.Program, "stage", what.Stage, label, detail)
 		return
 	}
-	s.sink.Logger.Info(verdict, "sandbox", s.Name, "run", r.id,
+	logger := s.sink.Logger
+	if by := subject.GrantedBy; by != "" && by != subject.Program {
+		logger = logger.With("granted_by", by)
+	}
+	logger.Info(verdict, "sandbox", s.Name, "run", r.id,
 		"host", what.Host, "port", what.Port, "program", subject.Program, "stage", what.Stage, label, detail)
 }
 

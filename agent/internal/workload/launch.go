@@ -21,6 +21,7 @@ import (
 	"github.com/openshell/openshell/agent/internal/privatecopy"
 	"github.com/openshell/openshell/agent/internal/state"
 	"github.com/openshell/openshell/bpf"
+	"github.com/openshell/openshell/internal/confine"
 	"github.com/openshell/openshell/internal/instance"
 	"github.com/openshell/openshell/internal/peer"
 	"github.com/openshell/openshell/internal/runmode"
@@ -135,6 +136,7 @@ func (l *launch) start(owner lease) (*run, error) {
 		owner.release()
 		return nil, err
 	}
+	l.spec.Authority = confine.Authority{Certificate: owner.authority.Certificate, HashedName: owner.authority.HashedName()}
 	r, err := l.create(id, owner)
 	if err == nil {
 		err = l.execute(r)
@@ -266,6 +268,7 @@ func (l *launch) execute(r *run) error {
 	if err := r.save(); err != nil {
 		return err
 	}
+	l.spec.Authority.IsNeeded = r.policy.Snapshot().Engine.Inspects()
 	if err := l.supervisor.Begin(l.spec); err != nil {
 		return err
 	}

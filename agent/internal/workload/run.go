@@ -36,6 +36,7 @@ type run struct {
 	// files is nil for an attached workload.
 	files    *runFiles
 	links    *identity.Links
+	installs *identity.Installs
 	enforcer *enforce.Enforcer
 	policy   *enforce.Run
 	reports  *report.Run
@@ -92,8 +93,9 @@ func (r *run) assemble() error {
 	r.reports = s.reports.AddRun(report.RunSetup{
 		ID: r.id, Expects: mode.Expects, CanReplace: r.links.CanReplace, Saved: r.setup.GetSummary(),
 	})
+	r.installs = &identity.Installs{Processes: env.layout.commands().Child(r.id).Processes} // an attached workload has none there
 	r.policy = enforcer.AddRun(enforce.Setup{
-		Mode: mode, Network: env.Network, Resolver: s.answers, Links: r.links, Reporter: r.reports,
+		Mode: mode, Network: env.Network, Resolver: s.answers, Links: r.links, Installs: r.installs, Reporter: r.reports,
 		HostBehind: s.zone.HostBehind, OwnsListener: env.hooks.Table(s.kernelID).OwnsListener,
 	})
 	r.direct = env.direct.AddRun(fastpath.RunSetup{ID: r.cgroup, Policy: r.policy, Reporter: r.reports, Reserve: r.reserve})
@@ -141,6 +143,7 @@ func (r *run) newSession() *proxy.Session {
 	return env.Proxy.NewSession(proxy.Workload{
 		Policy: r.policy, Direct: r.direct, Report: r.reports.Report, Reserve: r.reserve,
 		Certify:    s.authority.Certify,
+		CertifyRSA: s.authority.CertifyRSA,
 		Roots:      sync.OnceValues(func() (*x509.CertPool, error) { return ca.Roots(r.setup.GetExtraRoots()) }),
 		PolicySite: env.PolicySite.Handler(site), ReviewCommand: env.CommandLine("rule", "get", s.name),
 	})
@@ -154,6 +157,8 @@ func (r *run) newResolver() *dns.Resolver {
 		OnlyIPv6:  r.env.Network.OnlyIPv6,
 		Forward:   egress.Query,
 		OverLimit: func() { r.reports.OverLimit(report.DroppedQuery) },
+
+		AuthorizeLookUp: r.policy.AuthorizeLookUp, Loopback: r.policy.LoopbackOf, OnUnlisted: r.installs.Note,
 	}
 }
 

@@ -82,8 +82,29 @@ func Read(env map[string]string) *Trust {
 			t.configured = append(t.configured, certificates)
 		}
 	}
+	t.readNpmSetting(env, atHome)
 	t.java = t.readJavaStore(env)
 	return t
+}
+
+// readNpmSetting takes the cafile of an .npmrc as if the variable named it. npm uses that bundle in place of all others.
+func (t *Trust) readNpmSetting(env map[string]string, atHome func(string) string) {
+	const variable = "npm_config_cafile"
+	if env[variable] != "" || env[strings.ToUpper(variable)] != "" {
+		return
+	}
+	for _, path := range []string{".npmrc", cmp.Or(env["NPM_CONFIG_USERCONFIG"], env["npm_config_userconfig"], "~/.npmrc")} {
+		settings, _ := readFile(atHome(path))
+		for line := range strings.Lines(string(settings)) {
+			if key, value, _ := strings.Cut(line, "="); strings.TrimSpace(key) == "cafile" {
+				// npm will say what is wrong with it.
+				t.byVariable[variable], _ = t.readCertificates(atHome(strings.Trim(value, " \t\r\n\"'")))
+			}
+		}
+		if _, isSet := t.byVariable[variable]; isSet {
+			return
+		}
+	}
 }
 
 // readFile never waits: an earlier run may have left a pipe at the path.
