@@ -151,7 +151,7 @@ func TestOffers(t *testing.T) {
 		"*.cdn.example.com " + curl:                    offered("", under("cdn.example.com", 12)...),
 		"example.com /opt/node/v*/bin/node":            offered("", by("/opt/node/v20.1.0/bin/node", "/opt/node/v20.2.0/bin/node")...),
 		"example.com /tmp/go-build*/b001/exe/main":     offered("", by("/tmp/go-build123/b001/exe/main", "/tmp/go-build98765/b001/exe/main")...),
-		`example.com /opt/\[x\]/*/tool`:                offered("", by("/opt/[x]/1/tool", "/opt/[x]/2/tool")...),
+		`example.com /opt/[x]/*/tool`:                  offered("", by("/opt/[x]/1/tool", "/opt/[x]/2/tool")...),
 		"example.com /nix/store/*-curl-8.4.0/bin/curl": offered("", by("/nix/store/"+strings.Repeat("az", 16)+"-curl-8.4.0/bin/curl", "/nix/store/"+strings.Repeat("by", 16)+"-curl-8.4.0/bin/curl")...),
 	} {
 		if !slices.Equal(got, []string{want}) {

@@ -173,6 +173,10 @@ func denialRisks(s *access.Aggregate) []policy.Finding {
 	if s.Stage == access.SSRF {
 		found = append(found, notice("refused_address", "It was refused for its address, which is the guard against SSRF."))
 	}
+	const firstEphemeralPort = 32768
+	if name := buildDaemonOf(path.Base(s.Program)); name != "" && s.Host == policy.Localhost && s.Port >= firstEphemeralPort {
+		found = append(found, policy.BuildDaemonFinding(name, s.Port))
+	}
 	if len(s.Packages) > 0 {
 		found = append(found, warning("install_script", fmt.Sprintf(
 			"It seems to be the install script of the package %s, and not the installer. The rule would serve every other use of %.200s too.",
@@ -182,6 +186,19 @@ func denialRisks(s *access.Aggregate) []policy.Finding {
 		found = append(found, notice("replaceable_program", replaceableText))
 	}
 	return found
+}
+
+// buildDaemonOf names the daemon that a program is a client of, for those that have no fixed port.
+func buildDaemonOf(program string) string {
+	switch program {
+	case "java", "gradle", "gradlew", "mvnd":
+		return "a Gradle, Kotlin or Maven daemon"
+	case "bazel", "bazel-real", "bazelisk":
+		return "Bazel's server"
+	case "buck2":
+		return "Buck's daemon"
+	}
+	return ""
 }
 
 func quoted(names []string) (list []string) {
