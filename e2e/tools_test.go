@@ -93,3 +93,18 @@ func TestProposalsNameScriptsAndInstallScripts(t *testing.T) {
 	l.run(ping...).omits("denied")
 	l.run("node", "-e", nodeClient, "https://api.example.com").fails()
 }
+
+func TestARangeOfAnyWidthAllowsItsPortsAndNoOthers(t *testing.T) {
+	l := newLab(t)
+	for ports, want := range map[string]string{"7770-7780": "reached\n", "1-65535": "reached\n", "7778-7790": "", "7778-65535": ""} {
+		l.setRules(allow("host: a.example.com, port: "+ports, bash))
+		l.shell(callScript).gives(want)
+	}
+}
+
+func TestTheLogNamesTheAncestorThatAGrantCameBy(t *testing.T) {
+	l := newBareLab(t).up()
+	l.setRules(allow("host: api.example.com, port: 443", bash))
+	l.shell("curl -s https://api.example.com; true").gives("ok")
+	l.exec("/bin/cat", l.home+"/data/openshell.log").prints("granted_by=" + bash)
+}

@@ -54,7 +54,7 @@ func TestErrorsGiveTheLineAndTheFix(t *testing.T) {
 		{"network_policies:\n  r:\n    endpoints:\n      - host: *.example.com\n", 4, "needs quotes"},
 		{"network_policies:\n  r:\n    endpoints:\n      host: a.example.com\n", 4, "must be a list"},
 		{"network_policies:\n  r:\n    binaries: [/usr/bin/curl]\n", 3, `- path: "/usr/bin/curl"`},
-		{"network_policies:\n  r:\n    binaries: [{path: \"/usr/[*\"}]\n", 3, "not a valid pattern"},
+		{"network_policies:\n  r:\n    binaries: [{path: '/usr/*\\'}]\n", 3, "not a valid pattern"},
 		{"network_policies:\n  _provider_x: {}\n", 2, "reserved"},
 		{"filesystem_policy:\n  read_only:\n    - /usr\n    - ~bob/etc\n", 4, "only for the caller's own home folder"},
 		{"filesystem_policy:\n  read_only: [/usr/../etc]\n", 2, "must not hold .."},
