@@ -47,7 +47,7 @@ func TestClientsTrustTheSandboxAndWhatTheyTrustedBefore(t *testing.T) {
 	}
 	bare.curl("https://plain.example.com").fails().says("certificate")
 	l.curl("--cacert", trustFile(), "https://plain.example.com").gives("ok")
-	l.curl("--cacert", trustFile(), "https://api.example.com").fails().says("does not trust the sandbox's certificate authority")
+	l.curl("--cacert", trustFile(), "--capath", l.directory, "https://api.example.com").fails().says("does not trust the sandbox's certificate authority")
 	l.with("GIT_SSL_CAINFO=/missing").run("true").says("GIT_SSL_CAINFO is left as it is")
 }
 
