@@ -41,7 +41,7 @@
 - job: a pull of container images from Docker Hub
   programs: &pullers [docker, dockerd, podman, buildah, buildkitd, skopeo, crane, nerdctl, oras, regctl]
   hosts: [registry-1.docker.io, index.docker.io]
-  next: [auth.docker.io, production.cloudflare.docker.com]
+  next: [auth.docker.io, production.cloudfront.docker.com]
 - job: a pull of container images from GitHub
   programs: *pullers
   hosts: [ghcr.io]
@@ -49,24 +49,33 @@
 - job: a pull of container images from Quay
   programs: *pullers
   hosts: [quay.io]
-  next: [cdn01.quay.io, cdn02.quay.io, cdn03.quay.io]
+  next: [cdn.quay.io, cdn01.quay.io, cdn02.quay.io, cdn03.quay.io, cdn04.quay.io, cdn05.quay.io, cdn06.quay.io]
 - job: a download from Hugging Face
   programs: [hf, huggingface-cli, python, "python[0-9]*", git-lfs]
   hosts: [huggingface.co]
-  next: [cas-bridge.xethub.hf.co, cas-server.xethub.hf.co, transfer.xethub.hf.co]
+  next: [
+    cas-server.xethub.hf.co, cas-server.xethub-eu.hf.co, transfer.xethub.hf.co, transfer.xethub-eu.hf.co,
+    us.aws.cdn.hf.co, us.gcp.cdn.hf.co, cdn-lfs-us-1.hf.co, cdn-lfs-eu-1.hf.co,
+  ]
 - job: Claude Code calling its API
-  programs: [claude, "**/claude/versions/*"]
-  hosts: [api.anthropic.com, claude.ai, platform.claude.com]
+  programs: [claude, claude.exe, "**/claude/versions/*"]
+  hosts: [api.anthropic.com, claude.ai, claude.com, platform.claude.com]
   next: [api.anthropic.com]
 - job: Codex calling its API
-  programs: [codex, "codex-*"]
+  programs: [codex, codex.js, "codex-*"]
   hosts: [api.openai.com, chatgpt.com, auth.openai.com]
 - job: Gemini CLI calling its API
-  programs: [gemini]
+  programs: [gemini, gemini.js]
   hosts: [generativelanguage.googleapis.com, cloudcode-pa.googleapis.com, oauth2.googleapis.com]
 - job: GitHub Copilot calling its API
   programs: [copilot]
-  hosts: [api.githubcopilot.com, api.individual.githubcopilot.com, api.business.githubcopilot.com, api.github.com]
+  hosts: [
+    api.githubcopilot.com, api.individual.githubcopilot.com, api.business.githubcopilot.com, api.enterprise.githubcopilot.com,
+    copilot-proxy.githubusercontent.com, origin-tracker.githubusercontent.com, api.github.com,
+  ]
+- job: opencode calling a model's API
+  programs: [opencode, opencode.exe, .opencode]
+  hosts: [opencode.ai, models.dev, api.anthropic.com, api.openai.com, openrouter.ai, generativelanguage.googleapis.com]
 
 # These use whichever registry or mirror they are told to.
 - job: npm or its like installing JavaScript packages
