@@ -109,8 +109,8 @@ func (q *Queue) Run(ctx context.Context, store func(context.Context, Advice) err
 		if b == nil {
 			return
 		}
-		answer, outcome := q.Server.Ask(ctx, b.proposals)
-		var err error
+		answer, err := q.Server.Ask(ctx, b.proposals)
+		outcome := outcomeOf(err)
 		if outcome == Answered {
 			err = store(ctx, adviceFrom(ctx, q.Mapper, b, answer))
 		}
@@ -118,7 +118,7 @@ func (q *Queue) Run(ctx context.Context, store func(context.Context, Advice) err
 		case ctx.Err() != nil:
 			return
 		case outcome != Answered:
-			q.Logger.Warn("the model gave no usable answer", "sandbox", b.sandboxName, "outcome", outcome)
+			q.Logger.Warn("the model gave no usable answer", "sandbox", b.sandboxName, "outcome", outcome, "error", err)
 		case err != nil:
 			q.Logger.Warn("the model's answer was not stored", "sandbox", b.sandboxName, "error", err)
 		}

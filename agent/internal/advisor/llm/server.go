@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
@@ -19,6 +20,8 @@ type Server struct {
 	Model, Key string
 	Timeout    time.Duration
 	transport  *http.Transport
+	// refusesMaxTokens is set once the server has asked for max_completion_tokens instead.
+	refusesMaxTokens atomic.Bool
 }
 
 // NewServer returns nil without an address.
@@ -35,7 +38,8 @@ func NewServer(address, model, key string, timeout time.Duration) (*Server, erro
 	case strings.Trim(parsed.Path, "/") == "":
 		parsed.Path = "/v1"
 	}
-	return &Server{parsed, model, strings.TrimSpace(key), timeout, &http.Transport{DisableCompression: true, IdleConnTimeout: time.Minute}}, nil
+	transport := &http.Transport{DisableCompression: true, IdleConnTimeout: time.Minute}
+	return &Server{URL: parsed, Model: model, Key: strings.TrimSpace(key), Timeout: timeout, transport: transport}, nil
 }
 
 func (s *Server) authorize(request *http.Request) {
