@@ -19,7 +19,9 @@ import (
 // A problem is the body of an answer that comes from the proxy itself. Coding
 // agents read it, so it says what to do next.
 type problem struct {
-	status    int
+	status int
+	// hint is one line for clients that drop the body. It is fixed text, with nothing from the sandbox.
+	hint      string
 	Code      string     `json:"error"`
 	Detail    string     `json:"detail"`
 	Message   string     `json:"message,omitempty"`
@@ -32,6 +34,13 @@ type problem struct {
 	NextSteps []nextStep `json:"next_steps,omitzero"`
 	*requestProblem
 }
+
+// The hints, and the header that has them. In HTTP/1 they are in the status line too, which many clients print.
+const (
+	hintHeader   = "X-OpenShell-Hint"
+	hintDenied   = "denied by the openshell sandbox; do not work around it, tell the user (openshell denials)"
+	hintProposed = "denied by the openshell sandbox; ask the user to approve it (openshell rule get), then retry"
+)
 
 type requestProblem struct {
 	Policy      string       `json:"policy"`
@@ -88,6 +97,9 @@ func denied(method, target string, r *access.Denial, review string) problem {
 	}
 	if r.Proposable && r.Outcome == access.Denied {
 		p.Review, p.Guidance = review, "A rule has been proposed. Ask the user to review it outside the sandbox, then try again."
+		p.hint = hintProposed
+	} else if p.status == http.StatusForbidden {
+		p.hint = hintDenied
 	}
 	return p
 }
@@ -123,6 +135,9 @@ func (p problem) encode(header http.Header) []byte {
 	body = append(body, '\n')
 	header.Set("Content-Type", "application/json")
 	header.Set("Content-Length", strconv.Itoa(len(body)))
+	if p.hint != "" {
+		header.Set(hintHeader, p.hint)
+	}
 	if p.requestProblem != nil {
 		header.Set("X-OpenShell-Policy", p.Policy)
 	}
@@ -132,6 +147,9 @@ func (p problem) encode(header http.Header) []byte {
 // wire is for a connection that net/http does not serve.
 func (p problem) wire() []byte {
 	answer := http.Response{StatusCode: p.status, ProtoMajor: 1, ProtoMinor: 1, Header: http.Header{}, Close: true}
+	if p.hint != "" {
+		answer.Status = http.StatusText(p.status) + ": " + p.hint
+	}
 	body := p.encode(answer.Header)
 	answer.Body, answer.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
 	var wire bytes.Buffer
