@@ -11,7 +11,7 @@ ARCHES ?= amd64 arm64
 export E2E_PROGRAM := $(CURDIR)/openshell
 export E2E_DAEMON := $(CURDIR)/.build/openshell-race
 
-.PHONY: build install demo dist test test-kernels test-install test-package test-units bench bench-fleet lint generate check-generated clean
+.PHONY: build install demo dist test test-agents test-kernels test-install test-package test-units bench bench-fleet lint generate check-generated clean
 
 build:
 	@scripts/setup.sh build
@@ -33,6 +33,10 @@ test: build
 	go test -race -count=1 -timeout=20m -exec '$(AS_ROOT)' $$(go list ./... | grep -v '/e2e$$')
 	go test -race -c -o .build/e2e.test ./e2e
 	$(AS_ROOT) scripts/test-e2e.sh $(LABS)
+
+test-agents: build
+	@scripts/setup.sh test agents
+	AS_ROOT='$(AS_ROOT)' scripts/test-agents.sh $(TOOLS)/agents
 
 test-kernels: build
 	@scripts/setup.sh test kernels

@@ -185,6 +185,9 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 		files.Given = nil
 	}
 	r.chooseNesting(opened)
+	if files.Preset, err = r.offerPreset(ctx, opened, args); err != nil {
+		return err
+	}
 	result, summary, err := r.execute(ctx, sandbox, args, mode, files, opened.GetCreated())
 	if err != nil {
 		return errors.Join(err, discardReports(reports)) // the command may have forged one

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Installs what some tasks need and the machine lacks: setup.sh build|demo|test|bench|packages|lint|generate|kernels...
+# Installs what some tasks need and the machine lacks: setup.sh build|demo|test|agents|bench|packages|lint|generate|kernels...
 set -euo pipefail
 
 has_go() { [[ $(cd / && go env GOVERSION 2>/dev/null) =~ ^go1\.([0-9]+) ]] && ((BASH_REMATCH[1] >= 21)); }
@@ -15,6 +15,7 @@ needs_of() {
 			bind9-dnsutils:/usr/bin/dig nscd:/usr/sbin/nscd openssh-client:/usr/bin/ssh openssh-server:/usr/sbin/sshd \
 			nftables:/usr/sbin/nft sqlite3:sqlite3 python3-pip:/usr/bin/pip3 prometheus:/usr/bin/prometheus nodejs:node npm:npm e2fsprogs:/usr/sbin/mkfs.ext4 default-jdk-headless:javac openssl:openssl wget:/usr/bin/wget 'postgresql:/usr/lib/postgresql/*/bin/initdb'
 		;;
+	agents) echo bubblewrap:bwrap socat:socat ;;
 	bench) echo squid:/usr/sbin/squid tinyproxy-bin:/usr/bin/tinyproxy bubblewrap:bwrap npm:npm ;;
 	packages) echo systemd:/usr/bin/systemd-analyze man-db:/usr/bin/man rpm:/usr/bin/rpm ;;
 	lint) echo ruby:ruby shellcheck:shellcheck ;;

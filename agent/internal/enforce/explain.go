@@ -54,8 +54,10 @@ func (r *Run) explain(snapshot *Snapshot, q query, decision policy.Decision) *ac
 	case q.UDP, r.Mode.Expects(q.Host, q.Port): // clients try QUIC, and then fall back
 		d.Outcome = access.Expected
 	case !d.Proposable:
-	case isRejected(connected) || isRejected(d.Key()) || (cause != policy.AddressRefused && r.isQuiet(snapshot, q)):
+	case isRejected(connected) || isRejected(d.Key()):
 		d.Outcome, d.Reason = access.Rejected, "its proposal was rejected"
+	case cause != policy.AddressRefused && r.isQuiet(snapshot, q): // the preset's proposal has another key, so this would be a new one
+		d.Outcome, d.Reason, d.Proposable = access.Rejected, "its proposal was rejected", false
 	case decision.Learnable:
 		d.Outcome = access.Learned
 	case q.Learning != nil && q.Host != policy.InferenceSite:

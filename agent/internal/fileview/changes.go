@@ -2,6 +2,7 @@ package fileview
 
 import (
 	"errors"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -26,6 +27,9 @@ func (v *View) Changes(began time.Time, shared []string) (changes Changes) {
 		if a.kind == writable {
 			shared = append(shared, a.path)
 		}
+	}
+	if v.login != nil && v.login.isCopied { // it holds the coding agent's state, wherever a variable has put it
+		shared = append(shared, filepath.Dir(v.login.path))
 	}
 	skip := func(path string) bool {
 		isShared := slices.ContainsFunc(shared, func(top string) bool { return project.Holds(top, path) })

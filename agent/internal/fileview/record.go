@@ -15,6 +15,9 @@ import (
 // Record returns what the next agent needs to resume the view.
 func (v *View) Record() *state.FileView {
 	record := &state.FileView{Mode: int32(v.Mode), Home: []byte(v.Home), Project: []byte(v.Project), Folder: v.folder}
+	if l := v.login; l != nil {
+		record.Login = &state.Login{Path: []byte(l.path), OnHost: []byte(l.onHost), Keys: l.keys, Copied: l.isCopied}
+	}
 	if v.Mode == Private {
 		record.InUseSinceNs = v.inUseSince.UnixNano()
 	}
@@ -52,6 +55,10 @@ func (vs *Views) Resume(
 	}
 	if openStaging == nil {
 		return v, nil
+	}
+	if l := record.GetLogin(); l != nil {
+		v.login = &runLogin{path: string(l.GetPath()), onHost: string(l.GetOnHost()), keys: l.GetKeys(), isCopied: l.GetCopied()}
+		v.resumeLogin()
 	}
 	vs.resumed[v.folder] = true
 	return v, vs.staging.Do(func() error {

@@ -52,6 +52,11 @@ type Setup struct {
 	Writable []string
 	// Sockets are the host's that the caller lets through.
 	Sockets []string
+	// Login is a coding agent's login file, or empty. LoginKeys are its [login.Pair.Keys].
+	Login     string
+	LoginKeys []string
+	// Shared are the paths that grants let the run write. No link in them is followed to the Login.
+	Shared []string
 }
 
 // View is one run's view of the files. It does not change, and is safe for concurrent use.
@@ -72,6 +77,8 @@ type View struct {
 	layers []privatecopy.Layer
 	// inUseSince is when the earliest run began that had the private copy at this one's start.
 	inUseSince time.Time
+	// login is nil unless the run has a coding agent's.
+	login *runLogin
 }
 
 // A draft is a view whose file systems have not been made yet.
@@ -97,7 +104,8 @@ func (vs *Views) Open(setup Setup) (*View, error) {
 		if setup.Home != "" {
 			v.Home = d.resolve(setup.Home)
 		}
-		d.plan(setup, v.Home)
+		v.login = d.findLogin(setup)
+		d.plan(setup, v.Home, v.login)
 	})
 	if err != nil {
 		return nil, err
@@ -117,7 +125,7 @@ func (vs *Views) Open(setup Setup) (*View, error) {
 }
 
 // plan finds the areas, other than those of the private copy.
-func (d *draft) plan(setup Setup, home string) {
+func (d *draft) plan(setup Setup, home string, login *runLogin) {
 	for _, folder := range slices.Concat(setup.Covered, confine.NscdFolders) {
 		d.hideInternal(folder, true)
 	}
@@ -139,6 +147,7 @@ func (d *draft) plan(setup Setup, home string) {
 	}
 	if setup.Mode == Private {
 		d.places = d.findPlaces(home, setup.TempDir, setup.Project)
+		d.addLoginPlace(login, setup.Project)
 		folders, areas := d.ephemeralFolders(setup.Viewer.User, setup.OwnFolders)
 		d.ephemeral, d.areas = folders, append(d.areas, areas...)
 		d.addAreas(writable, "", real...)
@@ -300,6 +309,9 @@ func (v *View) Changeable() (folders []string) {
 
 // Release says that the run has no processes any more, so that its private copy may be changed.
 func (v *View) Release() {
+	if _, err := v.EndLogin(); err != nil {
+		v.views.logger.Warn("a login stays in a private copy", "error", err)
+	}
 	if v.Mode == Private {
 		v.views.release(v.owner)
 	}

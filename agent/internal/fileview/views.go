@@ -39,6 +39,7 @@ type Views struct {
 	staging    *confine.Staging
 	opens      *openWatcher
 	copies     sync.Map // a privatecopy.Owner to its *mountedCopy
+	logins     sync.Map // the path of a login file in the staging to its *sharedLogin
 	// resumed are the staging's folders that the views which were taken over use.
 	resumed map[string]bool
 }

@@ -24,8 +24,12 @@ type Pair struct {
 	onHost, inside []byte
 }
 
-// ErrNotJSON means that the file inside is no login, or is being written.
-var ErrNotJSON = errors.New("it is not a JSON object")
+var (
+	// ErrNotSaved means that the host lacks a new login, which only the file inside has.
+	ErrNotSaved = errors.New("write it on the host")
+	// errNotJSON means that the file inside is no login, or is being written.
+	errNotJSON = errors.New("it is not a JSON object")
+)
 
 // Sync copies whichever file has changed, or the newer one if both have.
 // A logout on the host removes the file inside, but one inside leaves the host's.
@@ -39,7 +43,7 @@ func (p *Pair) Sync(host, inside File) error {
 	runChanged := inRun.content != nil && !bytes.Equal(inRun.content, p.inside)
 	if runChanged && (!hostChanged || inRun.modified.After(onHost.modified)) {
 		insideErr = p.copyOut(host, onHost, inRun)
-		if !errors.Is(insideErr, ErrNotJSON) {
+		if !errors.Is(insideErr, errNotJSON) {
 			return insideErr
 		}
 	}
@@ -63,7 +67,7 @@ func (p *Pair) copyOut(host File, onHost, inRun version) error {
 	}
 	if !bytes.Equal(merged, onHost.content) {
 		if err := host.replaceIfStill(onHost, version{merged, inRun.modified}); err != nil {
-			return fmt.Errorf("write it on the host: %w", err)
+			return fmt.Errorf("%w: %w", ErrNotSaved, err)
 		}
 	}
 	p.onHost, p.inside = merged, inRun.content
@@ -78,7 +82,7 @@ func parse(content []byte) (parsed object, _ error) {
 		_, content, _ = bytes.Cut(content, []byte("\n"))
 	}
 	if json.Unmarshal(content, &parsed) != nil || parsed == nil {
-		return nil, ErrNotJSON
+		return nil, errNotJSON
 	}
 	return parsed, nil
 }

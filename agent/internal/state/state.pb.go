@@ -281,7 +281,9 @@ type Files struct {
 	// The granted sockets that the kernel lets through.
 	Sockets [][]byte `protobuf:"bytes,6,rep,name=sockets,proto3" json:"sockets,omitempty"`
 	// The grants whose mounts an inner sandbox may have copied.
-	Copied        []*Grant `protobuf:"bytes,7,rep,name=copied,proto3" json:"copied,omitempty"`
+	Copied []*Grant `protobuf:"bytes,7,rep,name=copied,proto3" json:"copied,omitempty"`
+	// The rule without which the run loses what its preset gives it.
+	PresetRule    string `protobuf:"bytes,8,opt,name=preset_rule,json=presetRule,proto3" json:"preset_rule,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -365,6 +367,13 @@ func (x *Files) GetCopied() []*Grant {
 	return nil
 }
 
+func (x *Files) GetPresetRule() string {
+	if x != nil {
+		return x.PresetRule
+	}
+	return ""
+}
+
 type Grant struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          []byte                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -426,6 +435,7 @@ type FileView struct {
 	Folder        string                 `protobuf:"bytes,4,opt,name=folder,proto3" json:"folder,omitempty"`
 	Areas         []*Area                `protobuf:"bytes,5,rep,name=areas,proto3" json:"areas,omitempty"`
 	InUseSinceNs  int64                  `protobuf:"varint,6,opt,name=in_use_since_ns,json=inUseSinceNs,proto3" json:"in_use_since_ns,omitempty"`
+	Login         *Login                 `protobuf:"bytes,20,opt,name=login,proto3" json:"login,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -502,6 +512,81 @@ func (x *FileView) GetInUseSinceNs() int64 {
 	return 0
 }
 
+func (x *FileView) GetLogin() *Login {
+	if x != nil {
+		return x.Login
+	}
+	return nil
+}
+
+type Login struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Path          []byte                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	OnHost        []byte                 `protobuf:"bytes,2,opt,name=on_host,json=onHost,proto3" json:"on_host,omitempty"`
+	Keys          []string               `protobuf:"bytes,3,rep,name=keys,proto3" json:"keys,omitempty"`
+	Copied        bool                   `protobuf:"varint,4,opt,name=copied,proto3" json:"copied,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Login) Reset() {
+	*x = Login{}
+	mi := &file_openshell_state_v1_state_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Login) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Login) ProtoMessage() {}
+
+func (x *Login) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_state_v1_state_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Login.ProtoReflect.Descriptor instead.
+func (*Login) Descriptor() ([]byte, []int) {
+	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Login) GetPath() []byte {
+	if x != nil {
+		return x.Path
+	}
+	return nil
+}
+
+func (x *Login) GetOnHost() []byte {
+	if x != nil {
+		return x.OnHost
+	}
+	return nil
+}
+
+func (x *Login) GetKeys() []string {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *Login) GetCopied() bool {
+	if x != nil {
+		return x.Copied
+	}
+	return false
+}
+
 type Area struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          []byte                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -518,7 +603,7 @@ type Area struct {
 
 func (x *Area) Reset() {
 	*x = Area{}
-	mi := &file_openshell_state_v1_state_proto_msgTypes[5]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -530,7 +615,7 @@ func (x *Area) String() string {
 func (*Area) ProtoMessage() {}
 
 func (x *Area) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_state_v1_state_proto_msgTypes[5]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -543,7 +628,7 @@ func (x *Area) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Area.ProtoReflect.Descriptor instead.
 func (*Area) Descriptor() ([]byte, []int) {
-	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{5}
+	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Area) GetPath() []byte {
@@ -620,7 +705,7 @@ type View struct {
 
 func (x *View) Reset() {
 	*x = View{}
-	mi := &file_openshell_state_v1_state_proto_msgTypes[6]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -632,7 +717,7 @@ func (x *View) String() string {
 func (*View) ProtoMessage() {}
 
 func (x *View) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_state_v1_state_proto_msgTypes[6]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -645,7 +730,7 @@ func (x *View) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use View.ProtoReflect.Descriptor instead.
 func (*View) Descriptor() ([]byte, []int) {
-	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{6}
+	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *View) GetUid() uint32 {
@@ -713,7 +798,7 @@ type Summary struct {
 
 func (x *Summary) Reset() {
 	*x = Summary{}
-	mi := &file_openshell_state_v1_state_proto_msgTypes[7]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -725,7 +810,7 @@ func (x *Summary) String() string {
 func (*Summary) ProtoMessage() {}
 
 func (x *Summary) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_state_v1_state_proto_msgTypes[7]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -738,7 +823,7 @@ func (x *Summary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Summary.ProtoReflect.Descriptor instead.
 func (*Summary) Descriptor() ([]byte, []int) {
-	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{7}
+	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Summary) GetCounts() *v11.RunSummary {
@@ -789,7 +874,7 @@ type DirectPermit struct {
 
 func (x *DirectPermit) Reset() {
 	*x = DirectPermit{}
-	mi := &file_openshell_state_v1_state_proto_msgTypes[8]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -801,7 +886,7 @@ func (x *DirectPermit) String() string {
 func (*DirectPermit) ProtoMessage() {}
 
 func (x *DirectPermit) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_state_v1_state_proto_msgTypes[8]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -814,7 +899,7 @@ func (x *DirectPermit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DirectPermit.ProtoReflect.Descriptor instead.
 func (*DirectPermit) Descriptor() ([]byte, []int) {
-	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{8}
+	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *DirectPermit) GetId() uint64 {
@@ -894,7 +979,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_openshell_state_v1_state_proto_msgTypes[9]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -906,7 +991,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_state_v1_state_proto_msgTypes[9]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -919,7 +1004,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{9}
+	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Attachment) GetCgroupId() uint64 {
@@ -993,7 +1078,7 @@ const file_openshell_state_v1_state_proto_rawDesc = "" +
 	"\n" +
 	"LinksEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x8f\x02\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xb0\x02\n" +
 	"\x05Files\x120\n" +
 	"\x04view\x18\x01 \x01(\v2\x1c.openshell.state.v1.FileViewR\x04view\x12%\n" +
 	"\x0esockets_folder\x18\x02 \x01(\fR\rsocketsFolder\x12\x19\n" +
@@ -1001,17 +1086,25 @@ const file_openshell_state_v1_state_proto_rawDesc = "" +
 	"\x05given\x18\x04 \x03(\v2\x19.openshell.state.v1.GrantR\x05given\x12\x14\n" +
 	"\x05fixed\x18\x05 \x01(\bR\x05fixed\x12\x18\n" +
 	"\asockets\x18\x06 \x03(\fR\asockets\x121\n" +
-	"\x06copied\x18\a \x03(\v2\x19.openshell.state.v1.GrantR\x06copied\"-\n" +
+	"\x06copied\x18\a \x03(\v2\x19.openshell.state.v1.GrantR\x06copied\x12\x1f\n" +
+	"\vpreset_rule\x18\b \x01(\tR\n" +
+	"presetRule\"-\n" +
 	"\x05Grant\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x10\n" +
-	"\x03use\x18\x02 \x01(\tR\x03use\"\xbb\x01\n" +
+	"\x03use\x18\x02 \x01(\tR\x03use\"\xec\x01\n" +
 	"\bFileView\x12\x12\n" +
 	"\x04mode\x18\x01 \x01(\x05R\x04mode\x12\x12\n" +
 	"\x04home\x18\x02 \x01(\fR\x04home\x12\x18\n" +
 	"\aproject\x18\x03 \x01(\fR\aproject\x12\x16\n" +
 	"\x06folder\x18\x04 \x01(\tR\x06folder\x12.\n" +
 	"\x05areas\x18\x05 \x03(\v2\x18.openshell.state.v1.AreaR\x05areas\x12%\n" +
-	"\x0fin_use_since_ns\x18\x06 \x01(\x03R\finUseSinceNs\"\xc0\x01\n" +
+	"\x0fin_use_since_ns\x18\x06 \x01(\x03R\finUseSinceNs\x12/\n" +
+	"\x05login\x18\x14 \x01(\v2\x19.openshell.state.v1.LoginR\x05login\"`\n" +
+	"\x05Login\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\fR\x04path\x12\x17\n" +
+	"\aon_host\x18\x02 \x01(\fR\x06onHost\x12\x12\n" +
+	"\x04keys\x18\x03 \x03(\tR\x04keys\x12\x16\n" +
+	"\x06copied\x18\x04 \x01(\bR\x06copied\"\xc0\x01\n" +
 	"\x04Area\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\x05R\x04kind\x12\x16\n" +
@@ -1073,49 +1166,51 @@ func file_openshell_state_v1_state_proto_rawDescGZIP() []byte {
 	return file_openshell_state_v1_state_proto_rawDescData
 }
 
-var file_openshell_state_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_openshell_state_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_openshell_state_v1_state_proto_goTypes = []any{
 	(*Sandbox)(nil),                     // 0: openshell.state.v1.Sandbox
 	(*Run)(nil),                         // 1: openshell.state.v1.Run
 	(*Files)(nil),                       // 2: openshell.state.v1.Files
 	(*Grant)(nil),                       // 3: openshell.state.v1.Grant
 	(*FileView)(nil),                    // 4: openshell.state.v1.FileView
-	(*Area)(nil),                        // 5: openshell.state.v1.Area
-	(*View)(nil),                        // 6: openshell.state.v1.View
-	(*Summary)(nil),                     // 7: openshell.state.v1.Summary
-	(*DirectPermit)(nil),                // 8: openshell.state.v1.DirectPermit
-	(*Attachment)(nil),                  // 9: openshell.state.v1.Attachment
-	nil,                                 // 10: openshell.state.v1.Run.LinksEntry
-	nil,                                 // 11: openshell.state.v1.Summary.KindsEntry
-	nil,                                 // 12: openshell.state.v1.Summary.ProposalsEntry
-	(*v1.GetSandboxConfigResponse)(nil), // 13: openshell.sandbox.v1.GetSandboxConfigResponse
-	(*v1.SandboxPolicy)(nil),            // 14: openshell.sandbox.v1.SandboxPolicy
-	(*v11.RunMode)(nil),                 // 15: openshell.agent.v1.RunMode
-	(v11.Nesting)(0),                    // 16: openshell.agent.v1.Nesting
-	(*v11.RunSummary)(nil),              // 17: openshell.agent.v1.RunSummary
+	(*Login)(nil),                       // 5: openshell.state.v1.Login
+	(*Area)(nil),                        // 6: openshell.state.v1.Area
+	(*View)(nil),                        // 7: openshell.state.v1.View
+	(*Summary)(nil),                     // 8: openshell.state.v1.Summary
+	(*DirectPermit)(nil),                // 9: openshell.state.v1.DirectPermit
+	(*Attachment)(nil),                  // 10: openshell.state.v1.Attachment
+	nil,                                 // 11: openshell.state.v1.Run.LinksEntry
+	nil,                                 // 12: openshell.state.v1.Summary.KindsEntry
+	nil,                                 // 13: openshell.state.v1.Summary.ProposalsEntry
+	(*v1.GetSandboxConfigResponse)(nil), // 14: openshell.sandbox.v1.GetSandboxConfigResponse
+	(*v1.SandboxPolicy)(nil),            // 15: openshell.sandbox.v1.SandboxPolicy
+	(*v11.RunMode)(nil),                 // 16: openshell.agent.v1.RunMode
+	(v11.Nesting)(0),                    // 17: openshell.agent.v1.Nesting
+	(*v11.RunSummary)(nil),              // 18: openshell.agent.v1.RunSummary
 }
 var file_openshell_state_v1_state_proto_depIdxs = []int32{
-	13, // 0: openshell.state.v1.Sandbox.config:type_name -> openshell.sandbox.v1.GetSandboxConfigResponse
-	14, // 1: openshell.state.v1.Sandbox.ceiling:type_name -> openshell.sandbox.v1.SandboxPolicy
-	15, // 2: openshell.state.v1.Run.mode:type_name -> openshell.agent.v1.RunMode
-	6,  // 3: openshell.state.v1.Run.view:type_name -> openshell.state.v1.View
-	10, // 4: openshell.state.v1.Run.links:type_name -> openshell.state.v1.Run.LinksEntry
-	7,  // 5: openshell.state.v1.Run.summary:type_name -> openshell.state.v1.Summary
-	8,  // 6: openshell.state.v1.Run.direct_permits:type_name -> openshell.state.v1.DirectPermit
+	14, // 0: openshell.state.v1.Sandbox.config:type_name -> openshell.sandbox.v1.GetSandboxConfigResponse
+	15, // 1: openshell.state.v1.Sandbox.ceiling:type_name -> openshell.sandbox.v1.SandboxPolicy
+	16, // 2: openshell.state.v1.Run.mode:type_name -> openshell.agent.v1.RunMode
+	7,  // 3: openshell.state.v1.Run.view:type_name -> openshell.state.v1.View
+	11, // 4: openshell.state.v1.Run.links:type_name -> openshell.state.v1.Run.LinksEntry
+	8,  // 5: openshell.state.v1.Run.summary:type_name -> openshell.state.v1.Summary
+	9,  // 6: openshell.state.v1.Run.direct_permits:type_name -> openshell.state.v1.DirectPermit
 	2,  // 7: openshell.state.v1.Run.files:type_name -> openshell.state.v1.Files
-	16, // 8: openshell.state.v1.Run.nesting:type_name -> openshell.agent.v1.Nesting
+	17, // 8: openshell.state.v1.Run.nesting:type_name -> openshell.agent.v1.Nesting
 	4,  // 9: openshell.state.v1.Files.view:type_name -> openshell.state.v1.FileView
 	3,  // 10: openshell.state.v1.Files.given:type_name -> openshell.state.v1.Grant
 	3,  // 11: openshell.state.v1.Files.copied:type_name -> openshell.state.v1.Grant
-	5,  // 12: openshell.state.v1.FileView.areas:type_name -> openshell.state.v1.Area
-	17, // 13: openshell.state.v1.Summary.counts:type_name -> openshell.agent.v1.RunSummary
-	11, // 14: openshell.state.v1.Summary.kinds:type_name -> openshell.state.v1.Summary.KindsEntry
-	12, // 15: openshell.state.v1.Summary.proposals:type_name -> openshell.state.v1.Summary.ProposalsEntry
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	6,  // 12: openshell.state.v1.FileView.areas:type_name -> openshell.state.v1.Area
+	5,  // 13: openshell.state.v1.FileView.login:type_name -> openshell.state.v1.Login
+	18, // 14: openshell.state.v1.Summary.counts:type_name -> openshell.agent.v1.RunSummary
+	12, // 15: openshell.state.v1.Summary.kinds:type_name -> openshell.state.v1.Summary.KindsEntry
+	13, // 16: openshell.state.v1.Summary.proposals:type_name -> openshell.state.v1.Summary.ProposalsEntry
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_openshell_state_v1_state_proto_init() }
@@ -1129,7 +1224,7 @@ func file_openshell_state_v1_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_state_v1_state_proto_rawDesc), len(file_openshell_state_v1_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

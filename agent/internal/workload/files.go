@@ -33,6 +33,8 @@ type runFiles struct {
 	// given are the grants that no policy can take away. With isFixed, they are the only ones but for sockets.
 	given   []access.File
 	isFixed bool
+	// presetRule is the rule without which the run loses its login and its inner sandboxes. It is empty if it has no preset.
+	presetRule string
 	// isRefreshing keeps the refreshes of a run from piling up behind a file system that hangs.
 	isRefreshing atomic.Bool
 	// hasGrants is true while the run has any, whether they are mounted or not.
@@ -56,6 +58,7 @@ func newRunFiles(env *shared, view *fileview.View, callerUID uint32, socketsFold
 func (f *runFiles) record() *state.Files {
 	record := &state.Files{
 		View: f.view.Record(), SocketsFolder: []byte(f.socketsFolder), BeganNs: f.began.UnixNano(), Fixed: f.isFixed,
+		PresetRule: f.presetRule,
 	}
 	for _, grant := range f.given {
 		record.Given = append(record.Given, &state.Grant{Path: []byte(grant.Path), Use: string(grant.Use)})
@@ -85,6 +88,8 @@ func resumeFiles(env *shared, run *state.Run) (*runFiles, error) {
 		}
 	}
 	f.began, f.isFixed, f.isUnknown = time.Unix(0, record.GetBeganNs()), record.GetFixed(), true
+	f.presetRule = record.GetPresetRule()
+	f.hasGrants.Store(f.presetRule != "")
 	for _, grant := range record.GetGiven() {
 		f.given = append(f.given, access.File{Path: string(grant.GetPath()), Use: access.Use(grant.GetUse())})
 	}
@@ -140,7 +145,11 @@ func (r *run) updateShares(ctx context.Context) error {
 	f := r.files
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	grants, _ := f.grants(rulesOf(r.policy.Snapshot(), r.setup.GetMode()))
+	rules := rulesOf(r.policy.Snapshot(), r.setup.GetMode())
+	grants, _ := f.grants(rules)
+	if err := r.followPreset(rules); err != nil {
+		return err
+	}
 	next, err := f.view.Share(grants, f.socketsFolder)
 	if err != nil {
 		return err
@@ -164,7 +173,7 @@ func (r *run) updateShares(ctx context.Context) error {
 		}
 	}
 	f.shared, f.isUnknown = next, false
-	f.hasGrants.Store(len(grants) > 0)
+	f.hasGrants.Store(len(grants) > 0 || f.presetRule != "")
 	return nil
 }
 
@@ -207,6 +216,7 @@ func (r *run) endFiles() {
 	if r.files == nil {
 		return
 	}
+	r.endLogin()
 	var shared []string
 	for path := range r.files.everShared.Range {
 		shared = append(shared, path.(string))

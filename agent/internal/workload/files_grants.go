@@ -15,7 +15,11 @@ import (
 )
 
 // fileRules are a policy's rules for files. base comes from a file, and granted from people's decisions.
-type fileRules struct{ base, granted *sandboxv1.FileRules }
+type fileRules struct {
+	base, granted *sandboxv1.FileRules
+	// network tells whether a preset is approved. A locked run has none.
+	network map[string]*sandboxv1.NetworkPolicyRule
+}
 
 func rulesOf(snapshot *enforce.Snapshot, mode *agentv1.RunMode) fileRules {
 	if locked := mode.GetLockedPolicy(); locked != nil {
@@ -34,7 +38,7 @@ func rulesOf(snapshot *enforce.Snapshot, mode *agentv1.RunMode) fileRules {
 			granted.Hide = append(granted.Hide, path)
 		}
 	}
-	return fileRules{snapshot.BaseFiles, granted}
+	return fileRules{snapshot.BaseFiles, granted, snapshot.Policy.GetNetworkPolicies()}
 }
 
 // grantsOf returns what some rules open, with the paths as they are written.
@@ -92,6 +96,9 @@ func (f *runFiles) grants(rules fileRules) (grants []access.File, warnings []str
 		default:
 			warnings = append(warnings, unconfirmed(file))
 		}
+	}
+	if rules.approves(f.presetRule) && !f.isFixed {
+		grants = append(grants, f.view.LoginGrants(grants)...)
 	}
 	return grants, warnings
 }

@@ -50,6 +50,7 @@ func (l *launch) openFiles(owner privatecopy.Owner, id string, p *sandboxv1.Sand
 		return nil, err
 	}
 	f.chooseMode(p.GetFilesystem())
+	f.chooseLogin()
 	if err := f.listSecrets(homes); err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
@@ -169,6 +170,9 @@ func (f *fileLaunch) apply(view *fileview.View) (*runFiles, error) {
 	if view.Mode == fileview.Host && f.listed == nil {
 		files.given, files.isFixed = nil, true
 	}
+	if rule := f.request.GetFiles().GetPreset().GetRule(); f.rules.approves(rule) {
+		files.presetRule = rule
+	}
 	grants, warnings := files.grants(f.rules)
 	view.MakeFolders(grants)
 	if view.Mode == fileview.Private && view.Project == "" {
@@ -182,7 +186,10 @@ func (f *fileLaunch) apply(view *fileview.View) (*runFiles, error) {
 	if files.shared, err = view.Share(grants, files.socketsFolder); err != nil {
 		return nil, err
 	}
-	files.hasGrants.Store(len(grants) > 0)
+	files.hasGrants.Store(len(grants) > 0 || files.presetRule != "")
+	if err := view.SyncLogin(); err != nil {
+		warnings = append(warnings, err.Error())
+	}
 	f.response.Warnings = slices.Concat(f.response.Warnings, view.Warnings, warnings, files.shared.Problems)
 	f.guarded = guardedFiles{f.setup.Project, f.setup.Surveyor, grants}
 	f.spec.Files, f.spec.Filesystem = view.Files(), f.listed

@@ -44,6 +44,8 @@ func (l *launch) chooseNesting(p *sandboxv1.SandboxPolicy, snapshot *enforce.Sna
 	switch {
 	case asked == agentv1.Nesting_NESTING_BY_CALLER:
 		nesting = asked
+	case asked == agentv1.Nesting_NESTING_UNSPECIFIED && !isAllowed && why == "" && l.presetNests(snapshot):
+		nesting = agentv1.Nesting_NESTING_BY_PRESET
 	case asked == agentv1.Nesting_NESTING_UNSPECIFIED && !isAllowed:
 		return nil
 	case !isAllowed:

@@ -33,6 +33,8 @@ const (
 	Nesting_NESTING_BY_POLICY Nesting = 1
 	// Its caller's, which the sandbox does not remember.
 	Nesting_NESTING_BY_CALLER Nesting = 2
+	// Its preset's, for as long as that is approved. The agent chooses this, and no caller.
+	Nesting_NESTING_BY_PRESET Nesting = 3
 )
 
 // Enum value maps for Nesting.
@@ -41,11 +43,13 @@ var (
 		0: "NESTING_UNSPECIFIED",
 		1: "NESTING_BY_POLICY",
 		2: "NESTING_BY_CALLER",
+		3: "NESTING_BY_PRESET",
 	}
 	Nesting_value = map[string]int32{
 		"NESTING_UNSPECIFIED": 0,
 		"NESTING_BY_POLICY":   1,
 		"NESTING_BY_CALLER":   2,
+		"NESTING_BY_PRESET":   3,
 	}
 )
 
@@ -707,7 +711,9 @@ type FileSettings struct {
 	// The user's folder of settings for openshell, which the command must not change.
 	SettingsFolder []byte `protobuf:"bytes,6,opt,name=settings_folder,json=settingsFolder,proto3" json:"settings_folder,omitempty"`
 	// The command's TMPDIR.
-	TempDir       []byte `protobuf:"bytes,7,opt,name=temp_dir,json=tempDir,proto3" json:"temp_dir,omitempty"`
+	TempDir []byte `protobuf:"bytes,7,opt,name=temp_dir,json=tempDir,proto3" json:"temp_dir,omitempty"`
+	// Set if the command is a coding agent that has a preset.
+	Preset        *PresetRun `protobuf:"bytes,8,opt,name=preset,proto3" json:"preset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -791,6 +797,86 @@ func (x *FileSettings) GetTempDir() []byte {
 	return nil
 }
 
+func (x *FileSettings) GetPreset() *PresetRun {
+	if x != nil {
+		return x.Preset
+	}
+	return nil
+}
+
+// What only the runs that start a coding agent get of its preset.
+type PresetRun struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name of the preset's first rule. The run has the rest only while its policy has that rule.
+	Rule string `protobuf:"bytes,1,opt,name=rule,proto3" json:"rule,omitempty"`
+	// The login file, as an absolute path or from ~/.
+	Login []byte `protobuf:"bytes,2,opt,name=login,proto3" json:"login,omitempty"`
+	// Patterns for the keys of that file that the run may change on the host.
+	LoginKeys []string `protobuf:"bytes,3,rep,name=login_keys,json=loginKeys,proto3" json:"login_keys,omitempty"`
+	// The run may make inner sandboxes.
+	Nested        bool `protobuf:"varint,4,opt,name=nested,proto3" json:"nested,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PresetRun) Reset() {
+	*x = PresetRun{}
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PresetRun) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PresetRun) ProtoMessage() {}
+
+func (x *PresetRun) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PresetRun.ProtoReflect.Descriptor instead.
+func (*PresetRun) Descriptor() ([]byte, []int) {
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *PresetRun) GetRule() string {
+	if x != nil {
+		return x.Rule
+	}
+	return ""
+}
+
+func (x *PresetRun) GetLogin() []byte {
+	if x != nil {
+		return x.Login
+	}
+	return nil
+}
+
+func (x *PresetRun) GetLoginKeys() []string {
+	if x != nil {
+		return x.LoginKeys
+	}
+	return nil
+}
+
+func (x *PresetRun) GetNested() bool {
+	if x != nil {
+		return x.Nested
+	}
+	return false
+}
+
 // What one run does differently from the others of its sandbox.
 type RunMode struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -812,7 +898,7 @@ type RunMode struct {
 
 func (x *RunMode) Reset() {
 	*x = RunMode{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -824,7 +910,7 @@ func (x *RunMode) String() string {
 func (*RunMode) ProtoMessage() {}
 
 func (x *RunMode) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -837,7 +923,7 @@ func (x *RunMode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunMode.ProtoReflect.Descriptor instead.
 func (*RunMode) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{9}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RunMode) GetAskMs() int64 {
@@ -904,7 +990,7 @@ type StartRunResponse struct {
 
 func (x *StartRunResponse) Reset() {
 	*x = StartRunResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -916,7 +1002,7 @@ func (x *StartRunResponse) String() string {
 func (*StartRunResponse) ProtoMessage() {}
 
 func (x *StartRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -929,7 +1015,7 @@ func (x *StartRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartRunResponse.ProtoReflect.Descriptor instead.
 func (*StartRunResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{10}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *StartRunResponse) GetRunId() string {
@@ -1005,7 +1091,7 @@ type Account struct {
 
 func (x *Account) Reset() {
 	*x = Account{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1017,7 +1103,7 @@ func (x *Account) String() string {
 func (*Account) ProtoMessage() {}
 
 func (x *Account) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1030,7 +1116,7 @@ func (x *Account) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Account.ProtoReflect.Descriptor instead.
 func (*Account) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Account) GetName() string {
@@ -1056,7 +1142,7 @@ type WatchRunRequest struct {
 
 func (x *WatchRunRequest) Reset() {
 	*x = WatchRunRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1068,7 +1154,7 @@ func (x *WatchRunRequest) String() string {
 func (*WatchRunRequest) ProtoMessage() {}
 
 func (x *WatchRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1081,7 +1167,7 @@ func (x *WatchRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRunRequest.ProtoReflect.Descriptor instead.
 func (*WatchRunRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *WatchRunRequest) GetRunId() string {
@@ -1104,7 +1190,7 @@ type WatchRunResponse struct {
 
 func (x *WatchRunResponse) Reset() {
 	*x = WatchRunResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1116,7 +1202,7 @@ func (x *WatchRunResponse) String() string {
 func (*WatchRunResponse) ProtoMessage() {}
 
 func (x *WatchRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1129,7 +1215,7 @@ func (x *WatchRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRunResponse.ProtoReflect.Descriptor instead.
 func (*WatchRunResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *WatchRunResponse) GetEvent() isWatchRunResponse_Event {
@@ -1206,7 +1292,7 @@ type Denial struct {
 
 func (x *Denial) Reset() {
 	*x = Denial{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1218,7 +1304,7 @@ func (x *Denial) String() string {
 func (*Denial) ProtoMessage() {}
 
 func (x *Denial) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1231,7 +1317,7 @@ func (x *Denial) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Denial.ProtoReflect.Descriptor instead.
 func (*Denial) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Denial) GetHost() string {
@@ -1350,7 +1436,7 @@ type WatchDenialsRequest struct {
 
 func (x *WatchDenialsRequest) Reset() {
 	*x = WatchDenialsRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1362,7 +1448,7 @@ func (x *WatchDenialsRequest) String() string {
 func (*WatchDenialsRequest) ProtoMessage() {}
 
 func (x *WatchDenialsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1375,7 +1461,7 @@ func (x *WatchDenialsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDenialsRequest.ProtoReflect.Descriptor instead.
 func (*WatchDenialsRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *WatchDenialsRequest) GetSandboxId() string {
@@ -1403,7 +1489,7 @@ type WatchDenialsResponse struct {
 
 func (x *WatchDenialsResponse) Reset() {
 	*x = WatchDenialsResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1415,7 +1501,7 @@ func (x *WatchDenialsResponse) String() string {
 func (*WatchDenialsResponse) ProtoMessage() {}
 
 func (x *WatchDenialsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1428,7 +1514,7 @@ func (x *WatchDenialsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDenialsResponse.ProtoReflect.Descriptor instead.
 func (*WatchDenialsResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *WatchDenialsResponse) GetDenials() []*Denial {
@@ -1475,7 +1561,7 @@ type RunSummary struct {
 
 func (x *RunSummary) Reset() {
 	*x = RunSummary{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1487,7 +1573,7 @@ func (x *RunSummary) String() string {
 func (*RunSummary) ProtoMessage() {}
 
 func (x *RunSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1500,7 +1586,7 @@ func (x *RunSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunSummary.ProtoReflect.Descriptor instead.
 func (*RunSummary) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RunSummary) GetDenials() uint64 {
@@ -1595,7 +1681,7 @@ type ShutdownRequest struct {
 
 func (x *ShutdownRequest) Reset() {
 	*x = ShutdownRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1607,7 +1693,7 @@ func (x *ShutdownRequest) String() string {
 func (*ShutdownRequest) ProtoMessage() {}
 
 func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1620,7 +1706,7 @@ func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownRequest.ProtoReflect.Descriptor instead.
 func (*ShutdownRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 type ShutdownResponse struct {
@@ -1634,7 +1720,7 @@ type ShutdownResponse struct {
 
 func (x *ShutdownResponse) Reset() {
 	*x = ShutdownResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1646,7 +1732,7 @@ func (x *ShutdownResponse) String() string {
 func (*ShutdownResponse) ProtoMessage() {}
 
 func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1659,7 +1745,7 @@ func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownResponse.ProtoReflect.Descriptor instead.
 func (*ShutdownResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ShutdownResponse) GetPid() int32 {
@@ -1696,7 +1782,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1708,7 +1794,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1721,7 +1807,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Attachment) GetSandbox() string {
@@ -1765,7 +1851,7 @@ type AttachCgroupRequest struct {
 
 func (x *AttachCgroupRequest) Reset() {
 	*x = AttachCgroupRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1777,7 +1863,7 @@ func (x *AttachCgroupRequest) String() string {
 func (*AttachCgroupRequest) ProtoMessage() {}
 
 func (x *AttachCgroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1790,7 +1876,7 @@ func (x *AttachCgroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachCgroupRequest.ProtoReflect.Descriptor instead.
 func (*AttachCgroupRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *AttachCgroupRequest) GetSandboxId() string {
@@ -1828,7 +1914,7 @@ type AttachCgroupResponse struct {
 
 func (x *AttachCgroupResponse) Reset() {
 	*x = AttachCgroupResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1840,7 +1926,7 @@ func (x *AttachCgroupResponse) String() string {
 func (*AttachCgroupResponse) ProtoMessage() {}
 
 func (x *AttachCgroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1853,7 +1939,7 @@ func (x *AttachCgroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachCgroupResponse.ProtoReflect.Descriptor instead.
 func (*AttachCgroupResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{22}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *AttachCgroupResponse) GetAttachment() *Attachment {
@@ -1895,7 +1981,7 @@ type DetachCgroupsRequest struct {
 
 func (x *DetachCgroupsRequest) Reset() {
 	*x = DetachCgroupsRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1907,7 +1993,7 @@ func (x *DetachCgroupsRequest) String() string {
 func (*DetachCgroupsRequest) ProtoMessage() {}
 
 func (x *DetachCgroupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1920,7 +2006,7 @@ func (x *DetachCgroupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DetachCgroupsRequest.ProtoReflect.Descriptor instead.
 func (*DetachCgroupsRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{23}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *DetachCgroupsRequest) GetSandbox() string {
@@ -1946,7 +2032,7 @@ type DetachCgroupsResponse struct {
 
 func (x *DetachCgroupsResponse) Reset() {
 	*x = DetachCgroupsResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1958,7 +2044,7 @@ func (x *DetachCgroupsResponse) String() string {
 func (*DetachCgroupsResponse) ProtoMessage() {}
 
 func (x *DetachCgroupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1971,7 +2057,7 @@ func (x *DetachCgroupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DetachCgroupsResponse.ProtoReflect.Descriptor instead.
 func (*DetachCgroupsResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{24}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *DetachCgroupsResponse) GetDetached() []*Attachment {
@@ -2045,7 +2131,7 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\x12credentials_folder\x18\b \x01(\tR\x11credentialsFolder\x126\n" +
 	"\x05files\x18\t \x01(\v2 .openshell.agent.v1.FileSettingsR\x05files\x125\n" +
 	"\anesting\x18\n" +
-	" \x01(\x0e2\x1b.openshell.agent.v1.NestingR\anesting\"\xec\x02\n" +
+	" \x01(\x0e2\x1b.openshell.agent.v1.NestingR\anesting\"\xa3\x03\n" +
 	"\fFileSettings\x12\x1d\n" +
 	"\n" +
 	"host_files\x18\x01 \x01(\bR\thostFiles\x12\x12\n" +
@@ -2054,10 +2140,17 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\fmore_secrets\x18\x04 \x01(\fR\vmoreSecrets\x125\n" +
 	"\x05given\x18\x05 \x01(\v2\x1f.openshell.sandbox.v1.FileRulesR\x05given\x12'\n" +
 	"\x0fsettings_folder\x18\x06 \x01(\fR\x0esettingsFolder\x12\x19\n" +
-	"\btemp_dir\x18\a \x01(\fR\atempDir\x1a<\n" +
+	"\btemp_dir\x18\a \x01(\fR\atempDir\x125\n" +
+	"\x06preset\x18\b \x01(\v2\x1d.openshell.agent.v1.PresetRunR\x06preset\x1a<\n" +
 	"\x0eVariablesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xf5\x01\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"l\n" +
+	"\tPresetRun\x12\x12\n" +
+	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x14\n" +
+	"\x05login\x18\x02 \x01(\fR\x05login\x12\x1d\n" +
+	"\n" +
+	"login_keys\x18\x03 \x03(\tR\tloginKeys\x12\x16\n" +
+	"\x06nested\x18\x04 \x01(\bR\x06nested\"\xf5\x01\n" +
 	"\aRunMode\x12\x15\n" +
 	"\x06ask_ms\x18\x01 \x01(\x03R\x05askMs\x12\x14\n" +
 	"\x05learn\x18\x02 \x01(\bR\x05learn\x12#\n" +
@@ -2157,11 +2250,12 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\asandbox\x18\x01 \x01(\tR\asandbox\x12\x16\n" +
 	"\x06cgroup\x18\x02 \x01(\tR\x06cgroup\"S\n" +
 	"\x15DetachCgroupsResponse\x12:\n" +
-	"\bdetached\x18\x01 \x03(\v2\x1e.openshell.agent.v1.AttachmentR\bdetached*P\n" +
+	"\bdetached\x18\x01 \x03(\v2\x1e.openshell.agent.v1.AttachmentR\bdetached*g\n" +
 	"\aNesting\x12\x17\n" +
 	"\x13NESTING_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11NESTING_BY_POLICY\x10\x01\x12\x15\n" +
-	"\x11NESTING_BY_CALLER\x10\x022\xa4\x06\n" +
+	"\x11NESTING_BY_CALLER\x10\x02\x12\x15\n" +
+	"\x11NESTING_BY_PRESET\x10\x032\xa4\x06\n" +
 	"\fAgentService\x12g\n" +
 	"\x0eGetAgentStatus\x12).openshell.agent.v1.GetAgentStatusRequest\x1a*.openshell.agent.v1.GetAgentStatusResponse\x12U\n" +
 	"\bStartRun\x12#.openshell.agent.v1.StartRunRequest\x1a$.openshell.agent.v1.StartRunResponse\x12W\n" +
@@ -2185,7 +2279,7 @@ func file_openshell_agent_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_openshell_agent_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_openshell_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_openshell_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_openshell_agent_v1_agent_proto_goTypes = []any{
 	(Nesting)(0),                        // 0: openshell.agent.v1.Nesting
 	(*GetAgentStatusRequest)(nil),       // 1: openshell.agent.v1.GetAgentStatusRequest
@@ -2197,73 +2291,75 @@ var file_openshell_agent_v1_agent_proto_goTypes = []any{
 	(*SandboxHealth)(nil),               // 7: openshell.agent.v1.SandboxHealth
 	(*StartRunRequest)(nil),             // 8: openshell.agent.v1.StartRunRequest
 	(*FileSettings)(nil),                // 9: openshell.agent.v1.FileSettings
-	(*RunMode)(nil),                     // 10: openshell.agent.v1.RunMode
-	(*StartRunResponse)(nil),            // 11: openshell.agent.v1.StartRunResponse
-	(*Account)(nil),                     // 12: openshell.agent.v1.Account
-	(*WatchRunRequest)(nil),             // 13: openshell.agent.v1.WatchRunRequest
-	(*WatchRunResponse)(nil),            // 14: openshell.agent.v1.WatchRunResponse
-	(*Denial)(nil),                      // 15: openshell.agent.v1.Denial
-	(*WatchDenialsRequest)(nil),         // 16: openshell.agent.v1.WatchDenialsRequest
-	(*WatchDenialsResponse)(nil),        // 17: openshell.agent.v1.WatchDenialsResponse
-	(*RunSummary)(nil),                  // 18: openshell.agent.v1.RunSummary
-	(*ShutdownRequest)(nil),             // 19: openshell.agent.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),            // 20: openshell.agent.v1.ShutdownResponse
-	(*Attachment)(nil),                  // 21: openshell.agent.v1.Attachment
-	(*AttachCgroupRequest)(nil),         // 22: openshell.agent.v1.AttachCgroupRequest
-	(*AttachCgroupResponse)(nil),        // 23: openshell.agent.v1.AttachCgroupResponse
-	(*DetachCgroupsRequest)(nil),        // 24: openshell.agent.v1.DetachCgroupsRequest
-	(*DetachCgroupsResponse)(nil),       // 25: openshell.agent.v1.DetachCgroupsResponse
-	nil,                                 // 26: openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
-	nil,                                 // 27: openshell.agent.v1.DescribeDestinationResponse.ClassesEntry
-	nil,                                 // 28: openshell.agent.v1.FileSettings.VariablesEntry
-	nil,                                 // 29: openshell.agent.v1.StartRunResponse.SettingsEntry
-	(*v1.FileRules)(nil),                // 30: openshell.sandbox.v1.FileRules
-	(*v1.SandboxPolicy)(nil),            // 31: openshell.sandbox.v1.SandboxPolicy
+	(*PresetRun)(nil),                   // 10: openshell.agent.v1.PresetRun
+	(*RunMode)(nil),                     // 11: openshell.agent.v1.RunMode
+	(*StartRunResponse)(nil),            // 12: openshell.agent.v1.StartRunResponse
+	(*Account)(nil),                     // 13: openshell.agent.v1.Account
+	(*WatchRunRequest)(nil),             // 14: openshell.agent.v1.WatchRunRequest
+	(*WatchRunResponse)(nil),            // 15: openshell.agent.v1.WatchRunResponse
+	(*Denial)(nil),                      // 16: openshell.agent.v1.Denial
+	(*WatchDenialsRequest)(nil),         // 17: openshell.agent.v1.WatchDenialsRequest
+	(*WatchDenialsResponse)(nil),        // 18: openshell.agent.v1.WatchDenialsResponse
+	(*RunSummary)(nil),                  // 19: openshell.agent.v1.RunSummary
+	(*ShutdownRequest)(nil),             // 20: openshell.agent.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),            // 21: openshell.agent.v1.ShutdownResponse
+	(*Attachment)(nil),                  // 22: openshell.agent.v1.Attachment
+	(*AttachCgroupRequest)(nil),         // 23: openshell.agent.v1.AttachCgroupRequest
+	(*AttachCgroupResponse)(nil),        // 24: openshell.agent.v1.AttachCgroupResponse
+	(*DetachCgroupsRequest)(nil),        // 25: openshell.agent.v1.DetachCgroupsRequest
+	(*DetachCgroupsResponse)(nil),       // 26: openshell.agent.v1.DetachCgroupsResponse
+	nil,                                 // 27: openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
+	nil,                                 // 28: openshell.agent.v1.DescribeDestinationResponse.ClassesEntry
+	nil,                                 // 29: openshell.agent.v1.FileSettings.VariablesEntry
+	nil,                                 // 30: openshell.agent.v1.StartRunResponse.SettingsEntry
+	(*v1.FileRules)(nil),                // 31: openshell.sandbox.v1.FileRules
+	(*v1.SandboxPolicy)(nil),            // 32: openshell.sandbox.v1.SandboxPolicy
 }
 var file_openshell_agent_v1_agent_proto_depIdxs = []int32{
-	26, // 0: openshell.agent.v1.GetAgentStatusResponse.settings:type_name -> openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
+	27, // 0: openshell.agent.v1.GetAgentStatusResponse.settings:type_name -> openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
 	7,  // 1: openshell.agent.v1.GetAgentStatusResponse.sandboxes:type_name -> openshell.agent.v1.SandboxHealth
 	6,  // 2: openshell.agent.v1.GetAgentStatusResponse.protections:type_name -> openshell.agent.v1.Protection
-	21, // 3: openshell.agent.v1.GetAgentStatusResponse.attachments:type_name -> openshell.agent.v1.Attachment
+	22, // 3: openshell.agent.v1.GetAgentStatusResponse.attachments:type_name -> openshell.agent.v1.Attachment
 	5,  // 4: openshell.agent.v1.GetAgentStatusResponse.commands:type_name -> openshell.agent.v1.RunningCommand
-	27, // 5: openshell.agent.v1.DescribeDestinationResponse.classes:type_name -> openshell.agent.v1.DescribeDestinationResponse.ClassesEntry
-	10, // 6: openshell.agent.v1.StartRunRequest.mode:type_name -> openshell.agent.v1.RunMode
+	28, // 5: openshell.agent.v1.DescribeDestinationResponse.classes:type_name -> openshell.agent.v1.DescribeDestinationResponse.ClassesEntry
+	11, // 6: openshell.agent.v1.StartRunRequest.mode:type_name -> openshell.agent.v1.RunMode
 	9,  // 7: openshell.agent.v1.StartRunRequest.files:type_name -> openshell.agent.v1.FileSettings
 	0,  // 8: openshell.agent.v1.StartRunRequest.nesting:type_name -> openshell.agent.v1.Nesting
-	28, // 9: openshell.agent.v1.FileSettings.variables:type_name -> openshell.agent.v1.FileSettings.VariablesEntry
-	30, // 10: openshell.agent.v1.FileSettings.given:type_name -> openshell.sandbox.v1.FileRules
-	31, // 11: openshell.agent.v1.RunMode.locked_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	12, // 12: openshell.agent.v1.StartRunResponse.account:type_name -> openshell.agent.v1.Account
-	29, // 13: openshell.agent.v1.StartRunResponse.settings:type_name -> openshell.agent.v1.StartRunResponse.SettingsEntry
-	15, // 14: openshell.agent.v1.WatchRunResponse.denial:type_name -> openshell.agent.v1.Denial
-	18, // 15: openshell.agent.v1.WatchRunResponse.summary:type_name -> openshell.agent.v1.RunSummary
-	15, // 16: openshell.agent.v1.WatchDenialsResponse.denials:type_name -> openshell.agent.v1.Denial
-	15, // 17: openshell.agent.v1.RunSummary.attempts:type_name -> openshell.agent.v1.Denial
-	21, // 18: openshell.agent.v1.ShutdownResponse.detached:type_name -> openshell.agent.v1.Attachment
-	10, // 19: openshell.agent.v1.AttachCgroupRequest.mode:type_name -> openshell.agent.v1.RunMode
-	21, // 20: openshell.agent.v1.AttachCgroupResponse.attachment:type_name -> openshell.agent.v1.Attachment
-	21, // 21: openshell.agent.v1.DetachCgroupsResponse.detached:type_name -> openshell.agent.v1.Attachment
-	1,  // 22: openshell.agent.v1.AgentService.GetAgentStatus:input_type -> openshell.agent.v1.GetAgentStatusRequest
-	8,  // 23: openshell.agent.v1.AgentService.StartRun:input_type -> openshell.agent.v1.StartRunRequest
-	13, // 24: openshell.agent.v1.AgentService.WatchRun:input_type -> openshell.agent.v1.WatchRunRequest
-	16, // 25: openshell.agent.v1.AgentService.WatchDenials:input_type -> openshell.agent.v1.WatchDenialsRequest
-	3,  // 26: openshell.agent.v1.AgentService.DescribeDestination:input_type -> openshell.agent.v1.DescribeDestinationRequest
-	22, // 27: openshell.agent.v1.AgentService.AttachCgroup:input_type -> openshell.agent.v1.AttachCgroupRequest
-	24, // 28: openshell.agent.v1.AgentService.DetachCgroups:input_type -> openshell.agent.v1.DetachCgroupsRequest
-	19, // 29: openshell.agent.v1.AgentService.Shutdown:input_type -> openshell.agent.v1.ShutdownRequest
-	2,  // 30: openshell.agent.v1.AgentService.GetAgentStatus:output_type -> openshell.agent.v1.GetAgentStatusResponse
-	11, // 31: openshell.agent.v1.AgentService.StartRun:output_type -> openshell.agent.v1.StartRunResponse
-	14, // 32: openshell.agent.v1.AgentService.WatchRun:output_type -> openshell.agent.v1.WatchRunResponse
-	17, // 33: openshell.agent.v1.AgentService.WatchDenials:output_type -> openshell.agent.v1.WatchDenialsResponse
-	4,  // 34: openshell.agent.v1.AgentService.DescribeDestination:output_type -> openshell.agent.v1.DescribeDestinationResponse
-	23, // 35: openshell.agent.v1.AgentService.AttachCgroup:output_type -> openshell.agent.v1.AttachCgroupResponse
-	25, // 36: openshell.agent.v1.AgentService.DetachCgroups:output_type -> openshell.agent.v1.DetachCgroupsResponse
-	20, // 37: openshell.agent.v1.AgentService.Shutdown:output_type -> openshell.agent.v1.ShutdownResponse
-	30, // [30:38] is the sub-list for method output_type
-	22, // [22:30] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	29, // 9: openshell.agent.v1.FileSettings.variables:type_name -> openshell.agent.v1.FileSettings.VariablesEntry
+	31, // 10: openshell.agent.v1.FileSettings.given:type_name -> openshell.sandbox.v1.FileRules
+	10, // 11: openshell.agent.v1.FileSettings.preset:type_name -> openshell.agent.v1.PresetRun
+	32, // 12: openshell.agent.v1.RunMode.locked_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	13, // 13: openshell.agent.v1.StartRunResponse.account:type_name -> openshell.agent.v1.Account
+	30, // 14: openshell.agent.v1.StartRunResponse.settings:type_name -> openshell.agent.v1.StartRunResponse.SettingsEntry
+	16, // 15: openshell.agent.v1.WatchRunResponse.denial:type_name -> openshell.agent.v1.Denial
+	19, // 16: openshell.agent.v1.WatchRunResponse.summary:type_name -> openshell.agent.v1.RunSummary
+	16, // 17: openshell.agent.v1.WatchDenialsResponse.denials:type_name -> openshell.agent.v1.Denial
+	16, // 18: openshell.agent.v1.RunSummary.attempts:type_name -> openshell.agent.v1.Denial
+	22, // 19: openshell.agent.v1.ShutdownResponse.detached:type_name -> openshell.agent.v1.Attachment
+	11, // 20: openshell.agent.v1.AttachCgroupRequest.mode:type_name -> openshell.agent.v1.RunMode
+	22, // 21: openshell.agent.v1.AttachCgroupResponse.attachment:type_name -> openshell.agent.v1.Attachment
+	22, // 22: openshell.agent.v1.DetachCgroupsResponse.detached:type_name -> openshell.agent.v1.Attachment
+	1,  // 23: openshell.agent.v1.AgentService.GetAgentStatus:input_type -> openshell.agent.v1.GetAgentStatusRequest
+	8,  // 24: openshell.agent.v1.AgentService.StartRun:input_type -> openshell.agent.v1.StartRunRequest
+	14, // 25: openshell.agent.v1.AgentService.WatchRun:input_type -> openshell.agent.v1.WatchRunRequest
+	17, // 26: openshell.agent.v1.AgentService.WatchDenials:input_type -> openshell.agent.v1.WatchDenialsRequest
+	3,  // 27: openshell.agent.v1.AgentService.DescribeDestination:input_type -> openshell.agent.v1.DescribeDestinationRequest
+	23, // 28: openshell.agent.v1.AgentService.AttachCgroup:input_type -> openshell.agent.v1.AttachCgroupRequest
+	25, // 29: openshell.agent.v1.AgentService.DetachCgroups:input_type -> openshell.agent.v1.DetachCgroupsRequest
+	20, // 30: openshell.agent.v1.AgentService.Shutdown:input_type -> openshell.agent.v1.ShutdownRequest
+	2,  // 31: openshell.agent.v1.AgentService.GetAgentStatus:output_type -> openshell.agent.v1.GetAgentStatusResponse
+	12, // 32: openshell.agent.v1.AgentService.StartRun:output_type -> openshell.agent.v1.StartRunResponse
+	15, // 33: openshell.agent.v1.AgentService.WatchRun:output_type -> openshell.agent.v1.WatchRunResponse
+	18, // 34: openshell.agent.v1.AgentService.WatchDenials:output_type -> openshell.agent.v1.WatchDenialsResponse
+	4,  // 35: openshell.agent.v1.AgentService.DescribeDestination:output_type -> openshell.agent.v1.DescribeDestinationResponse
+	24, // 36: openshell.agent.v1.AgentService.AttachCgroup:output_type -> openshell.agent.v1.AttachCgroupResponse
+	26, // 37: openshell.agent.v1.AgentService.DetachCgroups:output_type -> openshell.agent.v1.DetachCgroupsResponse
+	21, // 38: openshell.agent.v1.AgentService.Shutdown:output_type -> openshell.agent.v1.ShutdownResponse
+	31, // [31:39] is the sub-list for method output_type
+	23, // [23:31] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_openshell_agent_v1_agent_proto_init() }
@@ -2272,7 +2368,7 @@ func file_openshell_agent_v1_agent_proto_init() {
 		return
 	}
 	file_openshell_agent_v1_agent_proto_msgTypes[0].OneofWrappers = []any{}
-	file_openshell_agent_v1_agent_proto_msgTypes[13].OneofWrappers = []any{
+	file_openshell_agent_v1_agent_proto_msgTypes[14].OneofWrappers = []any{
 		(*WatchRunResponse_Denial)(nil),
 		(*WatchRunResponse_Summary)(nil),
 	}
@@ -2282,7 +2378,7 @@ func file_openshell_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_agent_v1_agent_proto_rawDesc), len(file_openshell_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   29,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
