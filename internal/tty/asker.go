@@ -243,6 +243,9 @@ func (a *asker) pause() (resume func()) {
 	}
 }
 
+// stop ends the prompt or the review, and lets no other begin.
+func (a *asker) stop() { a.pause() }
+
 func (a *asker) prompt(ctx context.Context, q Question) {
 	const clearBelow, bold, plain = "\x1b[J", "\x1b[1m", "\x1b[0m"
 	l := a.listen(q.Keys)

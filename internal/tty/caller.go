@@ -70,7 +70,7 @@ func (c Caller) Run(ctx context.Context, socket string, command supervisor.Comma
 	j := &job{controls: gob.NewEncoder(conn), screen: screen, signals: signals, inherited: first.Signals}
 	if c.Inbox != nil && screen.spec != nil {
 		j.asker = newAsker(c.Inbox, screen, j.send)
-		defer j.asker.pause() // for good
+		defer j.asker.stop()
 	}
 	if err := j.handOver(conn, first, descriptors); err != nil {
 		return supervisor.Result{}, fmt.Errorf("hand the command to its supervisor: %w", err)
@@ -193,7 +193,7 @@ func (j *job) wantsKeysBack() bool {
 	if j.asker.isReviewing.Load() {
 		return false
 	}
-	j.asker.pause() // for good
+	j.asker.stop()
 	if j.asker.remote.hasPassed.Load() && readsLines(j.screen.outer) {
 		j.screen.wanted = true // a prompt has taken keys, although the command never asked for any
 		j.screen.refresh()
