@@ -107,6 +107,7 @@ func TestOnlyTheProjectIsTheHosts(t *testing.T) {
 	l.beside().shell("cat ~/.bashrc").gives("mine\n")
 	l.with("TMPDIR=" + elsewhere).shell("mktemp").succeeds().prints(elsewhere)
 	l.onHost("ls -A " + elsewhere).gives("")
+	l.shell("echo 500 > /proc/self/oom_score_adj && echo renamed > /proc/$$/comm").succeeds().omits("denied")
 	// The system would have refused this anyway.
 	l.shell("touch /usr/new").fails().omits("denied")
 

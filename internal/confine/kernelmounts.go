@@ -126,7 +126,8 @@ func (r *Mounts) lockProc() error {
 			continue
 		}
 		kind := stat.Mode & unix.S_IFMT
-		if name == "1" || kind == unix.S_IFLNK || (kind != unix.S_IFDIR && stat.Mode&0o222 == 0) {
+		isProcess := name[0] >= '0' && name[0] <= '9' // the one that becomes the command may be there already
+		if isProcess || kind == unix.S_IFLNK || (kind != unix.S_IFDIR && stat.Mode&0o222 == 0) {
 			continue
 		}
 		if err := bindReadOnly(proc, name); err != nil {
