@@ -13,10 +13,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/openshell/openshell/cli/internal/present"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
-	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
 const (
@@ -107,16 +107,17 @@ func realPath(path string) string {
 }
 
 // policyToCheck lets a name on the command line win over a file from the environment.
-func (a *app) policyToCheck(cmd *cobra.Command, name, files []string) (*sandboxv1.SandboxPolicy, error) {
+func (a *app) policyToCheck(cmd *cobra.Command, name, files []string) (layeredPolicy, error) {
 	if len(name) == 0 && len(files) > 0 {
-		return a.loadPolicies(files)
+		whole, err := a.loadPolicies(files)
+		return layeredPolicy{whole: whole}, err
 	}
 	sandbox, err := a.findTarget(cmd.Context(), name, toShow)
 	if err != nil {
-		return nil, err
+		return layeredPolicy{}, err
 	}
-	response, err := sandbox.revision(cmd.Context(), 0)
-	return response.GetRevision().GetPolicy(), a.whereToLook(cmd, sandbox, err)
+	active, err := sandbox.layeredPolicy(cmd.Context())
+	return active, a.whereToLook(cmd, sandbox, err)
 }
 
 // asAgentSees adds what this host's agent knows of a destination. Without an agent it changes nothing.
@@ -139,8 +140,8 @@ func (a *app) asAgentSees(ctx context.Context, c policy.Connection) policy.Conne
 	return c
 }
 
-func (a *app) check(ctx context.Context, active *sandboxv1.SandboxPolicy, c policy.Connection) error {
-	engine, err := policy.NewEngine(active, a.network())
+func (a *app) check(ctx context.Context, active layeredPolicy, c policy.Connection) error {
+	engine, err := policy.NewEngine(active.whole, a.network())
 	if err != nil {
 		return err
 	}
@@ -156,7 +157,13 @@ func (a *app) check(ctx context.Context, active *sandboxv1.SandboxPolicy, c poli
 	if err != nil {
 		return err
 	}
-	if err := a.printVerdict(c, decision); err != nil {
+	var layers []string
+	if decision.Allows() {
+		if layers, err = active.allowing(ctx, c, a.network()); err != nil {
+			return err
+		}
+	}
+	if err := a.printVerdict(c, decision, layers); err != nil {
 		return err
 	}
 	if decision.SkipsTLS && c.Request != nil {
@@ -171,7 +178,7 @@ func (a *app) check(ctx context.Context, active *sandboxv1.SandboxPolicy, c poli
 	return nil
 }
 
-func (a *app) printVerdict(c policy.Connection, decision policy.Decision) error {
+func (a *app) printVerdict(c policy.Connection, decision policy.Decision, layers []string) error {
 	verdict, reason := "deny", decision.Reason.Explain()
 	if decision.Allows() {
 		verdict, reason = "allow", fmt.Sprintf("rule %q allows it", decision.Rule)
@@ -188,6 +195,9 @@ func (a *app) printVerdict(c policy.Connection, decision policy.Decision) error 
 	}
 	if !a.wantsJSON() {
 		a.result("%s %s for %s (%s)", verdict, what, c.Program, reason)
+		if len(layers) > 0 {
+			a.result("  from %s", strings.Join(listOf(layers, present.Layer), ", and from "))
+		}
 		return nil
 	}
 	return a.printJSON(struct {
@@ -202,5 +212,6 @@ func (a *app) printVerdict(c policy.Connection, decision policy.Decision) error 
 		Method     string            `json:"method,omitempty"`
 		Path       string            `json:"path,omitempty"`
 		Audit      policy.Reason     `json:"audit_reason_code,omitempty"`
-	}{verdict, decision.Rule, reason, decision.Reason, decision.Inspection, c.Host, c.Port, c.Program, request.Method, request.Path, decision.Audit})
+		Layers     []string          `json:"layers,omitempty"`
+	}{verdict, decision.Rule, reason, decision.Reason, decision.Inspection, c.Host, c.Port, c.Program, request.Method, request.Path, decision.Audit, layers})
 }

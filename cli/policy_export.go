@@ -45,6 +45,7 @@ the file fits another machine. The base policy stays as it was written.`,
 		if err != nil {
 			return err
 		}
+		a.tellOfUsersRules(ctx, sandbox, response)
 		if len(pending) > 0 {
 			if err := policy.CheckLimits(exported); err != nil {
 				return err

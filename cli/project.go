@@ -1,12 +1,14 @@
 package cli
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 
+	"github.com/openshell/openshell/internal/project"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 )
 
@@ -20,7 +22,17 @@ func callerProject() (*controlv1.Place, error) {
 		return nil, fmt.Errorf("find the working directory: %w", err)
 	}
 	owner, err := callerUID()
-	return &controlv1.Place{Directory: asUTF8(projectRoot(directory)), OwnerUid: owner}, err
+	root := projectRoot(directory)
+	return &controlv1.Place{
+		Directory: asUTF8(root), Repository: asUTF8(project.MainFolder(root)), OwnerUid: owner, Machine: machineName(),
+	}, err
+}
+
+// machineName tells this host apart from the others on a gateway. Copies of one image may share either half of it.
+func machineName() string {
+	id, _ := os.ReadFile("/etc/machine-id") // it must stay on the host, so only a hash is sent
+	host, _ := os.Hostname()
+	return fmt.Sprintf("%.12x", sha256.Sum256(fmt.Appendf(id, " openshell %s", host)))
 }
 
 // asUTF8 fits a path into a protobuf string, and keeps different paths apart.

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/spf13/cobra"
+
 	"github.com/openshell/openshell/cli/internal/present"
 	"github.com/openshell/openshell/internal/apiconst"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
@@ -16,12 +18,19 @@ import (
 // and JSON once, at the end.
 type review struct {
 	*app
-	sandbox   target
-	duration  span // of approvals; zero is for good
-	decided   []*controlv1.Decided
-	rollout   *openshellv1.Rollout
-	followUps []*openshellv1.PolicyChunk // those that are still pending
-	skipped   []*openshellv1.PolicyChunk
+	sandbox    target
+	duration   span // of approvals; zero is for good
+	everywhere bool
+	decided    []*controlv1.Decided
+	rollout    *openshellv1.Rollout
+	followUps  []*openshellv1.PolicyChunk // those that are still pending
+	skipped    []*openshellv1.PolicyChunk
+}
+
+// addTermFlags defines the flags that say how long and where an approval holds.
+func (r *review) addTermFlags(cmd *cobra.Command) {
+	cmd.Flags().Var(&r.duration, "for", "end the approval after `DURATION`, such as 30m, 8h or 7d")
+	cmd.Flags().BoolVar(&r.everywhere, "everywhere", false, "approve for all of your sandboxes, now and later")
 }
 
 func (r *review) decide(
@@ -29,7 +38,7 @@ func (r *review) decide(
 ) error {
 	response, err := r.sandbox.DecideChunks(ctx, &controlv1.DecideChunksRequest{
 		Name: r.sandbox.name, Verdict: verdict, Chunks: proposals, Reason: reason, DurationMs: r.duration.milliseconds(),
-		AsLastShown: true,
+		AsLastShown: true, Everywhere: r.everywhere,
 	})
 	if err != nil {
 		return r.showIfChanged(ctx, r.sandbox, err)
@@ -46,12 +55,16 @@ func (r *review) tellOfBaseFiles(ctx context.Context, decided []*controlv1.Decid
 	if len(rejected) == 0 {
 		return
 	}
-	found, _ := r.sandbox.GetSandbox(ctx, &openshellv1.GetSandboxRequest{Name: r.sandbox.name}) // only advice
-	from := anchorsAt(found.GetSandbox().GetStatus().GetDirectory())
+	// This is only advice, so a failure leaves it out.
+	from, _ := r.sandbox.anchors(ctx)
+	revision, _ := r.sandbox.revision(ctx, 0)
 	for _, proposal := range rejected {
-		if entry := from.entryGiving(found.GetSandbox().GetSpec().GetPolicy().GetFiles(), proposal); entry != "" {
+		if entry := from.entryGiving(revision.GetBasePolicy().GetFiles(), proposal); entry != "" {
 			r.notice("%s is also in the base policy, as %q; see it with: %s", present.Proposal(proposal), entry,
 				r.commandLine("policy", "get", r.sandbox.name, "--base"))
+		}
+		if entry := from.entryGiving(revision.GetUserLayer().GetFiles(), proposal); entry != "" {
+			r.notice("%s is also in %s, as %q", present.Proposal(proposal), present.Layer(apiconst.UserLayer), entry)
 		}
 	}
 }
@@ -60,6 +73,9 @@ func (r *review) record(decided []*controlv1.Decided, rollout *openshellv1.Rollo
 	changedBefore := r.rollout.GetChanged()
 	for i, d := range decided {
 		line := present.Verb(d) + " " + present.Proposal(d.GetChunk())
+		if d.GetEverywhere() {
+			line += ", everywhere"
+		}
 		if term := present.Term(d.GetChunk()); term != "" {
 			line += ", " + term
 		}
@@ -118,6 +134,9 @@ func (r *review) approveLine(proposal *openshellv1.PolicyChunk) string {
 	if r.duration != 0 {
 		args = append(args, "--for", r.duration.String())
 	}
+	if r.everywhere {
+		args = append(args, "--everywhere")
+	}
 	return r.commandLine(args...)
 }
 
@@ -125,6 +144,7 @@ type decidedJSON struct {
 	proposalJSON
 	PreviousStatus string `json:"previous_status"`
 	StillAllowedBy string `json:"still_allowed_by"`
+	StillAllowedIn string `json:"still_allowed_in"`
 }
 
 // conclude prints the JSON result, even after an error if something was decided before it.
@@ -133,7 +153,7 @@ func (r *review) conclude(err error) error {
 		return err
 	}
 	decided := listOf(r.decided, func(d *controlv1.Decided) decidedJSON {
-		return decidedJSON{toProposalJSON(d.GetChunk()), d.GetPreviousStatus(), d.GetStillAllowedBy()}
+		return decidedJSON{toProposalJSON(d.GetChunk()), d.GetPreviousStatus(), d.GetStillAllowedBy(), d.GetStillAllowedIn()}
 	})
 	printErr := r.printJSON(struct {
 		Sandbox string `json:"sandbox"`

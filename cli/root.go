@@ -77,6 +77,7 @@ becomes a proposed rule for that host, port and program. Approve it, and it is l
 	)
 	addGroup(root, "Review",
 		a.ruleCommand(),
+		a.allowCommand(),
 		a.termCommand(),
 		a.denialsCommand(),
 		a.policyCommand(),

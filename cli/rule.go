@@ -73,6 +73,9 @@ func (a *app) ruleGetCommand() *cobra.Command {
 				a.howToGetProposals(sandbox))
 		default:
 			a.write(proposalTable(draft.GetChunks(), time.Now()).String())
+			if slices.ContainsFunc(draft.GetChunks(), isPending) {
+				a.notice("confidence is %s", present.ConfidenceMeaning)
+			}
 			a.pointToGroups(sandbox, draft.GetChunks())
 		}
 		return nil

@@ -19,19 +19,23 @@ func byID(id string) *openshellv1.DraftChunkApproval {
 func (a *app) ruleApproveCommand() *cobra.Command {
 	var ids, tokens []string
 	var group string
-	var duration span
+	r := &review{app: a}
 	cmd := &cobra.Command{
-		Use:   "approve [NAME] (--chunk-id ID | --group ID)",
+		Use:   "approve [NAME] (ID | HOST | --chunk-id ID | --group ID)",
 		Short: "Add proposals to the policy",
 		Long: `Add proposals to the policy, in one revision. Running commands have the access by the
-time this returns.
+time this returns. A host stands for its proposal, if just one fits.
+
+With --everywhere, the approval holds in all of your sandboxes, now and later, but not
+in a locked run. Each of them lists it, and "rule reject" in any revokes it in all.
 
 If a proposal's rule has changed since "rule get" or "rule show" last showed it to you,
 this fails and shows the new rule.
 
 A host that turns out to have a private address stays blocked until a follow-up
 proposal with that address is approved too. On a terminal, this command offers it.`,
-		Example: `  openshell rule approve --chunk-id 3f9a
+		Example: `  openshell rule approve 3f9a
+  openshell rule approve api.github.com --everywhere
   openshell rule approve myproject --chunk-id 3f9a --chunk-id 77c0
   openshell rule approve --chunk-id 3f9a --for 1h
   openshell rule approve --group 51be`,
@@ -42,12 +46,13 @@ proposal with that address is approved too. On a terminal, this command offers i
 			return nil
 		},
 	}
-	cmd.Flags().Var(&duration, "for", "end the approval after `DURATION`, such as 30m, 8h or 7d")
+	r.addTermFlags(cmd)
 	cmd.Flags().StringArrayVar(&tokens, "token", nil,
 		"approve only the rule with this review_token `TOKEN`, as -o json gives it")
 	a.addProposalOrGroupFlags(cmd, &ids, &group, apiconst.Pending, apiconst.Rejected)
-	return a.onSandbox(toChange, cmd, func(ctx context.Context, sandbox target) error {
-		r, approvals := &review{app: a, sandbox: sandbox, duration: duration}, listOf(ids, byID)
+	return a.onProposals(cmd, &ids, []string{apiconst.Pending}, func(ctx context.Context, sandbox target) error {
+		r.sandbox = sandbox
+		approvals := listOf(ids, byID)
 		for i, token := range tokens {
 			approvals[i].ReviewToken = token
 		}
@@ -94,18 +99,20 @@ func (a *app) ruleRejectCommand() *cobra.Command {
 	var ids []string
 	var group, reason string
 	cmd := &cobra.Command{
-		Use:     "reject [NAME] (--chunk-id ID | --group ID)",
+		Use:     "reject [NAME] (ID | HOST | --chunk-id ID | --group ID)",
 		Aliases: []string{"revoke"},
 		Short:   "Reject pending proposals, or revoke approved ones",
 		Long: `Reject pending proposals, or revoke approved ones with their follow-ups, in one
 revision. Connections that are no longer allowed are cut. The base policy never
-changes, and a rejected proposal can be approved later.`,
-		Example: `  openshell rule reject --chunk-id 3f9a
+changes, and a rejected proposal can be approved later. What was approved everywhere
+is revoked in all of your sandboxes.`,
+		Example: `  openshell rule reject 3f9a
+  openshell rule reject telemetry.example.com
   openshell rule reject myproject --chunk-id 3f9a --reason "telemetry"`,
 	}
 	a.addProposalOrGroupFlags(cmd, &ids, &group, apiconst.Pending, apiconst.Approved)
 	cmd.Flags().StringVar(&reason, "reason", "", "`TEXT` to keep with the proposals and in the history")
-	return a.onSandbox(toChange, cmd, func(ctx context.Context, sandbox target) error {
+	return a.onProposals(cmd, &ids, []string{apiconst.Pending, apiconst.Approved}, func(ctx context.Context, sandbox target) error {
 		r := &review{app: a, sandbox: sandbox}
 		if group != "" {
 			return r.conclude(r.decideGroup(ctx, controlv1.Verdict_VERDICT_REJECT, group, reason))

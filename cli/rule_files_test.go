@@ -66,7 +66,7 @@ func TestARevokeSaysWhatStillAllowsAFile(t *testing.T) {
 	key, inner, outer := p.denyFile("file", "read", home+"/key"), p.denyFile("file", "write", "/srv/a/b"), p.denyFile("file", "write", "/srv/a")
 	p.run("rule approve --chunk-id", key, "--chunk-id", inner, "--chunk-id", outer).exits(0)
 	p.run("rule reject --chunk-id", key).exits(0).says(`also in the base policy, as "~/key"`)
-	p.run("rule reject --chunk-id", inner).exits(0).says("still allowed by the grant for writing /srv/a;")
+	p.run("rule reject --chunk-id", inner).exits(0).says("still allowed by the grant for writing /srv/a, from an approval in this sandbox;")
 }
 
 func TestAnExportsFilesFitAnotherMachine(t *testing.T) {

@@ -14,20 +14,19 @@ import (
 
 const groupFlag = "group"
 
-// addProposalOrGroupFlags wants exactly one of the two.
+// addProposalOrGroupFlags wants at most one of the two.
 func (a *app) addProposalOrGroupFlags(cmd *cobra.Command, ids *[]string, group *string, statuses ...string) {
 	addProposalIDFlag(cmd, ids, a.completeProposals(toChange, statuses...))
 	delete(cmd.Flag(proposalIDFlag).Annotations, cobra.BashCompOneRequiredFlag)
 	cmd.Flags().StringVar(group, groupFlag, "",
 		"all proposals of the group with this `ID`, or a unique start of it, or this title")
-	cmd.MarkFlagsOneRequired(proposalIDFlag, groupFlag)
 	cmd.MarkFlagsMutuallyExclusive(proposalIDFlag, groupFlag)
 }
 
 func (r *review) decideGroup(ctx context.Context, verdict controlv1.Verdict, group, reason string) error {
 	response, err := r.sandbox.DecideChunks(ctx, &controlv1.DecideChunksRequest{
 		Name: r.sandbox.name, Verdict: verdict, Group: group, Reason: reason, DurationMs: r.duration.milliseconds(),
-		AsLastShown: true,
+		AsLastShown: true, Everywhere: r.everywhere,
 	})
 	if len(status.Convert(err).Details()) > 0 {
 		return fmt.Errorf("%w\nnothing was changed; see the group with: %s", err,

@@ -32,7 +32,7 @@ func TestRuleGet(t *testing.T) {
 	p.run("rule get -o json").exits(0).prints(`"chunks": []`)
 
 	id := p.deny("example.com")
-	p.run("rule get").exits(0).prints("\n" + id[:8] + "  pending  example.com:443  curl     1     65%").omits("openshell:")
+	p.run("rule get").exits(0).prints("\n" + id[:8] + "  pending  example.com:443  curl     1     65%").omits("approve them")
 	listed := p.run("rule get -o json").prints(`"confidence": 0.65,`, `"hit_count": 1,`, `"ancestors": []`, `"port": 443`, `"path": "/usr/bin/curl"`)
 	expectKeys(t, decoded[struct{ Chunks []map[string]json.RawMessage }](listed).Chunks[0], `id status origin rule_name host port binary
 		ancestors denial_stage hit_count confidence rationale security_notes findings first_seen_ms last_seen_ms supersedes_chunk_id proposed_rule`)

@@ -175,6 +175,9 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return r.reportRegistered(opened)
 	}
+	if err := r.offerProjectPolicy(ctx, opening, opened); err != nil {
+		return err
+	}
 	sandbox, began := opened.GetSandbox(), time.Now()
 	if r.locked { // what the sandbox remembers is an approval too
 		sandbox.Spec.Sockets = opening.GetSockets()

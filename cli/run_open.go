@@ -16,11 +16,10 @@ import (
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 )
 
-// An opening is a request for a sandbox, with what to say if it takes the user's default policy.
+// An opening is a request for a sandbox, with what to say if it takes the user's own policy.
 type opening struct {
 	*controlv1.OpenSandboxRequest
-	defaultFile     string
-	defaultWarnings policy.Problems
+	layerWarnings policy.Problems
 }
 
 // prepareOpening reads every file first, so that a mistake starts and stores nothing.
@@ -32,18 +31,25 @@ func (r *runner) prepareOpening() (o opening, err error) {
 	if o.Sockets, err = r.givenSockets(); err != nil {
 		return o, err
 	}
-	if o.Policy, err = r.loadPolicies(r.policies); err != nil || o.Policy != nil {
+	if o.Policy, err = r.loadPolicies(r.policies); err != nil || r.locked {
 		return o, err
 	}
-	o.defaultFile = configPath("policy.yaml")
-	read, err := r.readPolicy(o.defaultFile)
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
-		return o, nil
-	} else if err != nil {
-		return o, fmt.Errorf("read your default policy: %w", err)
-	}
-	o.DefaultPolicy, o.defaultWarnings, err = policy.Parse(o.defaultFile, read.data, r.network())
+	o.UserLayer, o.layerWarnings, err = r.readUserLayer()
 	return o, err
+}
+
+// readUserLayer reads the user's own policy file. If there is none, the layer says so, and sandboxes lose the last one.
+func (a *app) readUserLayer() (layer *controlv1.UserLayer, warnings policy.Problems, err error) {
+	path := configPath("policy.yaml")
+	layer = &controlv1.UserLayer{File: asUTF8(path)}
+	read, err := a.readPolicy(path)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) {
+		return layer, nil, nil
+	} else if err != nil {
+		return nil, nil, fmt.Errorf("read your own policy: %w", err)
+	}
+	layer.Policy, warnings, err = policy.Parse(path, read.data, a.network())
+	return layer, warnings, err
 }
 
 // configPath returns "" for a user with no config folder. Under sudo, HOME is root's.
@@ -98,9 +104,9 @@ func (r *runner) open(ctx context.Context, o opening) (*controlv1.OpenSandboxRes
 		return nil, err
 	}
 	name, approved := opened.GetSandbox().GetMetadata().GetName(), opened.GetSandbox().GetStatus().GetApprovedChunks()
-	if opened.GetCreated() && o.DefaultPolicy != nil && !opened.GetAsAgent() {
-		r.inform("the new sandbox %q takes its base policy from %s", name, o.defaultFile)
-		for _, warning := range o.defaultWarnings {
+	if opened.GetRollout().GetChanged() && o.GetUserLayer().GetPolicy() != nil && !opened.GetAsAgent() {
+		r.inform("sandbox %q also has the rules of %s", name, o.GetUserLayer().GetFile())
+		for _, warning := range o.layerWarnings {
 			r.notice("%s", warning)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/openshell/openshell/gateway/internal/auth"
 	"github.com/openshell/openshell/gateway/internal/review"
+	"github.com/openshell/openshell/gateway/internal/store"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
@@ -148,5 +149,6 @@ func decidedMessage(d *review.Decided) *controlv1.Decided {
 	return &controlv1.Decided{
 		Chunk: proposalMessage(d.Proposal), PreviousStatus: string(d.Previous), StillAllowedBy: d.StillAllowedBy,
 		Changed: d.Event != "", StillAllowedIn: d.StillAllowedIn,
+		Everywhere: d.Proposal.Everywhere && (d.Previous == store.Approved || d.Proposal.Status == store.Approved),
 	}
 }

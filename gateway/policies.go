@@ -34,7 +34,7 @@ func (s *service) GetSandboxConfig(
 			}
 			config.Policy, config.LastingPolicy, config.TimedRules = parts.Whole, parts.Lasting, parts.Timed
 			config.BaseFiles, config.FileGrants = parts.BaseFiles, parts.FileGrants
-			config.NestedUntilMs = parts.NestedUntilMs
+			config.UserFiles, config.NestedUntilMs = parts.UserFiles, parts.NestedUntilMs
 		}
 		if request.GetKnownRefusalsVersion() != sandbox.RefusalsVersion {
 			config.Refusals, err = refusalsOf(tx, sandbox)

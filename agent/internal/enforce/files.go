@@ -18,6 +18,8 @@ import (
 type fileParts struct {
 	base   *sandboxv1.FileRules
 	grants []*sandboxv1.FileGrant
+	// user has those of base that are from the user's own policy file.
+	user *sandboxv1.FileRules
 	// nestedUntilMs is zero unless only a timed approval allows inner sandboxes.
 	nestedUntilMs int64
 }
@@ -27,7 +29,7 @@ func filePartsOf(config *sandboxv1.GetSandboxConfigResponse) fileParts {
 	if config.GetBaseFiles() == nil && len(config.GetFileGrants()) == 0 {
 		return fileParts{base: config.GetPolicy().GetFiles(), nestedUntilMs: config.GetNestedUntilMs()}
 	}
-	return fileParts{config.GetBaseFiles(), config.GetFileGrants(), config.GetNestedUntilMs()}
+	return fileParts{config.GetBaseFiles(), config.GetFileGrants(), config.GetUserFiles(), config.GetNestedUntilMs()}
 }
 
 // check refuses what this version does not understand, as that might be a restriction.
@@ -65,6 +67,7 @@ func isHide(grant *sandboxv1.FileGrant) bool {
 // narrowedTo returns parts that open only what both do, and hide what either does. later may be invalid.
 func (f fileParts) narrowedTo(later fileParts) fileParts {
 	narrowed := fileParts{base: policy.IntersectFiles(f.base, later.base), nestedUntilMs: min(f.nestedUntilMs, later.nestedUntilMs)}
+	narrowed.user = policy.IntersectFiles(f.user, later.user)
 	if narrowed.base != nil {
 		narrowed.base.Hide = slices.DeleteFunc(narrowed.base.Hide, func(path string) bool { return policy.CheckFilePath(path) != nil })
 	}
@@ -105,7 +108,7 @@ func endsBefore(a, b *sandboxv1.FileGrant) bool {
 // setFiles takes parts less the grants that have ended, and brings nextExpiry forward for the others.
 // It changes only a snapshot that is not in force yet.
 func (s *Snapshot) setFiles(parts fileParts) {
-	s.files = fileParts{base: parts.base}
+	s.files = fileParts{base: parts.base, user: parts.user}
 	if parts.nestedUntilMs > 0 && s.noteExpiry(time.UnixMilli(parts.nestedUntilMs)) {
 		s.files.nestedUntilMs = parts.nestedUntilMs
 	}
@@ -114,7 +117,7 @@ func (s *Snapshot) setFiles(parts fileParts) {
 			s.files.grants = append(s.files.grants, grant)
 		}
 	}
-	s.BaseFiles, s.FileGrants = s.files.base, policy.EffectiveGrants(s.files.grants)
+	s.BaseFiles, s.UserFiles, s.FileGrants = s.files.base, s.files.user, policy.EffectiveGrants(s.files.grants)
 }
 
 // withoutFiles returns a policy less its key files. It returns nil for nil.

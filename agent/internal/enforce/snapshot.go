@@ -23,6 +23,8 @@ type Snapshot struct {
 	Policy *sandboxv1.SandboxPolicy
 	// BaseFiles is the base policy's key files, or nil. Its paths are not resolved.
 	BaseFiles *sandboxv1.FileRules
+	// UserFiles has those of BaseFiles that are from the user's own policy file, or is nil.
+	UserFiles *sandboxv1.FileRules
 	// FileGrants are the approvals in force for files and sockets. No path is both hidden and opened in it.
 	FileGrants []*sandboxv1.FileGrant
 	Engine     *policy.Engine
@@ -114,7 +116,7 @@ func (s Snapshot) withRejections(version uint32, rejections []*sandboxv1.Refusal
 func (s *Snapshot) Config() *sandboxv1.GetSandboxConfigResponse {
 	return &sandboxv1.GetSandboxConfigResponse{
 		Version: s.Version, PolicyHash: s.Hash, LastingPolicy: s.lasting, TimedRules: s.timed,
-		BaseFiles: s.files.base, FileGrants: s.files.grants, NestedUntilMs: s.files.nestedUntilMs,
+		BaseFiles: s.files.base, UserFiles: s.files.user, FileGrants: s.files.grants, NestedUntilMs: s.files.nestedUntilMs,
 		RefusalsVersion: s.RejectionsVersion, Refusals: slices.Concat(slices.Collect(maps.Values(s.rejections))...),
 	}
 }

@@ -17,6 +17,8 @@ import (
 // fileRules are a policy's rules for files. base comes from a file, and granted from people's decisions.
 type fileRules struct {
 	base, granted *sandboxv1.FileRules
+	// own has those of base that the user's own policy file lists.
+	own *sandboxv1.FileRules
 	// network tells whether a preset is approved. A locked run has none.
 	network map[string]*sandboxv1.NetworkPolicyRule
 }
@@ -38,7 +40,7 @@ func rulesOf(snapshot *enforce.Snapshot, mode *agentv1.RunMode) fileRules {
 			granted.Hide = append(granted.Hide, path)
 		}
 	}
-	return fileRules{snapshot.BaseFiles, granted, snapshot.Policy.GetNetworkPolicies()}
+	return fileRules{snapshot.BaseFiles, granted, snapshot.UserFiles, snapshot.Policy.GetNetworkPolicies()}
 }
 
 // grantsOf returns what some rules open, with the paths as they are written.
@@ -83,6 +85,10 @@ func (f *runFiles) grants(rules fileRules) (grants []access.File, warnings []str
 			shared = append(shared, grant.Path)
 		}
 	}
+	own := grantsOf(rules.own)
+	for i := range own {
+		own[i].Path = policy.ResolvePath(own[i].Path, f.view.Home, f.view.Project)
+	}
 	for _, entry := range written {
 		real, err := f.view.RealPath(entry.Path, shared)
 		file := access.File{Path: real, Use: entry.Use}
@@ -91,7 +97,7 @@ func (f *runFiles) grants(rules fileRules) (grants []access.File, warnings []str
 			warnings = append(warnings, fmt.Sprintf("%s in the policy is left out: %v", entry.Path, err))
 		case isGranted(grants, file), f.view.Mode == fileview.Private && !f.view.Opens(file):
 		case slices.ContainsFunc(rules.granted.GetHide(), func(hidden string) bool { return project.Holds(hidden, real) }):
-		case f.isInProject(file), f.isConfirmed(file):
+		case f.isInProject(file), slices.Contains(own, entry), f.isConfirmed(file):
 			grants = append(grants, file)
 		default:
 			warnings = append(warnings, unconfirmed(file))

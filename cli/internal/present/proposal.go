@@ -74,6 +74,27 @@ func Hits(proposal *openshellv1.PolicyChunk) int64 {
 	return max(proposal.GetTotalHits(), int64(proposal.GetHitCount()))
 }
 
+// ConfidenceMeaning goes with a confidence wherever there is room.
+const ConfidenceMeaning = "how surely the rule is needed, not how safe it is"
+
+// Scope says that a proposal is approved everywhere. It is empty for any other.
+func Scope(proposal *openshellv1.PolicyChunk) string {
+	if proposal.GetEverywhere() {
+		return "everywhere: in all of this user's sandboxes"
+	}
+	return ""
+}
+
+// Layer names a layer of the active policy. It is empty for one that is not known.
+func Layer(name string) string {
+	return map[string]string{
+		apiconst.BaseLayer:       "the base policy",
+		apiconst.UserLayer:       "the user's openshell/policy.yaml",
+		apiconst.ApprovalLayer:   "an approval in this sandbox",
+		apiconst.EverywhereLayer: "an approval everywhere",
+	}[name]
+}
+
 // Confidence is in percent.
 func Confidence(proposal *openshellv1.PolicyChunk) string {
 	return fmt.Sprintf("%.0f%%", 100*proposal.GetConfidence())
@@ -86,6 +107,9 @@ func Endpoint(proposal *openshellv1.PolicyChunk) string {
 	}
 	if IsFile(proposal) {
 		return pathAndUse(proposal.GetKind(), proposal.GetAccess(), proposal.GetPath())
+	}
+	if rule := proposal.GetProposedRule(); !proposal.GetEdited() && !ruletext.IsSingle(rule) {
+		return strings.Join(ruletext.Endpoints(rule), ", ")
 	}
 	return text.Endpoint(proposal.GetHost(), proposal.GetPort())
 }
@@ -107,7 +131,7 @@ func Proposal(proposal *openshellv1.PolicyChunk) string {
 		return ruletext.File(proposal.GetKind(), proposal.GetAccess(), proposal.GetPath())
 	}
 	description := Endpoint(proposal) + " for " + proposal.GetBinary()
-	if proposal.GetEdited() {
+	if proposal.GetEdited() || !ruletext.IsSingle(proposal.GetProposedRule()) {
 		description = ruletext.Summary(proposal.GetProposedRule())
 	}
 	if addresses := Addresses(proposal); addresses != "" {
@@ -173,18 +197,21 @@ func Group(proposal *openshellv1.PolicyChunk) string {
 
 // Remarks are what a proposal's row leaves out, security notes last.
 func Remarks(proposal *openshellv1.PolicyChunk) (remarks []string) {
+	programs := ruletext.Programs(proposal.GetProposedRule())
 	add := func(applies bool, remark string) {
 		if applies && remark != "" {
 			remarks = append(remarks, remark)
 		}
 	}
 	add(true, Waiting(proposal))
+	add(true, Scope(proposal))
+	add(!proposal.GetEdited() && len(programs) > 1, "programs: "+strings.Join(programs, ", "))
 	add(proposal.GetEdited(), "edited to "+ruletext.Summary(proposal.GetProposedRule()))
 	add(true, Requests(proposal))
 	add(true, Term(proposal))
 	add(proposal.GetSupersedesChunkId() != "", "follow-up to "+ShortID(proposal.GetSupersedesChunkId()))
 	add(Group(proposal) != "", "group "+Group(proposal))
-	add(Origin(proposal) != apiconst.FromDenial, "origin: "+Origin(proposal))
+	add(Origin(proposal) != apiconst.FromDenial && Origin(proposal) != apiconst.FromElsewhere, "origin: "+Origin(proposal))
 	add(Addresses(proposal) != "", "allowed_ips: "+Addresses(proposal))
 	add(proposal.GetSecurityNotes() != "", "! "+proposal.GetSecurityNotes())
 	return remarks
@@ -213,13 +240,14 @@ func Fields(proposal *openshellv1.PolicyChunk) []Field {
 		{"Edited to", edited},
 		{"Requests", Requests(proposal)},
 		{"Status", strings.TrimSuffix(proposal.GetStatus()+", "+cmp.Or(Waiting(proposal), Term(proposal)), ", ")},
+		{"Scope", Scope(proposal)},
 		{"Reason", proposal.GetRejectionReason()},
 		{"Security", proposal.GetSecurityNotes()},
 		{"Rationale", proposal.GetRationale()},
 		{"Group", Group(proposal)},
 		{"Checked", proposal.GetValidationResult()},
 		{"Hits", strconv.FormatInt(Hits(proposal), 10)},
-		{"Confidence", Confidence(proposal)},
+		{"Confidence", Confidence(proposal) + " (" + ConfidenceMeaning + ")"},
 		{"Stage", proposal.GetDenialStage()},
 		{"First seen", Timestamp(proposal.GetFirstSeenMs())},
 		{"Last seen", Timestamp(proposal.GetLastSeenMs())},
@@ -233,13 +261,17 @@ func Fields(proposal *openshellv1.PolicyChunk) []Field {
 
 // StillAllowedBy names what allows a rejected proposal's access all the same. It is empty if nothing does.
 func StillAllowedBy(d *controlv1.Decided) string {
+	from := ""
+	if layer := Layer(d.GetStillAllowedIn()); layer != "" {
+		from = ", from " + layer
+	}
 	switch by := d.GetStillAllowedBy(); {
 	case by == "":
 		return ""
 	case !HasRule(d.GetChunk()):
-		return "the grant for " + by
+		return "the grant for " + by + from
 	default:
-		return "rule " + strconv.Quote(by)
+		return "rule " + strconv.Quote(by) + from
 	}
 }
 

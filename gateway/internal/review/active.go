@@ -34,13 +34,17 @@ type Parts struct {
 	// BaseFiles and FileGrants are what Whole's files are merged from. The grants are in a fixed order.
 	BaseFiles  *sandboxv1.FileRules
 	FileGrants []*sandboxv1.FileGrant
+	// UserFiles are those of BaseFiles that the user's layer has.
+	UserFiles *sandboxv1.FileRules
 	// NestedUntilMs is zero unless only a timed approval allows inner sandboxes.
 	NestedUntilMs int64
 
 	base *sandboxv1.SandboxPolicy
 }
 
-func partsOf(base *sandboxv1.SandboxPolicy, grants []store.Grant) (parts Parts) {
+// partsOf merges a base, a user's layer and some grants. Each may be nil.
+func partsOf(base, layer *sandboxv1.SandboxPolicy, grants []store.Grant) (parts Parts) {
+	base, parts.UserFiles = underlay(base, layer), layer.GetFiles()
 	parts.base, parts.BaseFiles, parts.FileGrants = base, base.GetFiles(), fileGrantsOf(grants)
 	var all, lasting []*sandboxv1.NetworkPolicyRule
 	for _, grant := range grants {
@@ -124,7 +128,7 @@ func readParts(tx store.Tx, sandboxID string, version uint32) (Parts, error) {
 		return Parts{}, err
 	}
 	grants, err := tx.Grants(sandboxID, version)
-	return partsOf(underlay(base, layer), grants), err
+	return partsOf(base, layer, grants), err
 }
 
 // Policy returns a revision's policy.

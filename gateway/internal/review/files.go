@@ -171,7 +171,8 @@ func fileGrantsOf(grants []store.Grant) []*sandboxv1.FileGrant {
 func (p Parts) hasFilesOf(other Parts) bool {
 	hash := func(files *sandboxv1.FileRules) string { return policy.Hash(&sandboxv1.SandboxPolicy{Files: files}) }
 	equal := func(a, b *sandboxv1.FileGrant) bool { return proto.Equal(a, b) }
-	return hash(p.BaseFiles) == hash(other.BaseFiles) && slices.EqualFunc(p.FileGrants, other.FileGrants, equal)
+	return hash(p.BaseFiles) == hash(other.BaseFiles) && hash(p.UserFiles) == hash(other.UserFiles) &&
+		slices.EqualFunc(p.FileGrants, other.FileGrants, equal)
 }
 
 // grantCovering describes a grant that gives what a key asks for, or returns "". A shared folder covers the

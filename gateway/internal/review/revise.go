@@ -136,7 +136,7 @@ func (c *change) revise(base basePolicy, endedTimed bool) (*activePolicy, error)
 	if err != nil {
 		return nil, err
 	}
-	parts := partsOf(underlay(base.policy, layer), approved)
+	parts := partsOf(base.policy, layer, approved)
 	active := newActive(parts, c.network, policy.Hash(parts.Whole), c.sandbox.PolicyVersion)
 	isSame := active.hash == c.sandbox.PolicyHash && !endedTimed && parts.Lasting == nil
 	if isSame {

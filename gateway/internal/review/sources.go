@@ -31,10 +31,10 @@ func (c *change) layers() ([]namedLayer, error) {
 	}
 	alone := func(name string, parts Parts) namedLayer { return namedLayer{name, newActive(parts, c.network, "", 0)} }
 	return []namedLayer{
-		alone(apiconst.BaseLayer, partsOf(base.policy, nil)),
-		alone(apiconst.UserLayer, partsOf(usersOwn, nil)),
-		alone(apiconst.EverywhereLayer, partsOf(nil, grants[true])),
-		alone(apiconst.ApprovalLayer, partsOf(nil, grants[false])),
+		alone(apiconst.BaseLayer, partsOf(base.policy, nil, nil)),
+		alone(apiconst.UserLayer, partsOf(usersOwn, nil, nil)),
+		alone(apiconst.EverywhereLayer, partsOf(nil, nil, grants[true])),
+		alone(apiconst.ApprovalLayer, partsOf(nil, nil, grants[false])),
 	}, nil
 }
 

@@ -1608,8 +1608,10 @@ type Decided struct {
 	Changed bool `protobuf:"varint,4,opt,name=changed,proto3" json:"changed,omitempty"`
 	// Where still_allowed_by comes from: "base", "user", "approval" or "everywhere".
 	StillAllowedIn string `protobuf:"bytes,5,opt,name=still_allowed_in,json=stillAllowedIn,proto3" json:"still_allowed_in,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The chunk was approved, or revoked, in all of its user's sandboxes.
+	Everywhere    bool `protobuf:"varint,6,opt,name=everywhere,proto3" json:"everywhere,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Decided) Reset() {
@@ -1675,6 +1677,13 @@ func (x *Decided) GetStillAllowedIn() string {
 		return x.StillAllowedIn
 	}
 	return ""
+}
+
+func (x *Decided) GetEverywhere() bool {
+	if x != nil {
+		return x.Everywhere
+	}
+	return false
 }
 
 type AwaitFollowUpsRequest struct {
@@ -2995,13 +3004,16 @@ const file_openshell_control_v1_control_proto_rawDesc = "" +
 	"\aexpired\x18\x03 \x01(\rR\aexpired\"\x80\x01\n" +
 	"\x14DecideChunksResponse\x127\n" +
 	"\adecided\x18\x01 \x03(\v2\x1d.openshell.control.v1.DecidedR\adecided\x12/\n" +
-	"\arollout\x18\x02 \x01(\v2\x15.openshell.v1.RolloutR\arollout\"\xd1\x01\n" +
+	"\arollout\x18\x02 \x01(\v2\x15.openshell.v1.RolloutR\arollout\"\xf1\x01\n" +
 	"\aDecided\x12/\n" +
 	"\x05chunk\x18\x01 \x01(\v2\x19.openshell.v1.PolicyChunkR\x05chunk\x12'\n" +
 	"\x0fprevious_status\x18\x02 \x01(\tR\x0epreviousStatus\x12(\n" +
 	"\x10still_allowed_by\x18\x03 \x01(\tR\x0estillAllowedBy\x12\x18\n" +
 	"\achanged\x18\x04 \x01(\bR\achanged\x12(\n" +
-	"\x10still_allowed_in\x18\x05 \x01(\tR\x0estillAllowedIn\"H\n" +
+	"\x10still_allowed_in\x18\x05 \x01(\tR\x0estillAllowedIn\x12\x1e\n" +
+	"\n" +
+	"everywhere\x18\x06 \x01(\bR\n" +
+	"everywhere\"H\n" +
 	"\x15AwaitFollowUpsRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
 	"\tchunk_ids\x18\x02 \x03(\tR\bchunkIds\"R\n" +

@@ -1500,6 +1500,8 @@ type GetSandboxConfigResponse struct {
 	FileGrants []*FileGrant `protobuf:"bytes,107,rep,name=file_grants,json=fileGrants,proto3" json:"file_grants,omitempty"`
 	// Sent with the policy, if only a timed approval allows inner sandboxes: when that ends.
 	NestedUntilMs int64 `protobuf:"varint,108,opt,name=nested_until_ms,json=nestedUntilMs,proto3" json:"nested_until_ms,omitempty"`
+	// Sent with the policy: those of base_files that are from the user's own policy file, and need no confirmation.
+	UserFiles     *FileRules `protobuf:"bytes,109,opt,name=user_files,json=userFiles,proto3" json:"user_files,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1637,6 +1639,13 @@ func (x *GetSandboxConfigResponse) GetNestedUntilMs() int64 {
 		return x.NestedUntilMs
 	}
 	return 0
+}
+
+func (x *GetSandboxConfigResponse) GetUserFiles() *FileRules {
+	if x != nil {
+		return x.UserFiles
+	}
+	return nil
 }
 
 // What one approved chunk of the kind "file" or "socket" gives.
@@ -2119,7 +2128,7 @@ const file_openshell_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12#\n" +
 	"\rknown_version\x18d \x01(\rR\fknownVersion\x124\n" +
-	"\x16known_refusals_version\x18e \x01(\rR\x14knownRefusalsVersion\"\xab\x06\n" +
+	"\x16known_refusals_version\x18e \x01(\rR\x14knownRefusalsVersion\"\xeb\x06\n" +
 	"\x18GetSandboxConfigResponse\x12;\n" +
 	"\x06policy\x18\x01 \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\x06policy\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\rR\aversion\x12\x1f\n" +
@@ -2140,7 +2149,9 @@ const file_openshell_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"base_files\x18j \x01(\v2\x1f.openshell.sandbox.v1.FileRulesR\tbaseFiles\x12@\n" +
 	"\vfile_grants\x18k \x03(\v2\x1f.openshell.sandbox.v1.FileGrantR\n" +
 	"fileGrants\x12&\n" +
-	"\x0fnested_until_ms\x18l \x01(\x03R\rnestedUntilMs\"o\n" +
+	"\x0fnested_until_ms\x18l \x01(\x03R\rnestedUntilMs\x12>\n" +
+	"\n" +
+	"user_files\x18m \x01(\v2\x1f.openshell.sandbox.v1.FileRulesR\tuserFiles\"o\n" +
 	"\tFileGrant\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x16\n" +
@@ -2255,21 +2266,22 @@ var file_openshell_sandbox_v1_sandbox_proto_depIdxs = []int32{
 	23, // 26: openshell.sandbox.v1.GetSandboxConfigResponse.refusals:type_name -> openshell.sandbox.v1.Refusal
 	2,  // 27: openshell.sandbox.v1.GetSandboxConfigResponse.base_files:type_name -> openshell.sandbox.v1.FileRules
 	21, // 28: openshell.sandbox.v1.GetSandboxConfigResponse.file_grants:type_name -> openshell.sandbox.v1.FileGrant
-	6,  // 29: openshell.sandbox.v1.TimedRule.rule:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	10, // 30: openshell.sandbox.v1.Refusal.requests:type_name -> openshell.sandbox.v1.L7Rule
-	6,  // 31: openshell.sandbox.v1.Refusal.rule:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	6,  // 32: openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	17, // 33: openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntry.value:type_name -> openshell.sandbox.v1.NetworkMiddlewareConfig
-	14, // 34: openshell.sandbox.v1.NetworkEndpoint.GraphqlPersistedQueriesEntry.value:type_name -> openshell.sandbox.v1.GraphqlOperation
-	13, // 35: openshell.sandbox.v1.L7Allow.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	13, // 36: openshell.sandbox.v1.L7Allow.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	13, // 37: openshell.sandbox.v1.L7DenyRule.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	13, // 38: openshell.sandbox.v1.L7DenyRule.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	39, // [39:39] is the sub-list for method output_type
-	39, // [39:39] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	2,  // 29: openshell.sandbox.v1.GetSandboxConfigResponse.user_files:type_name -> openshell.sandbox.v1.FileRules
+	6,  // 30: openshell.sandbox.v1.TimedRule.rule:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	10, // 31: openshell.sandbox.v1.Refusal.requests:type_name -> openshell.sandbox.v1.L7Rule
+	6,  // 32: openshell.sandbox.v1.Refusal.rule:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	6,  // 33: openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	17, // 34: openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntry.value:type_name -> openshell.sandbox.v1.NetworkMiddlewareConfig
+	14, // 35: openshell.sandbox.v1.NetworkEndpoint.GraphqlPersistedQueriesEntry.value:type_name -> openshell.sandbox.v1.GraphqlOperation
+	13, // 36: openshell.sandbox.v1.L7Allow.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	13, // 37: openshell.sandbox.v1.L7Allow.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	13, // 38: openshell.sandbox.v1.L7DenyRule.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	13, // 39: openshell.sandbox.v1.L7DenyRule.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	40, // [40:40] is the sub-list for method output_type
+	40, // [40:40] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_openshell_sandbox_v1_sandbox_proto_init() }
