@@ -37,7 +37,8 @@ func TestAnApprovalEverywhereIsLiveInOtherSandboxes(t *testing.T) {
 
 func TestTheUsersPolicyIsALiveLayer(t *testing.T) {
 	l := newLab(t)
-	l.writeUsersPolicy(policyText(allow("api.example.com:443", curl)))
+	l.writeUsersPolicy(policyText(allow("host: api.example.com, port: 443", curl)))
+	l.curl("-f", onceURL).succeeds()
 	running := l.probe()
 	running.gets(reaches("api.example.com"), "True")
 	l.call("policy", "check", l.name, "--binary", curl, "api.example.com:443").succeeds().prints("from the user's")
@@ -72,7 +73,7 @@ func TestWorktreesShareASandboxThatAForgedOneDoesNotGet(t *testing.T) {
 
 func TestAProjectsPolicyIsOfferedOnceForEachText(t *testing.T) {
 	l := newLab(t)
-	write := func(host string) { l.file("openshell.yaml", policyText(allow(host+":443", curl))) }
+	write := func(host string) { l.file("openshell.yaml", policyText(allow("host: "+host+", port: 443", curl))) }
 	write("api.example.com")
 	l.curl("-f", onceURL).fails().says("openshell.yaml is not in use")
 
