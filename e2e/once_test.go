@@ -66,9 +66,9 @@ func TestWorktreesShareASandboxThatAForgedOneDoesNotGet(t *testing.T) {
 	l := newLab(t)
 	l.hostShell(`git init -q main; cd main; git -c user.name=a -c user.email=a@example.com commit -q --allow-empty -m first
 		git worktree add -q ../second; mkdir ../forged; cp ../second/.git ../forged`)
-	l.in(l.directory+"/main").call("allow", "api.example.com").succeeds()
-	l.in(l.directory + "/second").unnamedCurl().succeeds()
-	l.in(l.directory + "/forged").unnamedCurl().fails()
+	l.in("main").call("allow", "api.example.com").succeeds()
+	l.in("second").unnamedCurl().succeeds()
+	l.in("forged").unnamedCurl().fails()
 }
 
 func TestAProjectsPolicyIsOfferedOnceForEachText(t *testing.T) {
