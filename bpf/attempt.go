@@ -21,12 +21,18 @@ type Attempt struct {
 	Run RunID
 	To  netip.AddrPort
 	UDP bool
+	// IsInbound means that it is a call from the network, and that the process listens at To.
+	IsInbound bool
 }
 
 const (
-	pathFilling = uint32(hooksPathStatePATH_FILLING)
-	pathReady   = uint32(hooksPathStatePATH_READY)
-	pathsPerRun = uint64(hooksSizePATHS_PER_RUN)
+	pathFilling      = uint32(hooksPathStatePATH_FILLING)
+	pathReady        = uint32(hooksPathStatePATH_READY)
+	pathBroken       = uint32(hooksPathStatePATH_BROKEN)
+	pathInnerProgram = uint32(hooksPathStatePATH_INNER_PROGRAM)
+	pathInnerScript  = uint32(hooksPathStatePATH_INNER_SCRIPT)
+	inbound          = uint8(hooksSizeINBOUND)
+	pathsPerRun      = uint64(hooksSizePATHS_PER_RUN)
 )
 
 func (h *Hooks) decode(raw *hooksAttempt) Attempt {
@@ -36,31 +42,78 @@ func (h *Hooks) decode(raw *hooksAttempt) Attempt {
 			h.identities.Add(raw.Key.ChainHash, attempt)
 		}
 	}
-	attempt.To, attempt.UDP = netip.AddrPortFrom(raw.Key.Address.addr(), raw.Key.Port), raw.Key.Protocol == unix.IPPROTO_UDP
+	attempt.To, attempt.UDP = netip.AddrPortFrom(raw.Key.Address.addr(), raw.Key.Port), raw.Key.Protocol&^inbound == unix.IPPROTO_UDP
+	attempt.IsInbound = raw.Key.Protocol&inbound != 0
 	return attempt
 }
 
 func (h *Hooks) identify(raw *hooksAttempt) Attempt {
-	known := func(ids []uint64) (paths []string) {
-		for _, id := range ids {
-			if path := h.pathOf(id); path != "" {
-				paths = append(paths, path)
-			}
+	var chain []Process
+	for i, id := range raw.Programs {
+		program := h.pathOf(id)
+		process := Process{Program: program.counted()}
+		if process.Program == "" && program.isInner {
+			process.Unverified = program.text // its script does not count either, as this is what runs it
+		} else {
+			process.Script = h.pathOf(raw.Scripts[i]).counted()
 		}
-		return slices.Clip(paths)
+		chain = append(chain, process)
 	}
-	return Attempt{Run: RunID(raw.Key.Run), Subject: access.Subject{
-		Chain:     raw.Key.ChainHash,
-		Program:   h.pathOf(raw.Programs[0]),
-		Ancestors: known(raw.Programs[1:]),
-		Scripts:   known(raw.Scripts[:]),
-		Script:    h.pathOf(raw.Scripts[0]),
-	}}
+	subject := SubjectOf(chain)
+	subject.Chain = raw.Key.ChainHash
+	return Attempt{Run: RunID(raw.Key.Run), Subject: subject}
 }
 
-func (h *Hooks) pathOf(id uint64) string {
-	if id == 0 {
+// Process is one of a line of processes, each the child of the next. Any of its paths may be empty.
+type Process struct {
+	Program, Script string
+	// Unverified stands in for a Program in an inner sandbox whose path does not count.
+	Unverified string
+}
+
+// SubjectOf names the first of a line of processes. If its path does not count, its nearest known ancestor takes its place.
+func SubjectOf(chain []Process) access.Subject {
+	subject := access.Subject{Unverified: chain[0].Unverified}
+	if at := slices.IndexFunc(chain, func(p Process) bool { return p.Program != "" }); at > 0 && subject.Unverified != "" {
+		chain = chain[at:]
+	}
+	subject.Program, subject.Script = chain[0].Program, chain[0].Script
+	for i, process := range chain {
+		if i > 0 && process.Program != "" {
+			subject.Ancestors = append(subject.Ancestors, process.Program)
+		}
+		if process.Script != "" {
+			subject.Scripts = append(subject.Scripts, process.Script)
+		}
+	}
+	subject.Ancestors, subject.Scripts = slices.Clip(subject.Ancestors), slices.Clip(subject.Scripts)
+	return subject
+}
+
+// A notedPath is a program or a script, as its process sees it.
+type notedPath struct {
+	text    string
+	isInner bool
+	// verify returns the path by which an inner one counts. If it is nil, that counts by none.
+	verify func() string
+}
+
+var unknownPath = &notedPath{}
+
+// counted returns the path that rules are matched against, or "".
+func (p *notedPath) counted() string {
+	switch {
+	case !p.isInner:
+		return p.text
+	case p.verify == nil:
 		return ""
+	}
+	return p.verify()
+}
+
+func (h *Hooks) pathOf(id uint64) *notedPath {
+	if id == 0 {
+		return unknownPath
 	}
 	if path, ok := h.paths.Get(id); ok {
 		return path
@@ -69,19 +122,28 @@ func (h *Hooks) pathOf(id uint64) string {
 	// Another processor may be in the middle of copying it.
 	for range 100 {
 		if err := h.maps.Paths.Lookup(id, &text); err != nil {
-			return ""
+			return unknownPath
 		}
 		if text.State != pathFilling {
-			h.paths.Add(id, text.path())
-			return text.path()
+			return h.cachePath(id, &text)
 		}
 		time.Sleep(100 * time.Microsecond)
 	}
-	return ""
+	return unknownPath
+}
+
+// cachePath reads no file.
+func (h *Hooks) cachePath(id uint64, text *hooksPathText) *notedPath {
+	path := &notedPath{text: text.path(), isInner: text.State == pathInnerProgram || text.State == pathInnerScript}
+	if path.isInner && path.text != "" {
+		path.verify = h.verifierOf(id, text)
+	}
+	h.paths.Add(id, path)
+	return path
 }
 
 func (t *hooksPathText) path() string {
-	if t.State != pathReady || t.Length == 0 || int(t.Length) > len(t.Parts) {
+	if t.State == pathFilling || t.State == pathBroken || t.Length == 0 || int(t.Length) > len(t.Parts) {
 		return ""
 	}
 	parts := strings.Split(unsafe.String((*byte)(unsafe.Pointer(&t.Parts[0])), t.Length-1), "\x00")
@@ -127,7 +189,12 @@ func (h *Hooks) reclaimPaths(usages map[RunID]hooksUsage) error {
 		if _, isChosen := removed[RunID(text.Run)]; !isChosen || text.State == pathFilling {
 			return false
 		}
-		h.paths.Add(id, text.path())
+		if !h.paths.Contains(id) {
+			h.cachePath(id, text)
+		}
+		if text.State == pathInnerProgram { // a script's goes with its process
+			_ = remove(h.maps.Origins, id)
+		}
 		removed[RunID(text.Run)]++
 		return true
 	})

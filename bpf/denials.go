@@ -23,6 +23,8 @@ type tally struct {
 	unsettled map[hooksAttemptKey]uint64
 	// files is nil unless the run's refused files are reported. It is guarded by Hooks.mu.
 	files *fileTally
+	// isNested means that the run may have origins. It is guarded by Hooks.mu.
+	isNested bool
 }
 
 type counter struct {
@@ -74,6 +76,9 @@ type Handler interface {
 	SocketHandler
 	Denied(Denial)
 	FileRefused(FileRefusal)
+	// VerifyInner returns the path by which a file counts in its run, or "" if it does not. Any goroutine
+	// that names a process may call it, and waits meanwhile.
+	VerifyInner(InnerFile) string
 }
 
 // Start begins the calls of a handler. Until then the events wait in the kernel.

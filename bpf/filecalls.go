@@ -11,6 +11,7 @@ const (
 	changesName  = uint8(hooksCallKindCALL_NAME)
 	binds        = uint8(hooksCallKindCALL_BIND)
 	connects     = uint8(hooksCallKindCALL_CONNECT)
+	clones       = uint8(hooksCallKindCALL_CLONE)
 	sendsMessage = uint8(hooksCallKindCALL_SEND_MESSAGE)
 )
 
@@ -54,6 +55,9 @@ func fileCalls() *fileCallTable {
 		unix.SYS_SENDTO:   {Kind: connects, Path: 5},
 		unix.SYS_SENDMSG:  {Kind: sendsMessage, Path: 2},
 		unix.SYS_SENDMMSG: {Kind: sendsMessage, Path: 2}, // it fails only if its first message does
+
+		unix.SYS_CLONE:   {Kind: clones},
+		unix.SYS_UNSHARE: {Kind: clones},
 	}
 	calls.addOlder()
 	return calls

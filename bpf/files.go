@@ -22,7 +22,11 @@ type FileRefusal struct {
 	// It is false for an open that may create its file.
 	InFolder bool
 	Errno    syscall.Errno
-	Count    uint64
+	// IsInner means that the process is in an inner sandbox, which may be what refused it.
+	IsInner bool
+	// OfNamespace means that the call asked for a user namespace, and not for a file.
+	OfNamespace bool
+	Count       uint64
 	// Lost means that only the run and the count are known, because the run made
 	// too many different calls too quickly, or because the path could not be read.
 	Lost bool
@@ -76,7 +80,7 @@ func (h *Hooks) handleFileRefusal(record []byte) {
 	copy(unsafe.Slice((*byte)(unsafe.Pointer(&event)), unsafe.Sizeof(event)), record)
 	refusal := FileRefusal{
 		Run: RunID(event.By.Key.Run), Subject: h.decode(&event.By).Subject, Path: event.Text.pathAsWritten(),
-		Use: access.Write, Errno: syscall.Errno(event.Error), Count: 1,
+		Use: access.Write, Errno: syscall.Errno(event.Error), Count: 1, IsInner: event.IsInner != 0,
 	}
 	switch hooksFileUse(event.Use) {
 	case hooksFileUseUSE_READ:
@@ -85,6 +89,8 @@ func (h *Hooks) handleFileRefusal(record []byte) {
 		refusal.Use = access.Reach
 	case hooksFileUseUSE_FOLDER:
 		refusal.InFolder = true
+	case hooksFileUseUSE_NAMESPACE:
+		refusal.OfNamespace = true
 	}
 	if event.HasCounter != 0 {
 		h.addFileCounter(event.Id, refusal)

@@ -13,6 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+func (*rig) VerifyInner(InnerFile) string { return "" }
+
 func (r *rig) FileRefused(refusal FileRefusal) {
 	r.heard.Lock()
 	defer r.heard.Unlock()

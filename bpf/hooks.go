@@ -32,8 +32,9 @@ type Hooks struct {
 	maps             hooksMaps
 	conns            *connTable
 	owns, tryOpening *ebpf.Program
+	describe         *ebpf.Program
 	identities       *lru.Cache[uint64, Attempt] // by chain
-	paths            *lru.Cache[uint64, string]
+	paths            *lru.Cache[uint64, *notedPath]
 
 	handler                          Handler
 	denialRing, socketRing, fileRing *ring
@@ -73,17 +74,18 @@ func Open(cgroup, pins string) (*Hooks, error) {
 	isFresh := folders.isEmpty()
 	h := &Hooks{IsFresh: isFresh, cgroup: cgroup, loader: loader{spec, folders, btf.NewCache()}, tallies: map[RunID]*tally{}}
 	h.LostSockets = folders.wasLeft(hooksMapSockets) || folders.wasLeft(hooksMapConns)
-	h.paths, _ = lru.New[uint64, string](pathCacheSize) // fails only for a size below one
+	h.paths, _ = lru.New[uint64, *notedPath](pathCacheSize) // fails only for a size below one
 	h.identities, _ = lru.New[uint64, Attempt](identityCacheSize)
 	var loaded struct {
 		hooksMaps
 		Owns       *ebpf.Program `ebpf:"owns_listener"`
 		TryOpening *ebpf.Program `ebpf:"try_opening"`
+		Describe   *ebpf.Program `ebpf:"describe"`
 	}
 	if err := spec.LoadAndAssign(&loaded, h.loader.options()); err != nil {
 		return nil, fmt.Errorf("create eBPF maps: %w", err)
 	}
-	h.maps, h.owns, h.tryOpening = loaded.hooksMaps, loaded.Owns, loaded.TryOpening
+	h.maps, h.owns, h.tryOpening, h.describe = loaded.hooksMaps, loaded.Owns, loaded.TryOpening, loaded.Describe
 	h.NoDirect = probeReset()
 	if err := h.openMaps(); err != nil {
 		return nil, errors.Join(err, h.closeMaps())
@@ -146,5 +148,5 @@ func (h *Hooks) Close() error {
 }
 
 func (h *Hooks) closeMaps() error {
-	return errors.Join(h.maps.Close(), h.owns.Close(), h.tryOpening.Close())
+	return errors.Join(h.maps.Close(), h.owns.Close(), h.tryOpening.Close(), h.describe.Close())
 }

@@ -69,6 +69,7 @@ const (
 	hooksCallKindCALL_BIND         hooksCallKind = 6
 	hooksCallKindCALL_CONNECT      hooksCallKind = 7
 	hooksCallKindCALL_SEND_MESSAGE hooksCallKind = 8
+	hooksCallKindCALL_CLONE        hooksCallKind = 9
 )
 
 type hooksClearance struct {
@@ -107,6 +108,13 @@ type hooksConnectEvent struct {
 	Attempt hooksAttempt
 }
 
+type hooksDescription struct {
+	_          structs.HostLayout
+	Descriptor uint64
+	File       hooksFileId
+	Place      hooksPlace
+}
+
 type hooksFileCall struct {
 	_             structs.HostLayout
 	Kind          uint8
@@ -117,12 +125,21 @@ type hooksFileCall struct {
 	Pad           [3]uint8
 }
 
+type hooksFileId struct {
+	_          structs.HostLayout
+	Inode      uint64
+	Filesystem uint64
+	Number     uint64
+	Generation uint64
+}
+
 type hooksFileRefusal struct {
 	_          structs.HostLayout
 	Id         uint64
 	Error      uint32
 	Use        uint16
-	HasCounter uint16
+	HasCounter uint8
+	IsInner    uint8
 	By         hooksAttempt
 	Text       hooksPathText
 }
@@ -130,11 +147,12 @@ type hooksFileRefusal struct {
 type hooksFileUse uint32
 
 const (
-	hooksFileUseUSE_NONE   hooksFileUse = 0
-	hooksFileUseUSE_READ   hooksFileUse = 1
-	hooksFileUseUSE_WRITE  hooksFileUse = 2
-	hooksFileUseUSE_FOLDER hooksFileUse = 3
-	hooksFileUseUSE_REACH  hooksFileUse = 4
+	hooksFileUseUSE_NONE      hooksFileUse = 0
+	hooksFileUseUSE_READ      hooksFileUse = 1
+	hooksFileUseUSE_WRITE     hooksFileUse = 2
+	hooksFileUseUSE_FOLDER    hooksFileUse = 3
+	hooksFileUseUSE_REACH     hooksFileUse = 4
+	hooksFileUseUSE_NAMESPACE hooksFileUse = 5
 )
 
 type hooksFileWatch struct {
@@ -165,12 +183,23 @@ type hooksNameKey struct {
 	Address hooksAddress
 }
 
+type hooksOrigin struct {
+	_       structs.HostLayout
+	Run     uint64
+	Pid     uint64
+	Program hooksFileId
+	Root    hooksPlace
+	Folder  hooksPlace
+}
+
 type hooksPathState uint32
 
 const (
-	hooksPathStatePATH_FILLING hooksPathState = 0
-	hooksPathStatePATH_READY   hooksPathState = 1
-	hooksPathStatePATH_BROKEN  hooksPathState = 2
+	hooksPathStatePATH_FILLING       hooksPathState = 0
+	hooksPathStatePATH_READY         hooksPathState = 1
+	hooksPathStatePATH_BROKEN        hooksPathState = 2
+	hooksPathStatePATH_INNER_PROGRAM hooksPathState = 3
+	hooksPathStatePATH_INNER_SCRIPT  hooksPathState = 4
 )
 
 type hooksPathText struct {
@@ -199,6 +228,13 @@ const (
 	hooksPhaseCONN_AIMED  hooksPhase = 1
 	hooksPhaseCONN_OPEN   hooksPhase = 2
 )
+
+type hooksPlace struct {
+	_            structs.HostLayout
+	Mount        uint64
+	Dentry       uint64
+	MountChanges uint64
+}
 
 type hooksPorts struct {
 	_       structs.HostLayout
@@ -262,6 +298,7 @@ const (
 	hooksSizePHASE_BITS       hooksSize = 2
 	hooksSizePATHS_PER_RUN    hooksSize = 2048
 	hooksSizeMAX_CGROUP_DEPTH hooksSize = 8
+	hooksSizeINBOUND          hooksSize = 128
 	hooksSizeFILE_CALLS       hooksSize = 512
 )
 
@@ -376,6 +413,7 @@ const (
 	hooksMapFlows            = "flows"
 	hooksMapLsmCalled        = "lsm_called"
 	hooksMapNames            = "names"
+	hooksMapOrigins          = "origins"
 	hooksMapPaths            = "paths"
 	hooksMapPermits          = "permits"
 	hooksMapReclaimed        = "reclaimed"
@@ -399,6 +437,7 @@ const (
 	hooksProgBind6           = "bind6"
 	hooksProgConnect4        = "connect4"
 	hooksProgConnect6        = "connect6"
+	hooksProgDescribe        = "describe"
 	hooksProgEgress          = "egress"
 	hooksProgGetpeername4    = "getpeername4"
 	hooksProgGetpeername6    = "getpeername6"
@@ -422,6 +461,7 @@ const (
 	hooksVarBytesFlagType    = "bytes_flag_type"
 	hooksVarCallKindType     = "call_kind_type"
 	hooksVarConnectEventType = "connect_event_type"
+	hooksVarDescriptionType  = "description_type"
 	hooksVarFileCalls        = "file_calls"
 	hooksVarFileUseType      = "file_use_type"
 	hooksVarHashKey          = "hash_key"
@@ -483,6 +523,7 @@ type hooksProgramSpecs struct {
 	Bind6           *ebpf.ProgramSpec `ebpf:"bind6"`
 	Connect4        *ebpf.ProgramSpec `ebpf:"connect4"`
 	Connect6        *ebpf.ProgramSpec `ebpf:"connect6"`
+	Describe        *ebpf.ProgramSpec `ebpf:"describe"`
 	Egress          *ebpf.ProgramSpec `ebpf:"egress"`
 	Getpeername4    *ebpf.ProgramSpec `ebpf:"getpeername4"`
 	Getpeername6    *ebpf.ProgramSpec `ebpf:"getpeername6"`
@@ -522,6 +563,7 @@ type hooksMapSpecs struct {
 	Flows        *ebpf.MapSpec `ebpf:"flows"`
 	LsmCalled    *ebpf.MapSpec `ebpf:"lsm_called"`
 	Names        *ebpf.MapSpec `ebpf:"names"`
+	Origins      *ebpf.MapSpec `ebpf:"origins"`
 	Paths        *ebpf.MapSpec `ebpf:"paths"`
 	Permits      *ebpf.MapSpec `ebpf:"permits"`
 	Reclaimed    *ebpf.MapSpec `ebpf:"reclaimed"`
@@ -547,6 +589,7 @@ type hooksVariableSpecs struct {
 	BytesFlagType    *ebpf.VariableSpec `ebpf:"bytes_flag_type"`
 	CallKindType     *ebpf.VariableSpec `ebpf:"call_kind_type"`
 	ConnectEventType *ebpf.VariableSpec `ebpf:"connect_event_type"`
+	DescriptionType  *ebpf.VariableSpec `ebpf:"description_type"`
 	FileCalls        *ebpf.VariableSpec `ebpf:"file_calls"`
 	FileUseType      *ebpf.VariableSpec `ebpf:"file_use_type"`
 	HashKey          *ebpf.VariableSpec `ebpf:"hash_key"`
@@ -592,6 +635,7 @@ type hooksMaps struct {
 	Flows        *ebpf.Map `ebpf:"flows"`
 	LsmCalled    *ebpf.Map `ebpf:"lsm_called"`
 	Names        *ebpf.Map `ebpf:"names"`
+	Origins      *ebpf.Map `ebpf:"origins"`
 	Paths        *ebpf.Map `ebpf:"paths"`
 	Permits      *ebpf.Map `ebpf:"permits"`
 	Reclaimed    *ebpf.Map `ebpf:"reclaimed"`
@@ -625,6 +669,7 @@ func (m *hooksMaps) Close() error {
 		m.Flows,
 		m.LsmCalled,
 		m.Names,
+		m.Origins,
 		m.Paths,
 		m.Permits,
 		m.Reclaimed,
@@ -651,6 +696,7 @@ type hooksVariables struct {
 	BytesFlagType    *ebpf.Variable `ebpf:"bytes_flag_type"`
 	CallKindType     *ebpf.Variable `ebpf:"call_kind_type"`
 	ConnectEventType *ebpf.Variable `ebpf:"connect_event_type"`
+	DescriptionType  *ebpf.Variable `ebpf:"description_type"`
 	FileCalls        *ebpf.Variable `ebpf:"file_calls"`
 	FileUseType      *ebpf.Variable `ebpf:"file_use_type"`
 	HashKey          *ebpf.Variable `ebpf:"hash_key"`
@@ -674,6 +720,7 @@ type hooksPrograms struct {
 	Bind6           *ebpf.Program `ebpf:"bind6"`
 	Connect4        *ebpf.Program `ebpf:"connect4"`
 	Connect6        *ebpf.Program `ebpf:"connect6"`
+	Describe        *ebpf.Program `ebpf:"describe"`
 	Egress          *ebpf.Program `ebpf:"egress"`
 	Getpeername4    *ebpf.Program `ebpf:"getpeername4"`
 	Getpeername6    *ebpf.Program `ebpf:"getpeername6"`
@@ -705,6 +752,7 @@ func (p *hooksPrograms) Close() error {
 		p.Bind6,
 		p.Connect4,
 		p.Connect6,
+		p.Describe,
 		p.Egress,
 		p.Getpeername4,
 		p.Getpeername6,

@@ -30,6 +30,8 @@ type Run struct {
 	RelayAll bool
 	// Attached is for a cgroup that is given to [Hooks.Attach].
 	Attached bool
+	// IsNested is for a run that may make inner sandboxes.
+	IsNested bool
 	// ReportsForbiddenFiles makes a [FileRefusal] of EACCES too, also when a file is read or executed.
 	ReportsForbiddenFiles bool
 }
@@ -48,6 +50,7 @@ func (h *Hooks) AddRun(run RunID, how Run) error {
 	if h.tallies[run] == nil {
 		h.tallies[run] = newTally()
 	}
+	h.tallies[run].isNested = how.IsNested
 	err := addIfMissing(h.maps.Reclaimed, run, uint64(0))
 	if err == nil {
 		err = addIfMissing(h.maps.Usages, run, hooksUsage{})
@@ -75,10 +78,10 @@ func (h *Hooks) Runs() []RunID {
 func (h *Hooks) RemoveRun(run RunID) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	filesErr := h.unwatchFiles(run)
+	filesErr, originsErr := h.unwatchFiles(run), h.removeOrigins(run)
 	delete(h.tallies, run)
 	id := uint64(run)
-	return errors.Join(filesErr,
+	return errors.Join(filesErr, originsErr,
 		remove(h.maps.Runs, run), remove(h.maps.Usages, run), remove(h.maps.Reclaimed, run),
 		removeIf(h.maps.Paths, func(_ uint64, text *hooksPathText) bool { return text.Run == id }),
 		removeIf(h.maps.Denials, func(key hooksAttemptKey, _ *hooksAttempt) bool { return key.Run == id }),

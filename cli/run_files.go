@@ -17,6 +17,7 @@ import (
 	"github.com/openshell/openshell/cli/internal/fileflags"
 	"github.com/openshell/openshell/cli/internal/present"
 	"github.com/openshell/openshell/internal/access"
+	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/secretfiles"
 	"github.com/openshell/openshell/internal/text"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
@@ -163,19 +164,31 @@ func (r *runner) filesCommand(verb, sandbox string) string {
 	return r.commandLine("files", verb, sandbox)
 }
 
-// tellOfQuietDenials names the hidden files and sockets that a command tried before it failed.
+// tellOfQuietDenials names the hidden files, sockets and inner sandboxes that a command tried before it failed.
 func (r *runner) tellOfQuietDenials(attempts []*agentv1.Denial, sandbox string) {
 	const shown = 5
-	attempts = slices.DeleteFunc(slices.Clone(attempts), func(d *agentv1.Denial) bool { return d.GetOutcome() != access.Hidden || !d.GetProposed() })
+	attempts = slices.DeleteFunc(slices.Clone(attempts), func(d *agentv1.Denial) bool {
+		return d.GetOutcome() != access.Hidden || (!d.GetProposed() && d.GetKind() != apiconst.Capability)
+	})
 	// The last ones are the nearest to the failure.
 	for _, d := range attempts[max(0, len(attempts)-shown):] {
-		answer := "review with: " + r.commandLine("rule", "get", sandbox)
-		if id := d.GetChunkId(); id != "" {
-			answer = "if it needs that: " + r.commandLine("rule", "approve", sandbox, "--"+proposalIDFlag, present.ShortID(id))
-		}
-		r.inform("denied %s (%s); %s", present.Attempt(d), d.GetReason(), answer)
+		r.inform("denied %s (%s)%s", present.Attempt(d), d.GetReason(), r.remedyFor(d, sandbox))
 	}
 	if more := len(attempts) - shown; more > 0 {
 		r.inform("%s before those; see: %s", text.Count(more, "more denial"), r.commandLine("denials", sandbox))
 	}
+}
+
+// remedyFor returns the end of a quiet denial's notice.
+func (r *runner) remedyFor(d *agentv1.Denial, sandbox string) string {
+	agentSocket, err := sshAgentSocket()
+	switch {
+	case !d.GetProposed():
+		return ""
+	case err == nil && d.GetKind() == apiconst.Socket && d.GetPath() == agentSocket: // its path changes with each login
+		return "; that is your ssh agent, so if it needs that, run it with --ssh-agent"
+	case d.GetChunkId() == "":
+		return "; review with: " + r.commandLine("rule", "get", sandbox)
+	}
+	return "; if it needs that: " + r.commandLine("rule", "approve", sandbox, "--"+proposalIDFlag, present.ShortID(d.GetChunkId()))
 }

@@ -37,17 +37,6 @@ static __always_inline int redirect(struct bpf_sock_addr *ctx, struct socket_sta
 	return ALLOW;
 }
 
-static __always_inline struct socket_state *claim_socket(struct bpf_sock *sk, __u64 run_id, const struct run *run)
-{
-	struct socket_state *state = bpf_sk_storage_get(&sockets, sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
-
-	if (state) {
-		state->sandbox = run->sandbox;
-		state->run = run_id;
-	}
-	return state;
-}
-
 // Judges a destination, and may change it. sending tells sendto from connect.
 static __always_inline int aim(struct bpf_sock_addr *ctx, struct flow_key *to, bool sending)
 {
@@ -62,6 +51,8 @@ static __always_inline int aim(struct bpf_sock_addr *ctx, struct flow_key *to, b
 		forget_conn(bpf_get_socket_cookie(ctx));
 	if (!run)
 		return DENY;
+	if (!run->attached && is_in_inner_network(ctx->sk)) // egress keeps it to that namespace's loopback
+		return ALLOW;
 	if (tcp && !unspecified && !is_loopback(&to->server) && take_shortcut(ctx, run_id, run, to))
 		return ALLOW;
 	state = claim_socket(ctx->sk, run_id, run);
@@ -118,10 +109,16 @@ static __always_inline int check_bind(struct bpf_sock_addr *ctx, struct flow_key
 	__u64 run_id = cgroup_of(current_task());
 	struct run *run = bpf_map_lookup_elem(&runs, &run_id);
 	bool tcp = ctx->type == SOCK_STREAM;
+	struct socket_state *state;
 	enum owner owner;
 
 	if (!run)
 		return DENY;
+	if (is_in_inner_network(ctx->sk))
+		return ALLOW;
+	// No process is at hand when a call from the network is refused, so the listener is named now.
+	if (!is_loopback(&to->server) && (state = claim_socket(ctx->sk, run_id, run)))
+		identify(state, false, &to->server, 0, ctx->protocol | INBOUND);
 	if (!to->server_port)
 		return ALLOW;
 	if (tcp && to->server_port == run->proxy_port)

@@ -8,13 +8,15 @@
 #include "referral.h"
 
 // Says whether IPsec may apply. The egress hook sees a packet only after that has encrypted it.
-static __always_inline bool has_ipsec(void)
+static __always_inline bool has_ipsec(struct bpf_sock *sk)
 {
 	const int outbound = 1;
+	struct sock *inner = NULL;
 
 	if (!bpf_core_field_exists(struct net, xfrm))
 		return false;
-	return current_task()->nsproxy->net_ns->xfrm.policy_count[outbound];
+	bpf_probe_read_kernel(&inner, sizeof(inner), &sk); // the verifier allows no offset on sk itself
+	return BPF_CORE_READ(inner, __sk_common.skc_net.net, xfrm.policy_count[outbound]);
 }
 
 // Aims a socket at the real server, if the agent has said that this process may reach it.
@@ -36,7 +38,7 @@ static __always_inline bool take_shortcut(struct bpf_sock_addr *ctx, __u64 run_i
 	permit_id = shortcut->permit;
 	permit = bpf_map_lookup_elem(&permits, &permit_id);
 	usage = bpf_map_lookup_elem(&usages, &run_id);
-	if (!permit || !usage || usage->shares_pages || usage->conns >= CONNS_PER_RUN || has_ipsec())
+	if (!permit || !usage || usage->shares_pages || usage->conns >= CONNS_PER_RUN || has_ipsec(ctx->sk))
 		return false;
 	// Without an agent nobody could revoke it, and the agent resets connections only in the host's namespace.
 	ports = ports_of(bpf_get_netns_cookie(ctx), RELAY);

@@ -1,11 +1,11 @@
-// Reports the system calls of a run that were refused a file, or a Unix socket's path. This hook
-// runs after every call on the host, and returns at once unless the call has failed in a run.
+// Reports the system calls of a run that were refused a file, a Unix socket's path or a user namespace.
+// This hook runs after every call on the host, and returns at once unless the call has failed in a run.
 #pragma once
 
 #include "identity.h"
 #include "syscall.h"
 
-#define AT_FDCWD -100
+#define CLONE_NEWUSER 0x10000000
 #define O_ACCMODE 03
 #define O_CREAT 0100
 #define O_TRUNC 01000
@@ -30,6 +30,8 @@ static __always_inline bool is_refusal(__u8 kind, long error)
 {
 	if (kind == CALL_CONNECT || kind == CALL_SEND_MESSAGE)
 		return error == EACCES || error == EPERM || error == ECONNREFUSED || error == ENOENT;
+	if (kind == CALL_CLONE)
+		return error == EPERM;
 	return kind != CALL_OTHER && (error == EROFS || error == EACCES);
 }
 
@@ -55,6 +57,8 @@ static __always_inline enum file_use use_of(__u8 kind, __u64 next)
 	case CALL_CONNECT:
 	case CALL_SEND_MESSAGE:
 		return USE_REACH;
+	case CALL_CLONE:
+		return next & CLONE_NEWUSER ? USE_NAMESPACE : USE_NONE;
 	default:
 		return USE_FOLDER;
 	}
@@ -76,20 +80,6 @@ static __always_inline __u32 find_socket_path(__u8 kind, __u64 *path, __u32 leng
 	bpf_probe_read_user(&start, sizeof(start.family) + 1, (void *)address.pointer);
 	*path = address.pointer + sizeof(start.family);
 	return start.family == AF_UNIX && start.first ? address.length - sizeof(start.family) + 1 : 0;
-}
-
-// Returns the path of a descriptor, or the working directory.
-static __always_inline struct path *path_of(struct task_struct *task, int descriptor)
-{
-	struct fdtable *table = BPF_CORE_READ(task, files, fdt);
-	struct fs_struct *fs = BPF_CORE_READ(task, fs);
-	struct file *file = NULL;
-
-	if (descriptor == AT_FDCWD)
-		return &fs->pwd;
-	if ((__u32)descriptor < BPF_CORE_READ(table, max_fds))
-		bpf_probe_read_kernel(&file, sizeof(file), BPF_CORE_READ(table, fd) + (__u32)descriptor);
-	return file ? &file->f_path : NULL;
 }
 
 // Copies a path as it was written, and then the folder that it starts from. With no path, the descriptor is the file.
@@ -181,7 +171,9 @@ __noinline int report_file(__u32 error, enum file_use use, int descriptor, __u64
 	refusal->error = error;
 	refusal->use = use;
 	refusal->text.run = run;
-	if (read_path(&refusal->text, descriptor, path, room)) {
+	refusal->text.length = 0;
+	refusal->is_inner = is_inner(current_task());
+	if (use == USE_NAMESPACE || read_path(&refusal->text, descriptor, path, room)) {
 		refusal->id = mix(mix(mix(trace_chain(run, false, NULL), run), error), use);
 		bpf_loop(sizeof(refusal->text.parts) / 8, hash_refusal, &refusal, 0);
 		if (send_refusal(watch, refusal))

@@ -206,6 +206,23 @@ int owns_listener(struct __sk_buff *question)
 	return owner_of(question, true, &flow, route.sandbox) == SAME_SANDBOX;
 }
 
+// Not attached: the agent runs it, with a description after an Ethernet header as the packet.
+SEC("tc")
+int describe(struct __sk_buff *question)
+{
+	struct description answer;
+	struct path *path;
+
+	if (bpf_skb_load_bytes(question, ETHERNET_HEADER_BYTES, &answer, sizeof(answer)))
+		return false;
+	path = path_of(current_task(), answer.descriptor);
+	if (!path)
+		return false;
+	read_file_id(&answer.file, BPF_CORE_READ(path, dentry, d_inode));
+	read_place(&answer.place, path);
+	return !bpf_skb_store_bytes(question, ETHERNET_HEADER_BYTES, &answer, sizeof(answer), 0);
+}
+
 // Not attached: the agent runs it on what a relayed client sent, each packet after an Ethernet header.
 SEC("tc")
 int try_opening(struct __sk_buff *packet)

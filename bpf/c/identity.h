@@ -1,9 +1,10 @@
 // Names the current process and its ancestors, as /proc/PID/exe would.
 #pragma once
 
-#include "maps.h"
+#include "inner.h"
 
 #define MAX_PATH_STEPS 512
+#define AT_FDCWD -100
 
 // Random, so that a sandbox cannot aim one path's id at another's.
 const volatile __u64 hash_key;
@@ -45,6 +46,20 @@ static __always_inline __u64 run_of(struct task_struct *task)
 	__u64 id = cgroup_of(task);
 
 	return bpf_map_lookup_elem(&runs, &id) ? id : run_above(task->cgroups->dfl_cgrp);
+}
+
+// Returns the path of a descriptor, or the working directory.
+static __always_inline struct path *path_of(struct task_struct *task, int descriptor)
+{
+	struct fdtable *table = BPF_CORE_READ(task, files, fdt);
+	struct fs_struct *fs = BPF_CORE_READ(task, fs);
+	struct file *file = NULL;
+
+	if (descriptor == AT_FDCWD)
+		return &fs->pwd;
+	if ((__u32)descriptor < BPF_CORE_READ(table, max_fds))
+		bpf_probe_read_kernel(&file, sizeof(file), BPF_CORE_READ(table, fd) + (__u32)descriptor);
+	return file ? &file->f_path : NULL;
 }
 
 static __always_inline struct script *blank_script(void)
@@ -139,7 +154,7 @@ static __always_inline bool add_path(__u64 *run, __u64 *id, struct path_text *te
 }
 
 // The text of a path is copied once, if it is to be named. Afterwards its id stands for it.
-static __always_inline __u64 program_of(struct task_struct *task, __u64 *run, bool named)
+static __always_inline __u64 program_of(struct task_struct *task, __u64 *run, bool named, bool inner)
 {
 	struct mm_struct *memory = task->mm;
 	struct file *file = memory ? memory->exe_file : NULL;
@@ -151,14 +166,20 @@ static __always_inline __u64 program_of(struct task_struct *task, __u64 *run, bo
 	if (!inode)
 		return 0;
 	seed = mix(mix(*run, inode->i_ino), inode->i_generation);
+	if (inner) // read as numbers, as in walk_path
+		seed = mix(mix(seed, (__u64)BPF_CORE_READ(file, f_path.dentry, d_inode)), (__u64)BPF_CORE_READ(inode, i_sb));
 	id = walk_path(task, &file->f_path, seed, NULL);
 	if (!named || !id || !zeroes || bpf_map_lookup_elem(&paths, &id) || !add_path(run, &id, &zeroes->text))
 		return id;
 	text = bpf_map_lookup_elem(&paths, &id);
 	if (text) {
+		__u32 ready = inner ? PATH_INNER_PROGRAM : PATH_READY;
+
 		text->run = *run;
+		if (inner)
+			note_origin(task, &id, *run, zeroes);
 		// Atomic, so that the text is in memory before its state says so.
-		__sync_lock_test_and_set(&text->state, walk_path(task, &file->f_path, seed, text) ? PATH_READY : PATH_BROKEN);
+		__sync_lock_test_and_set(&text->state, walk_path(task, &file->f_path, seed, text) ? ready : PATH_BROKEN);
 	}
 	return id;
 }
@@ -191,7 +212,7 @@ static long name_generation(__u32 index, struct lineage *lineage)
 
 	if ((lineage->attached ? run_of(task) : cgroup_of(task)) != lineage->run)
 		return 1;
-	program = program_of(task, &lineage->run, attempt);
+	program = program_of(task, &lineage->run, attempt, !lineage->attached && is_inner(task));
 	script = script_of(task, &lineage->run, attempt);
 	barrier_var(at);
 	if (attempt && at < CHAIN_LENGTH) {

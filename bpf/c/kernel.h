@@ -45,7 +45,12 @@ struct vfsmount {
 	struct dentry *mnt_root;
 };
 
+struct mnt_namespace {
+	__u64 event;
+};
+
 struct mount {
+	struct mnt_namespace *mnt_ns;
 	struct mount *mnt_parent;
 	struct dentry *mnt_mountpoint;
 	struct vfsmount mnt;
@@ -124,13 +129,19 @@ struct netns_unix {
 	struct unix_table table;
 };
 
-struct net {
-	struct netns_unix unx;
-	struct netns_xfrm xfrm;
+struct user_namespace {
+	int level;
 };
 
-struct nsproxy {
-	struct net *net_ns;
+struct cred {
+	struct user_namespace *user_ns;
+};
+
+struct net {
+	struct user_namespace *user_ns;
+	__u64 net_cookie;
+	struct netns_unix unx;
+	struct netns_xfrm xfrm;
 };
 
 struct thread_info {
@@ -148,7 +159,7 @@ struct task_struct {
 	struct fs_struct *fs;
 	struct files_struct *files;
 	struct css_set *cgroups;
-	struct nsproxy *nsproxy;
+	const struct cred *real_cred;
 	struct signal_struct *signal;
 };
 

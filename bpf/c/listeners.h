@@ -75,6 +75,17 @@ static __always_inline bool may_call_agent(__u64 run)
 	return false;
 }
 
+static __always_inline struct socket_state *claim_socket(struct bpf_sock *sk, __u64 run_id, const struct run *run)
+{
+	struct socket_state *state = bpf_sk_storage_get(&sockets, sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
+
+	if (state) {
+		state->sandbox = run->sandbox;
+		state->run = run_id;
+	}
+	return state;
+}
+
 enum owner { NOBODY, STRANGER, SAME_SANDBOX, AGENT };
 
 // For a socket with no state: a TCP listener, or one from before its cgroup was attached.

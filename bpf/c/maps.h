@@ -28,6 +28,8 @@ enum size {
 	PHASE_BITS = 2,
 	PATHS_PER_RUN = 2048,
 	MAX_CGROUP_DEPTH = 8,
+	// Added to an attempt's protocol: it is a call from the network, and the address is the listener's.
+	INBOUND = 0x80,
 	FILE_CALLS = 512, // more than any system call's number
 };
 
@@ -88,7 +90,35 @@ struct path_text {
 	char parts[PATH_BYTES + NAME_BYTES];
 };
 
-enum path_state { PATH_FILLING, PATH_READY, PATH_BROKEN };
+// The last two are ready too, but are from an inner sandbox, and have an origin.
+enum path_state { PATH_FILLING, PATH_READY, PATH_BROKEN, PATH_INNER_PROGRAM, PATH_INNER_SCRIPT };
+
+// Equal only for one file. The numbers alone are not enough, as a sandbox can choose those of its own file systems.
+struct file_id {
+	__u64 inode, filesystem; // addresses
+	__u64 number, generation;
+};
+
+// A folder on one mount. It changes with each mount and unmount in that mount's namespace.
+struct place {
+	__u64 mount, dentry; // addresses
+	__u64 mount_changes;
+};
+
+// A process in an inner sandbox, as it was when a path of its was noted.
+struct origin {
+	__u64 run;
+	__u64 pid;
+	struct file_id program;
+	struct place root, folder;
+};
+
+// The agent's question about one of its own descriptors, and the answer.
+struct description {
+	__u64 descriptor;
+	struct file_id file;
+	struct place place;
+};
 
 struct attempt_key {
 	__u64 run;
@@ -265,6 +295,7 @@ enum call_kind {
 	CALL_BIND, // in these two the path is in an address, and its length follows
 	CALL_CONNECT,
 	CALL_SEND_MESSAGE, // it is in a struct msghdr
+	CALL_CLONE, // it has no path, and its first argument may ask for a user namespace
 };
 
 // Which arguments of a system call name files. Positions count from 1, and zero is none.
@@ -275,7 +306,7 @@ struct file_call {
 	__u8 pad[3];
 };
 
-enum file_use { USE_NONE, USE_READ, USE_WRITE, USE_FOLDER, USE_REACH };
+enum file_use { USE_NONE, USE_READ, USE_WRITE, USE_FOLDER, USE_REACH, USE_NAMESPACE };
 
 // A run whose refused files are reported. The agent writes it once, and the hook from then on.
 struct file_watch {
@@ -291,7 +322,8 @@ struct file_refusal {
 	__u64 id; // a hash of the rest
 	__u32 error;
 	__u16 use;
-	__u16 has_counter;
+	__u8 has_counter;
+	__u8 is_inner;
 	struct attempt by;
 	struct path_text text;
 };
@@ -316,6 +348,7 @@ TABLE(routes, struct route, __u8, 1 << 19);
 TABLE(fallbacks, __u64, __u8, 2 * MAX_RUNS); // the sets of routes that are incomplete, so that every destination counts as routed
 TABLE(paths, __u64, struct path_text, 1 << 16);
 TABLE(scripts, __u32, struct script, 1 << 18); // by process id
+TABLE(origins, __u64, struct origin, 1 << 16); // by the id of a path
 TABLE(denials, struct attempt_key, struct attempt, 1 << 17);
 TABLE(flows, struct flow_key, struct attempt, 1 << 16);
 MAP(askers, LRU_HASH, struct flow_key, __u64, 1 << 15, 0); // the run behind a UDP socket that asks the resolver
@@ -368,6 +401,7 @@ UNPINNED(file_scratch, PERCPU_ARRAY, __u32, struct file_refusal, 1, 0);
 // These put types into the object, for the Go side.
 const struct connect_event *const connect_event_type __attribute__((unused, used)) = NULL;
 const struct bytes_event *const bytes_event_type __attribute__((unused, used)) = NULL;
+const struct description *const description_type __attribute__((unused, used)) = NULL;
 const enum socket_change *const socket_change_type __attribute__((unused, used)) = NULL;
 const enum bytes_flag *const bytes_flag_type __attribute__((unused, used)) = NULL;
 const enum size *const size_type __attribute__((unused, used)) = NULL;

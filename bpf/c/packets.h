@@ -86,6 +86,8 @@ static __always_inline int check_egress(struct __sk_buff *skb, bool attached)
 	}
 	if (!state)
 		return attached;
+	if (!attached && is_in_inner_network(sk))
+		return local;
 	if (!read_datagram(skb, &flow))
 		return DENY;
 	if (attached && !local && bpf_map_lookup_elem(&udp_callers, &flow))
@@ -113,6 +115,32 @@ static __always_inline int check_egress(struct __sk_buff *skb, bool attached)
 	return DENY;
 }
 
+// Counts a packet from the network for a run's listener. All callers share one counter, so that
+// they can neither fill the run's share nor add to its lost denials.
+static __always_inline void report_caller(struct bpf_sock *sk, __u64 run_id)
+{
+	struct usage *usage = bpf_map_lookup_elem(&usages, &run_id);
+	struct run *run = bpf_map_lookup_elem(&runs, &run_id);
+	struct socket_state *state;
+	struct attempt *attempt;
+
+	if (!run || !usage || usage->counters >= COUNTERS_PER_RUN / 2 || is_in_inner_network(sk))
+		return;
+	if (sk->state != (sk->type == SOCK_STREAM ? BPF_TCP_LISTEN : BPF_TCP_CLOSE)) // it is connected
+		return;
+	state = claim_socket(sk, run_id, run);
+	if (!state)
+		return;
+	attempt = &state->attempt;
+	if (!(attempt->key.protocol & INBOUND)) { // it was never bound, or has been refused a datagram since
+		attempt->key.run = run_id;
+		attempt->key.address = (struct address){};
+		attempt->key.protocol = sk->protocol | INBOUND;
+	}
+	attempt->key.port = sk->src_port;
+	report(run_id, attempt);
+}
+
 // A UDP server in a sandbox may answer whoever called it from the host.
 static __always_inline int check_ingress(struct __sk_buff *skb, bool attached)
 {
@@ -126,10 +154,14 @@ static __always_inline int check_ingress(struct __sk_buff *skb, bool attached)
 
 	if (conn)
 		return may_receive_directly(skb, conn, cookie) || local ? ALLOW : DENY;
-	if (!local && !attached)
-		return DENY;
 	sk = socket_of(skb);
-	if (!sk || sk->type != SOCK_DGRAM)
+	if (!local && !attached) {
+		if (sk)
+			report_caller(sk, bpf_skb_cgroup_id(skb));
+		return DENY;
+	}
+	// A caller in an inner network could take the address of any server of the host.
+	if (!sk || sk->type != SOCK_DGRAM || (!attached && is_in_inner_network(sk)))
 		return ALLOW;
 	state = bpf_sk_storage_get(&sockets, sk, NULL, 0);
 	if (read_datagram(skb, &call) && !(state && call.client_port == service_port(state, RESOLVER_UDP, &call.client))) {

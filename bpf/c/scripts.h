@@ -6,6 +6,12 @@
 
 static __always_inline void forget_script(__u32 pid, struct usage *usage)
 {
+	struct script *script = bpf_map_lookup_elem(&scripts, &pid);
+
+	if (!script)
+		return;
+	if (script->text.state == PATH_INNER_SCRIPT)
+		bpf_map_delete_elem(&origins, &script->id);
 	if (!bpf_map_delete_elem(&scripts, &pid))
 		__sync_fetch_and_add(&usage->scripts, -1);
 }
@@ -34,6 +40,8 @@ static __always_inline void note_exec(struct task_struct *task, struct linux_bin
 	__u64 run = run_of(task);
 	struct usage *usage = bpf_map_lookup_elem(&usages, &run);
 	struct script *script, *zeroes;
+	struct run *how;
+	bool inner;
 	const char *filename;
 	long length;
 	__u32 pid;
@@ -65,11 +73,16 @@ static __always_inline void note_exec(struct task_struct *task, struct linux_bin
 	if (script->text.parts[0] != '/' && !walk_path(task, &task->fs->pwd, 0, &script->text))
 		return;
 	script->text.run = run;
-	script->text.state = PATH_READY;
+	how = bpf_map_lookup_elem(&runs, &run);
+	inner = !(how && how->attached) && is_inner(task);
+	script->text.state = inner ? PATH_INNER_SCRIPT : PATH_READY;
 	script->run_by_env = runs_env(task);
-	script->id = run;
+	// The kernel has closed the script by now. In an inner sandbox the agent looks its path up, for each process anew.
+	script->id = inner ? mix(mix(run, pid), bpf_ktime_get_ns()) : run;
 	bpf_loop(sizeof(script->text.parts) / 8, hash_word, &script, 0);
 	script->id |= 1;
+	if (inner)
+		note_origin(task, &script->id, run, zeroes);
 	// Last, because until it matches nobody reads the rest.
 	script->start_time = BPF_CORE_READ(task, group_leader, start_time);
 }

@@ -23,6 +23,9 @@ type Subject struct {
 	Script string
 	// GrantedBy is the one among all these that a rule has listed. It is set only for the log.
 	GrantedBy string
+	// Unverified is set for a program in an inner sandbox that is not the file at its path outside. It is
+	// that path, and only for people to read. The other fields are then those of its nearest ancestor.
+	Unverified string
 }
 
 // Access is what a subject attempts: a connection, some requests on one, the use of a file, or a capability.
@@ -74,6 +77,7 @@ const (
 	SSRF         Stage = "ssrf"       // any of them, by address
 	L7           Stage = "l7"         // what was sent over an allowed connection
 	Files        Stage = "file"       // the run's view of the files, or the guard on Unix sockets
+	Inbound      Stage = "inbound"    // the hook, for a call from the network. Host and Port are the listener's.
 	Capabilities Stage = "capability" // the guard on user namespaces
 )
 

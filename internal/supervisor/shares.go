@@ -1,10 +1,12 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -16,7 +18,11 @@ import (
 // sharesSocket is where the agent tells a supervisor of its run's shares. The name has the version of the messages in it.
 func sharesSocket(folder string) string { return filepath.Join(folder, "shares-1.sock") }
 
-type sharesRequest struct{ Shares []confine.Share }
+type sharesRequest struct {
+	Shares []confine.Share
+	// WantsView leaves the shares as they are. The answer is the files of the run's view.
+	WantsView bool
+}
 
 type sharesResponse struct {
 	Problems []string
@@ -31,7 +37,7 @@ func SetShares(ctx context.Context, folder string, shares []confine.Share) (prob
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	if err := gob.NewEncoder(conn).Encode(sharesRequest{shares}); err != nil {
+	if err := gob.NewEncoder(conn).Encode(sharesRequest{Shares: shares}); err != nil {
 		return nil, err
 	}
 	var response sharesResponse
@@ -42,6 +48,26 @@ func SetShares(ctx context.Context, folder string, shares []confine.Share) (prob
 		return nil, errors.New(response.Failure)
 	}
 	return response.Problems, nil
+}
+
+// OpenView returns the view of the run whose supervisor was started with folder, once that is made.
+// Ask only for a nested run: the supervisor of an earlier version would take this for an empty list of shares.
+func OpenView(ctx context.Context, folder string) (View, error) {
+	conn, err := peer.Dial(ctx, sharesSocket(folder))
+	if err != nil {
+		return View{}, err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	if err := gob.NewEncoder(conn).Encode(sharesRequest{WantsView: true}); err != nil {
+		return View{}, err
+	}
+	files, err := ReceiveFiles(conn)
+	if err != nil || len(files) != 2 {
+		confine.CloseAll(files)
+		return View{}, cmp.Or(err, io.ErrUnexpectedEOF)
+	}
+	return View{Namespace: files[0], Root: files[1]}, nil
 }
 
 // serveShares answers the agent, one request at a time.
@@ -62,6 +88,10 @@ func answerShares(conn net.Conn, mounts *confine.Mounts) {
 	}
 	var request sharesRequest
 	if gob.NewDecoder(conn).Decode(&request) != nil {
+		return
+	}
+	if request.WantsView {
+		_ = SendFiles(conn.(*net.UnixConn), int(mounts.Namespace.Fd()), int(mounts.Root.Fd())) // the agent may have gone
 		return
 	}
 	var response sharesResponse

@@ -34,6 +34,8 @@ type Watcher struct {
 	ledger        *ledger
 	mounts        mountJudge
 	isClosed      bool
+	// tracers counts the calls of TraceInnerWrites that have not been stopped.
+	tracers int
 }
 
 // New starts a watcher. If a kernel interface is refused, it returns that error and a watcher that does without it.

@@ -1,10 +1,10 @@
 package filewatch
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 	"unsafe"
@@ -63,9 +63,10 @@ func (w *Watcher) noteWrite(descriptors, fd, pid int) {
 		w.noteLoss()
 		return
 	}
-	var buffer [unix.PathMax]byte
-	n, _ := unix.Readlinkat(descriptors, strconv.Itoa(fd), buffer[:]) // a path that is too long is in no folder
-	path := strings.TrimSuffix(string(buffer[:max(n, 0)]), " (deleted)")
+	path := pathOfDescriptor(descriptors, fd)
+	if w.tracers > 0 {
+		path = cmp.Or(w.pathOnHost(descriptors, fd, stamp.ID, mount), path)
+	}
 	isCovered, byHost := false, false
 	for _, s := range w.subscriptions {
 		isCovered = isCovered || s.covers(path)

@@ -23,9 +23,9 @@ type Links struct {
 	stuck atomic.Int32
 }
 
-// lookUp calls look as the viewer. It returns false if that fails, or if a file system hangs.
+// LookUp calls look as the viewer. It returns false if that fails, or if a file system hangs.
 // Until a look-up that hangs has returned, no other is tried.
-func (l *Links) lookUp(look func()) bool {
+func (l *Links) LookUp(look func()) bool {
 	const timeout = 2 * time.Second
 	if l.stuck.Load() > 0 {
 		return false
@@ -48,7 +48,7 @@ func (l *Links) lookUp(look func()) bool {
 // CanReplace reports whether the command could make a path lead to other content. If that cannot be told, it could.
 func (l *Links) CanReplace(path string) bool {
 	var replaceable bool
-	isKnown := l.lookUp(func() { replaceable = l.canReplace(path) })
+	isKnown := l.LookUp(func() { replaceable = l.canReplace(path) })
 	return !isKnown || replaceable
 }
 
@@ -64,7 +64,7 @@ func (l *Links) Pin(paths []string) {
 	if len(unknown) == 0 {
 		return
 	}
-	l.lookUp(func() { // a path that stays unknown matches only itself
+	l.LookUp(func() { // a path that stays unknown matches only itself
 		for _, path := range unknown {
 			if target, err := filepath.EvalSymlinks(l.resolve(path)); err == nil {
 				l.targets.LoadOrStore(path, target)
@@ -139,7 +139,7 @@ func (l *Links) WithTargets(scripts []string) []string {
 		return nil
 	}
 	all := slices.Clone(scripts)
-	isComplete := l.lookUp(func() {
+	isComplete := l.LookUp(func() {
 		for _, script := range scripts {
 			target, err := filepath.EvalSymlinks(script)
 			if err == nil && target != script && (!l.canReplace(script) || l.canReplace(target)) {

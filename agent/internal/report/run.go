@@ -78,6 +78,9 @@ func (r *Run) Report(d access.Denial) {
 			d.Proposable, d.Reason = false, d.Reason+"; it cannot be proposed, as "+why
 		}
 	}
+	if d.Unverified != "" {
+		d.Reason += "; it was tried by " + shownPath(d.Unverified) + " in an inner sandbox, which is not that file outside"
+	}
 	s, message := r.sandbox, messageOf(d)
 	reason := d.Reason
 	if len(d.Requests) > 0 {

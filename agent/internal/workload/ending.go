@@ -20,7 +20,7 @@ const summaryKept = time.Minute
 // supervise sees a run through its end, in the background. If the agent stops first, the run is left for the next.
 func (r *run) supervise() {
 	env := r.env
-	stopFollowing := r.followFileGrants()
+	stopFollowing, stopNesting := r.followFileGrants(), r.followNesting()
 	env.work.Go(func() {
 		var err error
 		if r.setup.GetAttached() {
@@ -36,6 +36,7 @@ func (r *run) supervise() {
 		stopFollowing()
 		r.reports.FileWarnings(env.guards.end(r.id))
 		r.awaitLastAttempts()
+		stopNesting()
 		r.endFiles()
 		// Until the gateway has them, the denials stay in the kernel for the next agent.
 		if !r.summarize() && r.sandbox.syncer.Flush(env.ctx) != nil {

@@ -4,6 +4,7 @@ import (
 	"syscall"
 
 	"github.com/openshell/openshell/bpf"
+	"github.com/openshell/openshell/internal/access"
 )
 
 // events passes each of the kernel's events to its owner. It is a [bpf.Handler].
@@ -26,7 +27,17 @@ func (e events) Denied(d bpf.Denial) {
 	case r == nil:
 	case d.Lost:
 		r.reports.ReportLost(d.Count)
+	case d.IsInbound:
+		r.reportCaller(d)
 	default:
 		r.policy.ReportRefused(d.Subject, d.To, d.UDP, d.Count)
 	}
+}
+
+// reportCaller reports calls from the network to a run's listener. They are quiet, as they are not the command's doing.
+func (r *run) reportCaller(d bpf.Denial) {
+	r.reports.Report(access.Denial{
+		Subject: d.Subject, Access: access.Access{Host: d.To.Addr().String(), Port: d.To.Port(), UDP: d.UDP, Stage: access.Inbound},
+		Count: int64(d.Count), Outcome: access.Expected, Reason: "a caller from the network was refused; only this host can reach a sandbox's server",
+	})
 }

@@ -47,6 +47,8 @@ type runFiles struct {
 	isUnknown bool
 	// sockets are those of shared that the BPF security module lets through.
 	sockets []bpf.SocketFile
+	// copied are the latest grants of a nested run.
+	copied []access.File
 	// everShared has the path of each share so far.
 	everShared sync.Map
 }
@@ -56,14 +58,27 @@ func newRunFiles(env *shared, view *fileview.View, callerUID uint32, socketsFold
 }
 
 func (f *runFiles) record() *state.Files {
-	record := &state.Files{
+	return &state.Files{
 		View: f.view.Record(), SocketsFolder: []byte(f.socketsFolder), BeganNs: f.began.UnixNano(), Fixed: f.isFixed,
 		PresetRule: f.presetRule,
+		Given:      recordsOf(f.given), Copied: recordsOf(f.copied),
 	}
-	for _, grant := range f.given {
-		record.Given = append(record.Given, &state.Grant{Path: []byte(grant.Path), Use: string(grant.Use)})
+}
+
+// recordsOf never returns nil.
+func recordsOf(grants []access.File) []*state.Grant {
+	records := []*state.Grant{}
+	for _, grant := range grants {
+		records = append(records, &state.Grant{Path: []byte(grant.Path), Use: string(grant.Use)})
 	}
-	return record
+	return records
+}
+
+func grantsIn(records []*state.Grant) (grants []access.File) {
+	for _, record := range records {
+		grants = append(grants, access.File{Path: string(record.GetPath()), Use: access.Use(record.GetUse())})
+	}
+	return grants
 }
 
 // resumeFiles returns nil for a run that has no view: an attached workload, or a command of an earlier version.
@@ -90,9 +105,7 @@ func resumeFiles(env *shared, run *state.Run) (*runFiles, error) {
 	f.began, f.isFixed, f.isUnknown = time.Unix(0, record.GetBeganNs()), record.GetFixed(), true
 	f.presetRule = record.GetPresetRule()
 	f.hasGrants.Store(f.presetRule != "")
-	for _, grant := range record.GetGiven() {
-		f.given = append(f.given, access.File{Path: string(grant.GetPath()), Use: access.Use(grant.GetUse())})
-	}
+	f.given, f.copied = grantsIn(record.GetGiven()), grantsIn(record.GetCopied())
 	return f, nil
 }
 
@@ -147,6 +160,7 @@ func (r *run) updateShares(ctx context.Context) error {
 	defer f.mu.Unlock()
 	rules := rulesOf(r.policy.Snapshot(), r.setup.GetMode())
 	grants, _ := f.grants(rules)
+	r.keepCopiedGrants(slices.Clone(grants))
 	if err := r.followPreset(rules); err != nil {
 		return err
 	}

@@ -25,12 +25,22 @@ func (e events) FileRefused(failed bpf.FileRefusal) {
 		r.sandbox.reports.Dropped(report.DroppedDetail, failed.Count)
 		return
 	}
+	if failed.OfNamespace {
+		r.reportNamespace(failed.Subject, int64(failed.Count))
+		return
+	}
 	refusal := r.files.view.Explain(fileview.Failure{Path: failed.Path, Use: failed.Use, InFolder: failed.InFolder, Errno: failed.Errno})
 	if refusal == nil {
 		return
 	}
 	if _, isShared := r.files.everShared.Load(refusal.Path); refusal.Use == access.Reach && isShared && r.isGrantedNow(refusal.File) {
 		return // its server is down
+	}
+	if failed.IsInner && refusal.Use == access.Write {
+		if refusal.IsProposable && (!r.files.view.Opens(refusal.File) || r.isGrantedNow(refusal.File)) {
+			return // only the inner sandbox has refused it
+		}
+		refusal.IsQuiet = true // the inner sandbox may have refused it as well
 	}
 	r.reportFile(failed.Subject, *refusal, int64(failed.Count))
 }
@@ -51,14 +61,14 @@ func (s *shared) stubOpened(pid int, path string) {
 		return
 	}
 	if refusal := r.files.view.OpenedStub(path); refusal != nil {
-		r.reportFile(s.subjectOf(pid, group), *refusal, 1)
+		r.reportFile(r.subjectOf(pid, group), *refusal, 1)
 	}
 }
 
 // subjectOf names a process that is waiting, and its ancestors in its cgroup.
-func (s *shared) subjectOf(pid int, run cgroup.Group) (subject access.Subject) {
+func (r *run) subjectOf(pid int, run cgroup.Group) access.Subject {
 	const maxAncestors = 16
-	subject.Program = programOf(pid)
+	chain := []bpf.Process{r.processOf(pid)}
 	for range maxAncestors {
 		process, err := procfs.NewProc(pid)
 		if err != nil {
@@ -69,12 +79,12 @@ func (s *shared) subjectOf(pid int, run cgroup.Group) (subject access.Subject) {
 			break
 		}
 		pid = stat.PPID
-		if group, err := s.layout.hierarchy.Of(pid); err != nil || group != run {
+		if group, err := r.env.layout.hierarchy.Of(pid); err != nil || group != run {
 			break
 		}
-		subject.Ancestors = append(subject.Ancestors, programOf(pid))
+		chain = append(chain, r.processOf(pid))
 	}
-	return subject
+	return bpf.SubjectOf(chain)
 }
 
 // programOf returns the path of a process's executable as the process sees it, or "" if it has none.

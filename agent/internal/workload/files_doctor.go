@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -29,7 +30,7 @@ func (m *Manager) TryFiles(from peer.Peer, home string) []*agentv1.Protection {
 	if inherited.HasOwnRoot {
 		viewer.RootOf = &inherited.Process
 	}
-	return tryFiles(m.env.Instance, viewer, inherited.View, home)
+	return append(tryFiles(m.env.Instance, viewer, inherited.View, home), nestingProtection(obstacleFor(inherited)))
 }
 
 // ProbeFiles is like [Manager.TryFiles] for this process, which must be root.
@@ -42,7 +43,8 @@ func ProbeFiles(inst instance.Instance, home string) []*agentv1.Protection {
 	if err := errors.Join(namespaceErr, rootErr, tableErr); err != nil {
 		return fileProtections(nil, nil, err)
 	}
-	return tryFiles(inst, identity.Viewer{}, view, home)
+	obstacle := cmp.Or(confine.CallersObstacle(view, confine.Inherited{}), confine.HostObstacle(sysctls))
+	return append(tryFiles(inst, identity.Viewer{}, view, home), nestingProtection(obstacle))
 }
 
 func tryFiles(inst instance.Instance, viewer identity.Viewer, view confine.View, home string) []*agentv1.Protection {

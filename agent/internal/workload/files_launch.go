@@ -190,6 +190,9 @@ func (f *fileLaunch) apply(view *fileview.View) (*runFiles, error) {
 	if err := view.SyncLogin(); err != nil {
 		warnings = append(warnings, err.Error())
 	}
+	if f.spec.Nested {
+		files.copied = slices.Clone(grants)
+	}
 	f.response.Warnings = slices.Concat(f.response.Warnings, view.Warnings, warnings, files.shared.Problems)
 	f.guarded = guardedFiles{f.setup.Project, f.setup.Surveyor, grants}
 	f.spec.Files, f.spec.Filesystem = view.Files(), f.listed

@@ -9,6 +9,7 @@ import (
 
 	"github.com/openshell/openshell/agent/internal/identity"
 	"github.com/openshell/openshell/agent/internal/state"
+	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/internal/peer"
 )
 
@@ -21,6 +22,8 @@ type runFile struct {
 	isRemoved bool
 	// sockets are the granted ones that the kernel lets through.
 	sockets []string
+	// copied are the grants that an inner sandbox may have copied. It is nil until they change.
+	copied []*state.Grant
 }
 
 // save writes the run's record, if that has changed.
@@ -37,6 +40,9 @@ func (r *run) save() error {
 	record.Summary, record.DirectPermits, record.Links = summary, r.file.permits, map[string][]byte{}
 	if record.GetFiles() != nil {
 		record.Files.Sockets = state.Bytes(r.file.sockets)
+	}
+	if r.file.copied != nil {
+		record.Files.Copied = r.file.copied
 	}
 	for path, target := range links {
 		record.Links[path] = []byte(target)
@@ -61,6 +67,14 @@ func (r *run) handOver() {
 func (r *run) saveSockets(paths []string) {
 	r.file.Lock()
 	r.file.sockets, r.file.version = paths, 0
+	r.file.Unlock()
+	r.env.warn("run not saved", r.save())
+}
+
+// saveCopied lets the next agent end a nested run whose grant is revoked while none runs.
+func (r *run) saveCopied(grants []access.File) {
+	r.file.Lock()
+	r.file.copied, r.file.version = recordsOf(grants), 0
 	r.file.Unlock()
 	r.env.warn("run not saved", r.save())
 }

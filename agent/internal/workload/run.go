@@ -21,6 +21,7 @@ import (
 	"github.com/openshell/openshell/agent/internal/state"
 	"github.com/openshell/openshell/bpf"
 	"github.com/openshell/openshell/internal/runmode"
+	"github.com/openshell/openshell/internal/supervisor"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
@@ -53,6 +54,11 @@ type run struct {
 	// finished is closed once the run has its summary, and the kernel has forgotten it.
 	finished chan struct{}
 
+	// isRevoked means that a nested run has been ended for what it has lost.
+	isRevoked atomic.Bool
+	// ownView is openOwnView, once.
+	ownView func() (supervisor.View, error)
+
 	file runFile
 }
 
@@ -62,6 +68,7 @@ func openRun(owner lease, files *runFiles, setup *state.Run) (*run, error) {
 		id: setup.GetId(), cgroup: bpf.RunID(setup.GetCgroupId()), setup: setup, env: owner.env, sandbox: owner.sandbox,
 		files: files, links: linksOf(setup), cleanups: []func(){owner.release}, finished: make(chan struct{}),
 	}
+	r.ownView = sync.OnceValues(r.openOwnView)
 	r.detached, r.detach = context.WithCancel(r.env.ctx)
 	r.cleanups = append(r.cleanups, r.detach)
 	if err := r.assemble(); err != nil {
@@ -107,7 +114,7 @@ func (r *run) assemble() error {
 	err = env.hooks.AddRun(r.cgroup, bpf.Run{
 		Sandbox: s.kernelID, Routes: routes, ProxyPort: uint16(r.setup.GetProxyPort()),
 		RelayAll: mode.Ask > 0 || mode.Learning != nil, Attached: r.setup.GetAttached(),
-		ReportsForbiddenFiles: r.files != nil && r.files.view.Mode == fileview.Listed,
+		IsNested: r.isNested(), ReportsForbiddenFiles: r.files != nil && r.files.view.Mode == fileview.Listed,
 	})
 	if err != nil {
 		r.reports.Remove()
