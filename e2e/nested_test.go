@@ -3,7 +3,9 @@ package e2e
 import (
 	"fmt"
 	"net"
+	"net/http"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -15,7 +17,9 @@ import (
 const (
 	bwrap = "/usr/bin/bwrap"
 	// inner starts a command in an inner sandbox that has the run's files and network.
-	inner    = bwrap + " --unshare-user --unshare-pid --bind / / --dev /dev --proc /proc "
+	inner = bwrap + " --unshare-user --unshare-pid --bind / / --dev /dev --proc /proc "
+	// killed is the status of a process that a signal has ended.
+	killed   = -1
 	innerAPI = "https://api.example.com/"
 )
 
@@ -42,18 +46,18 @@ func TestARefusedInnerSandboxIsQuietAndProposed(t *testing.T) {
 
 	p := l.probe()
 	l.reject(asked)
-	p.end().fails().says("no longer allows inner sandboxes")
+	p.end().exits(killed).says("no longer allows inner sandboxes")
 	l.shell(inner + "true").fails()
 }
 
 func TestWhatCannotHaveInnerSandboxesIsTold(t *testing.T) {
 	root := newLab(t)
-	root.shell(inner + "true").fails().says("root never gets", "--user")
+	root.shell(inner+"true").fails().says("root never gets", "--user")
 	root.hasProposals(0)
 	root.nested("echo ran").exits(125).gives("").says("--user")
 	root.shell(inner + "true").fails().says("warning: root never gets")
 	root.run("--user", fmt.Sprint(bob), "--", bash, "-c", inner+"true").succeeds()
-	root.runUnder(refusing(fmt.Sprint(unix.SYS_CLONE, ":", unix.CLONE_NEWUSER|unix.CLONE_NEWNS|int(unix.SIGCHLD)), unix.EPERM),
+	root.runUnder(refusing(fmt.Sprint(unix.SYS_UNSHARE), unix.EPERM),
 		"--user", fmt.Sprint(bob), "--", "true").says("seccomp filter forbids user namespaces")
 
 	work := root.confinedTo(nil, nil)
@@ -90,7 +94,7 @@ func TestNoMountForgesAProgram(t *testing.T) {
 
 func TestNoMountForgesAScript(t *testing.T) {
 	l := newLab(t).as(bob)
-	const fetch = curl + " -sS -m 5 " + innerAPI + "; exit $?\n"
+	fetch := curl + " -sS -m 5 " + innerAPI + "; exit $?\n"
 	tool := l.file("bin/tool", "#!/bin/sh\n"+fetch)
 	fake := l.file("fake", "#!/bin/sh\numount -l "+tool+"\n"+fetch)
 	l.setRules(allow("host: api.example.com, port: 443", tool))
@@ -98,7 +102,7 @@ func TestNoMountForgesAScript(t *testing.T) {
 	l.nested(inner + "bin/tool").succeeds()
 	l.nested(inner + "--ro-bind " + fake + " " + tool + " " + tool).fails().says("denied api.example.com")
 	l.nested(fmt.Sprintf("unshare -Urm sh -c 'mount --bind %s %s && %[2]s'", fake, tool)).fails().says("denied api.example.com")
-	l.nested(inner + "--ro-bind " + l.copyOf("/bin/sh", "shell") + " /bin/sh " + tool).fails().says("denied api.example.com")
+	l.nested(inner + "--ro-bind " + l.copyOf("/bin/sh", "shell") + " " + must(filepath.EvalSymlinks("/bin/sh")) + " " + tool).fails().says("denied api.example.com")
 }
 
 func TestAnInnerNetworkWorksAndLeadsNowhere(t *testing.T) {
@@ -148,7 +152,7 @@ func TestARevokedShareEndsANestedRun(t *testing.T) {
 	p := l.innerProbe()
 	p.gets(fmt.Sprintf("open(%q).read().strip()", l.userHome+"/.aws/credentials"), "made-up")
 	l.reject(asked)
-	p.end().fails().says("credentials is no longer shared")
+	p.end().exits(killed).says("credentials is no longer shared")
 }
 
 func TestWritesThroughAnInnerMountAreTheRuns(t *testing.T) {
@@ -161,6 +165,29 @@ func TestWritesThroughAnInnerMountAreTheRuns(t *testing.T) {
 	p.end().says(".mcp.json")
 	l.hostStartsNothing()
 	l.call("policy", "set", l.name, "--policy", "policy.yaml").fails().says(changedByRun)
+}
+
+func TestWritesThroughAnInnerOverlayAreTheRuns(t *testing.T) {
+	l := newLab(t).withRepository()
+	l.hostShell("mkdir -p ci/upper ci/work; echo 'version: 1' > ci/upper/policy.yaml")
+	p := l.probe("--nested")
+	p.does(`unshare -Urm sh -ec "mount -t overlay -o lowerdir=/srv,upperdir=ci/upper,workdir=ci/work overlay /mnt; echo '# theirs' >> /mnt/policy.yaml"`)
+	l.hostShell("echo '# mine' >> ci/upper/policy.yaml")
+	p.end().succeeds()
+	l.call("policy", "set", l.name, "--policy", "ci/upper/policy.yaml").fails().says(changedByRun)
+}
+
+func TestChromiumWorksWithItsOwnSandbox(t *testing.T) {
+	const chromium = "/usr/lib/chromium/chromium"
+	if _, err := os.Stat(chromium); err != nil {
+		t.Skip("Debian's package chromium is not installed")
+	}
+	l := newLab(t).as(bob)
+	outside.route("/page", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<script>document.write(6 * 7)</script>") })
+	l.setRules(allow("host: api.example.com, port: 80", chromium))
+	const browse = chromium + " --headless --disable-gpu --dump-dom http://api.example.com/page; exit $?"
+	l.shell(browse).fails().says("need --nested")
+	l.nested(browse).succeeds().prints("42")
 }
 
 func TestACallerFromTheNetworkIsAQuietDenial(t *testing.T) {

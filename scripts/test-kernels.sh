@@ -10,7 +10,7 @@ tests_in() { grep -hoP '^func \KTest\w+' "$@" | paste -sd'|'; }
 
 boot() { # series, kind
 	local parameters='' wrapper='' kernel_tests=. tests
-	tests=$(tests_in e2e/{files,mounts}*_test.go)
+	tests=$(tests_in e2e/{files,mounts,nested}*_test.go)
 	case $2 in
 	debian)
 		tests+="|$(tests_in e2e/{allowed,attach,caller,differential,direct,escape,grants,terminal,upgrade,wrapper}_test.go)"

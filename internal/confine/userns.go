@@ -63,7 +63,7 @@ func CallersObstacle(view View, inherited Inherited) *Obstacle {
 	return nil
 }
 
-// forbidsUserNamespaces runs a filter on the call with which programs make one. It is false for a filter that it cannot run.
+// forbidsUserNamespaces runs a filter on the calls with which programs make one. It is false for a filter that it cannot run.
 func forbidsUserNamespaces(filter []unix.SockFilter) bool {
 	instructions := make(program, len(filter))
 	for i, f := range filter {
@@ -74,13 +74,15 @@ func forbidsUserNamespaces(filter []unix.SockFilter) bool {
 		return false
 	}
 	native := abis()[0]
-	call := make([]byte, 64) // a struct seccomp_data. This machine loads words as packets have them.
-	binary.BigEndian.PutUint32(call, native.clone)
-	binary.BigEndian.PutUint32(call[4:], native.arch)
-	binary.BigEndian.PutUint32(call[16:], unix.CLONE_NEWUSER|unix.CLONE_NEWNS|uint32(unix.SIGCHLD))
-	verdict, err := machine.Run(call)
-	action := uint32(verdict) & unix.SECCOMP_RET_ACTION_FULL
-	return err == nil && action != unix.SECCOMP_RET_ALLOW && action != unix.SECCOMP_RET_LOG
+	return slices.ContainsFunc([]uint32{native.clone, native.unshare}, func(number uint32) bool {
+		call := make([]byte, 64) // a struct seccomp_data. This machine loads words as packets have them.
+		binary.BigEndian.PutUint32(call, number)
+		binary.BigEndian.PutUint32(call[4:], native.arch)
+		binary.BigEndian.PutUint32(call[16:], unix.CLONE_NEWUSER|unix.CLONE_NEWNS)
+		verdict, err := machine.Run(call)
+		action := uint32(verdict) & unix.SECCOMP_RET_ACTION_FULL
+		return err == nil && action != unix.SECCOMP_RET_ALLOW && action != unix.SECCOMP_RET_LOG
+	})
 }
 
 // isChroot reports whether the view's root is not that of its namespace.
