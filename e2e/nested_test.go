@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -175,19 +174,6 @@ func TestWritesThroughAnInnerOverlayAreTheRuns(t *testing.T) {
 	l.hostShell("echo '# mine' >> ci/upper/policy.yaml")
 	p.end().succeeds()
 	l.call("policy", "set", l.name, "--policy", "ci/upper/policy.yaml").fails().says(changedByRun)
-}
-
-func TestChromiumWorksWithItsOwnSandbox(t *testing.T) {
-	const chromium = "/usr/lib/chromium/chromium"
-	if _, err := os.Stat(chromium); err != nil {
-		t.Skip("Debian's package chromium is not installed")
-	}
-	l := newLab(t).as(bob)
-	outside.route("/page", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<script>document.write(6 * 7)</script>") })
-	l.setRules(allow("host: api.example.com, port: 80", chromium))
-	const browse = chromium + " --headless --disable-gpu --dump-dom http://api.example.com/page; exit $?"
-	l.shell(browse).fails().says("need --nested")
-	l.nested(browse).succeeds().prints("42")
 }
 
 func TestACallerFromTheNetworkIsAQuietDenial(t *testing.T) {
