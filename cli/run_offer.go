@@ -56,7 +56,7 @@ func (r *runner) offerProjectPolicy(ctx context.Context, o opening, opened *cont
 	switch {
 	case err != nil:
 		r.inform("%s is not used, as it has mistakes; see them with: %s", file.name, r.commandLine("policy", "lint", file.name))
-		return nil
+		return nil //nolint:nilerr // a file that nobody asked for must not stop the run
 	case policy.Hash(parsed) == policy.Hash(base):
 		return nil
 	case !r.hasKeyboard():
