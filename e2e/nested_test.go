@@ -79,7 +79,7 @@ func TestALockedRunGoesByItsOwnPolicyOnInnerSandboxes(t *testing.T) {
 
 func TestNoMountForgesAProgram(t *testing.T) {
 	l := newLab(t).as(bob)
-	const fetch = " -sS -m 5 " + innerAPI
+	const fetch = " -sS " + innerAPI
 	other := l.copyOf(curl, "fake/usr/bin/curl")
 	l.setRules(allow("host: api.example.com, port: 443", curl))
 	l.nested(inner + curl + fetch).succeeds()
@@ -93,7 +93,7 @@ func TestNoMountForgesAProgram(t *testing.T) {
 
 func TestNoMountForgesAScript(t *testing.T) {
 	l := newLab(t).as(bob)
-	fetch := curl + " -sS -m 5 " + innerAPI + "; exit $?\n"
+	fetch := curl + " -sS " + innerAPI + "; exit $?\n"
 	tool := l.file("bin/tool", "#!/bin/sh\n"+fetch)
 	fake := l.file("fake", "#!/bin/sh\numount -l "+tool+"\n"+fetch)
 	l.setRules(allow("host: api.example.com, port: 443", tool))
