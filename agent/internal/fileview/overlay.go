@@ -58,12 +58,11 @@ func mountOverlay(staging *confine.Staging, layer privatecopy.Layer, noDisk erro
 	var lower, disk *os.File
 	if request.kind != blank {
 		lower, o.noLower = request.caller.CloneFolder(request.path, request.user)
-		defer lower.Close()
 	}
 	if o.noDisk == nil {
 		disk, o.noDisk = openDisk(layer, entryLike(request.info))
-		defer disk.Close()
 	}
+	defer confine.CloseAll([]*os.File{lower, disk})
 	err := staging.Do(func() error { return o.prepare(lower, disk, entryLike(request.info)) })
 	if err == nil {
 		err = o.mountBest(staging, request.user)
