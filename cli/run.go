@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"sync"
 	"time"
@@ -126,6 +127,7 @@ func (r *runner) inform(format string, args ...any) {
 
 func (r *runner) run(cmd *cobra.Command, args []string) error {
 	debug.SetGCPercent(runGCPercent)
+	runtime.GOMAXPROCS(1)
 	ctx, wanted := cmd.Context(), newSettings(bothParts)
 	if err := removeOldReports(r.reports); err != nil {
 		return err
@@ -162,12 +164,14 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 		env := r.environment(nil)
 		r.readTrust = sync.OnceValue(func() *bundles.Trust { return bundles.Read(env) })
 		go r.readTrust()
+		r.announcesRun = true
 	}
 	if len(args) > 0 || !r.choice.isRemote() {
 		if err := r.connectAgent(ctx, wanted.adopt(cmd.Flags())); err != nil {
 			return err
 		}
 	}
+	r.announcesRun = false
 	opened, err := r.open(ctx, opening)
 	if err != nil {
 		return err

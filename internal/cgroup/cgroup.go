@@ -67,12 +67,18 @@ func (g Group) CheckKill() error {
 	return nil
 }
 
+// Kill sends SIGKILL to every process in and below the cgroup, if that exists.
+func (g Group) Kill() error {
+	if err := os.WriteFile(filepath.Join(string(g), "cgroup.kill"), []byte("1"), 0); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
 // Destroy kills every process in and below the cgroup, and removes it once they are gone.
 func (g Group) Destroy() error {
-	err := os.WriteFile(filepath.Join(string(g), "cgroup.kill"), []byte("1"), 0)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
+	err := g.Kill()
+	if err != nil {
 		return err
 	}
 	deadline := time.Now().Add(10 * time.Second)

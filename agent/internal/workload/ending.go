@@ -32,7 +32,7 @@ func (r *run) supervise() {
 			return
 		}
 		env.warn("supervisor lost", err)
-		env.warn("run not ended", env.layout.endRun(r.id))
+		env.warn("run not ended", env.layout.endCommand(r.id))
 		stopFollowing()
 		r.reports.FileWarnings(env.guards.end(r.id))
 		r.awaitLastAttempts()
@@ -84,6 +84,7 @@ func (r *run) summarize() (isFlushed bool) {
 
 // remove takes a run with no processes out of the kernel, and off the disk. Its connections go on.
 func (r *run) remove() {
+	r.env.warn("run not ended", r.env.layout.endRun(r.id))
 	r.env.runs.markEnded(r)
 	r.reports.Remove()
 	r.env.warn("run not removed", r.env.hooks.RemoveRun(r.cgroup))

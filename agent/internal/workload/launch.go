@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
@@ -46,21 +45,13 @@ func (m *Manager) Start(ctx context.Context, from peer.Peer, request *agentv1.St
 	if _, err := runmode.Parse(request.GetMode(), env.Network.Site); err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
-	inherited, err := caller.Inspect(from, env.layout.hierarchy)
-	if err != nil {
-		return nil, status.Error(codes.FailedPrecondition, err.Error())
-	}
-	defer inherited.Close()
-	done, err := m.beginStart()
+	l, err := m.takeLaunch(from)
 	if err != nil {
 		return nil, err
 	}
-	defer done()
+	defer l.close()
 	response := &agentv1.StartRunResponse{ProxyUrl: "http://" + m.proxyAddress()}
-	l := &launch{id: newRunID(), env: env, features: m.features, caller: inherited, request: request, response: response}
-	l.started = sync.OnceValue(l.startSupervisor)
-	go l.started() //nolint:errcheck // start asks again
-	defer l.closeSupervisor()
+	l.request, l.response = request, response
 	owner, err := m.syncSandbox(ctx, request.GetSandboxId())
 	if err != nil {
 		l.undo()
@@ -119,6 +110,7 @@ type launch struct {
 	// started waits for startSupervisor, which sets supervisor.
 	started    func() error
 	supervisor *supervisor.Pending
+	close      func()
 }
 
 func (l *launch) warnCaller(warning string) {
@@ -207,7 +199,7 @@ func (l *launch) chooseTrustFolder() string {
 	return filepath.Join(l.spec.OwnFolder, supervisor.SpareFolder)
 }
 
-// create makes a run with no processes yet. It takes over the lease.
+// create makes a run with no command yet. It takes over the lease.
 func (l *launch) create(id string, owner lease) (*run, error) {
 	if err := l.started(); err != nil {
 		owner.release()
@@ -258,18 +250,19 @@ func (l *launch) undo() {
 	os.RemoveAll(l.env.layout.runFolder(l.id))
 }
 
-// execute saves a run, and lets its supervisor begin.
+// execute has the supervisor make its mounts. Meanwhile it does what must come before
+// the caller hears of the run, and so before its command can start.
 func (l *launch) execute(r *run) error {
+	l.spec.Authority.IsNeeded = r.policy.Snapshot().Engine.Inspects()
+	if err := l.supervisor.Begin(l.spec); err != nil {
+		return err
+	}
 	for _, file := range l.sockets {
 		if err := l.env.hooks.AllowSocket(r.cgroup, file); err != nil {
 			return err
 		}
 	}
 	if err := r.save(); err != nil {
-		return err
-	}
-	l.spec.Authority.IsNeeded = r.policy.Snapshot().Engine.Inspects()
-	if err := l.supervisor.Begin(l.spec); err != nil {
 		return err
 	}
 	return l.beginGuards(r)

@@ -135,6 +135,12 @@ func (l layout) endRun(id string) error {
 	return errors.Join(supervisorErr, commandErr)
 }
 
+// endCommand is like endRun, but does not wait for the supervisor, whose namespaces take the kernel some milliseconds to remove.
+func (l layout) endCommand(id string) error {
+	supervisorErr := l.supervisors().Child(id).Kill()
+	return errors.Join(supervisorErr, l.commands().Child(id).Destroy())
+}
+
 func (l layout) removeIfIdle() error {
 	if len(l.runIDs())+len(l.attachedIDs()) > 0 {
 		return nil
