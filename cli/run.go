@@ -127,7 +127,7 @@ func (r *runner) inform(format string, args ...any) {
 
 func (r *runner) run(cmd *cobra.Command, args []string) error {
 	debug.SetGCPercent(runGCPercent)
-	runtime.GOMAXPROCS(1)
+	runtime.GOMAXPROCS(1) // this process mostly waits, and further threads would only spin
 	ctx, wanted := cmd.Context(), newSettings(bothParts)
 	if err := removeOldReports(r.reports); err != nil {
 		return err

@@ -44,7 +44,10 @@ func (r *runner) offerPreset(ctx context.Context, opened *controlv1.OpenSandboxR
 	}
 	login := install.LoginFile(env, directory)
 	parts := []presetPart{mainPart(install, login)}
-	run := &agentv1.PresetRun{Rule: parts[0].Chunks[0].GetRuleName(), Login: []byte(login), LoginKeys: install.LoginKeys, Nested: install.Nested}
+	run := &agentv1.PresetRun{
+		Rule: parts[0].Chunks[0].GetRuleName(), Login: []byte(login), LoginKeys: install.LoginKeys,
+		Settings: install.Settings, Nested: install.Nested,
+	}
 	for _, server := range install.Servers(env) {
 		parts = append(parts, serverPart(install, server))
 	}

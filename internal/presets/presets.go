@@ -30,6 +30,8 @@ type Preset struct {
 	Login []string
 	// LoginKeys are patterns for the keys of that file that a run may change on the host.
 	LoginKeys []string `yaml:"login_keys"`
+	// Settings is the name of a file that is hidden from other commands if it holds a key, or empty.
+	Settings string
 	// Nested means that it makes sandboxes of its own.
 	Nested bool
 }

@@ -8,6 +8,7 @@
   base_urls: [ANTHROPIC_BASE_URL]
   login: [$CLAUDE_CONFIG_DIR/.credentials.json, ~/.claude/.credentials.json]
   login_keys: ["*"]
+  settings: .claude.json
   nested: true
 - name: codex
   title: Codex

@@ -28,6 +28,8 @@ type Secret struct {
 	Keep []string
 	// Redact means that a file is shown without its secret lines.
 	Redact bool
+	// Holding is empty, or a text without which a file is no secret.
+	Holding string
 }
 
 // Keeps reports whether a path in a secret folder stays visible.
@@ -73,8 +75,10 @@ func parse(text string) (list List, _ error) {
 			secret.Keep = words[1:]
 		case slices.Equal(words, []string{"redact"}):
 			secret.Redact = true
+		case len(words) == 2 && words[0] == "holding":
+			secret.Holding = words[1]
 		case len(words) > 0:
-			return nil, fmt.Errorf(`%s, line %d: after the | comes "redact", or "keep" and some names`, UsersList, i+1)
+			return nil, fmt.Errorf(`%s, line %d: after the | comes "redact", "keep" and some names, or "holding" and a word`, UsersList, i+1)
 		}
 		list = append(list, secret)
 	}
@@ -117,7 +121,7 @@ func (l List) Expand(homes []string, directory string, getenv func(name string) 
 				if !filepath.IsAbs(folder) {
 					folder = filepath.Join(directory, folder)
 				}
-				secrets = append(secrets, Secret{filepath.Join(folder, rest), secret.Keep, secret.Redact})
+				secrets = append(secrets, Secret{filepath.Join(folder, rest), secret.Keep, secret.Redact, secret.Holding})
 			}
 		}
 		switch secret.Path[0] {
@@ -144,6 +148,10 @@ func (l List) Expand(homes []string, directory string, getenv func(name string) 
 
 // hides takes a secret whose path has no links.
 func (s Secret) hides(path string) bool {
+	if s.Holding != "" && path == s.Path {
+		content, err := os.ReadFile(path)
+		return err == nil && strings.Contains(string(content), s.Holding)
+	}
 	if s.Redact && path == s.Path {
 		content, err := os.ReadFile(path)
 		return err != nil || Redact(string(content)) != string(content)

@@ -127,6 +127,9 @@ func (s *survey) addLink(path string, info fs.FileInfo) {
 // hideAll finds the areas and entries of some secrets.
 func (s *survey) hideAll(secrets []secretfiles.Secret) {
 	for _, secret := range secrets {
+		if secret.Holding != "" && !s.mayHold(s.resolve(secret.Path), secret.Holding) {
+			continue
+		}
 		named := filepath.Join(s.resolve(filepath.Dir(secret.Path)), filepath.Base(secret.Path))
 		if secret.Path = s.resolve(named); secret.Path != named {
 			info, _ := s.lstat(named)
@@ -148,6 +151,12 @@ func (s *survey) hideAll(secrets []secretfiles.Secret) {
 			s.hide(path)
 		}
 	}
+}
+
+// mayHold reports whether a file has a text in it, or is too large to tell.
+func (s *survey) mayHold(path, text string) bool {
+	content, err := readSmallFile(path)
+	return errors.Is(err, unix.EFBIG) || strings.Contains(content, text)
 }
 
 // aliases returns the other paths that bind mounts give to a file. WSL, for one, shows the whole system again below /mnt.

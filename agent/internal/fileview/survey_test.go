@@ -82,6 +82,13 @@ func TestSecretsGetStubsAndTheRestStays(t *testing.T) {
 	}
 }
 
+func TestSomeFilesAreSecretOnlyWithAKeyInThem(t *testing.T) {
+	s, home := surveyHome(t, `echo '{"theme": "dark"}' > .claude.json`)
+	expectEntries(t, s, home, map[string]string{".claude.json": "host's"})
+	s, home = surveyHome(t, `echo '{"primaryApiKey": "SECRET"}' > .claude.json`)
+	expectEntries(t, s, home, map[string]string{".claude.json": `stub "{}\n"`})
+}
+
 func TestSecretsAreHiddenBehindLinks(t *testing.T) {
 	s, home := surveyHome(t, `mkdir -p dotfiles/ssh dotfiles/config/gh keys
 		echo SECRET | tee dotfiles/ssh/id keys/work dotfiles/config/gh/hosts.yml; echo Host > dotfiles/ssh-config

@@ -144,6 +144,11 @@ func (f *fileLaunch) listSecrets(homes []string) error {
 	}
 	getenv := func(name string) string { return string(settings.GetVariables()[name]) }
 	f.setup.Secrets = list.Expand(homes, string(f.request.GetDirectory()), getenv)
+	if preset := settings.GetPreset(); f.rules.approves(preset.GetRule()) {
+		f.setup.Secrets = slices.DeleteFunc(f.setup.Secrets, func(s secretfiles.Secret) bool {
+			return s.Holding != "" && filepath.Base(s.Path) == preset.GetSettings()
+		})
+	}
 	for _, path := range f.resolveAll(slices.Concat(f.rules.base.GetHide(), f.rules.granted.GetHide(), settings.GetGiven().GetHide())) {
 		f.setup.Secrets = append(f.setup.Secrets, secretfiles.Secret{Path: path})
 	}

@@ -4,11 +4,10 @@ import (
 	"slices"
 
 	"github.com/openshell/openshell/agent/internal/enforce"
-	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
-
 	"github.com/openshell/openshell/agent/internal/fileview"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
+	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
 
 // approves reports whether the policy has a preset's rule.
@@ -38,7 +37,7 @@ func (r *run) followPreset(rules fileRules) error {
 	}
 	err := r.files.view.RevokeLogin()
 	if r.setup.GetNesting() == agentv1.Nesting_NESTING_BY_PRESET {
-		r.kill()
+		r.endCommand("its preset was revoked, and with it the inner sandboxes")
 	}
 	return err
 }

@@ -823,7 +823,9 @@ type PresetRun struct {
 	// Patterns for the keys of that file that the run may change on the host.
 	LoginKeys []string `protobuf:"bytes,3,rep,name=login_keys,json=loginKeys,proto3" json:"login_keys,omitempty"`
 	// The run may make inner sandboxes.
-	Nested        bool `protobuf:"varint,4,opt,name=nested,proto3" json:"nested,omitempty"`
+	Nested bool `protobuf:"varint,4,opt,name=nested,proto3" json:"nested,omitempty"`
+	// The name of a file of settings that the run sees even if it holds a key.
+	Settings      string `protobuf:"bytes,5,opt,name=settings,proto3" json:"settings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -884,6 +886,13 @@ func (x *PresetRun) GetNested() bool {
 		return x.Nested
 	}
 	return false
+}
+
+func (x *PresetRun) GetSettings() string {
+	if x != nil {
+		return x.Settings
+	}
+	return ""
 }
 
 // What one run does differently from the others of its sandbox.
@@ -2154,13 +2163,14 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\x06preset\x18\b \x01(\v2\x1d.openshell.agent.v1.PresetRunR\x06preset\x1a<\n" +
 	"\x0eVariablesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"l\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x88\x01\n" +
 	"\tPresetRun\x12\x12\n" +
 	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x14\n" +
 	"\x05login\x18\x02 \x01(\fR\x05login\x12\x1d\n" +
 	"\n" +
 	"login_keys\x18\x03 \x03(\tR\tloginKeys\x12\x16\n" +
-	"\x06nested\x18\x04 \x01(\bR\x06nested\"\xf5\x01\n" +
+	"\x06nested\x18\x04 \x01(\bR\x06nested\x12\x1a\n" +
+	"\bsettings\x18\x05 \x01(\tR\bsettings\"\xf5\x01\n" +
 	"\aRunMode\x12\x15\n" +
 	"\x06ask_ms\x18\x01 \x01(\x03R\x05askMs\x12\x14\n" +
 	"\x05learn\x18\x02 \x01(\bR\x05learn\x12#\n" +
