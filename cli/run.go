@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"runtime/debug"
 	"sync"
 	"time"
@@ -127,7 +126,6 @@ func (r *runner) inform(format string, args ...any) {
 
 func (r *runner) run(cmd *cobra.Command, args []string) error {
 	debug.SetGCPercent(runGCPercent)
-	runtime.GOMAXPROCS(1) // this process mostly waits, and further threads would only spin
 	ctx, wanted := cmd.Context(), newSettings(bothParts)
 	if err := removeOldReports(r.reports); err != nil {
 		return err

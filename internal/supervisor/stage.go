@@ -34,7 +34,7 @@ func forkStage(table []uintptr, attributes *syscall.SysProcAttr) (*stage, error)
 	defer unix.Close(pair[1])
 	input := os.NewFile(uintptr(pair[0]), "the exec stage's input")
 	args := []string{execStageName, strconv.Itoa(len(table))}
-	pid, err := syscall.ForkExec("/proc/self/exe", args, &syscall.ProcAttr{Env: ownEnvironment, Files: append(table, uintptr(pair[1])), Sys: attributes})
+	pid, err := syscall.ForkExec("/proc/self/exe", args, &syscall.ProcAttr{Files: append(table, uintptr(pair[1])), Sys: attributes})
 	if err != nil {
 		input.Close()
 		return nil, fmt.Errorf("start the command: %w", err)

@@ -33,10 +33,6 @@ const (
 	sharesFD
 )
 
-// ownEnvironment is that of the supervisor and the exec stage. They mostly wait, and with
-// more processors Go's runtime would start threads that only spin.
-var ownEnvironment = []string{"GOMAXPROCS=1"}
-
 // livenessFIFO returns the path of a FIFO that the supervisor holds open while it lives.
 // An agent of any later version looks for it, so its name must stay.
 func livenessFIFO(folder string) string { return filepath.Join(folder, "lifeline") }
@@ -76,7 +72,7 @@ func Start(caller, staging View, folder string, own, run cgroup.Group) (*Pending
 	}
 	defer ownFile.Close()
 	cmd := &exec.Cmd{
-		Path: "/proc/self/exe", Args: []string{supervisorName}, Env: ownEnvironment, Dir: "/",
+		Path: "/proc/self/exe", Args: []string{supervisorName}, Env: []string{}, Dir: "/",
 		ExtraFiles: []*os.File{
 			socket, runFile, liveness, caller.Namespace, caller.Root, caller.Table, staging.Namespace, staging.Root, shares,
 		},
