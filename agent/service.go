@@ -19,15 +19,12 @@ import (
 
 // GetAgentStatus describes the agent and its workloads.
 func (a *Agent) GetAgentStatus(ctx context.Context, request *agentv1.GetAgentStatusRequest) (*agentv1.GetAgentStatusResponse, error) {
-	caller, err := localauth.Caller(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if request.GetAnnouncesRun() {
-		a.workloads.Prepare(caller)
-	}
 	response := a.workloads.Status(request.GetCommandsOf())
 	if request.TryHome != nil {
+		caller, err := localauth.Caller(ctx)
+		if err != nil {
+			return nil, err
+		}
 		response.Protections = append(response.Protections, a.workloads.TryFiles(caller, string(request.GetTryHome()))...)
 	}
 	response.Pid, response.Version, response.Settings = int32(os.Getpid()), version.String(), a.config.Settings

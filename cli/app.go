@@ -23,7 +23,6 @@ type app struct {
 	choice       gatewayChoice
 
 	usageAccepted bool
-	announcesRun  bool  // a question for the agent's status also says that a run is coming
 	writeErr      error // the first failure to write a result
 	answers       *bufio.Reader
 	connection    *client.Gateway

@@ -16,7 +16,7 @@ func (a *app) agentStatus(ctx context.Context) (*agentv1.GetAgentStatusResponse,
 	}
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
-	return agent.GetAgentStatus(ctx, &agentv1.GetAgentStatusRequest{AnnouncesRun: a.announcesRun})
+	return agent.GetAgentStatus(ctx, &agentv1.GetAgentStatusRequest{})
 }
 
 // ensureDaemon starts a daemon in the background, unless one answers.

@@ -162,14 +162,12 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 		env := r.environment(nil)
 		r.readTrust = sync.OnceValue(func() *bundles.Trust { return bundles.Read(env) })
 		go r.readTrust()
-		r.announcesRun = true
 	}
 	if len(args) > 0 || !r.choice.isRemote() {
 		if err := r.connectAgent(ctx, wanted.adopt(cmd.Flags())); err != nil {
 			return err
 		}
 	}
-	r.announcesRun = false
 	opened, err := r.open(ctx, opening)
 	if err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
@@ -45,13 +46,21 @@ func (m *Manager) Start(ctx context.Context, from peer.Peer, request *agentv1.St
 	if _, err := runmode.Parse(request.GetMode(), env.Network.Site); err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
-	l, err := m.takeLaunch(from)
+	inherited, err := caller.Inspect(from, env.layout.hierarchy)
+	if err != nil {
+		return nil, status.Error(codes.FailedPrecondition, err.Error())
+	}
+	defer inherited.Close()
+	done, err := m.beginStart()
 	if err != nil {
 		return nil, err
 	}
-	defer l.close()
+	defer done()
 	response := &agentv1.StartRunResponse{ProxyUrl: "http://" + m.proxyAddress()}
-	l.request, l.response = request, response
+	l := &launch{id: newRunID(), env: env, features: m.features, caller: inherited, request: request, response: response}
+	l.started = sync.OnceValue(l.startSupervisor)
+	go l.started() //nolint:errcheck // start asks again
+	defer l.closeSupervisor()
 	owner, err := m.syncSandbox(ctx, request.GetSandboxId())
 	if err != nil {
 		l.undo()
@@ -110,7 +119,6 @@ type launch struct {
 	// started waits for startSupervisor, which sets supervisor.
 	started    func() error
 	supervisor *supervisor.Pending
-	close      func()
 }
 
 func (l *launch) warnCaller(warning string) {

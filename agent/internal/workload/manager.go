@@ -74,7 +74,6 @@ type Manager struct {
 	features    features
 	sandboxes   sandboxPool
 	attachments *attachments
-	prepared    sync.Map // a preparer to its preparation
 	closedRuns  sync.Map // a run's id to why it could not be taken over
 
 	// starting is held for reading while a run is set up, and guards isStopping.
@@ -137,9 +136,6 @@ func (m *Manager) beginStart() (done func(), err error) {
 }
 
 func (m *Manager) refuseStarts() {
-	for key := range m.prepared.Range {
-		m.discardPrepared(key.(preparer))
-	}
 	m.sandboxes.stopLingering()
 	m.starting.Lock()
 	defer m.starting.Unlock()

@@ -85,9 +85,7 @@ type GetAgentStatusRequest struct {
 	// The id of a sandbox whose running commands are wanted.
 	CommandsOf string `protobuf:"bytes,1,opt,name=commands_of,json=commandsOf,proto3" json:"commands_of,omitempty"`
 	// If set, the protections also say what a run of the caller's would get with this home folder.
-	TryHome []byte `protobuf:"bytes,2,opt,name=try_home,json=tryHome,proto3,oneof" json:"try_home,omitempty"`
-	// The caller is about to call StartRun, so the agent may get that ready.
-	AnnouncesRun  bool `protobuf:"varint,3,opt,name=announces_run,json=announcesRun,proto3" json:"announces_run,omitempty"`
+	TryHome       []byte `protobuf:"bytes,2,opt,name=try_home,json=tryHome,proto3,oneof" json:"try_home,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -134,13 +132,6 @@ func (x *GetAgentStatusRequest) GetTryHome() []byte {
 		return x.TryHome
 	}
 	return nil
-}
-
-func (x *GetAgentStatusRequest) GetAnnouncesRun() bool {
-	if x != nil {
-		return x.AnnouncesRun
-	}
-	return false
 }
 
 type GetAgentStatusResponse struct {
@@ -2089,12 +2080,11 @@ var File_openshell_agent_v1_agent_proto protoreflect.FileDescriptor
 
 const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x1eopenshell/agent/v1/agent.proto\x12\x12openshell.agent.v1\x1a\"openshell/sandbox/v1/sandbox.proto\"\x8a\x01\n" +
+	"\x1eopenshell/agent/v1/agent.proto\x12\x12openshell.agent.v1\x1a\"openshell/sandbox/v1/sandbox.proto\"e\n" +
 	"\x15GetAgentStatusRequest\x12\x1f\n" +
 	"\vcommands_of\x18\x01 \x01(\tR\n" +
 	"commandsOf\x12\x1e\n" +
-	"\btry_home\x18\x02 \x01(\fH\x00R\atryHome\x88\x01\x01\x12#\n" +
-	"\rannounces_run\x18\x03 \x01(\bR\fannouncesRunB\v\n" +
+	"\btry_home\x18\x02 \x01(\fH\x00R\atryHome\x88\x01\x01B\v\n" +
 	"\t_try_home\"\xe5\x04\n" +
 	"\x16GetAgentStatusResponse\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x18\n" +
