@@ -10,10 +10,10 @@ import (
 func TestEachSettingThatForbidsUserNamespacesIsNamed(t *testing.T) {
 	const limit = "user/max_user_namespaces"
 	for want, files := range map[string]map[string]string{
-		"":                                        {limit: "100", "kernel/unprivileged_userns_clone": "1"},
-		"CONFIG_USER_NS":                          {},
-		"max_user_namespaces=":                    {limit: "0"},
-		"unprivileged_userns_clone=1":             {limit: "100", "kernel/unprivileged_userns_clone": "0"},
+		"":                            {limit: "100", "kernel/unprivileged_userns_clone": "1"},
+		"CONFIG_USER_NS":              {},
+		"max_user_namespaces=":        {limit: "0"},
+		"unprivileged_userns_clone=1": {limit: "100", "kernel/unprivileged_userns_clone": "0"},
 		"apparmor_restrict_unprivileged_userns=0": {limit: "100", "kernel/apparmor_restrict_unprivileged_userns": "1"},
 	} {
 		sysctls := t.TempDir()
