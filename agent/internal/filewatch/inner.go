@@ -1,6 +1,7 @@
 package filewatch
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 
@@ -22,6 +23,25 @@ func (w *Watcher) TraceInnerWrites() (stop func()) {
 		defer w.mu.Unlock()
 		w.tracers--
 	}
+}
+
+// MayMissWrites reports whether a run can now write a file unseen, so that the host's write need not be the only one.
+// An inner sandbox can mount an overlay, and older kernels send no event for the files in its layers.
+func (w *Watcher) MayMissWrites() bool {
+	if w == nil {
+		return false
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.tracers > 0 && !reportsOverlayWrites()
+}
+
+func reportsOverlayWrites() bool {
+	var system unix.Utsname
+	var major, minor int
+	_ = unix.Uname(&system) // it cannot fail
+	_, err := fmt.Sscanf(unix.ByteSliceToString(system.Release[:]), "%d.%d", &major, &minor)
+	return err == nil && (major > 6 || (major == 6 && minor >= 6))
 }
 
 // pathOnHost returns the path in a covered folder of the file that a descriptor has open, or "".

@@ -119,7 +119,7 @@ func (h *history) judge(root, name string, now content, by writers, cursor filew
 			if author == filewatch.Busy { // it may be the host, halfway through
 				return true
 			}
-			byRun = author != filewatch.Host
+			byRun = author != filewatch.Host || h.store.watcher.MayMissWrites()
 		}
 	}
 	h.track(file, now, byRun)
