@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"strconv"
 	"testing"
 )
 
@@ -18,21 +17,19 @@ func (l *lab) writeUsersPolicy(yaml string) {
 	l.with("POLICY=" + yaml).hostShell(`mkdir -p ~/.config/openshell; echo "$POLICY" > ~/.config/openshell/policy.yaml`)
 }
 
-// reachesAPI returns Python that tells whether a host can be connected to.
-func reachesAPI() string {
-	return "__import__('subprocess').call(['curl', '-sfo', '/dev/null', " + strconv.Quote("https://"+"api.example.com"+"/") + "]) == 0"
-}
+// reachesAPI is Python that tells whether api.example.com can be connected to.
+const reachesAPI = "__import__('subprocess').call(['curl', '-sfo', '/dev/null', 'https://api.example.com/']) == 0"
 
 func TestAnApprovalEverywhereIsLiveInOtherSandboxes(t *testing.T) {
 	l := newBareLab(t).up()
 	running := l.probe()
-	running.gets(reachesAPI(), "False")
+	running.gets(reachesAPI, "False")
 	l.call("allow", "api.example.com", "--binary", "curl", "--everywhere").succeeds()
-	running.gets(reachesAPI(), "True")
+	running.gets(reachesAPI, "True")
 	l.call("run", "--name", "later", "--", curl, "-sf", onceURL).succeeds()
 	l.call("run", "--name", "locked", "--locked", "--policy", l.file("none.yaml", "version: 1"), "--", curl, "-sf", onceURL).fails()
 	l.call("rule", "reject", "later", "api.example.com").succeeds().prints("revoked")
-	running.gets(reachesAPI(), "False")
+	running.gets(reachesAPI, "False")
 }
 
 func TestTheUsersPolicyIsALiveLayer(t *testing.T) {
@@ -40,7 +37,7 @@ func TestTheUsersPolicyIsALiveLayer(t *testing.T) {
 	l.writeUsersPolicy(policyText(allow("host: api.example.com, port: 443", curl)))
 	l.curl("-f", onceURL).succeeds()
 	running := l.probe()
-	running.gets(reachesAPI(), "True")
+	running.gets(reachesAPI, "True")
 	l.call("policy", "check", l.name, "--binary", curl, "api.example.com:443").succeeds().prints("from the user's")
 	none := l.file("none.yaml", "version: 1")
 	l.run("--policy", none, "--", curl, "-sf", onceURL).succeeds()
@@ -48,7 +45,7 @@ func TestTheUsersPolicyIsALiveLayer(t *testing.T) {
 
 	l.writeUsersPolicy("version: 1")
 	l.call("run", "--name", l.name+"-other", "--", "true").succeeds()
-	running.gets(reachesAPI(), "False")
+	running.gets(reachesAPI, "False")
 }
 
 func TestTheUsersPolicyOpensPathsWithNoConfirmation(t *testing.T) {
