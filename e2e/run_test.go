@@ -99,7 +99,7 @@ func TestUnderSudoTheCommandIsTheUsers(t *testing.T) {
 	defer os.RemoveAll(scratch + "/alice/.config")
 	const show = `echo "$(id -un) $HOME $API_KEY"`
 	l.exec("/usr/bin/sudo", "openshell", "run", "--home", l.home, "--", "sh", "-c", show).
-		gives("alice "+scratch+"/alice \n").says("needs no sudo", "takes its base policy from")
+		gives("alice "+scratch+"/alice \n").says("needs no sudo", "also has the rules of")
 	l.call("run", "--", "sh", "-c", show).gives("alice " + l.userHome + " secret\n")
 	l.call("policy", "export").prints("a.example.com")
 

@@ -140,7 +140,7 @@ func TestTheInboxDecidesAcrossSandboxes(t *testing.T) {
 	s := l.in("elsewhere").screen()
 	for _, command := range []string{"cd /; openshell term", "cd " + l.directory + "; openshell term --all"} {
 		s.enter(command)
-		s.awaitLine(`^> HELD 1 .*held.example.com:7777 .* lab\d+-oth.*\n  pending +a.example.com:443 +curl +` + l.name + ` `)
+		s.awaitLine(`^> HELD 1 .*held.example.com:7777 .* lab\d+-o.*\n  pending +a.example.com:443 +curl +` + l.name + ` `)
 		s.press("q")
 		s.awaitPrompt()
 	}

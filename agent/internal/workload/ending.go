@@ -38,8 +38,10 @@ func (r *run) supervise() {
 		r.awaitLastAttempts()
 		stopNesting()
 		r.endFiles()
+		isFlushed := r.summarize()
+		env.warn("run not ended", env.layout.endRun(r.id))
 		// Until the gateway has them, the denials stay in the kernel for the next agent.
-		if !r.summarize() && r.sandbox.syncer.Flush(env.ctx) != nil {
+		if !isFlushed && r.sandbox.syncer.Flush(env.ctx) != nil {
 			return
 		}
 		r.remove()
@@ -84,7 +86,6 @@ func (r *run) summarize() (isFlushed bool) {
 
 // remove takes a run with no processes out of the kernel, and off the disk. Its connections go on.
 func (r *run) remove() {
-	r.env.warn("run not ended", r.env.layout.endRun(r.id))
 	r.env.runs.markEnded(r)
 	r.reports.Remove()
 	r.env.warn("run not removed", r.env.hooks.RemoveRun(r.cgroup))
