@@ -100,8 +100,8 @@ func TestUnderSudoTheCommandIsTheUsers(t *testing.T) {
 	const show = `echo "$(id -un) $HOME $API_KEY"`
 	l.exec("/usr/bin/sudo", "openshell", "run", "--home", l.home, "--", "sh", "-c", show).
 		gives("alice "+scratch+"/alice \n").says("needs no sudo", "also has the rules of")
-	l.call("run", "--", "sh", "-c", show).gives("alice " + l.userHome + " secret\n")
 	l.call("policy", "export").prints("a.example.com")
+	l.call("run", "--", "sh", "-c", show).gives("alice " + l.userHome + " secret\n")
 
 	l.as(bob).run("id", "-un").gives("bob\n")
 	l.as(eve).run("true").exits(125).says("eve may not use this daemon")
