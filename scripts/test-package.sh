@@ -22,7 +22,7 @@ getent group openshell
 [[ $(stat -c %a /etc/openshell/gateway.env) == 600 ]]
 complaints=$(systemd-analyze verify /usr/lib/systemd/system/openshell*.service 2>&1)
 [[ -z $complaints ]]
-man openshell-rule-approve | grep -F 'approve [NAME] (--chunk-id'
+man openshell-rule-approve | grep -F 'approve [NAME] (ID'
 bash -c '. /usr/share/bash-completion/completions/openshell && complete -p openshell'
 (cd e2e && E2E_PROGRAM=/usr/bin/openshell E2E_DAEMON='' ../.build/e2e.test -test.v -test.run TestTheReadmesLoop) | grep -- '--- PASS'
 
