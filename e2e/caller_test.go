@@ -200,3 +200,8 @@ func TestTheFiltersOfACallersCgroupHoldOrAreRefused(t *testing.T) {
 	l.attachProgram(denied, "sd_fw_egress", ebpf.CGroupSKB, ebpf.AttachCGroupInetEgress, asm.Mov.Imm(asm.R0, 0))
 	l.runIn(denied.Child("inner"), "echo", "ran").exits(125).gives("").says("network filter", "sd_fw_egress")
 }
+
+func TestARunIsToldThatItsCallersFilterForbidsInnerSandboxes(t *testing.T) {
+	filter := refusing(fmt.Sprint(unix.SYS_UNSHARE), unix.EPERM)
+	newLab(t).runUnder(filter, "--nested", "--user", fmt.Sprint(bob), "--", "true").says("seccomp filter forbids user namespaces")
+}

@@ -9,8 +9,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -56,8 +54,6 @@ func TestWhatCannotHaveInnerSandboxesIsTold(t *testing.T) {
 	root.nested("echo ran").exits(125).gives("").says("--user")
 	root.shell(inner + "true").fails().says("warning: root never gets")
 	root.run("--user", fmt.Sprint(bob), "--", bash, "-c", inner+"true").succeeds()
-	root.runUnder(refusing(fmt.Sprint(unix.SYS_UNSHARE), unix.EPERM),
-		"--user", fmt.Sprint(bob), "--", "true").says("seccomp filter forbids user namespaces")
 
 	work := root.confinedTo(nil, nil)
 	work.nested("echo ran").exits(125).gives("").says("filesystem_policy")
