@@ -179,7 +179,11 @@ func (c checker) selector(m *sandboxv1.NetworkMiddlewareConfig) {
 			hosts[i] = normal
 		}
 	}
-	c.warn(at(m, ""), "middleware "+quote(m.Name)+" cannot be enforced, so these hosts are denied: "+strings.Join(include, ", "))
+	denied := strings.Join(include, ", ")
+	if len(exclude) > 0 {
+		denied += " (but not " + strings.Join(exclude, ", ") + ")"
+	}
+	c.warn(at(m, ""), "middleware "+quote(m.Name)+" cannot be enforced, so these hosts are denied: "+denied+", on every port and path")
 }
 
 func (c checker) rule(key string, rule *sandboxv1.NetworkPolicyRule) {

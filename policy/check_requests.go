@@ -13,7 +13,7 @@ import (
 // requests checks the keys that are about what goes over a connection.
 func (c checker) requests(e *sandboxv1.NetworkEndpoint) {
 	errorsBefore := c.errors
-	c.choice(at(e, "protocol"), &e.Protocol, protocolTCP, protocolREST, "websocket", protocolGraphQL, "sql", protocolJSONRPC, protocolMCP)
+	c.choice(at(e, "protocol"), &e.Protocol, protocolTCP, REST, WebSocket, GraphQL, protocolSQL, JSONRPC, MCP)
 	c.choice(at(e, "tls"), &e.Tls, "skip", "terminate", "passthrough")
 	c.choice(at(e, "enforcement"), &e.Enforcement, string(Enforced), string(Audited))
 	c.choice(at(e, "persisted_queries"), &e.PersistedQueries, "deny", "allow_registered")
@@ -25,9 +25,10 @@ func (c checker) requests(e *sandboxv1.NetworkEndpoint) {
 		c.fail(at(e, "path"), "an endpoint's path must start with /, or be **")
 	}
 	c.glob(at(e, "path"), e.Path)
-	if e.Mcp != nil && e.Protocol != protocolMCP {
+	if e.Mcp != nil && e.Protocol != MCP {
 		c.fail(at(e, "mcp"), "mcp options need protocol: mcp")
 	}
+	c.messageOptions(e)
 	switch {
 	case e.Protocol == protocolTCP:
 		c.tcpEndpoint(e)
@@ -40,7 +41,7 @@ func (c checker) requests(e *sandboxv1.NetworkEndpoint) {
 			continue
 		}
 		rule.Allow.Method = c.matcher(e, rule.Allow)
-		if ProtocolOf(e) == protocolREST && (rule.Allow.Method == "" || rule.Allow.Path == "") {
+		if ProtocolOf(e) == REST && (rule.Allow.Method == "" || rule.Allow.Path == "") {
 			c.warn(at(rule.Allow, ""), `this allows nothing without both method and path; "*" is any method, and "/**" any path`)
 		}
 	}
@@ -78,7 +79,7 @@ func (c checker) inspectedEndpoint(e *sandboxv1.NetworkEndpoint) {
 	filled := func(rule *sandboxv1.L7Rule) bool { return proto.Size(rule.GetAllow()) > 0 }
 	protocol, where := ProtocolOf(e), at(e, "protocol")
 	switch {
-	case e.Access != "" && (protocol == protocolMCP || protocol == protocolJSONRPC):
+	case e.Access != "" && (protocol == MCP || protocol == JSONRPC):
 		c.fail(at(e, "access"), "protocol: "+protocol+" takes rules, not access")
 	case !allows && len(e.DenyRules) > 0:
 		// Endpoints pool what they allow, so to assume "all the rest" could widen another rule.
@@ -87,10 +88,10 @@ func (c checker) inspectedEndpoint(e *sandboxv1.NetworkEndpoint) {
 		c.fail(where, "protocol: "+protocol+" needs rules or access, to say which requests are allowed")
 	case len(e.Rules) > 0 && !slices.ContainsFunc(e.Rules, filled):
 		c.fail(at(e, "rules"), "every entry of rules is blank")
-	case unenforceable(e) && protocol == protocolREST:
-		c.warn(at(e, "rules"), "a rule has a key of GraphQL, SQL or MCP, which cannot be enforced, so "+describe(e)+" is denied")
+	case unenforceable(e) && protocol == REST:
+		c.warn(at(e, "rules"), "a rule has a key of GraphQL, SQL or MCP, which protocol: rest cannot enforce, so "+deniedPart(e))
 	case unenforceable(e):
-		c.warn(where, "protocol: "+protocol+" cannot be enforced, so "+describe(e)+" is denied")
+		c.warn(where, "protocol: "+protocol+" cannot be enforced, so "+deniedPart(e))
 	case !allows && e.Enforcement == "":
 		c.warn(where, "with neither access nor rules, requests to "+describe(e)+" are only audited: every method passes")
 	case e.Tls == tlsSkip && InspectionOf(e) == Enforced:
@@ -98,6 +99,14 @@ func (c checker) inspectedEndpoint(e *sandboxv1.NetworkEndpoint) {
 	case e.Protocol == "" && InspectionOf(e) == Enforced && slices.ContainsFunc(e.Ports, isRarelyHTTP):
 		c.warn(at(e, "port"), "access and rules judge HTTP requests, so all other traffic to "+describe(e)+" is refused")
 	}
+}
+
+// deniedPart says what an endpoint that cannot be enforced denies.
+func deniedPart(e *sandboxv1.NetworkEndpoint) string {
+	if isPartial(e) {
+		return "the path " + quote(e.GetPath()) + " of " + describe(e) + " is denied, except where another endpoint has a more specific path"
+	}
+	return describe(e) + " is denied, on every path"
 }
 
 // isRarelyHTTP reports whether a port is that of SSH, mail, a database or a queue.
@@ -110,7 +119,10 @@ type requestMatcher interface {
 	proto.Message
 	GetMethod() string
 	GetPath() string
+	GetCommand() string
 	GetOperationType() string
+	GetOperationName() string
+	GetFields() []string
 	GetQuery() map[string]*sandboxv1.L7QueryMatcher
 	GetParams() map[string]*sandboxv1.L7QueryMatcher
 }
@@ -126,17 +138,18 @@ func (c checker) matcher(e *sandboxv1.NetworkEndpoint, m requestMatcher) string 
 			c.glob(at(value, ""), pattern)
 		}
 	}
+	c.operationKeys(e, m)
 	method := strings.TrimSpace(m.GetMethod())
 	switch e.Protocol {
-	case protocolGraphQL:
-		if !slices.Contains([]string{"query", "mutation", "subscription"}, strings.ToLower(m.GetOperationType())) {
-			c.fail(at(m, "operation_type"), "a GraphQL rule needs operation_type: query, mutation or subscription")
+	case GraphQL:
+		if !slices.Contains([]string{"query", "mutation", "subscription", "*"}, strings.ToLower(m.GetOperationType())) {
+			c.fail(at(m, "operation_type"), "a GraphQL rule needs operation_type: query, mutation, subscription or \"*\"")
 		}
-	case protocolJSONRPC:
+	case JSONRPC:
 		if method != "*" && isPattern(method) {
 			c.fail(at(m, "method"), "a JSON-RPC method is exact, or *")
 		}
-	case protocolMCP:
+	case MCP:
 		if isPattern(method) && !strings.HasPrefix(method, "tools/") {
 			c.fail(at(m, "method"), "an MCP method pattern must start with tools/")
 		}
@@ -144,7 +157,7 @@ func (c checker) matcher(e *sandboxv1.NetworkEndpoint, m requestMatcher) string 
 			c.fail(at(m, "tool"), "a tool matcher needs method: tools/call")
 		}
 	default:
-		if path := m.GetPath(); ProtocolOf(e) == protocolREST && path != "" && !strings.HasPrefix(path, "**") && !strings.HasPrefix(path, "/") {
+		if path := m.GetPath(); ProtocolOf(e) == REST && path != "" && !strings.HasPrefix(path, "**") && !strings.HasPrefix(path, "/") {
 			c.warn(at(m, "path"), quote(path)+` matches no request; a path starts with /, and "/**" is any path`)
 		}
 		return strings.ToUpper(method)

@@ -53,7 +53,7 @@ func TestErrorsGiveTheLineAndTheFix(t *testing.T) {
 		{"network_policies:\n\tr: {}\n", 2, "indented with a tab"},
 		{"network_policies:\n  r:\n    endpoints:\n      - host: *.example.com\n", 4, "needs quotes"},
 		{"network_policies:\n  r:\n    endpoints:\n      host: a.example.com\n", 4, "must be a list"},
-		{"network_policies:\n  r:\n    binaries: [/usr/bin/curl]\n", 3, `- path: "/usr/bin/curl"`},
+		onWeb("protocol: mcp, mcp: {versions: [latest]}", "is not a revision of MCP"),
 		{"network_policies:\n  r:\n    binaries: [{path: '/usr/*\\'}]\n", 3, "not a valid pattern"},
 		{"network_policies:\n  _provider_x: {}\n", 2, "reserved"},
 		{"filesystem_policy:\n  read_only:\n    - /usr\n    - ~bob/etc\n", 4, "only for the caller's own home folder"},
@@ -132,7 +132,11 @@ func TestWarnings(t *testing.T) {
 		onWeb("protocol: rest, access: full, enforcement: enforce, tls: skip", "only requests without TLS are judged"),
 		onWeb("protocol: rest, enforcement: enforce, rules: [{allow: {path: /a}}]", "allows nothing without both"),
 		onWeb("protocol: rest, enforcement: enforce, access: full, deny_rules: [{path: admin/**}]", "matches no request"),
-		onWeb("protocol: websocket, access: full", "a.example.com:443 is denied"),
+		onWeb("protocol: sql, access: full", "a.example.com:443 is denied, on every path"),
+		onWeb("protocol: sql, access: full, path: /db/**", `the path "/db/**" of a.example.com:443 is denied`),
+		onWeb("protocol: graphql, access: full, graphql_max_body_bytes: 99999999", "over the ceiling"),
+		onWeb("protocol: graphql, rules: [{allow: {operation_type: query, fields: ['[a']}}]", "not a valid pattern"),
+		onWeb("protocol: mcp, rules: [{allow: {method: resources/read, params: {uri: 'a/*'}}}]", "this rule allows nothing"),
 		onWeb("credential_binding: {provider: p}", "no credentials are injected"),
 	})
 }

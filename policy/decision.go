@@ -82,6 +82,16 @@ const (
 	NoEndpoint Reason = "no_endpoint"
 	// EncodedSlash means that the path has %2F, and that its endpoint does not allow that.
 	EncodedSlash Reason = "encoded_slash"
+	// MessageUnread means that the request is judged by its message, and has none in the decision's protocol.
+	MessageUnread Reason = "message_unread"
+	// MalformedMessage means that the message has a flaw.
+	MalformedMessage Reason = "malformed_message"
+	// UnregisteredQuery means that the message has only the hash or id of a GraphQL document, which no endpoint lists.
+	UnregisteredQuery Reason = "unregistered_query"
+	// ToolName means that the name of an MCP tool has characters that strict_tool_names refuses.
+	ToolName Reason = "tool_name"
+	// MCPVersion means that the client speaks a revision of MCP that mcp.versions leaves out.
+	MCPVersion Reason = "mcp_version"
 )
 
 // Explain gives the reason in a few words.
@@ -111,6 +121,16 @@ func (r Reason) Explain() string {
 		return "no endpoint has this path"
 	case EncodedSlash:
 		return "the path has %2F, which needs allow_encoded_slash: true on its endpoint"
+	case MessageUnread:
+		return "servers could take its path for endpoints of different protocols"
+	case MalformedMessage:
+		return "its message cannot be judged"
+	case UnregisteredQuery:
+		return "it has only the hash or id of a query, which graphql_persisted_queries does not allow"
+	case ToolName:
+		return "the tool's name is not 1 to 128 letters, digits, dots, hyphens and underscores, which needs mcp.strict_tool_names: false"
+	case MCPVersion:
+		return "its revision of MCP is not in mcp.versions"
 	}
 	return "the policy could not be evaluated"
 }
@@ -139,6 +159,11 @@ type Decision struct {
 	Learnable bool
 	// Denied lists the readings of the request that Reason or Audit is about, each as a method and a path.
 	Denied []Request
+	// Protocol is the one by which the request is judged. If that has messages, MessageLimit is the most bytes of one.
+	Protocol     string
+	MessageLimit int
+	// Operations lists those of the message that Reason or Audit is about.
+	Operations []Operation
 	// Refused lists the addresses that no matching rule permits.
 	Refused []netip.Addr
 	// Listed holds the endpoints with this host and port, whatever their programs.

@@ -163,7 +163,7 @@ func (d decoder) shorthand(node *yaml.Node, m protoreflect.Message) bool {
 		return scalar
 	case *sandboxv1.NetworkBinary:
 		if scalar {
-			d.failAt(node, "write a binary as: - path: "+quote(node.Value))
+			target.Path = node.Value
 		}
 		return scalar
 	}
@@ -240,7 +240,7 @@ func (d decoder) list(node *yaml.Node, m protoreflect.Message, field protoreflec
 		return
 	}
 	// Once loaded, these would look absent, which means something else.
-	if len(node.Content) == 0 && (key == "rules" || key == "deny_rules" || key == "any") {
+	if len(node.Content) == 0 && (key == "rules" || key == "deny_rules" || key == "any" || key == "versions") {
 		d.failAt(node, key+" is an empty list; fill it, or leave it out")
 	}
 	list := m.Mutable(field).List()

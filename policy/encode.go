@@ -146,7 +146,7 @@ func putSpecial(node *yaml.Node, m protoreflect.Message, field protoreflect.Fiel
 		return true
 	case "mcp":
 		key, options := "json_rpc", messageNode(endpoint.GetMcp().ProtoReflect())
-		if endpoint.GetMcp() != nil || endpoint.GetProtocol() == protocolMCP {
+		if endpoint.GetMcp() != nil || endpoint.GetProtocol() == MCP {
 			key = "mcp"
 		}
 		if limit := endpoint.GetJsonRpcMaxBodyBytes(); limit != 0 {

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"errors"
@@ -22,9 +23,12 @@ var connectionsRego string
 //go:embed requests.rego
 var requestsRego string
 
+//go:embed messages.rego
+var messagesRego string
+
 // The module is the same for every policy, so it is compiled once: rules are its input.
 var compiledRego = sync.OnceValues(func() (*ast.Compiler, error) {
-	return ast.CompileModules(map[string]string{"policy.rego": connectionsRego, "requests.rego": requestsRego})
+	return ast.CompileModules(map[string]string{"policy.rego": connectionsRego, "requests.rego": requestsRego, "messages.rego": messagesRego})
 })
 
 var (
@@ -121,6 +125,13 @@ func (e *Engine) addRequestVerdict(d *Decision, verdict *ast.Term, readings []re
 	for _, i := range numbersIn(field("denied")) {
 		d.Denied = append(d.Denied, Request{Method: readings[i].method, Path: readings[i].path})
 	}
+	d.Protocol = textOf(field("protocol"))
+	if HasMessages(d.Protocol) {
+		d.MessageLimit = cmp.Or(numberOf(field("max_bytes")), DefaultMessageBytes)
+	}
+	for _, operation := range membersOf(field("operations")) {
+		d.Operations = append(d.Operations, operationOf(operation))
+	}
 	switch {
 	case reason == Allowed:
 	case d.Inspection != Audited:
@@ -157,7 +168,7 @@ func (e *Engine) PortRanges(ctx context.Context, host string) ([]PortRange, erro
 
 // Inspects reports whether any endpoint has its requests inspected.
 func (e *Engine) Inspects() bool {
-	return slices.ContainsFunc(e.index.candidates, func(c candidate) bool { return ProtocolOf(c.endpoint) == protocolREST })
+	return slices.ContainsFunc(e.index.candidates, func(c candidate) bool { return inspects(c.endpoint) && ProtocolOf(c.endpoint) != protocolSQL })
 }
 
 // Hosts returns the names and addresses that rules give exactly, in no order.
@@ -235,11 +246,15 @@ func textOf(term *ast.Term) string {
 	return string(text)
 }
 
-func membersOf(term *ast.Term) []*ast.Term {
-	if set, ok := term.Value.(ast.Set); ok {
-		return set.Slice()
+// membersOf returns the members of a set or an array.
+func membersOf(term *ast.Term) (members []*ast.Term) {
+	switch collection := term.Value.(type) {
+	case ast.Set:
+		return collection.Slice()
+	case *ast.Array:
+		collection.Foreach(func(member *ast.Term) { members = append(members, member) })
 	}
-	return nil
+	return members
 }
 
 func numberOf(term *ast.Term) int {

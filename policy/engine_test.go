@@ -46,8 +46,8 @@ network_policies:
     endpoints:
       - {host: audit.test, port: 443, protocol: rest, enforcement: audit}
       - {host: enforce.test, port: 443, protocol: rest, enforcement: enforce, access: full}
-      - {host: socket.test, port: 443, protocol: websocket, access: full}
-      - {host: mixed.test, port: 443, path: /ws, protocol: websocket, access: full}
+      - {host: socket.test, port: 443, protocol: sql, access: full}
+      - {host: mixed.test, port: 443, path: /ws, protocol: sql, access: full}
     binaries: *curl
   plain:
     endpoints:

@@ -7,11 +7,8 @@ import (
 )
 
 const (
-	protocolTCP     = "tcp"
-	protocolREST    = "rest"
-	protocolGraphQL = "graphql"
-	protocolJSONRPC = "json-rpc"
-	protocolMCP     = "mcp"
+	protocolTCP = "tcp"
+	protocolSQL = "sql"
 
 	accessFull = "full"
 	accessNone = "none"
@@ -28,7 +25,7 @@ func ProtocolOf(e *sandboxv1.NetworkEndpoint) string {
 	case e.GetProtocol() != "" && e.GetProtocol() != protocolTCP:
 		return e.GetProtocol()
 	case limitsRequests(e):
-		return protocolREST
+		return REST
 	}
 	return ""
 }
@@ -52,7 +49,7 @@ func InspectionOf(e *sandboxv1.NetworkEndpoint) Inspection {
 func inspects(e *sandboxv1.NetworkEndpoint) bool { return ProtocolOf(e) != "" }
 
 func hasRequestRules(e *sandboxv1.NetworkEndpoint) bool {
-	return e.GetAccess() != "" || len(e.GetRules()) > 0 || len(e.GetDenyRules()) > 0
+	return e.GetAccess() != "" || len(e.GetRules()) > 0 || len(e.GetDenyRules()) > 0 || e.GetMcp().GetAllowAllKnownMcpMethods()
 }
 
 // limitsRequests reports whether an endpoint has a key that leaves some request out.
@@ -66,20 +63,27 @@ func isPartial(e *sandboxv1.NetworkEndpoint) bool {
 	return e.GetPath() != "" && !matchesEveryPath(e.GetPath())
 }
 
+// HasPath reports whether an endpoint is for a path.
+func HasPath(e *sandboxv1.NetworkEndpoint, path string) bool {
+	return coversPath(selectorOf(e), path) || selectorOf(e) == path+"/**"
+}
+
 func matchesEveryPath(pattern string) bool { return pattern == "**" || pattern == "/**" }
 
 // unenforceable reports whether an endpoint needs a filter that this version does not have.
 func unenforceable(e *sandboxv1.NetworkEndpoint) bool {
-	if ProtocolOf(e) == protocolREST {
+	switch ProtocolOf(e) {
+	case "", WebSocket, GraphQL, JSONRPC, MCP:
+		return false
+	case REST:
 		return slices.ContainsFunc(e.GetRules(), limitsBody)
 	}
-	return inspects(e)
+	return true
 }
 
 // limitsBody reports whether a rule has a key of GraphQL, SQL or MCP. Judged by its
 // method and path alone, it would allow more than it says.
 func limitsBody(rule *sandboxv1.L7Rule) bool {
 	allow := rule.GetAllow()
-	return allow.GetOperationType() != "" || allow.GetOperationName() != "" || len(allow.GetFields()) > 0 ||
-		allow.GetCommand() != "" || len(allow.GetParams()) > 0
+	return hasGraphQLKeys(allow) || allow.GetCommand() != "" || len(allow.GetParams()) > 0
 }

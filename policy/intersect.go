@@ -106,12 +106,6 @@ func intersectMethods(a, b string) string {
 }
 
 func intersectValues(a, b *sandboxv1.L7QueryMatcher) *sandboxv1.L7QueryMatcher {
-	patternsOf := func(m *sandboxv1.L7QueryMatcher) []string {
-		if len(m.GetAny()) == 0 {
-			return []string{m.GetGlob()}
-		}
-		return slices.Clone(m.GetAny())
-	}
 	first, second := patternsOf(a), patternsOf(b)
 	shared := slices.DeleteFunc(patternsOf(a), func(pattern string) bool { return !slices.Contains(second, pattern) })
 	switch {

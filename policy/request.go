@@ -23,6 +23,9 @@ type Request struct {
 	// MethodOverrides and TargetOverrides are what the request asks a server to take in place of
 	// its method and its target, with spaces between. See [Request.AddHeader].
 	MethodOverrides, TargetOverrides string
+	Transport                        Transport
+	// Message is nil until the request has been read in the protocol that a [Decision] asks for.
+	Message *Message
 }
 
 const (

@@ -148,7 +148,7 @@ func TestRequestVerdicts(t *testing.T) {
 		},
 		{[]string{auditing + "access: read-only, deny_rules: [{path: /x}]"}, map[string]Reason{"GET /": Allowed, "POST /": passesAudit + RequestNotListed, "GET /x": passesAudit + DenyRule}},
 		{
-			[]string{enforcing + "path: /api/**, access: read-only", auditing + "path: /beta/**", "path: /api/graphql, protocol: graphql, access: full"},
+			[]string{enforcing + "path: /api/**, access: read-only", auditing + "path: /beta/**", "path: /api/graphql, protocol: sql, access: full"},
 			map[string]Reason{"GET /api": Allowed, "POST /api/a": RequestNotListed, "POST /beta/a": passesAudit + RequestNotListed, "GET /api/graphql": Unenforceable, "GET /z": NoEndpoint},
 		},
 		{[]string{""}, map[string]Reason{"DELETE /a%2fb": Allowed}},

@@ -162,12 +162,15 @@ func intersect(sets []ruleSet) *sandboxv1.NetworkEndpoint {
 	if slices.ContainsFunc(limiting, ruleSet.refusesRequests) {
 		inspection = Enforced
 	}
-	e := &sandboxv1.NetworkEndpoint{Protocol: protocolREST, Enforcement: string(inspection), AllowEncodedSlash: true}
+	e := &sandboxv1.NetworkEndpoint{Protocol: REST, Enforcement: string(inspection), AllowEncodedSlash: true}
 	allows := everyRequest()
 	for _, set := range limiting {
 		allows = intersectRules(allows, set.allows(inspection))
 		e.DenyRules = append(e.DenyRules, set.denies()...)
 		e.AllowEncodedSlash = e.AllowEncodedSlash && set.allowsEncodedSlash()
+	}
+	for _, set := range limiting {
+		e.DenyRules = append(e.DenyRules, set.messageDenies(allows)...)
 	}
 	readsTLS := func(e *sandboxv1.NetworkEndpoint) bool { return e.GetTls() != tlsSkip || unenforceable(e) }
 	if !slices.ContainsFunc(slices.Concat(limiting...), readsTLS) {
@@ -238,7 +241,10 @@ func (s ruleSet) pooled() ruleSet {
 func (s ruleSet) allows(inspection Inspection) []*sandboxv1.L7Rule {
 	var allows []*sandboxv1.L7Rule
 	for _, e := range s.pooled() {
-		rules := AllowRules(e)
+		var rules []*sandboxv1.L7Rule
+		if ProtocolOf(e) == REST {
+			rules = AllowRules(e)
+		}
 		if InspectionOf(e) != inspection {
 			rules = everyRequest()
 		}
@@ -261,6 +267,9 @@ func (s ruleSet) denies() []*sandboxv1.L7DenyRule {
 			continue // the set allows nothing
 		}
 		for _, rule := range rules {
+			if !unenforceable(e) && isForOperations(e, rule) {
+				continue // messageDenies covers it
+			}
 			paths := []string{rule.GetPath()}
 			if isPartial(e) && (rule.GetPath() == "" || matchesEveryPath(rule.GetPath())) {
 				paths = selectedPaths(e)

@@ -50,6 +50,7 @@ func allowing(requests ...string) string {
 func TestRestrictKeepsWhatEverySetAllows(t *testing.T) {
 	const enforced, audited = "protocol: rest, enforcement: enforce, ", "protocol: rest, enforcement: audit, "
 	const readOnly, none = enforced + "access: read-only", enforced + "access: none"
+	const noWebSockets = ", deny_rules: [{method: WEBSOCKET_TEXT, path: '**'}]"
 	for name, c := range map[string]struct {
 		sets []string
 		want string
@@ -61,7 +62,7 @@ func TestRestrictKeepsWhatEverySetAllows(t *testing.T) {
 			readOnly,
 		},
 		"a wildcard host":     {[]string{"/a host: '*.b.test', access: none", "/b host: 'a.test', access: read-only"}, readOnly},
-		"rules and a preset":  {[]string{"/a access: read-only", "/b " + allowing("* /v1/**", "POST /v2")}, enforced + allowing("GET /v1/**", "OPTIONS /v1/**")},
+		"rules and a preset":  {[]string{"/a access: read-only", "/b " + allowing("* /v1/**", "POST /v2")}, enforced + allowing("GET /v1/**", "OPTIONS /v1/**") + noWebSockets},
 		"globs that overlap":  {[]string{"/a " + allowing("GET /repos/*/issues"), "/b " + allowing("GET /repos/acme/**")}, enforced + allowing("GET /repos/acme/issues")},
 		"nothing in common":   {[]string{"/a " + allowing("GET /a"), "/b " + allowing("GET /b")}, none},
 		"one program's rules": {[]string{"/a " + allowing("GET /a"), "/a " + allowing("GET /b")}, enforced + allowing("GET /a", "GET /b")},
@@ -70,8 +71,12 @@ func TestRestrictKeepsWhatEverySetAllows(t *testing.T) {
 			[]string{"/a access: full, deny_rules: [{path: /x}]", "/b access: read-only, deny_rules: [{path: /y}]"},
 			readOnly + ", deny_rules: [{path: /x}, {path: /y}]",
 		},
-		"an endpoint's path":   {[]string{"/a access: full, path: /v1/**"}, enforced + allowing("* /v1/**", "* /v1")},
-		"a path's filter":      {[]string{"/a access: read-only", "/a protocol: graphql, access: full, path: /gql"}, readOnly + ", deny_rules: [{path: /gql}]"},
+		"an endpoint's path": {[]string{"/a access: full, path: /v1/**"}, enforced + allowing("* /v1/**", "* /v1")},
+		"a path's filter":    {[]string{"/a access: read-only", "/a protocol: sql, access: full, path: /gql"}, readOnly + ", deny_rules: [{path: /gql}]"},
+		"a path's messages": {
+			[]string{"/a " + allowing("GET /**"), "/a protocol: graphql, access: full, path: /g"},
+			enforced + allowing("GET **") + ", deny_rules: [{method: GET, path: '/[gG]'}, {method: GET, path: '/[gG]/'}]",
+		},
 		"a filter":             {[]string{"/a protocol: graphql, access: full", "/b access: read-only"}, none},
 		"all skip TLS":         {[]string{"/a access: read-only, tls: skip", "/b"}, readOnly + ", tls: skip"},
 		"one skips TLS":        {[]string{"/a access: read-only, tls: skip", "/b access: read-write"}, readOnly},
@@ -115,10 +120,10 @@ func drawKeys(t *rapid.T) string {
 	if pick("plain", "inspected", "inspected", "inspected") == "plain" {
 		return pick("", "access: full, tls: skip")
 	}
-	keys := pick("access: read-only", "access: read-write", "protocol: rest, access: full", "rules", "rules", "graphql")
+	keys := pick("access: read-only", "access: read-write", "protocol: rest, access: full", "rules", "rules", "filter")
 	switch keys {
-	case "graphql":
-		return "protocol: graphql, access: full" + pick(", path: /b/**", ", path: /a/b", ", path: /*/**", "")
+	case "filter":
+		return "protocol: " + pick("sql", "graphql", "websocket") + ", access: " + pick("full", "read-only") + pick(", path: /b/**", ", path: /a/b", ", path: /*/**", "")
 	case "rules":
 		keys = "rules: [{allow: " + matcher() + "}, {allow: " + matcher() + "}]"
 	}
@@ -147,11 +152,12 @@ func TestARestrictedEndpointNeverAllowsMoreThanAnyProgramHas(t *testing.T) {
 		for range 12 {
 			request, err := ParseRequest(
 				rapid.SampledFrom([]string{"GET", "HEAD", "POST", "DELETE"}).Draw(t, "method"),
-				rapid.SampledFrom([]string{"/a/b", "/a", "/b/b", "/a/c", "/b", "/a/b/b", "/a/", "/a%2Fb", "/*"}).Draw(t, "path")+
+				rapid.SampledFrom([]string{"/a/b", "/a", "/b/b", "/a/c", "/b", "/a/b/b", "/a/", "/a%2Fb", "/*", "/A/b/"}).Draw(t, "path")+
 					rapid.SampledFrom([]string{"", "?q=x", "?q=y"}).Draw(t, "query"))
 			if err != nil {
 				t.Fatal(err)
 			}
+			request.Transport = rapid.SampledFrom([]Transport{PlainHTTP, PlainHTTP, WebSocketMessage}).Draw(t, "transport")
 			judge := func(engine *Engine, program string) Decision {
 				d, err := engine.Decide(context.Background(), Connection{Host: "a.test", Port: 443, Program: program, Request: request})
 				if err != nil {

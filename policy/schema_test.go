@@ -130,7 +130,7 @@ func TestTheSchemaAndTheParserAgreeOnFiles(t *testing.T) {
 		"files: {write: ['/opt/*']}":                                     false,
 		"files: {read: [$HOME/x]}":                                       false,
 		"files: {hide: ['']}":                                            false,
-		"network_policies: {r: {binaries: [/usr/bin/curl]}}":             false,
+		"network_policies: {r: {binaries: [/usr/bin/curl]}}":             true,
 		withEndpoint("host: a.test"):                                     false,
 		withEndpoint("port: 443"):                                        false,
 		withEndpoint("host: a.test, port: 65536"):                        false,

@@ -129,6 +129,8 @@ network_policies:
         mcp:
           strict_tool_names: false
           allow_all_known_mcp_methods: true
+          versions:
+            - "2025-11-25"
           max_body_bytes: 4096
       - host: ledger.example.org
         port: 8545

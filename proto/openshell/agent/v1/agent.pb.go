@@ -1294,7 +1294,9 @@ type Denial struct {
 	// "file", "socket" or "capability". It is empty for the network.
 	Kind string `protobuf:"bytes,14,opt,name=kind,proto3" json:"kind,omitempty"`
 	// "read" or "write", for a file or socket. For a capability it is the name.
-	Access        string `protobuf:"bytes,15,opt,name=access,proto3" json:"access,omitempty"`
+	Access string `protobuf:"bytes,15,opt,name=access,proto3" json:"access,omitempty"`
+	// What a request asked for in the terms of its protocol, such as "the mutation createIssue".
+	Operation     string `protobuf:"bytes,16,opt,name=operation,proto3" json:"operation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1430,6 +1432,13 @@ func (x *Denial) GetKind() string {
 func (x *Denial) GetAccess() string {
 	if x != nil {
 		return x.Access
+	}
+	return ""
+}
+
+func (x *Denial) GetOperation() string {
+	if x != nil {
+		return x.Operation
 	}
 	return ""
 }
@@ -2189,7 +2198,7 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\x10WatchRunResponse\x124\n" +
 	"\x06denial\x18\x01 \x01(\v2\x1a.openshell.agent.v1.DenialH\x00R\x06denial\x12:\n" +
 	"\asummary\x18\x02 \x01(\v2\x1e.openshell.agent.v1.RunSummaryH\x00R\asummaryB\a\n" +
-	"\x05event\"\xe0\x02\n" +
+	"\x05event\"\xfe\x02\n" +
 	"\x06Denial\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x16\n" +
@@ -2206,7 +2215,8 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\x06method\x18\f \x01(\tR\x06method\x12\x12\n" +
 	"\x04path\x18\r \x01(\tR\x04path\x12\x12\n" +
 	"\x04kind\x18\x0e \x01(\tR\x04kind\x12\x16\n" +
-	"\x06access\x18\x0f \x01(\tR\x06access\"L\n" +
+	"\x06access\x18\x0f \x01(\tR\x06access\x12\x1c\n" +
+	"\toperation\x18\x10 \x01(\tR\toperation\"L\n" +
 	"\x13WatchDenialsRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x16\n" +

@@ -1187,8 +1187,10 @@ type McpOptions struct {
 	state                   protoimpl.MessageState `protogen:"open.v1"`
 	StrictToolNames         *bool                  `protobuf:"varint,1,opt,name=strict_tool_names,json=strictToolNames,proto3,oneof" json:"strict_tool_names,omitempty"`
 	AllowAllKnownMcpMethods *bool                  `protobuf:"varint,2,opt,name=allow_all_known_mcp_methods,json=allowAllKnownMcpMethods,proto3,oneof" json:"allow_all_known_mcp_methods,omitempty"`
-	unknownFields           protoimpl.UnknownFields
-	sizeCache               protoimpl.SizeCache
+	// The revisions of MCP that a client may speak, such as 2025-11-25. Without any, all pass.
+	Versions      []string `protobuf:"bytes,3,rep,name=versions,proto3" json:"versions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *McpOptions) Reset() {
@@ -1233,6 +1235,13 @@ func (x *McpOptions) GetAllowAllKnownMcpMethods() bool {
 		return *x.AllowAllKnownMcpMethods
 	}
 	return false
+}
+
+func (x *McpOptions) GetVersions() []string {
+	if x != nil {
+		return x.Versions
+	}
+	return nil
 }
 
 type NetworkCredentialBinding struct {
@@ -1790,7 +1799,9 @@ type Refusal struct {
 	// Set for the kind "capability".
 	Capability string `protobuf:"bytes,10,opt,name=capability,proto3" json:"capability,omitempty"`
 	// Set for a preset's chunk, whose programs are patterns. It stands for every connection that it would allow.
-	Rule          *NetworkPolicyRule `protobuf:"bytes,11,opt,name=rule,proto3" json:"rule,omitempty"`
+	Rule *NetworkPolicyRule `protobuf:"bytes,11,opt,name=rule,proto3" json:"rule,omitempty"`
+	// Set for a chunk about one operation of GraphQL, MCP, JSON-RPC or WebSocket. Only that was refused.
+	Operation     *NetworkEndpoint `protobuf:"bytes,12,opt,name=operation,proto3" json:"operation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1898,6 +1909,13 @@ func (x *Refusal) GetCapability() string {
 func (x *Refusal) GetRule() *NetworkPolicyRule {
 	if x != nil {
 		return x.Rule
+	}
+	return nil
+}
+
+func (x *Refusal) GetOperation() *NetworkEndpoint {
+	if x != nil {
+		return x.Operation
 	}
 	return nil
 }
@@ -2103,11 +2121,12 @@ const file_openshell_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\x10GraphqlOperation\x12%\n" +
 	"\x0eoperation_type\x18\x01 \x01(\tR\roperationType\x12%\n" +
 	"\x0eoperation_name\x18\x02 \x01(\tR\roperationName\x12\x16\n" +
-	"\x06fields\x18\x03 \x03(\tR\x06fields\"\xb6\x01\n" +
+	"\x06fields\x18\x03 \x03(\tR\x06fields\"\xd2\x01\n" +
 	"\n" +
 	"McpOptions\x12/\n" +
 	"\x11strict_tool_names\x18\x01 \x01(\bH\x00R\x0fstrictToolNames\x88\x01\x01\x12A\n" +
-	"\x1ballow_all_known_mcp_methods\x18\x02 \x01(\bH\x01R\x17allowAllKnownMcpMethods\x88\x01\x01B\x14\n" +
+	"\x1ballow_all_known_mcp_methods\x18\x02 \x01(\bH\x01R\x17allowAllKnownMcpMethods\x88\x01\x01\x12\x1a\n" +
+	"\bversions\x18\x03 \x03(\tR\bversionsB\x14\n" +
 	"\x12_strict_tool_namesB\x1e\n" +
 	"\x1c_allow_all_known_mcp_methods\"6\n" +
 	"\x18NetworkCredentialBinding\x12\x1a\n" +
@@ -2159,7 +2178,7 @@ const file_openshell_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"\rexpires_at_ms\x18\x04 \x01(\x03R\vexpiresAtMs\"l\n" +
 	"\tTimedRule\x12;\n" +
 	"\x04rule\x18\x01 \x01(\v2'.openshell.sandbox.v1.NetworkPolicyRuleR\x04rule\x12\"\n" +
-	"\rexpires_at_ms\x18\x02 \x01(\x03R\vexpiresAtMs\"\xde\x02\n" +
+	"\rexpires_at_ms\x18\x02 \x01(\x03R\vexpiresAtMs\"\xa3\x03\n" +
 	"\aRefusal\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x16\n" +
@@ -2175,7 +2194,8 @@ const file_openshell_sandbox_v1_sandbox_proto_rawDesc = "" +
 	"capability\x18\n" +
 	" \x01(\tR\n" +
 	"capability\x12;\n" +
-	"\x04rule\x18\v \x01(\v2'.openshell.sandbox.v1.NetworkPolicyRuleR\x04rule\"\x80\x01\n" +
+	"\x04rule\x18\v \x01(\v2'.openshell.sandbox.v1.NetworkPolicyRuleR\x04rule\x12C\n" +
+	"\toperation\x18\f \x01(\v2%.openshell.sandbox.v1.NetworkEndpointR\toperation\"\x80\x01\n" +
 	"\x05Grant\x12\x19\n" +
 	"\bchunk_id\x18\x01 \x01(\tR\achunkId\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x12\n" +
@@ -2270,18 +2290,19 @@ var file_openshell_sandbox_v1_sandbox_proto_depIdxs = []int32{
 	6,  // 30: openshell.sandbox.v1.TimedRule.rule:type_name -> openshell.sandbox.v1.NetworkPolicyRule
 	10, // 31: openshell.sandbox.v1.Refusal.requests:type_name -> openshell.sandbox.v1.L7Rule
 	6,  // 32: openshell.sandbox.v1.Refusal.rule:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	6,  // 33: openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	17, // 34: openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntry.value:type_name -> openshell.sandbox.v1.NetworkMiddlewareConfig
-	14, // 35: openshell.sandbox.v1.NetworkEndpoint.GraphqlPersistedQueriesEntry.value:type_name -> openshell.sandbox.v1.GraphqlOperation
-	13, // 36: openshell.sandbox.v1.L7Allow.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	13, // 37: openshell.sandbox.v1.L7Allow.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	13, // 38: openshell.sandbox.v1.L7DenyRule.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	13, // 39: openshell.sandbox.v1.L7DenyRule.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
-	40, // [40:40] is the sub-list for method output_type
-	40, // [40:40] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	8,  // 33: openshell.sandbox.v1.Refusal.operation:type_name -> openshell.sandbox.v1.NetworkEndpoint
+	6,  // 34: openshell.sandbox.v1.SandboxPolicy.NetworkPoliciesEntry.value:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	17, // 35: openshell.sandbox.v1.SandboxPolicy.NetworkMiddlewaresEntry.value:type_name -> openshell.sandbox.v1.NetworkMiddlewareConfig
+	14, // 36: openshell.sandbox.v1.NetworkEndpoint.GraphqlPersistedQueriesEntry.value:type_name -> openshell.sandbox.v1.GraphqlOperation
+	13, // 37: openshell.sandbox.v1.L7Allow.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	13, // 38: openshell.sandbox.v1.L7Allow.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	13, // 39: openshell.sandbox.v1.L7DenyRule.QueryEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	13, // 40: openshell.sandbox.v1.L7DenyRule.ParamsEntry.value:type_name -> openshell.sandbox.v1.L7QueryMatcher
+	41, // [41:41] is the sub-list for method output_type
+	41, // [41:41] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_openshell_sandbox_v1_sandbox_proto_init() }
