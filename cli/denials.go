@@ -29,6 +29,7 @@ type denialJSON struct {
 	Binary      string `json:"binary"`
 	Method      string `json:"method,omitempty"`
 	Path        string `json:"path,omitempty"`
+	Operation   string `json:"operation,omitempty"`
 	Access      string `json:"access,omitempty"`
 	Stage       string `json:"denial_stage"`
 	Reason      string `json:"reason"`
@@ -50,7 +51,7 @@ func toDenialJSON(d *agentv1.Denial) denialJSON {
 	}
 	return denialJSON{
 		d.GetTimeMs(), cmp.Or(d.GetKind(), apiconst.Network), d.GetHost(), d.GetPort(), protocol, d.GetBinary(), d.GetMethod(), d.GetPath(),
-		d.GetAccess(), d.GetStage(), d.GetReason(), d.GetOutcome(), d.GetCount(), d.GetProposed(), d.GetChunkId(),
+		d.GetOperation(), d.GetAccess(), d.GetStage(), d.GetReason(), d.GetOutcome(), d.GetCount(), d.GetProposed(), d.GetChunkId(),
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/openshell/openshell/cli/internal/present"
+	"github.com/openshell/openshell/internal/l7"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
@@ -26,19 +27,24 @@ const (
 
 func (a *app) policyCheckCommand() *cobra.Command {
 	var files, ancestors []string
-	var binary, method, path string
+	var binary string
+	var request requestFlags
 	cmd := &cobra.Command{
-		Use:   "check [NAME] --binary PATH [--method M --path P] HOST:PORT",
-		Short: "Say whether a policy allows a connection or a request, and why",
+		Use:   "check [NAME] --binary PATH [--method M --path P [--body FILE]] HOST:PORT",
+		Short: "Say whether a policy allows a connection, a request or a message, and why",
 		Long: `Say whether a policy allows a program to reach a host and port, and why. The exit
 status is 0 for allow, 1 for deny and 2 for an error.
 
 This opens no connection and resolves no name, so it cannot tell whether a name leads
 to a private address. With --policy it needs neither root nor a daemon. In a rule, ~/ is
-your home folder, and ./ the project of the working directory.`,
+your home folder, and ./ the project of the working directory.
+
+With --body, it judges the GraphQL, JSON-RPC or MCP message in a file. --method
+WEBSOCKET_TEXT judges a message on a WebSocket that was opened at --path.`,
 		Example: `  openshell policy check --binary /usr/bin/curl example.com:443
   openshell policy check --policy policy.yaml --binary /usr/bin/git --ancestor /usr/bin/bash github.com:22
-  openshell policy check --binary /usr/bin/gh --method POST --path /repos/a/b/issues api.github.com:443`,
+  openshell policy check --binary /usr/bin/gh --method POST --path /repos/a/b/issues api.github.com:443
+  openshell policy check --binary /usr/bin/gh --method POST --path /graphql --body query.json api.github.com:443`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			switch {
 			case len(args) == 0 || len(args) > 2:
@@ -55,9 +61,11 @@ your home folder, and ./ the project of the working directory.`,
 				return err
 			}
 			if cmd.Flags().Changed("method") {
-				if connection.Request, err = policy.ParseRequest(method, path); err != nil {
-					return fmt.Errorf("an inspected endpoint refuses this request unjudged: %w", err)
+				if connection.Request, err = request.parse(cmd.InOrStdin()); err != nil {
+					return err
 				}
+			} else if request.bodyFile != "" || len(request.headers) > 0 {
+				return errors.New("--body and --header need --method and --path")
 			}
 			active, err := a.policyToCheck(cmd, args[:len(args)-1], files)
 			if err != nil {
@@ -66,15 +74,13 @@ your home folder, and ./ the project of the working directory.`,
 			if len(args) == 2 || len(files) == 0 {
 				connection = a.asAgentSees(cmd.Context(), connection)
 			}
-			return a.check(cmd.Context(), active, connection)
+			return a.check(cmd.Context(), active, connection, request.sent)
 		},
 	}
 	addPolicyFlag(cmd, &files, "judge by `FILE` instead of a sandbox's policy")
 	cmd.Flags().StringVar(&binary, "binary", "", "`PATH` of the program that connects")
 	cmd.Flags().StringArrayVar(&ancestors, "ancestor", nil, "`PATH` of a program that started it; may repeat")
-	cmd.Flags().StringVar(&method, "method", "", "judge a request with this `METHOD`")
-	cmd.Flags().StringVar(&path, "path", "", "the request's `PATH`, with its query if it has one")
-	cmd.MarkFlagsRequiredTogether("method", "path")
+	request.add(cmd)
 	must(cmd.MarkFlagRequired("binary"))
 	for _, name := range []string{"binary", "ancestor"} {
 		completeFlag(cmd, name, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault))
@@ -140,7 +146,7 @@ func (a *app) asAgentSees(ctx context.Context, c policy.Connection) policy.Conne
 	return c
 }
 
-func (a *app) check(ctx context.Context, active layeredPolicy, c policy.Connection) error {
+func (a *app) check(ctx context.Context, active layeredPolicy, c policy.Connection, sent l7.Request) error {
 	engine, err := policy.NewEngine(active.whole, a.network())
 	if err != nil {
 		return err
@@ -153,7 +159,7 @@ func (a *app) check(ctx context.Context, active layeredPolicy, c policy.Connecti
 			c.Links = append(c.Links, path)
 		}
 	}
-	decision, err := engine.Decide(ctx, c)
+	decision, err := decideWhole(ctx, engine, c, sent)
 	if err != nil {
 		return err
 	}
@@ -189,9 +195,13 @@ func (a *app) printVerdict(c policy.Connection, decision policy.Decision, layers
 	if decision.Audit != "" {
 		reason = fmt.Sprintf("rule %q only audits it; enforced, it would be denied: %s", decision.Rule, decision.Audit.Explain())
 	}
+	if decision.Reason == policy.MalformedMessage {
+		reason += ": " + c.Request.Message.Flaw
+	}
+	operations := operationsIn(c.Request, decision)
 	what, request := text.Endpoint(c.Host, c.Port), cmp.Or(c.Request, &policy.Request{})
 	if c.Request != nil {
-		what = request.Method + " " + what + request.Path
+		what = verbOf(request, operations) + " " + what + request.Path
 	}
 	if !a.wantsJSON() {
 		a.result("%s %s for %s (%s)", verdict, what, c.Program, reason)
@@ -211,7 +221,10 @@ func (a *app) printVerdict(c policy.Connection, decision policy.Decision, layers
 		Binary     string            `json:"binary"`
 		Method     string            `json:"method,omitempty"`
 		Path       string            `json:"path,omitempty"`
+		Protocol   string            `json:"protocol,omitempty"`
+		Operations []string          `json:"operations,omitempty"`
 		Audit      policy.Reason     `json:"audit_reason_code,omitempty"`
 		Layers     []string          `json:"layers,omitempty"`
-	}{verdict, decision.Rule, reason, decision.Reason, decision.Inspection, c.Host, c.Port, c.Program, request.Method, request.Path, decision.Audit, layers})
+	}{verdict, decision.Rule, reason, decision.Reason, decision.Inspection, c.Host, c.Port, c.Program, request.Method, request.Path,
+		decision.Protocol, operations, decision.Audit, layers})
 }

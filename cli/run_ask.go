@@ -99,7 +99,7 @@ func (h *heldInbox) questionsFor(ctx context.Context, holds []*agentv1.Denial) (
 		}
 		questions = append(questions, tty.Question{
 			ID:      fmt.Sprint(proposal.GetId(), proposal.GetReviewToken(), proposal.GetSecurityNotes()),
-			Summary: present.Endpoint(proposal) + " for " + present.Program(proposal.GetBinary()),
+			Summary: strings.TrimSpace(present.Endpoint(proposal)+" "+present.OperationName(proposal)) + " for " + present.Program(proposal.GetBinary()),
 			Lines:   promptLines(attempt, proposal, len(holds)-1),
 			Keys:    string([]byte{approveKey, thisRunKey, everywhereKey, rejectKey}),
 			Answer:  func(key byte) (string, error) { return h.answer(proposal, key) },
@@ -110,7 +110,7 @@ func (h *heldInbox) questionsFor(ctx context.Context, holds []*agentv1.Denial) (
 
 // promptLines name the destination again in the question, since long paths could push the start off the screen.
 func promptLines(attempt *agentv1.Denial, proposal *openshellv1.PolicyChunk, others int) []string {
-	what := strings.TrimSpace(attempt.GetMethod()+" "+present.Destination(attempt)) + attempt.GetPath()
+	what := present.Wanted(attempt)
 	lines := []string{"openshell: " + attempt.GetBinary() + " wants " + what}
 	if others > 0 {
 		lines[0] += fmt.Sprintf(" (%d more waiting)", others)
@@ -124,7 +124,11 @@ func promptLines(attempt *agentv1.Denial, proposal *openshellv1.PolicyChunk, oth
 	if notes := proposal.GetSecurityNotes(); notes != "" {
 		lines = append(lines, "  ! "+notes)
 	}
-	return append(lines, fmt.Sprintf("Allow %s? [y]es, [o]nly this run, [e]verywhere, [n]o:", present.Endpoint(proposal)))
+	asked := present.Endpoint(proposal)
+	if operation := attempt.GetOperation(); operation != "" {
+		asked = operation + " at " + asked
+	}
+	return append(lines, fmt.Sprintf("Allow %s? [y]es, [o]nly this run, [e]verywhere, [n]o:", asked))
 }
 
 // answer decides a proposal as it was shown. It outlasts the run, which an approval may end at once.

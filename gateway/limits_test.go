@@ -30,7 +30,7 @@ func pendingChunksAreLimited(t *testing.T, b *bench) {
 		WITH RECURSIVE copies (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < %d)
 		INSERT INTO draft_policy_chunks SELECT 'copy' || n, sandbox_id, 0, status, origin, '', proposed_rule, '', '', 0,
 			'copy', n, "binary", ancestors, ancestors, '', 1, 0, 0, 0, 0, '', FALSE, 0, FALSE, 0, FALSE, TRUE, '', '', '', 0, '', FALSE,
-			kind, 'copy' || n, '', '', '', FALSE
+			kind, 'copy' || n, '', '', '', FALSE, ''
 		FROM draft_policy_chunks, copies`, pendingLimit-2))
 
 	outcomes := b.submit(denial("last.example", curl), denial("over.example", curl), denial("first.example", curl)).GetOutcomes()

@@ -124,6 +124,10 @@ func refusalsOf(tx store.Tx, sandbox store.Sandbox) (refusals []*sandboxv1.Refus
 			refusals = append(refusals, &sandboxv1.Refusal{Kind: string(c.Kind), Path: c.Path, Access: c.Access})
 		case c.Origin == store.FromPreset:
 			refusals = append(refusals, &sandboxv1.Refusal{Rule: c.Rule})
+		case c.Operation != "":
+			refusals = append(refusals, &sandboxv1.Refusal{
+				Host: c.Host, Port: uint32(c.Port), Binary: c.Binary, FollowUp: true, Operation: c.Endpoint(),
+			})
 		default:
 			refusals = append(refusals, &sandboxv1.Refusal{
 				Host: c.Host, Port: uint32(c.Port), Binary: c.Binary, AllowedIps: c.Endpoint().GetAllowedIps(),

@@ -44,6 +44,7 @@ var suite = []func(*testing.T, *bench){
 	anEditStaysAsItWasWritten, badEditsChangeNothing, anApprovalIsBoundToWhatWasLastShown, holdsAddUpAndRunOut,
 
 	inspectionLeavesPastRevisionsAlone, requestsAreCoveredOnlyWhereTheyWouldPass,
+	eachOperationIsAProposalOfItsOwn, operationsEndWithTheirConnection,
 
 	findingsKeepTheirSeverity, findingsAreBounded,
 

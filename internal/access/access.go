@@ -99,10 +99,17 @@ type Key struct {
 	Host       string
 	Port       uint16
 	Program    string
+	// Operation is set if the proposal is about one, and Path is then its general path.
+	Operation Operation
+	Path      string
 }
 
 // Request is a method and a path that were asked of an inspected endpoint.
-type Request struct{ Method, Path string }
+type Request struct {
+	Method, Path string
+	// Operation is set if it is judged or proposed in the terms of another protocol than REST.
+	Operation Operation
+}
 
 var (
 	numberOrHash = regexp.MustCompile(`^(\d{2,}|[[:xdigit:]]{16,})$`)
@@ -120,12 +127,18 @@ func looksLikeAnID(segment string) bool {
 func (r Request) General() (_ Request, ok bool) {
 	const maxPathBytes = 512 // twenty of these fit into the largest rule that a gateway takes
 	r.Path, _, _ = strings.Cut(r.Path, "?")
-	if strings.ContainsAny(r.Method+r.Path, `*[]{}\`) {
+	if strings.ContainsAny(r.Method+r.Path, `*[]{}\`) || !r.Operation.isLiteral() {
 		return Request{}, false
 	}
-	last := strings.LastIndex(r.Path, "/") + 1
-	if looksLikeAnID(r.Path[last:]) {
-		r.Path = r.Path[:last] + "*"
-	}
+	r.Path = withoutID(r.Path)
 	return r, len(r.Path) <= maxPathBytes
+}
+
+// withoutID puts a wildcard in place of an id at the end of a path.
+func withoutID(path string) string {
+	last := strings.LastIndex(path, "/") + 1
+	if looksLikeAnID(path[last:]) {
+		return path[:last] + "*"
+	}
+	return path
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/openshell/openshell/internal/l7"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 )
@@ -66,7 +67,11 @@ func (d *Denial) Key() Key {
 	if !d.IsNetwork() {
 		return Key{File: d.File, Capability: d.Capability}
 	}
-	return Key{Host: d.Host, Port: d.Port, Program: d.Program}
+	key := Key{Host: d.Host, Port: d.Port, Program: d.Program}
+	if len(d.Requests) > 0 {
+		return key.For(d.Requests[0])
+	}
+	return key
 }
 
 // Blocks reports whether the attempt was refused. It is false for nil.
@@ -85,7 +90,11 @@ type Aggregate struct {
 }
 
 // Error is the error for an attempt that is refused.
-type Error struct{ Denial }
+type Error struct {
+	Denial
+	// Message is nil unless the attempt is a request that has been read as GraphQL, JSON-RPC or MCP.
+	Message *l7.Message
+}
 
 func (e *Error) Error() string {
 	return fmt.Sprintf("%s is denied: %s", text.Endpoint(e.Host, e.Port), e.Reason)

@@ -2,11 +2,11 @@ package access
 
 import (
 	"context"
-	"iter"
 	"net/netip"
 	"slices"
 	"time"
 
+	"github.com/openshell/openshell/internal/l7"
 	"github.com/openshell/openshell/policy"
 )
 
@@ -15,8 +15,8 @@ type Permit interface {
 	Destination() Destination
 	// Context is cancelled when a new policy denies the connection. Its holder then resets the connection and calls Close.
 	Context() context.Context
-	// AuthorizeRequest judges one request on the connection. A refusal has been reported, and is an [*Error].
-	AuthorizeRequest(context.Context, Message, Client) (*RequestPermit, error)
+	// AuthorizeRequest judges one request on the connection, or one WebSocket message. A refusal has been reported, and is an [*Error].
+	AuthorizeRequest(context.Context, l7.Request, Client) (*RequestPermit, error)
 	// PassUnread reports whether bytes may go over an inspected connection without being judged.
 	// If so, a later policy that enforces request rules on it cancels the permit.
 	PassUnread(Content) bool
@@ -30,13 +30,12 @@ type RequestPermit struct {
 	Close   func()
 	// IsInspected is false if the endpoint has no rules for requests.
 	IsInspected bool
-}
-
-// Message is an HTTP request as it was sent.
-type Message struct {
-	// Target is a path with an optional query.
-	Method, Target string
-	Header         iter.Seq2[string, string]
+	// Protocol is the one by which it was judged or, if its endpoint only knows it as REST, the one that it seems to be in.
+	// After an upgrade that is judged as REST, a WebSocket's messages need no permits.
+	Protocol string
+	// Subscription is set for a WebSocket message whose answers may go on for as long as the connection.
+	// It is the same for two that get the same verdict.
+	Subscription string
 }
 
 // Client is the connection whose attempt is being judged, in a run that may hold it for a reviewer.

@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 
 	"github.com/openshell/openshell/internal/apiconst"
+	"github.com/openshell/openshell/internal/ruletext"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
@@ -74,12 +75,8 @@ func For(model string, proposals []*openshellv1.PolicyChunk) Call {
 			i + 1, proposal.GetHost(), proposal.GetPort(), proposal.GetBinary(), ancestors[:min(len(ancestors), maxAncestors)], nil,
 		}
 		for _, endpoint := range proposal.GetProposedRule().GetEndpoints() {
-			for _, rule := range endpoint.GetRules() {
-				if len(connections[i].Requests) < maxRequests {
-					connections[i].Requests = append(connections[i].Requests,
-						rule.GetAllow().GetMethod()+" "+rule.GetAllow().GetPath())
-				}
-			}
+			requests := append(connections[i].Requests, ruletext.Requests(endpoint)...)
+			connections[i].Requests = requests[:min(len(requests), maxRequests)]
 		}
 	}
 	listed, _ := json.Marshal(connections) // only text and numbers

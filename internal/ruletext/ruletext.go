@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
@@ -58,12 +59,8 @@ func Inspection(rule *sandboxv1.NetworkPolicyRule) string {
 			return ", with requests over TLS not judged"
 		case endpoint.GetAccess() == "none":
 			allowsNone = true
-		case endpoint.GetAccess() != "":
-			requests = append(requests, endpoint.GetAccess()+" access")
 		}
-		for _, request := range endpoint.GetRules() {
-			requests = append(requests, request.GetAllow().GetMethod()+" "+request.GetAllow().GetPath())
-		}
+		requests = append(requests, Requests(endpoint)...)
 	}
 	if len(requests) == 0 && allowsNone {
 		return ", with no request allowed yet"
@@ -72,6 +69,34 @@ func Inspection(rule *sandboxv1.NetworkPolicyRule) string {
 		return ""
 	}
 	return ", only " + text.Abridged(requests)
+}
+
+// Requests lists what an endpoint's access and rules allow.
+func Requests(e *sandboxv1.NetworkEndpoint) (requests []string) {
+	at := ""
+	if e.GetPath() != "" {
+		at = " at " + e.GetPath()
+	}
+	if e.GetAccess() != "" && e.GetAccess() != "none" {
+		return []string{e.GetAccess() + " access" + at}
+	}
+	if e.GetMcp().GetAllowAllKnownMcpMethods() {
+		requests = append(requests, "MCP's methods"+at)
+	}
+	for _, operation := range access.OperationsOf(e) {
+		requests = append(requests, operation.String()+at)
+	}
+	for _, rule := range e.GetRules() {
+		allow := rule.GetAllow()
+		switch {
+		case policy.HasMessages(policy.ProtocolOf(e)) || allow.GetOperationType() != "":
+		case allow.GetMethod() == policy.WebSocketText:
+			requests = append(requests, "WebSocket messages at "+allow.GetPath())
+		default:
+			requests = append(requests, allow.GetMethod()+" "+allow.GetPath())
+		}
+	}
+	return requests
 }
 
 // File says what is done with a file or a socket, from the kind, access and path of its proposal or denial.

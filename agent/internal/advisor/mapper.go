@@ -9,7 +9,6 @@ import (
 	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/findings"
-	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
@@ -33,7 +32,11 @@ func (m Mapper) Propose(ctx context.Context, engine *policy.Engine, s *access.Ag
 	}
 	// Not under the batch's deadline, which the look-ups may have used up.
 	ctx = context.WithoutCancel(ctx)
-	present, err := engine.Decide(ctx, policy.Connection{Host: s.Host, Port: s.Port, Program: s.Program, Ancestors: s.Common})
+	denied := policy.Connection{Host: s.Host, Port: s.Port, Program: s.Program, Ancestors: s.Common}
+	if len(s.Requests) > 0 { // one path may be enforced while the others are audited
+		denied.Request = s.Requests[0].ForReplay()
+	}
+	present, err := engine.Decide(ctx, denied)
 	if err != nil {
 		return nil
 	}
@@ -48,7 +51,7 @@ func (m Mapper) Propose(ctx context.Context, engine *policy.Engine, s *access.Ag
 		}
 	}
 	rule := &sandboxv1.NetworkPolicyRule{
-		Name:      text.RuleName(s.Host, s.Port),
+		Name:      ruleNameFor(s.Key()),
 		Endpoints: []*sandboxv1.NetworkEndpoint{endpoint},
 		Binaries:  []*sandboxv1.NetworkBinary{{Path: s.Program}},
 	}
@@ -62,6 +65,7 @@ func (m Mapper) Propose(ctx context.Context, engine *policy.Engine, s *access.Ag
 	}
 	findings.Add(proposal, policy.Findings(rule, m.Site)...)
 	findings.Add(proposal, denialRisks(s)...)
+	findings.Add(proposal, OperationRisks(s.Key().Operation)...)
 	return proposal
 }
 

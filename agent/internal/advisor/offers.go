@@ -84,7 +84,11 @@ func KeyOf(proposal *openshellv1.PolicyChunk) access.Key {
 	if apiconst.IsFileKind(proposal.GetKind()) {
 		return access.Key{File: access.FileOf(proposal.GetKind(), proposal.GetAccess(), proposal.GetPath())}
 	}
-	return access.Key{Host: proposal.GetHost(), Port: uint16(proposal.GetPort()), Program: proposal.GetBinary()}
+	key := access.Key{Host: proposal.GetHost(), Port: uint16(proposal.GetPort()), Program: proposal.GetBinary()}
+	if endpoints := proposal.GetProposedRule().GetEndpoints(); len(endpoints) > 0 {
+		return key.For(access.RequestOf(endpoints[0]))
+	}
+	return key
 }
 
 // MayWiden reports whether a proposal could ever be part of an offer.

@@ -13,7 +13,10 @@ import (
 // enforcing returns an endpoint that allows some general requests. Where it ends an audit,
 // it takes over the audit's own rules, which would allow nothing beside it.
 func enforcing(requests []access.Request, present policy.Decision) *sandboxv1.NetworkEndpoint {
-	e := &sandboxv1.NetworkEndpoint{Protocol: "rest", Tls: "terminate", Enforcement: string(policy.Enforced)}
+	if requests[0].Operation.IsSet() {
+		return enforcingOperation(requests[0], present)
+	}
+	e := &sandboxv1.NetworkEndpoint{Protocol: policy.REST, Tls: "terminate", Enforcement: string(policy.Enforced)}
 	for _, request := range slices.SortedFunc(slices.Values(requests), func(a, b access.Request) int {
 		return cmp.Or(cmp.Compare(a.Method, b.Method), cmp.Compare(a.Path, b.Path))
 	}) {
@@ -21,9 +24,12 @@ func enforcing(requests []access.Request, present policy.Decision) *sandboxv1.Ne
 		e.AllowEncodedSlash = e.AllowEncodedSlash || strings.Contains(request.Path, "%2F")
 	}
 	for _, audit := range present.Granting {
-		if rules := policy.AllowRules(audit); present.Inspection == policy.Audited && policy.ProtocolOf(audit) == "rest" && len(rules) > 0 {
+		if rules := policy.AllowRules(audit); endsAudit(present) && policy.ProtocolOf(audit) == policy.REST && len(rules) > 0 {
 			e.Rules, e.AllowEncodedSlash = append(e.Rules, rules...), e.AllowEncodedSlash || audit.GetAllowEncodedSlash()
 		}
 	}
 	return e
 }
+
+// endsAudit reports whether requests like a decision's pass only because they are audited.
+func endsAudit(present policy.Decision) bool { return present.Inspection == policy.Audited }

@@ -33,7 +33,10 @@ func rationale(s *access.Aggregate, endpoint *sandboxv1.NetworkEndpoint, present
 		sentence += ", with no more requests than every program has there"
 	}
 	sentences := []string{sentence + "."}
-	if len(s.Requests) > 0 && present.Inspection == policy.Audited {
+	switch key := s.Key(); {
+	case key.Operation.IsSet():
+		sentences = operationRationale(program, key, present)
+	case len(s.Requests) > 0 && endsAudit(present):
 		sentences = append(sentences, "These were seen in audit mode. Approving blocks every other request.")
 	}
 	if s.Unstable == s.Program {
@@ -63,4 +66,18 @@ func rationale(s *access.Aggregate, endpoint *sandboxv1.NetworkEndpoint, present
 		sentences = append(sentences, replaceableText)
 	}
 	return strings.Join(sentences, " ")
+}
+
+func operationRationale(program string, key access.Key, present policy.Decision) []string {
+	at := text.Endpoint(key.Host, key.Port) + key.Path
+	sentences := []string{text.Printable(fmt.Sprintf("%s wants %.300s at %s.", program, key.Operation, at))}
+	if key.Operation == access.Opening(policy.GraphQL) {
+		sentences = append(sentences, "That is the least with which it can open a WebSocket for GraphQL; each subscription is a proposal of its own.")
+	}
+	if endsAudit(present) {
+		sentences = append(sentences, "It was seen in audit mode. Approving blocks all else at that path that no rule allows.")
+	} else if present.Protocol == policy.REST && policy.HasMessages(key.Operation.Protocol) {
+		sentences = append(sentences, "Once it is approved, every request to that path is judged as "+key.Operation.Protocol+".")
+	}
+	return sentences
 }

@@ -62,7 +62,7 @@ func (m Mapper) attempts(rule *sandboxv1.NetworkPolicyRule, requests []access.Re
 			attempts = append(attempts, c)
 		}
 		for _, request := range requests {
-			c.Request = &policy.Request{Method: request.Method, Path: request.Path}
+			c.Request = request.ForReplay()
 			attempts = append(attempts, c)
 		}
 	}
@@ -81,10 +81,15 @@ func Reach(rule *sandboxv1.NetworkPolicyRule) string {
 	patterns := slices.DeleteFunc(policy.AllowRules(proto.CloneOf(e)), func(r *sandboxv1.L7Rule) bool {
 		return !strings.Contains(r.GetAllow().GetMethod()+r.GetAllow().GetPath(), "*")
 	})
-	filters := policy.ProtocolOf(e) == "rest" && policy.InspectionOf(e) == policy.Enforced && e.GetTls() != "skip"
+	isEnforced := policy.InspectionOf(e) == policy.Enforced && e.GetTls() != "skip"
+	filters := isEnforced && policy.ProtocolOf(e) == policy.REST
 	add(e.GetHost() == "" || strings.Contains(e.GetHost(), "*"), "every name that matches "+cmp.Or(e.GetHost(), "anything"))
 	add(slices.ContainsFunc(e.GetAllowedIps(), func(entry string) bool { return strings.Contains(entry, "/") }), "every address in "+text.Abridged(e.GetAllowedIps()))
-	add(!filters, "anything sent there, uploads too")
+	add(!isEnforced, "anything sent there, uploads too")
+	add(isEnforced && policy.ProtocolOf(e) == policy.WebSocket, "any content in those messages")
+	add(isEnforced && policy.ProtocolOf(e) == policy.GraphQL, "any arguments, and any fields below those at the root")
+	add(isEnforced && policy.ProtocolOf(e) == policy.JSONRPC, "any parameters")
+	add(isEnforced && policy.ProtocolOf(e) == policy.MCP, "any arguments, and the handshake with its lists of tools, prompts and resources")
 	add(filters && len(patterns) > 0, "every request that matches "+strings.TrimPrefix(
 		ruletext.Inspection(&sandboxv1.NetworkPolicyRule{Endpoints: []*sandboxv1.NetworkEndpoint{{Rules: patterns}}}), ", only "))
 	add(filters && len(patterns) == 0 && len(policy.AllowRules(e)) > 0, "any query, headers and body")

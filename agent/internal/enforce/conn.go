@@ -2,8 +2,6 @@ package enforce
 
 import (
 	"context"
-	"crypto/sha256"
-	"fmt"
 	"sync"
 
 	"github.com/openshell/openshell/internal/access"
@@ -112,55 +110,4 @@ func (c *Conn) PassUnread(content access.Content) bool {
 			return true
 		}
 	}
-}
-
-// AuthorizeRequest judges a request, and in a run that asks, waits for a reviewer.
-func (c *Conn) AuthorizeRequest(ctx context.Context, message access.Message, client access.Client) (*access.RequestPermit, error) {
-	r, p := c.run, &permit{run: c.run, query: c.query}
-	p.query.Request, p.flaw = parseRequest(message)
-	key := cacheKey{p.query.subject.Chain, c.to.Host, c.to.Port, sha256.Sum256(fmt.Appendf(nil, "%t %q", c.to.IsOwnListener, p.query.Request))}
-	if cached := r.cache.get(key, r.Snapshot()); cached != nil && p.register(cached.snapshot) {
-		return p.forRequest(cached.decision), nil
-	}
-	wait := r.newWait(client)
-	defer wait.end()
-	for {
-		snapshot, err := r.enforcer.unexpired(ctx)
-		if err != nil {
-			return nil, err
-		}
-		decision, denial, err := p.judge(snapshot)
-		switch {
-		case err != nil:
-			return nil, err
-		case denial.Blocks() && wait.forChange(ctx, denial, snapshot):
-		case denial.Blocks():
-			r.Reporter.Report(*denial)
-			return nil, &access.Error{Denial: *denial}
-		case p.register(snapshot):
-			if denial == nil {
-				r.cache.add(key, verdict{snapshot: snapshot, decision: decision})
-			} else if denial.Stage == access.L7 { // Authorize has reported the connection
-				r.Reporter.Report(*denial)
-			}
-			return p.forRequest(decision), nil
-		}
-	}
-}
-
-func (p *permit) forRequest(decision policy.Decision) *access.RequestPermit {
-	return &access.RequestPermit{Context: p.ctx, Close: p.close, IsInspected: decision.Inspection != policy.NotInspected}
-}
-
-func parseRequest(message access.Message) (*policy.Request, error) {
-	request, err := policy.ParseRequest(message.Method, message.Target)
-	if err != nil {
-		return nil, err
-	}
-	for name, value := range message.Header {
-		if err := request.AddHeader(name, value); err != nil {
-			return nil, err
-		}
-	}
-	return request, nil
 }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/policy"
-	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
 // explain turns a decision that does not plainly allow into a denial: why, whether a rule can fix it, and what the run's mode makes of it.
@@ -64,27 +63,6 @@ func (r *Run) explain(snapshot *Snapshot, q query, decision policy.Decision) *ac
 		d.Reason += "; it is private, so learning it takes --learn-private"
 	}
 	return d
-}
-
-// addRequests names the readings of a request that were denied.
-func addRequests(d *access.Denial, request *policy.Request, decision policy.Decision) {
-	d.Stage, d.Rule = access.L7, decision.Rule
-	denied := decision.Denied
-	if len(denied) == 0 { // its connection was
-		denied = []policy.Request{*request}
-	}
-	for _, reading := range denied {
-		d.Requests = append(d.Requests, access.Request{Method: reading.Method, Path: reading.Path})
-	}
-	// One endpoint must be able to stand for those that audit, or a proposal could not end the audit.
-	hasOwnPath := func(e *sandboxv1.NetworkEndpoint) bool {
-		return !slices.Contains([]string{"", "**", "/**"}, e.GetPath())
-	}
-	d.Proposable = d.Cause == policy.RequestNotListed && (decision.Audit == "" || !slices.ContainsFunc(decision.Granting, hasOwnPath))
-	if _, ok := d.Requests[0].General(); d.Proposable && !ok {
-		d.Reason += "; it is too long for a proposal, or has a * that would be a pattern"
-		d.Proposable = false
-	}
 }
 
 // chooseProgram picks the program that a rule would name.

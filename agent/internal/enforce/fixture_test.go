@@ -16,6 +16,7 @@ import (
 	"github.com/openshell/openshell/agent/internal/egress"
 	"github.com/openshell/openshell/agent/internal/enforce"
 	"github.com/openshell/openshell/internal/access"
+	"github.com/openshell/openshell/internal/l7"
 	"github.com/openshell/openshell/internal/leaktest"
 	"github.com/openshell/openshell/internal/runmode"
 	"github.com/openshell/openshell/policy"
@@ -173,7 +174,7 @@ func (f *fixture) connect(program, host string, port uint16) (access.Permit, err
 }
 
 func (f *fixture) request(conn access.Permit, method, target string) (*access.RequestPermit, error) {
-	message := access.Message{Method: method, Target: target, Header: func(func(string, string) bool) {}}
+	message := l7.Request{Method: method, Target: target, Header: func(func(string, string) bool) {}}
 	permit, err := conn.AuthorizeRequest(context.Background(), message, f)
 	if err == nil {
 		context.AfterFunc(permit.Context, permit.Close)

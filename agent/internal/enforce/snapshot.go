@@ -1,6 +1,7 @@
 package enforce
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -107,6 +108,7 @@ func (s Snapshot) withRejections(version uint32, rejections []*sandboxv1.Refusal
 		key := access.Key{Host: rejection.GetHost(), Port: uint16(rejection.GetPort()), Program: rejection.GetBinary()}
 		key.File = access.FileOf(rejection.GetKind(), rejection.GetAccess(), rejection.GetPath())
 		key.Capability = rejection.GetCapability()
+		key = key.For(access.RequestOf(rejection.GetOperation()))
 		s.rejections[key] = append(s.rejections[key], rejection)
 	}
 	return &s
@@ -133,6 +135,9 @@ func (s *Snapshot) decide(c policy.Connection) (policy.Decision, error) {
 		return decision, err
 	}
 	later, err := s.ceiling.Decide(context.Background(), c)
+	if later.Allows() && later.Protocol == policy.REST { // or a WebSocket that the first filters would be relayed raw
+		later.Protocol = cmp.Or(decision.Protocol, later.Protocol)
+	}
 	if !later.Allows() || (later.Inspection == policy.Enforced && !later.SkipsTLS) {
 		return later, err
 	}
@@ -154,6 +159,9 @@ func (s *Snapshot) mayBeTimed(host string, port uint16) bool {
 
 // rejectsRequest reports whether a reviewer has rejected the proposal for a request.
 func (s *Snapshot) rejectsRequest(key access.Key, request access.Request) bool {
+	if request.Operation.IsSet() {
+		return len(s.rejections[key.For(request)]) > 0
+	}
 	general, _ := request.General()
 	for _, rejection := range s.rejections[key] {
 		for _, rule := range rejection.GetRequests() {

@@ -16,9 +16,10 @@ type wait struct {
 	holds    *holds
 	client   access.Client
 	deadline time.Time
-	// release is nil unless it is held, for a denial at stage.
+	// release is nil unless it is held, for a denial with this stage and key.
 	release func()
 	stage   access.Stage
+	key     access.Key
 }
 
 func (r *Run) newWait(client access.Client) *wait {
@@ -29,13 +30,13 @@ func (r *Run) newWait(client access.Client) *wait {
 // or no longer. It marks a denial whose proposal a hold has counted.
 func (w *wait) forChange(ctx context.Context, denial *access.Denial, snapshot *Snapshot) bool {
 	const checkInterval = 100 * time.Millisecond
-	denial.WasHeld = w.release != nil && w.stage == denial.Stage
+	denial.WasHeld = w.release != nil && w.stage == denial.Stage && w.key == denial.Key()
 	if !denial.Proposable || denial.Outcome != access.Denied || !time.Now().Before(w.deadline) {
 		return false
 	}
 	if !denial.WasHeld {
 		w.end()
-		w.release, w.stage = w.reporter.Hold(*denial), denial.Stage
+		w.release, w.stage, w.key = w.reporter.Hold(*denial), denial.Stage, denial.Key()
 		denial.WasHeld = w.release != nil
 	}
 	if w.release == nil {

@@ -87,6 +87,8 @@ type copier struct {
 	to      io.Writer
 	from    *bufio.Reader
 	pending []byte
+	// content is nil, or also gets the bytes of a body, without their framing.
+	content io.Writer
 }
 
 func (c *copier) flush() error {
@@ -110,6 +112,11 @@ func (c *copier) copyBytes(n int64) error {
 			return err
 		}
 		part, _ := c.from.Peek(int(min(n, int64(c.from.Buffered()))))
+		if c.content != nil {
+			if _, err := c.content.Write(part); err != nil {
+				return err
+			}
+		}
 		c.pending = append(c.pending, part...)
 		_, _ = c.from.Discard(len(part)) // they are in the buffer
 		n -= int64(len(part))

@@ -201,7 +201,18 @@ func appendLine(out []byte, line string) []byte { return append(append(out, line
 // Forward writes the request's head, and copies its body. Nothing of a malformed chunk's
 // framing is written. If the body ends early, the error is io.ErrUnexpectedEOF.
 func (r *Request) Forward(to io.Writer, from *bufio.Reader) error {
-	c := &copier{to: to, from: from, pending: r.Head()}
+	return r.copyBody(&copier{to: to, from: from, pending: r.Head()})
+}
+
+// Length returns that of the body. It is negative if the body comes in chunks.
+func (r *Request) Length() int64 { return r.length }
+
+// ReadBody writes the body without its framing, which it checks as Forward does.
+func (r *Request) ReadBody(content io.Writer, from *bufio.Reader) error {
+	return r.copyBody(&copier{to: io.Discard, from: from, content: content})
+}
+
+func (r *Request) copyBody(c *copier) error {
 	var err error
 	if r.length == chunked {
 		err = copyRequestChunks(c)

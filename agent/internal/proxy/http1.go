@@ -12,6 +12,8 @@ import (
 
 	"github.com/openshell/openshell/agent/internal/http1"
 	"github.com/openshell/openshell/internal/access"
+	"github.com/openshell/openshell/internal/l7"
+	"github.com/openshell/openshell/policy"
 )
 
 // An http1Conn judges the HTTP/1 requests of one client, and passes them on as they were sent.
@@ -93,7 +95,9 @@ func (h *http1Conn) readRequest() (*http1.Request, error) {
 func (h *http1Conn) pass(request *http1.Request, permit *permit, done func(), connect func() error) bool {
 	c := h.client
 	_, authority, target := http1.SplitTarget(request.Target)
-	message := access.Message{Method: request.Method, Target: target, Header: request.Header.All}
+	body := &http1Body{reservation{client: c}, h, request}
+	defer body.release()
+	message := messageOf(request, target, body)
 	allowed, err := permit.authorizeRequest(c.ctx, message, []string{authority, request.Header.Get("Host")}, c.abort)
 	if err != nil {
 		done()
@@ -110,7 +114,10 @@ func (h *http1Conn) pass(request *http1.Request, permit *permit, done func(), co
 	defer halfDone()
 	pending := &pendingResponse{method: request.Method, closes: request.Closes(), done: halfDone}
 	proxy := permit.plainProxy()
-	isWebSocket := strings.EqualFold(strings.Join(request.Header.Values("Upgrade"), ","), "websocket")
+	isWebSocket := message.Transport == policy.WebSocketUpgrade
+	if isWebSocket && allowed.Protocol == policy.GraphQL { // its messages must be readable
+		request.Header = request.Header.Without("Sec-WebSocket-Extensions")
+	}
 	if !isWebSocket && (allowed.IsInspected || proxy != nil) { // after it, the client could send requests unseen
 		request.Header = request.Header.Without("Upgrade")
 	}
@@ -134,14 +141,30 @@ func (h *http1Conn) pass(request *http1.Request, permit *permit, done func(), co
 		h.finish(err)
 		return false
 	}
+	body.release()
 	if pending.switched == nil || !<-pending.switched {
 		return true
 	}
 	<-h.origin.stopped
-	if isWebSocket || permit.PassUnread(access.Opaque) {
+	if isWebSocket && allowed.Protocol != policy.REST {
+		h.serveWebSocket(permit, message, h.origin.switchedWith)
+	} else if isWebSocket || permit.PassUnread(access.Opaque) {
+		_, _ = h.near.Write(h.origin.switchedWith) // if this fails, so does the next write
 		tunnel{c, permit, h.near, h.origin.far, bytes.NewReader(h.unread())}.join()
 	}
 	return false
+}
+
+// messageOf returns a request as it is judged.
+func messageOf(request *http1.Request, target string, body *http1Body) l7.Request {
+	message := l7.Request{Method: request.Method, Target: target, Header: request.Header.All}
+	if request.Length() != 0 {
+		message.Body = body
+	}
+	if l7.IsWebSocket(request.Header.Values("Upgrade")) {
+		message.Transport = policy.WebSocketUpgrade
+	}
+	return message
 }
 
 // addressToProxy makes a request one for the upstream proxy.

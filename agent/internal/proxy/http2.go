@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"iter"
 	"net"
 	"net/http"
 	"net/http/httptrace"
@@ -18,7 +17,7 @@ import (
 
 	"github.com/openshell/openshell/agent/internal/egress"
 	"github.com/openshell/openshell/agent/internal/http1"
-	"github.com/openshell/openshell/internal/access"
+	"github.com/openshell/openshell/internal/l7"
 )
 
 // How long part of an answer of known length may wait for more. Others are flushed at once.
@@ -126,13 +125,21 @@ func (h *handledConn) ServeHTTP(response http.ResponseWriter, request *http.Requ
 	if request.ProtoMajor == 1 { // its context ends with a half-close, and the connection is all that it has
 		wanted, cut = ctx, c.abort
 	}
-	message := access.Message{Method: request.Method, Target: target, Header: eachHeader(request.Header)}
+	body := &handledBody{reservation: reservation{client: c}, request: request, controller: http.NewResponseController(response), source: request.Body}
+	release := sync.OnceFunc(body.release)
+	defer release()
+	message := l7.Request{Method: request.Method, Target: target, Header: l7.EachHeader(request.Header)}
+	if request.ContentLength != 0 {
+		message.Body = body
+	}
 	allowed, err := permit.authorizeRequest(wanted, message, append([]string{request.Host}, request.Header["Host"]...), cut)
 	if err != nil {
+		body.discardRest()
 		h.fail(response, request, err)
 		return
 	}
 	defer allowed.Close()
+	request.Body = body.whole()
 	if permit.to.IsLocalSite() {
 		local, stop := c.whileConnected(ctx)
 		defer stop()
@@ -142,7 +149,10 @@ func (h *handledConn) ServeHTTP(response http.ResponseWriter, request *http.Requ
 	}
 	// A request that was sent in full must still arrive if its client has closed the connection after it.
 	sent := make(chan struct{})
-	markSent := sync.OnceFunc(func() { close(sent) })
+	markSent := sync.OnceFunc(func() {
+		release()
+		close(sent)
+	})
 	trace := &httptrace.ClientTrace{WroteRequest: func(httptrace.WroteRequestInfo) { markSent() }}
 	defer markSent()
 	defer context.AfterFunc(wanted, func() {
@@ -152,18 +162,6 @@ func (h *handledConn) ServeHTTP(response http.ResponseWriter, request *http.Requ
 		cancel()
 	})()
 	h.forward(response, request.WithContext(httptrace.WithClientTrace(ctx, trace)), target)
-}
-
-func eachHeader(header http.Header) iter.Seq2[string, string] {
-	return func(yield func(name, value string) bool) {
-		for name, values := range header {
-			for _, value := range values {
-				if !yield(name, value) {
-					return
-				}
-			}
-		}
-	}
 }
 
 // forward passes on an HTTP/2 request.

@@ -39,11 +39,14 @@ func newInspection(c *client, early []byte, up *upstream) *inspection {
 }
 
 // unread takes all that has been read from the client's stream, but not used.
-func (i *inspection) unread() []byte {
-	buffered := make([]byte, i.from.Buffered())
-	_, _ = io.ReadFull(i.from, buffered) // they are in memory
-	early, _ := io.ReadAll(i.early)
-	return append(buffered, early...)
+func (i *inspection) unread() []byte { return takeUnread(i.from, i.early) }
+
+// takeUnread empties a reader's buffer, and the part of its source that is in memory.
+func takeUnread(from *bufio.Reader, early *bytes.Reader) []byte {
+	unread := make([]byte, from.Buffered()+early.Len())
+	n, _ := io.ReadFull(from, unread[:from.Buffered()]) // they are in memory
+	_, _ = early.Read(unread[n:])
+	return unread
 }
 
 // carry serves a connection that has been allowed and dialled. early is what has been read from the client already.

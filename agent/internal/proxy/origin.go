@@ -41,6 +41,8 @@ type origin struct {
 	// stopped is closed once nothing more is copied. endedClient says by then whether the end was passed on to the client.
 	stopped     chan struct{}
 	endedClient bool
+	// switchedWith is what the server had sent of another protocol when it stopped.
+	switchedWith []byte
 
 	mu      sync.Mutex
 	changed sync.Cond
@@ -174,7 +176,7 @@ func (o *origin) isRefusedByProxy(from *bufio.Reader) bool {
 // switchProtocols leaves the connection to whoever waits for the response.
 func (o *origin) switchProtocols(from *bufio.Reader, response *pendingResponse) {
 	buffered, _ := from.Peek(from.Buffered())
-	_, _ = o.near.Write(buffered) // if this fails, so does the next write
+	o.switchedWith = buffered
 	response.switched <- true
 	o.pop().finish()
 }

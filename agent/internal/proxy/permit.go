@@ -8,6 +8,7 @@ import (
 
 	"github.com/openshell/openshell/agent/internal/egress"
 	"github.com/openshell/openshell/internal/access"
+	"github.com/openshell/openshell/internal/l7"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 )
@@ -71,7 +72,7 @@ func (p *permit) report(outcome access.Outcome, reason string) {
 
 // authorizeRequest judges a request in any version of HTTP. authorities are the hosts that it names.
 // revoke is called if a later policy denies it before its Close. A refusal is a *problem.
-func (p *permit) authorizeRequest(ctx context.Context, message access.Message, authorities []string, revoke func()) (*access.RequestPermit, error) {
+func (p *permit) authorizeRequest(ctx context.Context, message l7.Request, authorities []string, revoke func()) (*access.RequestPermit, error) {
 	const why = "its Host header names another host or port" // which is not quoted: headers are never kept
 	for _, authority := range authorities {
 		if !p.mayName(authority) {

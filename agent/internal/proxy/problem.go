@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/openshell/openshell/agent/internal/sni"
 	"github.com/openshell/openshell/internal/access"
+	"github.com/openshell/openshell/internal/l7"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 )
@@ -21,7 +23,10 @@ import (
 type problem struct {
 	status int
 	// hint is one line for clients that drop the body. It is fixed text, with nothing from the sandbox.
-	hint      string
+	hint string
+	// message is nil, or the GraphQL or JSON-RPC message whose error the problem is sent as.
+	message *l7.Message
+
 	Code      string     `json:"error"`
 	Detail    string     `json:"detail"`
 	Message   string     `json:"message,omitempty"`
@@ -50,6 +55,7 @@ type requestProblem struct {
 	Method      string       `json:"method"`
 	Path        string       `json:"path"`
 	RuleMissing *missingRule `json:"rule_missing,omitempty"`
+	Operation   string       `json:"operation,omitempty"`
 }
 
 type missingRule struct {
@@ -73,6 +79,9 @@ func (c *client) explain(err error, method, target string) error {
 		return err
 	}
 	p := denied(method, target, &refusal.Denial, c.session.ReviewCommand)
+	if refusal.Message != nil {
+		p.addMessage(refusal.Message)
+	}
 	if c.session.proxy.TakesProposals && p.Guidance != "" {
 		p.Guidance, p.NextSteps = p.Guidance+localGuidance, localSteps
 	}
@@ -106,12 +115,57 @@ func denied(method, target string, r *access.Denial, review string) problem {
 
 func (p *problem) addRequest(r *access.Denial) {
 	method, path := r.Requests[0].Method, r.Requests[0].Path
-	p.Detail = fmt.Sprintf("the sandbox's network policy refused %s %s%s: %s", method, text.Endpoint(r.Host, r.Port), path, r.Reason)
-	p.requestProblem = &requestProblem{text.Printable(r.Rule), method + " " + path, "l7", "rest", method, path, nil}
-	p.NextSteps = []nextStep{}
-	if r.Cause != policy.DenyRule { // there, to add a rule would not help
-		p.RuleMissing = &missingRule{"rest_allow", "l7", method, path, p.Host, p.Port, p.Binary}
+	protocol, what := cmp.Or(r.Requests[0].Operation.Protocol, policy.REST), method
+	p.requestProblem = &requestProblem{text.Printable(r.Rule), method + " " + path, "l7", protocol, method, path, nil, operationsOf(r)}
+	if p.Operation != "" {
+		what = p.Operation + " at"
 	}
+	p.Detail = fmt.Sprintf("the sandbox's network policy refused %s %s%s: %s", what, text.Endpoint(r.Host, r.Port), path, r.Reason)
+	p.NextSteps = []nextStep{}
+	if r.Cause != policy.DenyRule && r.Cause != policy.MalformedMessage { // there, to add a rule would not help
+		p.RuleMissing = &missingRule{protocol + "_allow", "l7", method, path, p.Host, p.Port, p.Binary}
+	}
+}
+
+// operationsOf puts a denial's operations into a few words. An answer to a batch repeats them for each call.
+func operationsOf(r *access.Denial) string {
+	var operations []string
+	for _, request := range r.Requests {
+		if request.Operation.IsSet() {
+			operations = append(operations, fmt.Sprintf("%.200s", text.Printable(request.Operation.String())))
+		}
+	}
+	return text.Abridged(operations)
+}
+
+// addMessage has the problem sent as an error of the message's protocol.
+func (p *problem) addMessage(m *l7.Message) {
+	p.message = m
+	if p.requestProblem != nil {
+		p.Protocol = m.Protocol
+	}
+	if m.Flaw == "" {
+		return
+	}
+	p.status, p.Code, p.hint = http.StatusBadRequest, "invalid_jsonrpc_request", ""
+	if m.Protocol == policy.GraphQL {
+		p.Code = "invalid_graphql_request"
+	}
+	if m.IsTooLarge {
+		p.status = http.StatusRequestEntityTooLarge
+	}
+}
+
+// refusal says in one text what was refused and how to ask for it, since that is all that most clients show.
+func (p problem) refusal() l7.Refusal {
+	details, _ := json.Marshal(p) // only text and numbers
+	said := "openshell: " + p.Detail + "."
+	if p.Review != "" {
+		said += " A rule has been proposed. Ask the user to review it outside the sandbox, with `" + p.Review + "`, then try again."
+	} else if p.status == http.StatusForbidden {
+		said += " Do not work around it; tell the user, who can see it with `openshell denials`."
+	}
+	return l7.Refusal{Status: p.status, Text: said, Details: details}
 }
 
 func mismatch(permit *permit, why string) problem {
@@ -130,8 +184,13 @@ func badTarget(scheme string, isKnownScheme bool) problem {
 	return problem{status: http.StatusBadRequest, Code: "unsupported_proxy_scheme", Detail: "only http and https URLs are fetched; use CONNECT for others"}
 }
 
-func (p problem) encode(header http.Header) []byte {
-	body, _ := json.Marshal(p) // only text and numbers
+// encode adds the answer's headers, and returns its status and body.
+func (p problem) encode(header http.Header) (status int, body []byte) {
+	refusal := p.refusal()
+	status, body = p.status, refusal.Details
+	if p.message != nil {
+		status, body = p.message.Answer(refusal)
+	}
 	body = append(body, '\n')
 	header.Set("Content-Type", "application/json")
 	header.Set("Content-Length", strconv.Itoa(len(body)))
@@ -141,16 +200,17 @@ func (p problem) encode(header http.Header) []byte {
 	if p.requestProblem != nil {
 		header.Set("X-OpenShell-Policy", p.Policy)
 	}
-	return body
+	return status, body
 }
 
 // wire is for a connection that net/http does not serve.
 func (p problem) wire() []byte {
-	answer := http.Response{StatusCode: p.status, ProtoMajor: 1, ProtoMinor: 1, Header: http.Header{}, Close: true}
+	header := http.Header{}
+	status, body := p.encode(header)
+	answer := http.Response{StatusCode: status, ProtoMajor: 1, ProtoMinor: 1, Header: header, Close: true}
 	if p.hint != "" {
-		answer.Status = http.StatusText(p.status) + ": " + p.hint
+		answer.Status = http.StatusText(status) + ": " + p.hint
 	}
-	body := p.encode(answer.Header)
 	answer.Body, answer.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
 	var wire bytes.Buffer
 	_ = answer.Write(&wire) // a buffer takes everything
@@ -158,11 +218,11 @@ func (p problem) wire() []byte {
 }
 
 func writeProblem(response http.ResponseWriter, request *http.Request, p problem) {
-	body := p.encode(response.Header())
+	status, body := p.encode(response.Header())
 	if request.ProtoMajor == 1 {
 		response.Header().Set("Connection", "close")
 	}
-	response.WriteHeader(p.status)
+	response.WriteHeader(status)
 	_, _ = response.Write(body)
 }
 

@@ -21,6 +21,7 @@ import (
 	"github.com/openshell/openshell/agent/internal/ca"
 	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/internal/kerneltest"
+	"github.com/openshell/openshell/internal/l7"
 	"github.com/openshell/openshell/internal/leaktest"
 	"github.com/openshell/openshell/policy"
 )
@@ -215,14 +216,14 @@ func (p *fakePermit) Close() {
 	delete(p.fixture.open, p)
 }
 
-func (p *fakePermit) AuthorizeRequest(_ context.Context, m access.Message, _ access.Client) (*access.RequestPermit, error) {
+func (p *fakePermit) AuthorizeRequest(_ context.Context, m l7.Request, _ access.Client) (*access.RequestPermit, error) {
 	if p.to.Inspection == policy.Enforced && m.Target == "/secret" {
 		requests := []access.Request{{Method: m.Method, Path: m.Target}}
 		what := access.Access{Host: p.to.Host, Port: p.to.Port, Stage: access.L7, Requests: requests}
 		return nil, p.fixture.deny(what, policy.RequestNotListed)
 	}
 	request := p.fixture.newPermit(p.to, m.Target)
-	return &access.RequestPermit{Context: request.ctx, Close: request.Close, IsInspected: p.to.Inspection != policy.NotInspected}, nil
+	return &access.RequestPermit{Context: request.ctx, Close: request.Close, IsInspected: p.to.Inspection != policy.NotInspected, Protocol: policy.REST}, nil
 }
 
 type noDirectPath struct{}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
 
 	"github.com/openshell/openshell/internal/access"
@@ -21,6 +22,8 @@ type Session struct {
 	// ended is done once the run's processes have ended.
 	ended context.Context
 	end   context.CancelFunc
+	// held counts the bytes of the messages that have been read, and not yet sent on.
+	held *semaphore.Weighted
 
 	mu       sync.Mutex
 	clients  map[*client]struct{}
@@ -32,6 +35,7 @@ type Session struct {
 // NewSession returns a session that must be closed.
 func (p *Proxy) NewSession(w Workload) *Session {
 	s := &Session{Workload: w, proxy: p, clients: map[*client]struct{}{}, trusting: map[string]bool{}}
+	s.held = semaphore.NewWeighted(maxHeldBytes)
 	s.ended, s.end = context.WithCancel(context.Background())
 	return s
 }

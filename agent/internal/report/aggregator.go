@@ -14,6 +14,7 @@ import (
 const (
 	maxAggregates = 10_000
 	maxFiles      = 1000 // of the aggregates, so that a walk through the disk crowds out no host
+	maxOperations = 1000 // likewise
 	maxBytes      = 16 << 20
 	maxRequests   = 20
 	maxAddresses  = 64
@@ -22,13 +23,28 @@ const (
 
 // Aggregator merges a sandbox's denials by key. The zero value is ready, and safe for concurrent use.
 type Aggregator struct {
-	mu           sync.Mutex
-	aggregates   map[access.Key]*access.Aggregate
-	files, bytes int
+	mu                       sync.Mutex
+	aggregates               map[access.Key]*access.Aggregate
+	files, operations, bytes int
 }
 
 // Add returns false if the denial was dropped, because too much is waiting.
 func (a *Aggregator) Add(d access.Denial, run string, now time.Time) bool {
+	if !d.Key().Operation.IsSet() {
+		return a.add(d, run, now)
+	}
+	// Each operation of a batch is a proposal of its own. The first stands for the denial.
+	requests := d.Requests[:min(len(d.Requests), maxRequests)]
+	d.Requests = requests[:1]
+	isAdded := a.add(d, run, now)
+	for i := 1; i < len(requests) && isAdded; i++ {
+		d.Requests = requests[i : i+1]
+		a.add(d, run, now)
+	}
+	return isAdded
+}
+
+func (a *Aggregator) add(d access.Denial, run string, now time.Time) bool {
 	var requests []access.Request
 	for _, sample := range d.Requests {
 		if general, ok := sample.General(); ok {
@@ -57,14 +73,15 @@ func (a *Aggregator) Add(d access.Denial, run string, now time.Time) bool {
 	known := len(merged.Requests)
 	merged.Requests = union(merged.Requests, requests, maxRequests)
 	for _, added := range merged.Requests[known:] {
-		a.bytes += len(added.Path)
+		a.bytes += len(added.Path) + len(added.Operation.Names)
 	}
 	return true
 }
 
 // findOrAdd returns nil if there is no room for a new key.
 func (a *Aggregator) findOrAdd(d access.Denial, now time.Time) *access.Aggregate {
-	if known := a.aggregates[d.Key()]; known != nil {
+	key := d.Key()
+	if known := a.aggregates[key]; known != nil {
 		return known
 	}
 	d.Ancestors = slices.DeleteFunc(slices.Clone(d.Ancestors), func(path string) bool { return !access.IsStorable(path) })
@@ -75,12 +92,18 @@ func (a *Aggregator) findOrAdd(d access.Denial, now time.Time) *access.Aggregate
 	if len(a.aggregates) >= maxAggregates || a.bytes+size > maxBytes || (d.File.IsSet() && a.files >= maxFiles) {
 		return nil
 	}
+	if key.Operation.IsSet() {
+		if a.operations >= maxOperations {
+			return nil
+		}
+		a.operations++
+	}
 	if a.aggregates == nil {
 		a.aggregates = map[access.Key]*access.Aggregate{}
 	}
 	d.Count, d.Addresses, d.Requests = 0, nil, nil
 	added := &access.Aggregate{Denial: d, First: now, Common: slices.Clone(d.Ancestors)}
-	a.aggregates[d.Key()] = added
+	a.aggregates[key] = added
 	a.bytes += size
 	if d.File.IsSet() {
 		a.files++
@@ -102,10 +125,10 @@ func union[T comparable](have, more []T, limit int) []T {
 func (a *Aggregator) Take() []*access.Aggregate {
 	a.mu.Lock()
 	aggregates := a.aggregates
-	a.aggregates, a.files, a.bytes = nil, 0, 0
+	a.aggregates, a.files, a.operations, a.bytes = nil, 0, 0, 0
 	a.mu.Unlock()
 	return slices.SortedFunc(maps.Values(aggregates), func(x, y *access.Aggregate) int {
 		return cmp.Or(x.First.Compare(y.First), cmp.Compare(x.Host, y.Host), cmp.Compare(x.Port, y.Port), cmp.Compare(x.Program, y.Program),
-			cmp.Compare(x.File.Path, y.File.Path), cmp.Compare(x.File.Use, y.File.Use))
+			cmp.Compare(x.File.Path, y.File.Path), cmp.Compare(x.File.Use, y.File.Use), cmp.Compare(x.Key().Operation.String(), y.Key().Operation.String()))
 	})
 }

@@ -86,6 +86,9 @@ func (r *Run) Report(d access.Denial) {
 	if len(d.Requests) > 0 {
 		reason = message.GetMethod() + " " + message.GetPath() + ": " + reason
 	}
+	if operation := message.GetOperation(); operation != "" {
+		reason = operation + " in " + reason
+	}
 	r.log(d.Outcome, d.Subject, d.Access, "reason", reason)
 	if d.Proposable && !d.WasHeld {
 		d.Proposable = r.propose(d)
@@ -187,6 +190,7 @@ func messageOf(d access.Denial) *agentv1.Denial {
 	}
 	if len(d.Requests) > 0 {
 		message.Method, message.Path = d.Requests[0].Method, shorten(d.Requests[0].Path)
+		message.Operation = shorten(text.Printable(d.Requests[0].Operation.String()))
 	}
 	if d.File.IsSet() {
 		message.Kind, message.Access, message.Path = d.File.Kind(), d.File.Access(), shownPath(d.File.Path)

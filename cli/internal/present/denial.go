@@ -26,17 +26,30 @@ func Destination(d *agentv1.Denial) string {
 	return text.Endpoint(d.GetHost(), d.GetPort())
 }
 
-// Request gives the method and path, or nothing for a connection or a file.
+// Request gives the method or operation, and the path, or nothing for a connection or a file.
 func Request(d *agentv1.Denial) string {
 	if apiconst.IsFileKind(d.GetKind()) {
 		return ""
 	}
-	return strings.TrimSpace(d.GetMethod() + " " + d.GetPath())
+	return strings.TrimSpace(verb(d) + " " + d.GetPath())
+}
+
+// verb is what stands before the place in a request: its method, or its operation.
+func verb(d *agentv1.Denial) string {
+	if d.GetOperation() != "" {
+		return d.GetOperation() + " at"
+	}
+	return d.GetMethod()
+}
+
+// Wanted says what an attempt on the network was for.
+func Wanted(d *agentv1.Denial) string {
+	return strings.TrimSpace(verb(d)+" "+Destination(d)) + d.GetPath()
 }
 
 // Attempt says which program tried to reach what.
 func Attempt(d *agentv1.Denial) string {
-	what := strings.TrimSpace(d.GetMethod()+" "+Destination(d)) + d.GetPath()
+	what := Wanted(d)
 	if apiconst.IsFileKind(d.GetKind()) {
 		what = ruletext.File(d.GetKind(), d.GetAccess(), d.GetPath())
 	} else if d.GetKind() == apiconst.Capability {

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/ruletext"
 	"github.com/openshell/openshell/internal/text"
@@ -165,6 +166,16 @@ func Program(program string) string {
 // Requests says what a proposal does about requests. It is empty if it allows all unseen.
 func Requests(proposal *openshellv1.PolicyChunk) string {
 	return strings.TrimPrefix(ruletext.Inspection(proposal.GetProposedRule()), ", ")
+}
+
+// OperationName returns the fields, the tool or the method that a proposal is for, or "".
+func OperationName(proposal *openshellv1.PolicyChunk) string {
+	endpoints := proposal.GetProposedRule().GetEndpoints()
+	if len(endpoints) != 1 || proposal.GetEdited() {
+		return ""
+	}
+	operation := access.RequestOf(endpoints[0]).Operation
+	return text.Printable(cmp.Or(operation.Names, operation.Verb))
 }
 
 // Term says when an approval ends or ended. It is empty for one that lasts.

@@ -97,6 +97,9 @@ func proposalCells(proposal *openshellv1.PolicyChunk, sandbox string, now time.T
 	if proposal.GetEdited() { // the row says what an approval would allow
 		endpoint, program = firstOf(ruletext.Endpoints(rule)), firstOf(ruletext.Programs(rule))
 	}
+	if name := present.OperationName(proposal); name != "" { // or the rows for one host would look alike
+		endpoint += " " + name
+	}
 	if proposal.GetOrigin() == apiconst.FromPreset && present.HasRule(proposal) { // its programs are patterns
 		program = firstOf(ruletext.Programs(rule))
 	}

@@ -189,6 +189,9 @@ func (a *activePolicy) ruleCovering(ctx context.Context, proposal *store.Proposa
 	if proposal.Inherited { // only its connection was denied
 		return decision.Rule, nil
 	}
+	if isInspected(proposal.Endpoint()) && policy.ProtocolOf(proposal.Endpoint()) != policy.REST {
+		return a.ruleCoveringOperation(ctx, proposal, addresses)
+	}
 	spelledOut := permissionsOf(decision.Granting...)
 	for _, rule := range proposal.Endpoint().GetRules() {
 		allow := rule.GetAllow()

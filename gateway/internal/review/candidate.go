@@ -85,7 +85,11 @@ func readNetworkAccess(candidate *store.Proposal, sent *openshellv1.PolicyChunk,
 	if candidate.Rule, err = readRule(sent.GetRuleName(), sent.GetProposedRule(), network); err != nil {
 		return err
 	}
-	return readKey(candidate, sent)
+	if err := readKey(candidate, sent); err != nil {
+		return err
+	}
+	candidate.Operation = operationOf(candidate)
+	return nil
 }
 
 func checkTexts(candidate *store.Proposal) error {

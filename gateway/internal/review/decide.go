@@ -186,6 +186,6 @@ func revokedWith(tx store.Tx, proposal *store.Proposal) ([]*store.Proposal, erro
 // parent and its siblings, so that to revoke it alone would widen access.
 func isOnlyFilter(followUp *store.Proposal, others []*store.Proposal) bool {
 	granted := func(proposal *store.Proposal) bool { return proposal.Status == store.Approved }
-	filters := func(proposal *store.Proposal) bool { return granted(proposal) && enforces(proposal.Endpoint()) }
+	filters := func(proposal *store.Proposal) bool { return granted(proposal) && filtersAsMuch(proposal, followUp) }
 	return filters(followUp) && slices.ContainsFunc(others, granted) && !slices.ContainsFunc(others, filters)
 }

@@ -16,7 +16,7 @@ import (
 
 // inherits reports whether a new candidate is for a connection, and not for requests that were seen or asked for.
 func inherits(candidate *store.Proposal) bool {
-	if needsOwnApproval(candidate) {
+	if needsOwnApproval(candidate) || candidate.Operation != "" {
 		return false
 	}
 	deniedConnection := slices.Contains([]string{"connect", "forward", "socket", stageAddress}, candidate.Stage)

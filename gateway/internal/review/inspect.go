@@ -18,6 +18,9 @@ func (d *decisionTx) inspect(proposal *store.Proposal, duration time.Duration) e
 		return errorf(WrongState, "proposal %s is for a %s, and has no requests to inspect; approve or reject it",
 			shortID(proposal.ID), proposal.Kind)
 	}
+	if proposal.Operation != "" {
+		return errorf(WrongState, "proposal %s is for one operation, which is inspected already; approve or reject it", shortID(proposal.ID))
+	}
 	audit := audited(proposal.Rule)
 	if d.seen[proposal.ID] || policy.Hash(audit) == Token(proposal) {
 		return d.approveFor(proposal, duration)

@@ -145,7 +145,9 @@ func (s *Service) FollowUps(ctx context.Context, ref Ref, prefixes []string) (fo
 			parents[parentID(proposal)] = true
 		}
 		pending, err := tx.Proposals(sandbox.ID, store.Pending)
-		followUps = slices.DeleteFunc(pending, func(proposal *store.Proposal) bool { return !parents[proposal.ParentID] })
+		followUps = slices.DeleteFunc(pending, func(proposal *store.Proposal) bool {
+			return !parents[proposal.ParentID] || proposal.Operation != "" // no other approval waits for an operation
+		})
 		return err
 	})
 	return followUps, err

@@ -141,6 +141,10 @@ func (s *submission) assign(candidate *store.Proposal) (*store.Proposal, error) 
 	related = slices.DeleteFunc(slices.Clone(related), func(proposal *store.Proposal) bool {
 		return proposal.EndedWithParent && proposal.ParentID == "" // it was revoked in another sandbox
 	})
+	if candidate.Operation != "" {
+		return s.assignOperation(candidate, related)
+	}
+	related = slices.DeleteFunc(related, func(proposal *store.Proposal) bool { return proposal.Operation != "" })
 	if !candidate.HasRule() && len(related) > 0 { // it has one proposal, whichever program was refused
 		return related[0], s.count(related[0], candidate)
 	}

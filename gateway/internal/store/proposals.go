@@ -82,6 +82,8 @@ type Proposal struct {
 	// ParentID is set on a follow-up, which has its parent's key.
 	ParentID string
 	Key
+	// Operation is a digest of the one GraphQL, JSON-RPC, MCP or WebSocket operation that it was proposed for, or is empty.
+	Operation string
 	// Rule has one endpoint and one binary, or if Edited at least one. Once the
 	// proposal is decided, it changes only if Inherited. It is empty for a file or a socket.
 	Rule *sandboxv1.NetworkPolicyRule
@@ -137,7 +139,7 @@ func (p *Proposal) fixedFields() []field {
 		{"id", &p.ID}, {"sandbox_id", &p.SandboxID}, {"draft_version", &p.DraftVersion},
 		{"supersedes_chunk_id", &p.ParentID}, {"ancestors", &p.Ancestors}, {"created_at_ms", &p.CreatedAtMs},
 		{"kind", &p.Kind}, {"host", &p.Host}, {"port", &p.Port}, {`"binary"`, &p.Binary},
-		{"file_access", &p.Access}, {"file_path", &p.Path}, {"file_program", &p.FileProgram},
+		{"file_access", &p.Access}, {"file_path", &p.Path}, {"file_program", &p.FileProgram}, {"operation", &p.Operation},
 	}
 }
 

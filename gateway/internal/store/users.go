@@ -29,7 +29,7 @@ func (u *UserDecision) storedFields() []field {
 		{"id", &u.ID}, {"supersedes_chunk_id", &u.ParentID}, {"version", &u.Version}, {"status", &u.Status},
 		{"expires_at_ms", &u.ExpiresAtMs}, {"origin", &u.Origin},
 		{"kind", &u.Kind}, {"host", &u.Host}, {"port", &u.Port}, {`"binary"`, &u.Binary},
-		{"file_access", &u.Access}, {"file_path", &u.Path}, {"file_program", &u.FileProgram},
+		{"file_access", &u.Access}, {"file_path", &u.Path}, {"file_program", &u.FileProgram}, {"operation", &u.Operation},
 		{"proposed_rule", wire{u.Rule}}, {"edited", &u.Edited}, {"inherited", &u.Inherited}, {"rationale", &u.Rationale},
 		{"security_notes", &u.SecurityNotes}, {"findings", &u.Findings}, {"group_title", &u.GroupTitle},
 	}

@@ -137,8 +137,12 @@ func (c call) denials() {
 		// A hidden file looks missing to the sandbox, and must not be told apart here.
 		network := slices.DeleteFunc(kept.GetDenials(), func(d *agentv1.Denial) bool { return !apiconst.IsNetworkKind(d.GetKind()) })
 		for _, d := range slices.Backward(network[max(len(network)-wanted, 0):]) {
+			verb := d.GetMethod()
+			if d.GetOperation() != "" {
+				verb = d.GetOperation() + " at"
+			}
 			lines = append(lines, fmt.Sprintf("%s %s %s%s for %s (%s)", time.UnixMilli(d.GetTimeMs()).UTC().Format(time.RFC3339), d.GetOutcome(),
-				strings.TrimSpace(d.GetMethod()+" "+text.Endpoint(d.GetHost(), d.GetPort())), d.GetPath(), d.GetBinary(), d.GetReason()))
+				strings.TrimSpace(verb+" "+text.Endpoint(d.GetHost(), d.GetPort())), d.GetPath(), d.GetBinary(), d.GetReason()))
 		}
 		return nil
 	})

@@ -122,14 +122,14 @@ func (c call) split(sent proposal) (proposals []*openshellv1.PolicyChunk, err er
 
 func checkKeys(e *sandboxv1.NetworkEndpoint) error {
 	allowed := &sandboxv1.NetworkEndpoint{
-		Host: e.Host, Port: e.Port, Ports: e.Ports, Protocol: e.Protocol, Tls: e.Tls, Enforcement: e.Enforcement, Access: e.Access,
+		Host: e.Host, Port: e.Port, Ports: e.Ports, Path: e.Path, Protocol: e.Protocol, Tls: e.Tls, Enforcement: e.Enforcement, Access: e.Access,
 		Rules: e.Rules, DenyRules: e.DenyRules, AllowedIps: e.AllowedIps, AllowEncodedSlash: e.AllowEncodedSlash,
 	}
 	if len(e.GetPortRanges()) > 0 {
 		return errors.New("a proposal takes no range of ports; list each port")
 	}
 	if e.GetHost() == "" || !proto.Equal(allowed, e) {
-		return errors.New("an endpoint needs a host, and may have only port, ports, protocol, tls, enforcement, access, rules, deny_rules, allowed_ips and allow_encoded_slash")
+		return errors.New("an endpoint needs a host, and may have only port, ports, path, protocol, tls, enforcement, access, rules, deny_rules, allowed_ips and allow_encoded_slash")
 	}
 	for _, rule := range e.GetRules() {
 		if strings.Contains(rule.GetAllow().GetPath(), "?") {
@@ -147,13 +147,11 @@ func (c call) chunkFor(known *advisor.Known, rule *sandboxv1.NetworkPolicyRule, 
 		ValidationResult: "Not replayed, because it has a pattern. " + advisor.Reach(rule),
 	}
 	findings.Add(proposal, known.Risks(e.GetHost(), program)...)
+	for _, operation := range access.OperationsOf(e) {
+		findings.Add(proposal, advisor.OperationRisks(operation)...)
+	}
 	if host, err := policy.NormalizeHost(e.GetHost()); err == nil && !strings.Contains(program, "*") {
-		var requests []access.Request
-		for _, allow := range policy.AllowRules(e) {
-			if request := (access.Request{Method: allow.GetAllow().GetMethod(), Path: allow.GetAllow().GetPath()}); allow.GetAllow().GetQuery() == nil && !strings.ContainsAny(request.Path, `[{\`) {
-				requests = append(requests, request)
-			}
-		}
+		requests := requestsIn(e)
 		const replayed = 10
 		var fixes bool
 		asked := policy.Connection{Host: host, Port: uint16(e.GetPort()), Program: program}
@@ -163,4 +161,20 @@ func (c call) chunkFor(known *advisor.Known, rule *sandboxv1.NetworkPolicyRule, 
 		}
 	}
 	return proposal, nil
+}
+
+// requestsIn returns a request for each of an endpoint's rules that one can stand for.
+func requestsIn(e *sandboxv1.NetworkEndpoint) (requests []access.Request) {
+	if policy.ProtocolOf(e) != policy.REST {
+		if first := access.RequestOf(e); first.Operation.IsSet() {
+			return []access.Request{first}
+		}
+		return nil
+	}
+	for _, rule := range policy.AllowRules(e) {
+		if allow := rule.GetAllow(); allow.GetQuery() == nil && !strings.ContainsAny(allow.GetPath(), `[{\`) {
+			requests = append(requests, access.Request{Method: allow.GetMethod(), Path: allow.GetPath()})
+		}
+	}
+	return requests
 }
