@@ -29,6 +29,10 @@ func runClient(kind, target string, more []string) {
 			check(websocket.Message.Receive(conn, &reply))
 			fmt.Print(reply)
 		}
+	case "mcp":
+		callTools(target, more[0])
+	case "talk":
+		talk(target, more[0])
 	case "each":
 		getEach()
 	case "scripted":

@@ -39,7 +39,7 @@ func runLoad(kind, target string, more []string) {
 	case "stream":
 		timeStreams(dialer(target, more[0]))
 	case "requests":
-		timeRequests(target, more[0] == "distinct")
+		timeRequests(target, requestMakers[more[0]])
 	case "reverse":
 		serveReverseProxy(target, more[0], more[1])
 	case "tunnels":
@@ -123,7 +123,33 @@ func serveStreams(conn net.Conn) {
 }
 
 // timeRequests prints how many GETs a second eight kept-alive TLS connections to an address make.
-func timeRequests(address string, distinctPaths bool) {
+// benchDocument is about what gh sends to list issues.
+const benchDocument = `query IssueList($owner: String!, $repo: String!, $limit: Int, $after: String, $states: [IssueState!] = OPEN) {` +
+	` repository(owner: $owner, name: $repo) { hasIssuesEnabled issues(first: $limit, after: $after, orderBy: {field: CREATED_AT, direction: DESC}, states: $states) {` +
+	` totalCount nodes { ...issue } pageInfo { hasNextPage endCursor } } } } fragment issue on Issue { number title url state updatedAt labels(first: 100) { nodes { id name color } } }`
+
+const benchSite = "https://bench.example.com:8443"
+
+// postTo sends the same document each time, with other variables.
+func postTo(path string) func(*http.Client, int64) (*http.Response, error) {
+	return func(web *http.Client, n int64) (*http.Response, error) {
+		body := fmt.Sprintf(`{"query": "%s", "variables": {"owner": "acme", "repo": "app", "limit": 30, "after": "%d"}}`, benchDocument, n)
+		return web.Post(benchSite+path, "application/json", strings.NewReader(body))
+	}
+}
+
+var requestMakers = map[string]func(web *http.Client, n int64) (*http.Response, error){
+	"repeated": func(web *http.Client, n int64) (*http.Response, error) {
+		return web.Get(fmt.Sprint(benchSite, "/items/", n%100))
+	},
+	"distinct": func(web *http.Client, n int64) (*http.Response, error) {
+		return web.Get(fmt.Sprint(benchSite, "/items/", n))
+	},
+	"rest":    postTo("/items/1"),
+	"graphql": postTo("/graphql"),
+}
+
+func timeRequests(address string, send func(*http.Client, int64) (*http.Response, error)) {
 	const length = 2 * time.Second
 	var done atomic.Int64
 	var clients sync.WaitGroup
@@ -132,11 +158,7 @@ func timeRequests(address string, distinctPaths bool) {
 		web := &http.Client{Transport: &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return net.Dial("tcp", address) }}}
 		clients.Go(func() {
 			for time.Since(start) < length {
-				item := done.Add(1)
-				if !distinctPaths {
-					item %= 100
-				}
-				answer, err := web.Get(fmt.Sprint("https://bench.example.com:8443/items/", item))
+				answer, err := send(web, done.Add(1))
 				check(err)
 				must(io.Copy(io.Discard, answer.Body))
 				if answer.StatusCode != http.StatusOK || answer.Body.Close() != nil {

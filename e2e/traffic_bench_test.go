@@ -110,12 +110,31 @@ func BenchmarkProxied(b *testing.B) {
 	b.ReportMetric(ours[1]/bulk, "bulk/best-peer")
 }
 
-func BenchmarkInspected(b *testing.B) {
-	l, load := newStreamLab(b)
-	l.setRules(allow("host: bench.example.com, port: 8443, protocol: rest, enforcement: enforce, rules: [{allow: {method: GET, path: /items/*}}]", load))
+// serveOK answers every request to benchSite, and returns its certificate.
+func (l *lab) serveOK() *tls.Certificate {
 	leaf := outside.authority.certify("bench.example.com")
 	server := &http.Server{ErrorLog: quietLog, Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok") })}
 	go server.Serve(tls.NewListener(l.listenInWorld(":8443"), &tls.Config{Certificates: []tls.Certificate{*leaf}})) //nolint:errcheck // until its listener closes
+	return leaf
+}
+
+func BenchmarkGraphQL(b *testing.B) {
+	l, load := newStreamLab(b)
+	const site = "host: bench.example.com, port: 8443, "
+	l.setRules(allow(site+"rules: [{allow: {method: POST, path: /items/*}}]", load),
+		allow(site+"path: /graphql, protocol: graphql, rules: [{allow: {operation_type: query, fields: [repository]}}]", load))
+	l.serveOK()
+	got := l.inTurn(map[string][]string{
+		"REST":    l.sandboxed("--transparent", load, "requests", "bench.example.com:8443", "rest"),
+		"GraphQL": l.sandboxed("--transparent", load, "requests", "bench.example.com:8443", "graphql"),
+	})
+	b.ReportMetric(got["GraphQL"][0]/got["REST"][0], "graphql/rest")
+}
+
+func BenchmarkInspected(b *testing.B) {
+	l, load := newStreamLab(b)
+	l.setRules(allow("host: bench.example.com, port: 8443, protocol: rest, enforcement: enforce, rules: [{allow: {method: GET, path: /items/*}}]", load))
+	leaf := l.serveOK()
 	asFile := func(kind string, der []byte) string {
 		return l.file(kind, string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})))
 	}
