@@ -12,6 +12,7 @@ func TestAPolicyThatARunHasChangedIsUsedOnlyOnceAccepted(t *testing.T) {
 	root := newBareLab(t).up()
 	l := root.withRepository()
 	l.hostShell("echo 'version: 1' > policy.yaml")
+	l.run("true").succeeds() // in a project's first run, the command may be faster than the search for the earlier text
 	wide := l.with("WIDE=" + policyText(allow("host: evil.example.com, port: 443", curl)))
 	wide.run("--policy", "policy.yaml", "--", bash, "-c", `echo "$WIDE" > policy.yaml`).succeeds()
 	l.hostShell("sed -i '1i # mine' policy.yaml")

@@ -12,24 +12,21 @@ import (
 // Package net's look-up is not used, as it goes on to the name servers' configuration for every other name.
 var loopbackNames struct {
 	sync.Mutex
-	checked, modified time.Time
-	addresses         map[string][]netip.Addr
+	modified  time.Time
+	addresses map[string][]netip.Addr
 }
 
 // LoopbackOf returns the loopback addresses that the hosts file gives a normalised name. Do not change them.
 func LoopbackOf(name string) []netip.Addr {
-	const path, recheckAfter = "/etc/hosts", time.Second
+	const path = "/etc/hosts"
 	names := &loopbackNames
 	names.Lock()
 	defer names.Unlock()
-	if time.Since(names.checked) > recheckAfter {
-		names.checked = time.Now()
-		if info, err := os.Stat(path); err != nil {
-			names.addresses, names.modified = nil, time.Time{}
-		} else if !info.ModTime().Equal(names.modified) {
-			file, _ := os.ReadFile(path) // without it there are no such names
-			names.addresses, names.modified = parseLoopbackNames(string(file)), info.ModTime()
-		}
+	if info, err := os.Stat(path); err != nil {
+		names.addresses, names.modified = nil, time.Time{}
+	} else if !info.ModTime().Equal(names.modified) {
+		file, _ := os.ReadFile(path) // without it there are no such names
+		names.addresses, names.modified = parseLoopbackNames(string(file)), info.ModTime()
 	}
 	return names.addresses[name]
 }
