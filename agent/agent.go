@@ -107,9 +107,10 @@ func Open(c Config) (*Agent, error) {
 	machine, _ := os.Hostname()
 	metrics := report.NewMetrics(c.Metrics)
 	mapper := advisor.Mapper{Site: network.Site, Patterns: patterns, LookUp: c.lookUpDenied, Classify: network.Classify}
+	inference, ownSecrets := inferenceSite(model)
 	a := &Agent{
 		config: c, network: network, reports: &report.Sink{Metrics: metrics, Logger: c.Logger},
-		proxy: proxy.New(proxy.Config{Upstream: network.Proxy, InferenceSite: model, TakesProposals: !c.NoPolicyLocal}),
+		proxy: proxy.New(proxy.Config{Upstream: network.Proxy, Inference: inference, TakesProposals: !c.NoPolicyLocal}),
 		gateway: &gatewaysync.Client{
 			Gateway: gateway, AgentID: fmt.Sprintf("%.40s-%.8s", machine, rand.Text()), Remote: c.Gateway != nil,
 			FlushInterval: c.FlushInterval, PollInterval: c.PollInterval, Mapper: mapper, Metrics: metrics, Logger: c.Logger,
@@ -119,7 +120,7 @@ func Open(c Config) (*Agent, error) {
 	a.workloads, err = workload.Open(workload.Config{
 		Instance: c.Instance, Network: network, Reports: a.reports, Gateway: a.gateway, Proxy: a.proxy,
 		PolicySite:  &selfservice.Service{Gateway: gateway, Recent: &a.reports.Recent, Mapper: mapper, Off: c.NoPolicyLocal},
-		CommandLine: c.CommandLine, Logger: c.Logger,
+		CommandLine: c.CommandLine, Logger: c.Logger, Secrets: ownSecrets,
 	})
 	if err != nil {
 		a.proxy.Close()

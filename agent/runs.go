@@ -39,3 +39,19 @@ func (s runService) AllowForRun(ctx context.Context, request *agentv1.AllowForRu
 	}
 	return &agentv1.AllowForRunResponse{}, s.workloads.AllowForRun(caller.UID, request)
 }
+
+func (s runService) WatchSecrets(request *agentv1.WatchSecretsRequest, stream grpc.ServerStreamingServer[agentv1.WatchSecretsResponse]) error {
+	caller, err := localauth.Caller(stream.Context())
+	if err != nil {
+		return err
+	}
+	return s.workloads.WatchSecrets(stream.Context(), request.GetRunId(), caller.UID, stream.Send)
+}
+
+func (s runService) GiveSecret(ctx context.Context, request *agentv1.GiveSecretRequest) (*agentv1.GiveSecretResponse, error) {
+	caller, err := localauth.Caller(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &agentv1.GiveSecretResponse{}, s.workloads.GiveSecret(caller.UID, request)
+}

@@ -77,7 +77,10 @@ func (t trustService) TrustPolicyFile(ctx context.Context, request *agentv1.Trus
 	}
 	var confirmed []access.File
 	rules := request.GetConfirmed()
-	for use, paths := range map[access.Use][]string{access.Read: rules.GetRead(), access.Write: rules.GetWrite(), access.Reach: rules.GetSockets()} {
+	for use, paths := range map[access.Use][]string{
+		access.Read: rules.GetRead(), access.Write: rules.GetWrite(), access.Reach: rules.GetSockets(),
+		access.Rewrite: request.GetRewrites(),
+	} {
 		for _, path := range paths {
 			confirmed = append(confirmed, access.File{Path: path, Use: use})
 		}

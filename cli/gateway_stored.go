@@ -36,11 +36,26 @@ func storeFiles(files map[string]string) error {
 		if err := os.MkdirAll(filepath.Dir(configPath(name)), 0o700); err != nil {
 			return err
 		}
-		if err := os.WriteFile(configPath(name), []byte(content), 0o600); err != nil {
+		if err := replaceFile(configPath(name), content); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// replaceFile leaves a file whole if the disk is full, or if another command reads it meanwhile.
+func replaceFile(path, content string) error {
+	path = realPath(path)
+	staged, err := os.CreateTemp(filepath.Dir(path), ".new-")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(staged.Name())
+	_, err = staged.WriteString(content)
+	if err := errors.Join(err, staged.Close()); err != nil {
+		return err
+	}
+	return os.Rename(staged.Name(), path)
 }
 
 func (a *app) gatewayAddCommand() *cobra.Command {

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/openshell/openshell/internal/confine"
+	"github.com/openshell/openshell/internal/credential"
 	"github.com/openshell/openshell/internal/project"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
@@ -29,8 +30,8 @@ func (a *app) policyTrustCommand() *cobra.Command {
 		Long: `Show what a run has changed in a policy file, and what the file opens, and then accept it.
 
 A file that a run has changed is not put in force until it is accepted. Nor does a policy
-open a secret, a socket or a path outside the project until you have confirmed that. The
-paths are confirmed for you, in the project that you are in.`,
+open a secret, a socket or a path outside the project until you have confirmed that, or
+have your keys put anywhere but in headers. These are confirmed for you, in the project that you are in.`,
 		Example: `  openshell policy trust policy.yaml
   openshell policy trust policy.yaml --yes   # in a script`,
 		Args:              cobra.ExactArgs(1),
@@ -53,7 +54,9 @@ type trustReview struct {
 	Read       []string `json:"read"`
 	Write      []string `json:"write"`
 	Sockets    []string `json:"sockets"`
-	Accepted   bool     `json:"accepted"`
+	// Rewrites say where it wants secrets put, outside headers.
+	Rewrites []string `json:"credential_rewrites"`
+	Accepted bool     `json:"accepted"`
 
 	knowsEarlier bool
 }
@@ -104,7 +107,7 @@ func (a *app) trustPolicy(ctx context.Context, path string, yes bool) error {
 
 func (a *app) acceptPolicy(ctx context.Context, file policyFile, review trustReview) error {
 	request := &agentv1.TrustPolicyFileRequest{
-		File: file.PolicyFile, Project: []byte(review.Project),
+		File: file.PolicyFile, Project: []byte(review.Project), Rewrites: review.Rewrites,
 		Confirmed: &sandboxv1.FileRules{Read: review.Read, Write: review.Write, Sockets: review.Sockets},
 	}
 	uid, err := callerUID()
@@ -129,7 +132,7 @@ func (a *app) newTrustReview(file policyFile, parsed *sandboxv1.SandboxPolicy, v
 	review := trustReview{
 		File: string(file.GetPath()), Project: at.project, knowsEarlier: verdict.EarlierText != nil,
 		ChangedByRun: listOf(verdict.GetChanged(), func(path []byte) string { return string(path) }),
-		Network:      describeNetwork(parsed),
+		Network:      describeNetwork(parsed), Rewrites: rewritesIn(parsed),
 	}
 	if len(review.ChangedByRun) > 0 {
 		review.Difference = diffLines(wholeLines(verdict.GetEarlierText()), wholeLines(file.data))
@@ -187,6 +190,19 @@ func describeNetwork(p *sandboxv1.SandboxPolicy) []string {
 	return lines
 }
 
+func rewritesIn(p *sandboxv1.SandboxPolicy) []string {
+	places := []string{}
+	for _, rule := range p.GetNetworkPolicies() {
+		for _, endpoint := range rule.GetEndpoints() {
+			for _, rewrite := range credential.RewritesOf(endpoint) {
+				places = append(places, rewrite.Text)
+			}
+		}
+	}
+	slices.Sort(places)
+	return slices.Compact(places)
+}
+
 func wholeLines(data []byte) string {
 	if len(data) == 0 {
 		return ""
@@ -214,7 +230,7 @@ func (a *app) printTrustReview(review trustReview) {
 	for _, kind := range []struct {
 		name  string
 		items []string
-	}{{"network", review.Network}, {"read", review.Read}, {"write", review.Write}, {"socket", review.Sockets}} {
+	}{{"network", review.Network}, {"read", review.Read}, {"write", review.Write}, {"socket", review.Sockets}, {"secrets", review.Rewrites}} {
 		for _, item := range kind.items {
 			a.result("  %-8s %s", kind.name, item)
 		}

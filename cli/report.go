@@ -47,7 +47,7 @@ func newReport(sandbox, command string, mode *agentv1.RunMode, summary *agentv1.
 	for _, attempt := range summary.GetAttempts() {
 		switch attempt.GetOutcome() {
 		case access.Held: // in the end it was allowed, or is listed as denied
-		case access.Sending, access.Undelivered:
+		case access.Sending, access.Undelivered, access.Stray:
 		case access.Unreachable:
 			r.Unreachable = append(r.Unreachable, toDenialJSON(attempt))
 		case access.Learned:

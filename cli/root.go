@@ -73,6 +73,7 @@ becomes a proposed rule for that host, port and program. Approve it, and it is l
 		a.psCommand(),
 		a.sandboxCommand(),
 		a.filesCommand(),
+		a.providerCommand(),
 		a.instructionsCommand(),
 	)
 	addGroup(root, "Review",

@@ -35,6 +35,7 @@ type runner struct {
 	nestedFlags
 	modeFlags
 	fileFlags
+	secretFlags
 	// inherited are the descriptors past stderr that are for the command.
 	inherited []int
 	// readTrust waits for the caller's certificate bundles, which are read while the daemon is asked for the sandbox.
@@ -52,7 +53,8 @@ a proposal. With no daemon running, this starts one, which needs sudo.
 
 The command can change the project. What it writes in your home folder and in /tmp goes
 to a private copy, which "openshell files" manages. All else is read-only, and secrets
-such as ~/.ssh are hidden.
+such as ~/.ssh are hidden. Keys such as GITHUB_TOKEN become placeholders, which work at
+their own hosts. Other variables that look secret are withheld.
 
 The exit status is the command's, and if a signal kills the command, run dies of it too.
 The status is 125 if openshell failed, 126 if the command could not be started, and 127
@@ -63,6 +65,7 @@ was denied.`,
   openshell run --learn -- make           # one run proposes all that it needs
   openshell run --locked --policy policy.yaml --fail-on-denial --report report.md -- make
   openshell run --ssh-agent -- git fetch
+  openshell run --secret SHOP_TOKEN@api.example.com -- make deploy
   openshell run --read ~/.kube/config --write ~/.cache/ccache -- make deploy`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) == 0 {
@@ -101,7 +104,7 @@ func (a *app) withRunFlags(cmd *cobra.Command) *cobra.Command {
 	flags.BoolVar(&r.forgetSockets, "forget-sockets", false, "hide the sockets that the sandbox remembers")
 	flags.BoolVar(&r.transparent, "transparent", false, "set no proxy variables, so that the hook captures everything")
 	flags.StringVar(&r.user, "user", "", "run the command as `USER[:GROUP]`; for root only")
-	flags.StringArrayVarP(&r.env, "env", "e", nil, "set `NAME[=VALUE]` for the command")
+	flags.StringArrayVarP(&r.env, "env", "e", nil, "give the command the real value of `NAME[=VALUE]`; the sandbox remembers a name alone")
 	flags.BoolVarP(&r.quiet, "quiet", "q", false, "print no notices and no summary")
 	for flag, variable := range map[string]string{
 		"name": "NAME", "allow-socket": "ALLOW_SOCKET", "ssh-agent": "SSH_AGENT", "transparent": "TRANSPARENT",
@@ -112,6 +115,7 @@ func (a *app) withRunFlags(cmd *cobra.Command) *cobra.Command {
 	r.addModeFlags(cmd)
 	r.addFileFlags(cmd)
 	r.addNestedFlags(cmd)
+	r.addSecretFlags(cmd)
 	cmd.ValidArgsFunction = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
 	cmd.RunE = r.run
 	return failsWith(supervisor.ExitFailed, cmd)
@@ -153,6 +157,9 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
+	if files.SecretFiles, err = r.prepareSecrets(); err != nil {
+		return err
+	}
 	reports, err := openReports(r.reports)
 	defer closeReports(reports)
 	if err != nil {
@@ -172,6 +179,7 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
+	memory := r.rememberEnv(opened.GetSandbox().GetMetadata().GetId())
 	if len(args) == 0 {
 		return r.reportRegistered(opened)
 	}
@@ -191,6 +199,7 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 	if files.Preset, err = r.offerPreset(ctx, opened, args); err != nil {
 		return err
 	}
+	r.chooseSecrets(memory)
 	result, summary, err := r.execute(ctx, sandbox, args, mode, files, opened.GetCreated())
 	if err != nil {
 		return errors.Join(err, discardReports(reports)) // the command may have forged one
@@ -260,13 +269,16 @@ func (r *runner) execute(
 	run, err := daemon.StartRun(ctx, &agentv1.StartRunRequest{
 		SandboxId: sandbox.GetMetadata().GetId(), User: r.user, SudoUser: sudoUser(), Directory: []byte(directory),
 		AllowedSockets: r.socketPaths(sandbox.GetSpec().GetSockets()), Mode: mode, ExtraRoots: roots,
-		CredentialsFolder: credentialsFolder(), Files: files, Nesting: r.nesting,
+		CredentialsFolder: credentialsFolder(), Files: files, Nesting: r.nesting, Secrets: r.plan.Bindings(),
 	})
 	if err != nil {
 		return result, nil, err
 	}
 	r.account = run.GetAccount().GetName()
 	env := r.environment(run)
+	if args, err = r.plan.Apply(ctx, env, args, run.GetWritable()); err != nil {
+		return result, nil, err
+	}
 	env[sandboxNameVariable] = sandbox.GetMetadata().GetName()
 	trustFiles, err := trust.Add(env, run.GetAuthority(), run.GetTrustFolder(), run.GetInspects())
 	if err != nil {
@@ -288,6 +300,7 @@ func (r *runner) execute(
 	r.tellOfHostFiles()
 	watch := r.watch(ctx, daemon, sandbox.GetMetadata().GetName(), run.GetRunId())
 	defer watch.stop()
+	go r.serveSecrets(watch.ctx, daemon, run.GetRunId())
 	caller := tty.Caller{
 		Streams: [3]*os.File{r.stdin, r.stdout, r.stderr}, Inherited: r.inherited, Notices: watch.notices,
 	}

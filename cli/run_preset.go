@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/openshell/openshell/cli/internal/present"
+	"github.com/openshell/openshell/internal/credential"
 	"github.com/openshell/openshell/internal/presets"
 	"github.com/openshell/openshell/internal/text"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
@@ -46,7 +47,7 @@ func (r *runner) offerPreset(ctx context.Context, opened *controlv1.OpenSandboxR
 	parts := []presetPart{mainPart(install, login)}
 	run := &agentv1.PresetRun{
 		Rule: parts[0].Chunks[0].GetRuleName(), Login: []byte(login), LoginKeys: install.LoginKeys,
-		Settings: install.Settings, Nested: install.Nested,
+		Nested: install.Nested, Tokens: loginTokens(install, env), TokenUrls: install.TokenURLs,
 	}
 	for _, server := range install.Servers(env) {
 		parts = append(parts, serverPart(install, server))
@@ -56,6 +57,17 @@ func (r *runner) offerPreset(ctx context.Context, opened *controlv1.OpenSandboxR
 		return run, nil
 	}
 	return run, r.decidePreset(ctx, opened.GetSandbox().GetMetadata().GetName(), install, parts)
+}
+
+func loginTokens(install *presets.Install, env map[string]string) (tokens []*agentv1.LoginToken) {
+	for _, token := range install.Tokens {
+		bound := &agentv1.LoginToken{At: token.At, Field: token.Field}
+		if len(token.Hosts) > 0 {
+			bound.Hosts = credential.ToWire(credential.Profile{Hosts: token.Hosts, BaseURLs: install.BaseURLs, KeepsHosts: true}.HostsIn(env))
+		}
+		tokens = append(tokens, bound)
+	}
+	return tokens
 }
 
 func (p presetPart) isAnsweredIn(offers []*controlv1.Offer) bool {

@@ -95,6 +95,8 @@ func (r *runner) noticeOf(sandbox string, d *agentv1.Denial) string {
 		return "learned " + present.Attempt(d)
 	case access.Unreachable:
 		return fmt.Sprintf("%s is allowed, but did not answer (%s)", present.Attempt(d), d.GetReason())
+	case access.Stray:
+		return fmt.Sprintf("sent to %s, but %s", present.Attempt(d), d.GetReason())
 	case access.Sending:
 		return fmt.Sprintf("%s has not taken all that was sent yet; the daemon goes on sending, and if that fails, it shows in: %s",
 			text.Endpoint(d.GetHost(), uint16(d.GetPort())), r.commandLine("denials", sandbox))

@@ -98,16 +98,13 @@ func (c checker) credentials(e *sandboxv1.NetworkEndpoint) {
 	case e.CredentialSigning != "" && e.RequestBodyCredentialRewrite:
 		c.fail(where, "credential_signing cannot be combined with request_body_credential_rewrite")
 	}
-	warnIf := func(set bool, key string) {
-		if set {
-			c.warn(at(e, key), key+" has no effect on "+describe(e)+": no credentials are injected")
-		}
+	if e.CredentialBinding != nil && e.CredentialBinding.Provider == "" {
+		c.warn(at(e, "credential_binding"), "credential_binding has no effect without the name of a provider")
 	}
-	warnIf(e.WebsocketCredentialRewrite, "websocket_credential_rewrite")
-	warnIf(e.RequestBodyCredentialRewrite, "request_body_credential_rewrite")
-	warnIf(e.AllowUninspectedCredentials, "allow_uninspected_credentials")
-	warnIf(e.CredentialSigning != "", "credential_signing")
-	warnIf(e.CredentialBinding != nil, "credential_binding")
+	needsInspection := e.CredentialBinding != nil || e.CredentialSigning != "" || e.RequestBodyCredentialRewrite || e.WebsocketCredentialRewrite
+	if needsInspection && e.Tls == tlsSkip && !e.AllowUninspectedCredentials {
+		c.warn(at(e, "tls"), "with tls: skip, "+describe(e)+" gets no secret, only its placeholder")
+	}
 }
 
 func describe(e *sandboxv1.NetworkEndpoint) string {

@@ -137,7 +137,7 @@ func TestWarnings(t *testing.T) {
 		onWeb("protocol: graphql, access: full, graphql_max_body_bytes: 99999999", "over the ceiling"),
 		onWeb("protocol: graphql, rules: [{allow: {operation_type: query, fields: ['[a']}}]", "not a valid pattern"),
 		onWeb("protocol: mcp, rules: [{allow: {method: resources/read, params: {uri: 'a/*'}}}]", "this rule allows nothing"),
-		onWeb("credential_binding: {provider: p}", "no credentials are injected"),
+		onWeb("credential_binding: {provider: p}, tls: skip", "gets no secret"),
 	})
 }
 

@@ -64,6 +64,8 @@ const (
 	Write Use = "write"
 	// Reach is connecting or sending to a Unix socket.
 	Reach Use = "reach"
+	// Rewrite is no use of a file. It marks a confirmation that secrets may go outside headers, whose path says where.
+	Rewrite Use = "rewrite"
 )
 
 // Stage is a point at which attempts are judged.

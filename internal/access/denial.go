@@ -31,6 +31,8 @@ const (
 	Unreachable Outcome = "unreachable"
 	// Sending means that the server had not taken all of its bytes when the command ended.
 	Sending Outcome = "sending"
+	// Stray means that a request had a placeholder where its secret may not go, which went out unchanged.
+	Stray Outcome = "placeholder"
 	// Undelivered means that it was reset after that, with bytes left.
 	Undelivered Outcome = "undelivered"
 )
@@ -58,6 +60,10 @@ type Denial struct {
 	Interpreter string
 	// Packages are those whose install script may have made the attempt, by their own account.
 	Packages []string
+	// Secrets are the names of those that its requests would carry.
+	Secrets []string
+	// SecretsAt is nil, or returns the same for another host and port, which its job may need next.
+	SecretsAt func(host string, port uint16) []string
 	// Caveat is a sentence on what granting a capability costs on this host. It becomes a warning.
 	Caveat string
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/openshell/openshell/internal/l7"
 	"github.com/openshell/openshell/policy"
+	sandboxv1 "github.com/openshell/openshell/proto/openshell/sandbox/v1"
 )
 
 // Permit is a connection that the policy allows, for as long as it does.
@@ -36,6 +37,15 @@ type RequestPermit struct {
 	// Subscription is set for a WebSocket message whose answers may go on for as long as the connection.
 	// It is the same for two that get the same verdict.
 	Subscription string
+	Terms        CredentialTerms
+}
+
+// CredentialTerms are what a policy says of the secrets in one request.
+type CredentialTerms struct {
+	// Endpoints are those that allow the request, and have a key about credentials.
+	Endpoints []*sandboxv1.NetworkEndpoint
+	// Providers has each name that a credential_binding gives anywhere in the policy.
+	Providers map[string]bool
 }
 
 // Client is the connection whose attempt is being judged, in a run that may hold it for a reviewer.
@@ -66,6 +76,8 @@ type Destination struct {
 	ViaProxy   string
 	Inspection policy.Inspection
 	SkipsTLS   bool
+	// Secrets has the names of those that are bound here. Requests are then read, whatever Inspection says.
+	Secrets []string
 	// IsOwnListener means that it is a server of the sandbox itself.
 	IsOwnListener bool
 	// AnswerEnds is when the DNS answer behind IPs ends, and Resolver stands for the settings that gave it.
@@ -73,6 +85,9 @@ type Destination struct {
 	AnswerEnds time.Time
 	Resolver   uint64
 }
+
+// IsRead reports whether the proxy reads the requests that are sent here.
+func (d Destination) IsRead() bool { return d.Inspection != policy.NotInspected || len(d.Secrets) > 0 }
 
 // IsByName reports whether the client must stick to Host, because other sites may share its addresses.
 func (d Destination) IsByName() bool {

@@ -30,10 +30,19 @@ type Preset struct {
 	Login []string
 	// LoginKeys are patterns for the keys of that file that a run may change on the host.
 	LoginKeys []string `yaml:"login_keys"`
-	// Settings is the name of a file that is hidden from other commands if it holds a key, or empty.
-	Settings string
+	// Tokens are those in that file of which a run sees placeholders. TokenURLs issue them, each as a host and a path.
+	Tokens    []Token
+	TokenURLs []string `yaml:"token_urls"`
 	// Nested means that it makes sandboxes of its own.
 	Nested bool
+}
+
+// A Token is a secret in a login file.
+type Token struct {
+	// At has the keys that lead to it, with dots between. Field is the one that renews it in an OAuth server's answer.
+	At, Field string
+	// Hosts take it in the header Authorization, as do the servers that BaseURLs name.
+	Hosts []string
 }
 
 // All parses the presets.

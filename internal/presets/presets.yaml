@@ -8,7 +8,10 @@
   base_urls: [ANTHROPIC_BASE_URL]
   login: [$CLAUDE_CONFIG_DIR/.credentials.json, ~/.claude/.credentials.json]
   login_keys: ["*"]
-  settings: .claude.json
+  tokens:
+    - {at: claudeAiOauth.accessToken, field: access_token, hosts: [api.anthropic.com, claude.ai, platform.claude.com, mcp-proxy.anthropic.com]}
+    - {at: claudeAiOauth.refreshToken, field: refresh_token}
+  token_urls: [platform.claude.com/v1/oauth/token, console.anthropic.com/v1/oauth/token]
   nested: true
 - name: codex
   title: Codex
@@ -18,6 +21,12 @@
   base_urls: [OPENAI_BASE_URL]
   login: [$CODEX_HOME/auth.json, ~/.codex/auth.json]
   login_keys: ["*"]
+  tokens:
+    - {at: OPENAI_API_KEY, hosts: [api.openai.com, chatgpt.com]}
+    - {at: tokens.access_token, field: access_token, hosts: [chatgpt.com, api.openai.com]}
+    - {at: tokens.refresh_token, field: refresh_token}
+    - {at: tokens.id_token, field: id_token}
+  token_urls: [auth.openai.com/oauth/token]
   nested: true
 - name: gemini
   title: Gemini CLI

@@ -30,7 +30,11 @@ type Secret struct {
 	Redact bool
 	// Holding is empty, or a text without which a file is no secret.
 	Holding string
+	// Format is empty, or that of a file whose tokens a run sees as placeholders.
+	Format string
 }
+
+var formats = []string{"claude", "gh", "git", "netrc", "npm"}
 
 // Keeps reports whether a path in a secret folder stays visible.
 func (s Secret) Keeps(path string) bool {
@@ -66,6 +70,9 @@ func parse(text string) (list List, _ error) {
 		}
 		path, options, _ := strings.Cut(line, "|")
 		secret, words := Secret{Path: strings.TrimSpace(path)}, strings.Fields(options)
+		if len(words) >= 2 && words[0] == "placeholders" && slices.Contains(formats, words[1]) {
+			secret.Format, words = words[1], words[2:]
+		}
 		switch {
 		case !strings.HasPrefix(line, "~/") && line[0] != '$' && line[0] != '/':
 			return nil, fmt.Errorf("%s, line %d: %q does not start with ~/, / or a $VARIABLE", UsersList, i+1, secret.Path)
@@ -78,7 +85,7 @@ func parse(text string) (list List, _ error) {
 		case len(words) == 2 && words[0] == "holding":
 			secret.Holding = words[1]
 		case len(words) > 0:
-			return nil, fmt.Errorf(`%s, line %d: after the | comes "redact", "keep" and some names, or "holding" and a word`, UsersList, i+1)
+			return nil, fmt.Errorf(`%s, line %d: after the | comes "redact", "keep" and some names, "holding" and a word, or "placeholders" and a format`, UsersList, i+1)
 		}
 		list = append(list, secret)
 	}
@@ -121,7 +128,7 @@ func (l List) Expand(homes []string, directory string, getenv func(name string) 
 				if !filepath.IsAbs(folder) {
 					folder = filepath.Join(directory, folder)
 				}
-				secrets = append(secrets, Secret{filepath.Join(folder, rest), secret.Keep, secret.Redact, secret.Holding})
+				secrets = append(secrets, Secret{filepath.Join(folder, rest), secret.Keep, secret.Redact, secret.Holding, secret.Format})
 			}
 		}
 		switch secret.Path[0] {

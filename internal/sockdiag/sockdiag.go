@@ -4,6 +4,7 @@ package sockdiag
 
 import (
 	"encoding/binary"
+	"errors"
 	"math"
 	"net/netip"
 
@@ -42,16 +43,43 @@ func Destroy(local, remote netip.AddrPort, cookie uint64) error {
 	return err
 }
 
-// IsOpen reports whether a connected socket exists, and some process still has a descriptor of it.
-func IsOpen(local, remote netip.AddrPort) bool {
+// find returns the kernel's inet_diag_msg for a connection, or else for a listener on its port. Its attributes follow it.
+func find(local, remote netip.AddrPort) ([]byte, error) {
 	const anyCookie = math.MaxUint64
-	const stateAt, inodeAt = 1, 68 // in inet_diag_msg
 	message := nl.NewNetlinkRequest(nl.SOCK_DIAG_BY_FAMILY, 0)
 	message.AddData(request{local, remote, anyCookie})
 	answers, err := message.Execute(unix.NETLINK_INET_DIAG, nl.SOCK_DIAG_BY_FAMILY)
-	if err != nil || len(answers) == 0 {
-		return false
+	if err != nil {
+		return nil, err
 	}
-	// Without a connection, the kernel finds a listener on its port.
-	return answers[0][stateAt] != unix.BPF_TCP_LISTEN && binary.NativeEndian.Uint32(answers[0][inodeAt:]) != 0
+	if len(answers) == 0 {
+		return nil, errors.New("the kernel has given no answer")
+	}
+	return answers[0], nil
+}
+
+// IsOpen reports whether a connected socket exists, and some process still has a descriptor of it.
+func IsOpen(local, remote netip.AddrPort) bool {
+	const stateAt, inodeAt = 1, 68
+	found, err := find(local, remote)
+	return err == nil && found[stateAt] != unix.BPF_TCP_LISTEN && binary.NativeEndian.Uint32(found[inodeAt:]) != 0
+}
+
+// CgroupOf returns the id of the cgroup that a socket was made in. If there is no such socket, the error is ENOENT.
+func CgroupOf(local, remote netip.AddrPort) (uint64, error) {
+	const messageBytes, cgroupAttribute = 72, 21 // INET_DIAG_CGROUP_ID
+	found, err := find(local, remote)
+	if err != nil {
+		return 0, err
+	}
+	attributes, err := nl.ParseRouteAttrAsMap(found[messageBytes:])
+	if id := attributes[cgroupAttribute].Value; err == nil && len(id) == 8 {
+		return binary.NativeEndian.Uint64(id), nil
+	}
+	if remote.Port() != 0 { // a listener that defers its accepts has no whole socket yet
+		if id, err := CgroupOf(local, netip.AddrPortFrom(remote.Addr(), 0)); err == nil {
+			return id, nil
+		}
+	}
+	return 0, errors.New("the socket has no cgroup")
 }

@@ -33,7 +33,10 @@ func (m Mapper) Advise(ctx context.Context, known *Known, s *access.Aggregate) [
 	var hosts []string
 	for _, to := range job.after(destination{s.Host, s.Port}) {
 		next := *s
-		next.Access, next.Count = access.Access{Host: to.host, Port: to.port}, 0
+		next.Access, next.Count, next.Secrets = access.Access{Host: to.host, Port: to.port}, 0, nil
+		if s.SecretsAt != nil {
+			next.Secrets = s.SecretsAt(to.host, to.port)
+		}
 		if proposal := m.Checked(ctx, known, &next); proposal != nil && proposal.GetValidationResult() != alreadyAllowed {
 			proposal.Origin, proposal.Rationale = apiconst.Suggested, fmt.Sprintf("Not seen yet, but %s needs it after %s. %s", job.job, s.Host, proposal.GetRationale())
 			proposals, hosts = append(proposals, proposal), append(hosts, to.host)

@@ -182,6 +182,9 @@ func denialRisks(s *access.Aggregate) []policy.Finding {
 			"It seems to be the install script of the package %s, and not the installer. The rule would serve every other use of %.200s too.",
 			strings.Join(quoted(s.Packages), " or "), text.Printable(path.Base(s.Program)))))
 	}
+	if len(s.Secrets) > 0 {
+		found = append(found, warning("carries_secret", "Its requests can carry "+text.Abridged(s.Secrets)+", and so act with your rights there."))
+	}
 	if s.Replaceable && !isSystemProgram(s.Program) {
 		found = append(found, notice("replaceable_program", replaceableText))
 	}

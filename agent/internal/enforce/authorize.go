@@ -72,6 +72,7 @@ func (r *Run) Authorize(ctx context.Context, subject access.Subject, what access
 // allow opens a connection, and reports it. learned is nil if a rule allows it. It returns nil if the verdict is out of date.
 func (r *Run) allow(key cacheKey, v verdict, learned *access.Denial) *Conn {
 	v.to.ViaProxy, v.to.Inspection, v.to.SkipsTLS = r.proxyTarget(v), v.decision.Inspection, v.decision.SkipsTLS
+	r.bindSecrets(&v)
 	conn := r.open(v, v.query.stage)
 	switch {
 	case conn == nil:
@@ -163,7 +164,7 @@ func (r *Run) AuthorizeDirect(subject access.Subject, host string, server netip.
 	}
 	r.followLinks(&v.query, v.snapshot)
 	decision, denial, err := r.judge(v.snapshot, v.query)
-	if err != nil || denial != nil || decision.Inspection != policy.NotInspected || r.IsTimed(host, v.to.Port) {
+	if err != nil || denial != nil || decision.Inspection != policy.NotInspected || r.IsTimed(host, v.to.Port) || len(r.secretsAt(q)) > 0 {
 		return nil
 	}
 	return r.open(v, access.Socket)

@@ -81,7 +81,7 @@ type Conn struct {
 func (r *Run) open(v verdict, stage access.Stage) *Conn {
 	conn := &Conn{&permit{run: r, query: v.query}, v.to}
 	conn.query.stage = stage
-	if v.to.Inspection == policy.NotInspected && stage != access.Forward {
+	if !v.to.IsRead() && stage != access.Forward {
 		conn.content = access.Opaque
 	}
 	if !conn.register(v.snapshot) {

@@ -32,6 +32,7 @@ func (r *Run) explain(snapshot *Snapshot, q query, decision policy.Decision) *ac
 	if q.Host == policy.PolicySite {
 		d.Reason, d.Proposable = "it is served only as http://"+policy.PolicySite, false
 	}
+	d.Secrets, d.SecretsAt = r.secretsAt(q), r.SecretsAt
 	connected := d.Key()
 	if r.Installs != nil {
 		d.Packages = r.Installs.Packages(q.subject, q.Host)

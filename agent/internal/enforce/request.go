@@ -43,7 +43,7 @@ func (c *Conn) AuthorizeRequest(ctx context.Context, sent l7.Request, client acc
 			if denial != nil && denial.Stage == access.L7 && len(denial.Requests) > 0 { // Authorize has reported the connection
 				r.Reporter.Report(*denial)
 			}
-			return q.toPermit(decision), nil
+			return q.toPermit(snapshot, decision), nil
 		}
 	}
 }
@@ -143,9 +143,10 @@ func (q *request) protocol(decision policy.Decision) string {
 	return decision.Protocol
 }
 
-func (q *request) toPermit(decision policy.Decision) *access.RequestPermit {
+func (q *request) toPermit(snapshot *Snapshot, decision policy.Decision) *access.RequestPermit {
 	p := &access.RequestPermit{
 		Context: q.ctx, Close: q.close, IsInspected: decision.Inspection != policy.NotInspected, Protocol: q.protocol(decision),
+		Terms: snapshot.termsOf(q.query.Request, decision),
 	}
 	if q.sent.Transport == policy.WebSocketMessage && q.message != nil && len(q.message.Operations) > 0 {
 		if o := q.message.Operations[0]; o.Type == "subscription" || o.PersistedID != "" {

@@ -52,6 +52,8 @@ type Setup struct {
 	HostBehind func(given string) string
 	// OwnsListener reports whether a loopback address leads to a server of the run's own sandbox.
 	OwnsListener func(netip.AddrPort) bool
+	// SecretsAt is nil, or returns the names of the secrets that are bound to a host and port.
+	SecretsAt func(host string, port uint16) []string
 }
 
 // Run judges the attempts of one command or attached workload. It is safe for concurrent use.

@@ -31,6 +31,8 @@ type Snapshot struct {
 	Engine     *policy.Engine
 	// Ceiling is nil, or a later policy that could not be loaded. What it does not allow is denied too.
 	Ceiling *sandboxv1.SandboxPolicy
+	// CredentialEndpoints are those of Policy that bear on secrets.
+	CredentialEndpoints []*sandboxv1.NetworkEndpoint
 	// YAML returns Policy as a file.
 	YAML func() ([]byte, error)
 
@@ -40,7 +42,9 @@ type Snapshot struct {
 	// nextExpiry is the earliest end among timed and files, or zero.
 	nextExpiry time.Time
 	// programs are the distinct paths that the rules give.
-	programs   []string
+	programs []string
+	// providers has the names that credential_binding gives.
+	providers  map[string]bool
 	rejections map[access.Key][]*sandboxv1.Refusal
 	// quiet is nil, or the engine of the rejected rules whose programs are patterns.
 	quiet *policy.Engine
@@ -75,6 +79,7 @@ func (s Snapshot) withPolicy(lasting *sandboxv1.SandboxPolicy, timed []*sandboxv
 		return nil, err
 	}
 	s.Policy, s.programs = normal, programsOf(normal)
+	s.noteCredentials()
 	s.YAML = sync.OnceValues(func() ([]byte, error) { return policy.EncodeYAML(normal) })
 	s.Engine, err = policy.NewEngine(normal, site)
 	return &s, err

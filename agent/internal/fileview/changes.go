@@ -31,6 +31,9 @@ func (v *View) Changes(began time.Time, shared []string) (changes Changes) {
 	if v.login != nil && v.login.isCopied { // it holds the coding agent's state, wherever a variable has put it
 		shared = append(shared, filepath.Dir(v.login.path))
 	}
+	for _, layer := range v.layers {
+		shared = append(shared, copiesOfPlaceholders(layer, v.masked)...)
+	}
 	skip := func(path string) bool {
 		isShared := slices.ContainsFunc(shared, func(top string) bool { return project.Holds(top, path) })
 		return isShared || privatecopy.IsWellKnown(path, v.Home)

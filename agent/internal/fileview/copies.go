@@ -101,12 +101,19 @@ func (vs *Views) mountLayer(c *mountedCopy, owner privatecopy.Owner, request ove
 		m.layer, noDisk = vs.store.Layer(owner, request.path, fmt.Sprint(identityOf(request.info), " ", request.kind), request.isTemporary)
 		m.overlay = c.overlays[overlayFolder(m.layer)]
 	}
-	if m.overlay != nil && !isShared && !m.fits(request) {
+	var outdated []string
+	if !isShared && noDisk == nil {
+		outdated = copiesOfPlaceholders(m.layer, request.masked)
+	}
+	if m.overlay != nil && !isShared && (!m.fits(request) || len(outdated) > 0) {
 		if err := m.unmount(vs.staging); err != nil {
 			return m, err
 		}
 		delete(c.overlays, m.folder)
 		m.overlay = nil
+	}
+	for _, path := range outdated {
+		_ = m.layer.Drop(path) // then the run has the placeholders of an earlier one
 	}
 	if m.overlay == nil {
 		if m.overlay, err = mountOverlay(vs.staging, m.layer, noDisk, request); err == nil {

@@ -15,6 +15,7 @@ import (
 	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/internal/confine"
 	"github.com/openshell/openshell/internal/project"
+	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
 
 // A runLogin is a coding agent's login file in one run.
@@ -25,6 +26,8 @@ type runLogin struct {
 	// path has no link before its last name, and onHost has none.
 	path, onHost string
 	keys         []string
+	tokens       []*agentv1.LoginToken
+	tokenURLs    []string
 	// isCopied means that the folder has its own overlay.
 	isCopied bool
 
@@ -54,7 +57,10 @@ func (d *draft) findLogin(setup Setup) *runLogin {
 		return nil
 	}
 	_ = confine.MakeFolders(folder) // without it there is no login to share
-	return &runLogin{path: filepath.Join(folder, filepath.Base(setup.Login)), onHost: onHost, keys: setup.LoginKeys}
+	return &runLogin{
+		path: filepath.Join(folder, filepath.Base(setup.Login)), onHost: onHost, keys: setup.LoginKeys,
+		tokens: setup.LoginTokens, tokenURLs: setup.TokenURLs,
+	}
 }
 
 // addLoginPlace makes a place of the login's folder, unless every run has that as a place, or has the host's folder.
@@ -147,10 +153,9 @@ func (v *View) SyncLogin() error {
 }
 
 func (v *View) syncLogin(shared *sharedLogin) error {
-	shared.pair.Keys = v.login.keys
-	err := v.useLogin(func(inside login.File) (err error) {
-		viewErr := v.viewer.As(func() { err = syncWithHost(&shared.pair, v.login.onHost, inside) })
-		return errors.Join(viewErr, err)
+	shared.pair.Keys, shared.pair.Tokens = v.login.keys, v.login.tokenPaths()
+	err := v.useLogin(func(inside login.File) error {
+		return v.useHostLogin(func(host login.File) error { return shared.pair.Sync(host, inside) })
 	})
 	if err != nil {
 		return fmt.Errorf("the login in %s is not the same in the sandbox and on the host: %w", v.login.path, err)
@@ -158,13 +163,17 @@ func (v *View) syncLogin(shared *sharedLogin) error {
 	return nil
 }
 
-func syncWithHost(pair *login.Pair, path string, inside login.File) error {
-	folder, err := openWithoutLinks(filepath.Dir(path), unix.O_PATH|unix.O_DIRECTORY)
-	if err != nil {
-		return err
-	}
-	defer folder.Close()
-	return pair.Sync(login.File{Folder: folder, Name: filepath.Base(path)}, inside)
+// useHostLogin calls use with the host's file, and with the rights of the run's user.
+func (v *View) useHostLogin(use func(host login.File) error) (err error) {
+	viewErr := v.viewer.As(func() {
+		var folder *os.File
+		if folder, err = openWithoutLinks(filepath.Dir(v.login.onHost), unix.O_PATH|unix.O_DIRECTORY); err != nil {
+			return
+		}
+		defer folder.Close()
+		err = use(login.File{Folder: folder, Name: filepath.Base(v.login.onHost)})
+	})
+	return errors.Join(viewErr, err)
 }
 
 // useLogin calls use with the file in the overlay.

@@ -50,6 +50,8 @@ type overlayRequest struct {
 	mask   tree
 	caller confine.View
 	user   syscall.Credential
+	// masked are the run's files with placeholders.
+	masked []maskedFile
 }
 
 // mountOverlay falls back to an overlay without the host's folder, and to one in memory. Neither shows more than was asked for.

@@ -16,7 +16,10 @@ import (
 func (v *View) Record() *state.FileView {
 	record := &state.FileView{Mode: int32(v.Mode), Home: []byte(v.Home), Project: []byte(v.Project), Folder: v.folder}
 	if l := v.login; l != nil {
-		record.Login = &state.Login{Path: []byte(l.path), OnHost: []byte(l.onHost), Keys: l.keys, Copied: l.isCopied}
+		record.Login = &state.Login{Path: []byte(l.path), OnHost: []byte(l.onHost), Keys: l.keys, Copied: l.isCopied, Tokens: l.tokens, TokenUrls: l.tokenURLs}
+	}
+	for _, file := range v.masked {
+		record.Masked = append(record.Masked, &state.MaskedFile{Path: []byte(file.path), Format: file.format})
 	}
 	if v.Mode == Private {
 		record.InUseSinceNs = v.inUseSince.UnixNano()
@@ -57,8 +60,14 @@ func (vs *Views) Resume(
 		return v, nil
 	}
 	if l := record.GetLogin(); l != nil {
-		v.login = &runLogin{path: string(l.GetPath()), onHost: string(l.GetOnHost()), keys: l.GetKeys(), isCopied: l.GetCopied()}
+		v.login = &runLogin{
+			path: string(l.GetPath()), onHost: string(l.GetOnHost()), keys: l.GetKeys(), isCopied: l.GetCopied(),
+			tokens: l.GetTokens(), tokenURLs: l.GetTokenUrls(),
+		}
 		v.resumeLogin()
+	}
+	for _, file := range record.GetMasked() {
+		v.masked = append(v.masked, maskedFile{string(file.GetPath()), file.GetFormat()})
 	}
 	vs.resumed[v.folder] = true
 	return v, vs.staging.Do(func() error {

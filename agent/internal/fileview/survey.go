@@ -24,6 +24,8 @@ const (
 	maxKept      = 256
 	maxListing   = 4096
 	maxKeptBytes = 4 << 20
+	// maxSettingsBytes is for a coding agent's own run. Some keep a long history in the file that may hold their key.
+	maxSettingsBytes = 64 << 20
 )
 
 // A survey looks at the host's secrets, and decides what stands in their place. It must run with the rights of the run's user.
@@ -38,6 +40,11 @@ type survey struct {
 	resolved map[string]string
 	// mounts are the caller's.
 	mounts []*mountinfo.Info
+	// changeable are the host's folders that the run can write. masked are the files that it gets with placeholders.
+	changeable []string
+	masked     []maskedFile
+	// maxSearched is the size of the largest file that is searched for a token.
+	maxSearched int64
 }
 
 type lookup struct {
@@ -46,7 +53,7 @@ type lookup struct {
 }
 
 func newSurvey(uid uint32, mounts []*mountinfo.Info) *survey {
-	return &survey{uid: uid, tree: tree{}, lookups: map[string]lookup{}, resolved: map[string]string{}, mounts: mounts}
+	return &survey{uid: uid, tree: tree{}, lookups: map[string]lookup{}, resolved: map[string]string{}, mounts: mounts, maxSearched: maxKeptBytes}
 }
 
 // lstat takes a path with no link before its last name. It asks the kernel once for each, and not below a missing folder.
@@ -155,7 +162,7 @@ func (s *survey) hideAll(secrets []secretfiles.Secret) {
 
 // mayHold reports whether a file has a text in it, or is too large to tell.
 func (s *survey) mayHold(path, text string) bool {
-	content, err := readSmallFile(path)
+	content, err := readUpTo(path, s.maxSearched)
 	return errors.Is(err, unix.EFBIG) || strings.Contains(content, text)
 }
 
@@ -184,7 +191,7 @@ func (s *survey) hide(path string) {
 		}
 	case info.Mode().IsRegular():
 		s.addFile(&a, path, info)
-		if len(a.stubs) > 0 {
+		if len(a.stubs) > 0 || s.isMasked(path) {
 			a.staged = needsCover
 		}
 	}
@@ -248,8 +255,13 @@ func (s *survey) treatment(path string) (isShown, isRedacted bool) {
 func (s *survey) addFile(a *area, path string, info fs.FileInfo) {
 	e := entryLike(info)
 	isShown, isRedacted := s.treatment(path)
+	if content, isMasked := s.withPlaceholders(path); isMasked {
+		e.content, e.modified = content, stubTime
+		s.add(path, e)
+		return
+	}
 	if isShown {
-		content, err := readSmallFile(path)
+		content, err := readUpTo(path, maxKeptBytes)
 		if e.content = content; isRedacted {
 			e.content = secretfiles.Redact(content)
 		}
@@ -333,15 +345,15 @@ func list(path string) []string {
 	return names
 }
 
-func readSmallFile(path string) (string, error) {
+func readUpTo(path string, limit int64) (string, error) {
 	file, err := openWithoutLinks(path, unix.O_NONBLOCK|unix.O_NOCTTY)
 	if err != nil {
 		return "", err
 	}
 	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > maxKeptBytes {
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > limit {
 		return "", unix.EFBIG
 	}
-	content, err := io.ReadAll(io.LimitReader(file, maxKeptBytes))
+	content, err := io.ReadAll(io.LimitReader(file, limit))
 	return string(content), err
 }

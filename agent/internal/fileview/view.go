@@ -16,6 +16,7 @@ import (
 	"github.com/openshell/openshell/internal/confine"
 	"github.com/openshell/openshell/internal/project"
 	"github.com/openshell/openshell/internal/secretfiles"
+	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
 
 // Mode is how a run gets the host's files. Records hold these numbers.
@@ -55,7 +56,10 @@ type Setup struct {
 	// Login is a coding agent's login file, or empty. LoginKeys are its [login.Pair.Keys].
 	Login     string
 	LoginKeys []string
-	// Shared are the paths that grants let the run write. No link in them is followed to the Login.
+	// LoginTokens are in that file, and TokenURLs issue them.
+	LoginTokens []*agentv1.LoginToken
+	TokenURLs   []string
+	// Shared are the paths that grants let the run write. No link in them is followed to the Login, and no file in them binds a secret.
 	Shared []string
 }
 
@@ -78,7 +82,8 @@ type View struct {
 	// inUseSince is when the earliest run began that had the private copy at this one's start.
 	inUseSince time.Time
 	// login is nil unless the run has a coding agent's.
-	login *runLogin
+	login  *runLogin
+	masked []maskedFile
 }
 
 // A draft is a view whose file systems have not been made yet.
@@ -110,6 +115,7 @@ func (vs *Views) Open(setup Setup) (*View, error) {
 	if err != nil {
 		return nil, err
 	}
+	v.masked = d.masked
 	if v.Mode == Private {
 		err = v.mountCopy(&d, setup)
 	}
@@ -134,6 +140,14 @@ func (d *draft) plan(setup Setup, home string, login *runLogin) {
 	}
 	if setup.Settings != "" {
 		d.hideInternal(setup.Settings, false)
+	}
+	for _, path := range slices.Concat(setup.Project.GitDirs, setup.Writable, setup.Shared, []string{setup.Project.Root}) {
+		if path != "" {
+			d.changeable = append(d.changeable, d.resolve(path))
+		}
+	}
+	if login != nil {
+		d.maxSearched = maxSettingsBytes
 	}
 	d.hideAll(setup.Secrets)
 	real := slices.Concat(setup.Project.GitDirs, setup.Sockets)
@@ -181,7 +195,7 @@ func (v *View) mountCopy(d *draft, setup Setup) error {
 	for _, p := range d.places {
 		a := area{path: p.path, kind: p.kind, attributes: p.attributes}
 		if a.isOverlay() {
-			request := overlayRequest{p, d.tree.maskOf(p, d.places), setup.Caller, setup.Viewer.User}
+			request := overlayRequest{p, d.tree.maskOf(p, d.places), setup.Caller, setup.Viewer.User, d.masked}
 			if err := v.mountPlace(d, c, request, &a); err != nil {
 				return err
 			}

@@ -45,7 +45,8 @@ const chunked = -1
 // Header is the lines of a message's header, in their order and their spelling.
 type Header []string
 
-func splitField(line string) (name, value string) {
+// SplitField returns the name and the value in a line of a header.
+func SplitField(line string) (name, value string) {
 	name, value, _ = strings.Cut(line, ":")
 	return name, strings.Trim(value, " \t")
 }
@@ -53,7 +54,7 @@ func splitField(line string) (name, value string) {
 // All yields each name with its value.
 func (h Header) All(yield func(name, value string) bool) {
 	for _, line := range h {
-		if !yield(splitField(line)) {
+		if !yield(SplitField(line)) {
 			return
 		}
 	}
@@ -86,10 +87,13 @@ func (h Header) Lists(name, token string) bool {
 // Without returns the header less the lines with a name.
 func (h Header) Without(name string) Header {
 	return slices.DeleteFunc(slices.Clone(h), func(line string) bool {
-		other, _ := splitField(line)
+		other, _ := SplitField(line)
 		return strings.EqualFold(other, name)
 	})
 }
+
+// With returns the header with one line for a name, in place of any that it had.
+func (h Header) With(name, value string) Header { return append(h.Without(name), name+": "+value) }
 
 // ReadRequest reads up to the start of a request's body. Its error is io.EOF if the stream
 // ends before a request, a [*Malformed], or else the reader's.
@@ -210,6 +214,16 @@ func (r *Request) Length() int64 { return r.length }
 // ReadBody writes the body without its framing, which it checks as Forward does.
 func (r *Request) ReadBody(content io.Writer, from *bufio.Reader) error {
 	return r.copyBody(&copier{to: io.Discard, from: from, content: content})
+}
+
+// ForwardWith is like Forward, but sends other content in place of the body, which it drops.
+func (r *Request) ForwardWith(to io.Writer, from *bufio.Reader, content []byte) error {
+	if err := r.ReadBody(io.Discard, from); err != nil {
+		return err
+	}
+	r.Header = r.Header.Without("Transfer-Encoding").Without("Trailer").With("Content-Length", strconv.Itoa(len(content)))
+	_, err := to.Write(append(r.Head(), content...))
+	return err
 }
 
 func (r *Request) copyBody(c *copier) error {

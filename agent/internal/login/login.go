@@ -19,7 +19,11 @@ type Pair struct {
 	// Keys are patterns for the keys of the JSON object whose values may reach the host.
 	// Some coding agents keep settings in the same file, which could make the host start a program.
 	Keys []string
+	// Tokens are the paths in the object, with dots between their keys, at which the file inside has placeholders.
+	Tokens []string
 
+	// issued has the tokens that a server has given the run, and that the host's file lacks so far.
+	issued map[string]string
 	// onHost and inside are the contents after the last Sync, and nil for a missing file.
 	onHost, inside []byte
 }
@@ -42,26 +46,43 @@ func (p *Pair) Sync(host, inside File) error {
 	hostChanged := !bytes.Equal(onHost.content, p.onHost)
 	runChanged := inRun.content != nil && !bytes.Equal(inRun.content, p.inside)
 	if runChanged && (!hostChanged || inRun.modified.After(onHost.modified)) {
-		insideErr = p.copyOut(host, onHost, inRun)
-		if !errors.Is(insideErr, errNotJSON) {
+		insideErr = p.copyOut(host, inside, onHost, inRun)
+		if !errors.Is(insideErr, errNotJSON) && !errors.Is(insideErr, errLoggedOut) {
 			return insideErr
 		}
 	}
 	if !hostChanged {
 		return insideErr
 	}
-	if err := inside.replace(onHost); err != nil {
+	if p.onHost != nil { // the host has a later login than any that was issued here
+		p.issued = nil
+	}
+	if err := p.copyIn(inside, onHost); err != nil {
+		return err
+	}
+	p.onHost = onHost.content
+	return nil
+}
+
+// copyIn writes a version inside, with placeholders for its tokens.
+func (p *Pair) copyIn(inside File, next version) error {
+	next.content = p.mask(next.content)
+	if err := inside.replace(next); err != nil {
 		return fmt.Errorf("write it in the private copy: %w", err)
 	}
-	p.onHost, p.inside = onHost.content, onHost.content
+	p.inside = next.content
 	return nil
 }
 
 // Forget has the next Sync copy the host's file in again, unless the one inside is newer.
-func (p *Pair) Forget() { p.onHost, p.inside = nil, nil }
+func (p *Pair) Forget() { p.onHost, p.inside, p.issued = nil, nil, nil }
 
-func (p *Pair) copyOut(host File, onHost, inRun version) error {
-	merged, err := p.merge(onHost.content, inRun.content)
+func (p *Pair) copyOut(host, inside File, onHost, inRun version) error {
+	unmasked, err := p.unmask(inRun.content, onHost.content)
+	if err != nil {
+		return err
+	}
+	merged, err := p.merge(onHost.content, unmasked)
 	if err != nil {
 		return err
 	}
@@ -70,7 +91,10 @@ func (p *Pair) copyOut(host File, onHost, inRun version) error {
 			return fmt.Errorf("%w: %w", ErrNotSaved, err)
 		}
 	}
-	p.onHost, p.inside = merged, inRun.content
+	p.onHost, p.inside, p.issued = merged, inRun.content, nil
+	if !bytes.Equal(p.mask(inRun.content), inRun.content) { // a key was typed inside
+		return p.copyIn(inside, inRun)
+	}
 	return nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -58,6 +59,35 @@ func (l Layer) Read(reader Reader, path string, version uint64, send func(offset
 		return ErrChanged
 	}
 	return err
+}
+
+// Holds reports whether the layer has a small regular file at a path of the host, whose content passes a test.
+func (l Layer) Holds(path string, test func(content string) bool) bool {
+	const maxBytes = 1 << 20
+	upper, err := l.openUpper()
+	if err != nil {
+		return false
+	}
+	defer upper.Close()
+	if !isWithin(path, l.Path) {
+		return false
+	}
+	handle, err := upper.openAt(strings.TrimPrefix(path[len(l.Path):], "/"), unix.O_PATH)
+	if err != nil {
+		return false
+	}
+	defer handle.Close()
+	entry := folder{handle}
+	if s, err := entry.stat(""); err != nil || !s.is(unix.S_IFREG) || s.Size > maxBytes {
+		return false
+	}
+	file, err := os.OpenFile(entry.procPath(), os.O_RDONLY|unix.O_NOATIME|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	content, err := io.ReadAll(io.LimitReader(file, maxBytes))
+	return err == nil && test(string(content))
 }
 
 func changedIfGone(err error) error {

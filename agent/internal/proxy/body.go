@@ -230,8 +230,5 @@ func (b *handledBody) whole() io.ReadCloser {
 	}
 	rest := io.MultiReader(bytes.NewReader(b.taken.Bytes()), b.source)
 	b.taken = bytes.Buffer{}
-	return struct {
-		io.Reader
-		io.Closer
-	}{rest, b.source}
+	return readCloser{rest, b.source}
 }

@@ -105,7 +105,7 @@ func (p *proxyConn) forward(request *http1.Request) bool {
 		p.serveLocal(request, permit)
 		return false
 	}
-	return p.pass(request, permit, permit.Close, func() error { return p.connect(permit, scheme, address.Hostname()) })
+	return p.pass(request, permit, scheme == "https", permit.Close, func() error { return p.connect(permit, scheme, address.Hostname()) })
 }
 
 // connect keeps the last request's connection to its server, if this one was judged for the same addresses.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gobwas/ws"
 
+	"github.com/openshell/openshell/agent/internal/secrets"
 	"github.com/openshell/openshell/internal/l7"
 )
 
@@ -57,6 +58,44 @@ func copyMessage(to io.Writer, from *bufio.Reader, check func(header ws.Header, 
 		}
 		if !isInMessage {
 			return nil
+		}
+	}
+}
+
+// scrubMessage is copyMessage for a server's frames, from which it takes the secrets. It may split a message in other places.
+func scrubMessage(to io.Writer, from *bufio.Reader, x *secrets.Exchange) error {
+	scrubber := x.NewScrubber()
+	for isInMessage := false; ; {
+		header, size, err := peekFrame(from)
+		if err != nil {
+			return err
+		}
+		if ws.CheckHeader(header, stateOf(isInMessage)&ws.StateFragmented|ws.StateClientSide) != nil {
+			return errUnreadableFrames
+		}
+		_, _ = from.Discard(size) // peekFrame has buffered it
+		if header.OpCode.IsControl() {
+			err = scrubFrame(to, from, header, x.NewScrubber())
+		} else {
+			err, isInMessage = scrubFrame(to, from, header, scrubber), !header.Fin
+		}
+		if err != nil || !isInMessage {
+			return err
+		}
+	}
+}
+
+// scrubFrame passes on the payload of one frame, in a frame for each buffer that it fills.
+func scrubFrame(to io.Writer, from io.Reader, header ws.Header, scrubber *secrets.Scrubber) error {
+	for code, left := header.OpCode, header.Length; ; code = ws.OpContinuation {
+		piece := make([]byte, min(left, int64(len(buffer{}))))
+		if _, err := io.ReadFull(from, piece); err != nil {
+			return err
+		}
+		left -= int64(len(piece))
+		isLast := header.Fin && left == 0
+		if _, err := to.Write(ws.MustCompileFrame(ws.NewFrame(code, isLast, scrubber.Next(piece, isLast)))); err != nil || left == 0 {
+			return err
 		}
 	}
 }

@@ -36,7 +36,7 @@ func serveInspectedHTTP1(i *inspection) {
 		h.useOrigin(up, far, false)
 	}
 	h.serve(permit, func(request *http1.Request) bool {
-		return h.pass(request, permit, func() {}, func() error {
+		return h.pass(request, permit, up.tls != nil, func() {}, func() error {
 			if h.origin != nil {
 				return nil
 			}
@@ -92,7 +92,7 @@ func (h *http1Conn) readRequest() (*http1.Request, error) {
 
 // pass judges a request, and sends it to the origin that connect provides.
 // It calls done when the request is over, and reports whether another may follow.
-func (h *http1Conn) pass(request *http1.Request, permit *permit, done func(), connect func() error) bool {
+func (h *http1Conn) pass(request *http1.Request, permit *permit, isTLS bool, done func(), connect func() error) bool {
 	c := h.client
 	_, authority, target := http1.SplitTarget(request.Target)
 	body := &http1Body{reservation{client: c}, h, request}
@@ -100,6 +100,12 @@ func (h *http1Conn) pass(request *http1.Request, permit *permit, done func(), co
 	message := messageOf(request, target, body)
 	allowed, err := permit.authorizeRequest(c.ctx, message, []string{authority, request.Header.Get("Host")}, c.abort)
 	if err != nil {
+		done()
+		return h.fail(err)
+	}
+	x, err := putSecretsInHTTP1(request, message, permit, isTLS, allowed.Terms)
+	if err != nil {
+		allowed.Close()
 		done()
 		return h.fail(err)
 	}
@@ -112,13 +118,13 @@ func (h *http1Conn) pass(request *http1.Request, permit *permit, done func(), co
 		}
 	}
 	defer halfDone()
-	pending := &pendingResponse{method: request.Method, closes: request.Closes(), done: halfDone}
+	pending := &pendingResponse{method: request.Method, closes: request.Closes(), done: halfDone, exchange: x}
 	proxy := permit.plainProxy()
 	isWebSocket := message.Transport == policy.WebSocketUpgrade
 	if isWebSocket && allowed.Protocol == policy.GraphQL { // its messages must be readable
 		request.Header = request.Header.Without("Sec-WebSocket-Extensions")
 	}
-	if !isWebSocket && (allowed.IsInspected || proxy != nil) { // after it, the client could send requests unseen
+	if !isWebSocket && (allowed.IsInspected || proxy != nil || x != nil) { // after it, the client could send requests unseen
 		request.Header = request.Header.Without("Upgrade")
 	}
 	if request.Header.Get("Upgrade") != "" {
@@ -134,7 +140,12 @@ func (h *http1Conn) pass(request *http1.Request, permit *permit, done func(), co
 	if proxy != nil && h.origin.upstream.tls == nil {
 		addressToProxy(request, target, permit)
 	}
-	if err := request.Forward(h.origin.far, h.from); err != nil {
+	if x != nil && x.NewBody != nil {
+		err = request.ForwardWith(h.origin.far, h.from, x.NewBody)
+	} else {
+		err = request.Forward(h.origin.far, h.from)
+	}
+	if err != nil {
 		if flaw, ok := errors.AsType[*http1.Malformed](err); ok {
 			permit.refuse(flaw.Why)
 		}
@@ -146,8 +157,8 @@ func (h *http1Conn) pass(request *http1.Request, permit *permit, done func(), co
 		return true
 	}
 	<-h.origin.stopped
-	if isWebSocket && allowed.Protocol != policy.REST {
-		h.serveWebSocket(permit, message, h.origin.switchedWith)
+	if isWebSocket && (allowed.Protocol != policy.REST || x != nil) {
+		h.serveWebSocket(permit, message, x, h.origin.switchedWith)
 	} else if isWebSocket || permit.PassUnread(access.Opaque) {
 		_, _ = h.near.Write(h.origin.switchedWith) // if this fails, so does the next write
 		tunnel{c, permit, h.near, h.origin.far, bytes.NewReader(h.unread())}.join()

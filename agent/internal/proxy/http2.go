@@ -1,9 +1,11 @@
 package proxy
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptrace"
@@ -17,6 +19,7 @@ import (
 
 	"github.com/openshell/openshell/agent/internal/egress"
 	"github.com/openshell/openshell/agent/internal/http1"
+	"github.com/openshell/openshell/agent/internal/secrets"
 	"github.com/openshell/openshell/internal/l7"
 )
 
@@ -139,12 +142,26 @@ func (h *handledConn) ServeHTTP(response http.ResponseWriter, request *http.Requ
 		return
 	}
 	defer allowed.Close()
+	x, err := h.putSecretsInHandled(wanted, request, message, allowed.Terms)
+	if err != nil {
+		body.discardRest()
+		h.fail(response, request, err)
+		return
+	}
 	request.Body = body.whole()
+	if x != nil {
+		scrubbing := scrubbingResponse{response, x}
+		defer scrubbing.scrubHeader()
+		response, target = scrubbing, x.Target
+	}
+	if x != nil && x.NewBody != nil {
+		request.Body, request.ContentLength = io.NopCloser(bytes.NewReader(x.NewBody)), int64(len(x.NewBody))
+	}
 	if permit.to.IsLocalSite() {
 		local, stop := c.whileConnected(ctx)
 		defer stop()
 		defer context.AfterFunc(wanted, stop)()
-		c.session.localSite(permit.to.Host).ServeHTTP(response, request.WithContext(local))
+		c.session.serveLocal(permit.to.Host, response, request.WithContext(local), x)
 		return
 	}
 	// A request that was sent in full must still arrive if its client has closed the connection after it.
@@ -159,13 +176,15 @@ func (h *handledConn) ServeHTTP(response http.ResponseWriter, request *http.Requ
 		if h.readEnded.Load() {
 			<-sent
 		}
-		cancel()
+		if !x.AsksForTokens() {
+			cancel()
+		}
 	})()
-	h.forward(response, request.WithContext(httptrace.WithClientTrace(ctx, trace)), target)
+	h.forward(response, request.WithContext(httptrace.WithClientTrace(ctx, trace)), target, x)
 }
 
-// forward passes on an HTTP/2 request.
-func (h *handledConn) forward(response http.ResponseWriter, request *http.Request, target string) {
+// forward passes on an HTTP/2 request. x is nil unless a secret is bound to its host.
+func (h *handledConn) forward(response http.ResponseWriter, request *http.Request, target string, x *secrets.Exchange) {
 	up := h.inspection.upstream
 	proxy := &httputil.ReverseProxy{
 		Transport: h.transport, FlushInterval: flushInterval, BufferPool: bufferPool{}, ErrorLog: silent,
@@ -173,7 +192,9 @@ func (h *handledConn) forward(response http.ResponseWriter, request *http.Reques
 	}
 	proxy.ErrorHandler = func(_ http.ResponseWriter, _ *http.Request, err error) {
 		up.reportMissingCertificate(err)
-		h.fail(response, request, up.client.explain(err, request.Method, target))
+		up.permit.noteUnsearchable(err)
+		_, _, asSent := http1.SplitTarget(request.RequestURI) // target may have a secret
+		h.fail(response, request, up.client.explain(err, request.Method, asSent))
 	}
 	isAnswering := false
 	proxy.ModifyResponse = func(answer *http.Response) error {
@@ -183,6 +204,11 @@ func (h *handledConn) forward(response http.ResponseWriter, request *http.Reques
 		}
 		if answer.ContentLength == 0 { // gRPC's errors are headers that must end the stream
 			proxy.FlushInterval = 0
+		}
+		if x != nil {
+			if err := filterHandled(x, answer); err != nil {
+				return err
+			}
 		}
 		isAnswering = true
 		return nil

@@ -54,7 +54,7 @@ func carry(c *client, early []byte, up *upstream) {
 	switch {
 	case up.first.socket == nil:
 		carryRequests(newInspection(c, early, up))
-	case up.permit.to.Inspection == policy.NotInspected:
+	case !up.permit.to.IsRead():
 		joinPlain(c, early, up)
 	default:
 		inspect(newInspection(c, early, up))
@@ -140,7 +140,7 @@ func carryRequests(i *inspection) {
 }
 
 func (i *inspection) sniffTimeout() time.Duration {
-	if i.upstream.permit.to.Inspection == policy.Audited {
+	if i.upstream.permit.to.Inspection != policy.Enforced {
 		return auditTimeout
 	}
 	return headerTimeout

@@ -8,6 +8,7 @@ import (
 
 	"github.com/openshell/openshell/agent/internal/egress"
 	"github.com/openshell/openshell/agent/internal/http1"
+	"github.com/openshell/openshell/agent/internal/secrets"
 )
 
 // maxPipelined is how many requests of one connection may wait for their responses. More wait to be sent.
@@ -21,6 +22,8 @@ type pendingResponse struct {
 	done   func()
 	// switched is nil unless the request asked for an upgrade. It gets whether the server agreed.
 	switched chan bool
+	// exchange is nil unless a secret is bound to its host.
+	exchange *secrets.Exchange
 }
 
 func (p *pendingResponse) finish() {
@@ -43,6 +46,8 @@ type origin struct {
 	endedClient bool
 	// switchedWith is what the server had sent of another protocol when it stopped.
 	switchedWith []byte
+	// last is the exchange of the latest response, or nil. Whatever follows that is searched for its secrets.
+	last *secrets.Exchange
 
 	mu      sync.Mutex
 	changed sync.Cond
@@ -127,7 +132,7 @@ func (o *origin) copyResponses() {
 			o.copyRest(from, errAborted)
 			return
 		}
-		after, err := http1.CopyResponse(o.near, from, response.method)
+		after, err := o.copyResponse(from, response)
 		if after == http1.OtherProtocol && response.switched != nil && err == nil {
 			o.switchProtocols(from, response)
 			return
@@ -139,6 +144,17 @@ func (o *origin) copyResponses() {
 		mayRetire = o.isShared && after != http1.Close && !response.closes
 		o.pop().finish()
 	}
+}
+
+func (o *origin) copyResponse(from *bufio.Reader, response *pendingResponse) (http1.After, error) {
+	if o.last = response.exchange; o.last == nil {
+		return http1.CopyResponse(o.near, from, response.method)
+	}
+	b := buffers.Get().(*buffer)
+	defer buffers.Put(b)
+	after, err := http1.FilterResponse(o.near, from, response.method, o.last, b[:])
+	o.upstream.permit.noteUnsearchable(err)
+	return after, err
 }
 
 // next returns the response that is owed first. If none is, what the server has done ends the connection.
@@ -183,7 +199,9 @@ func (o *origin) switchProtocols(from *bufio.Reader, response *pendingResponse) 
 
 // copyRest copies all that the server still sends, unless err has ended its stream already, and passes on the end.
 func (o *origin) copyRest(from *bufio.Reader, err error) {
-	if err == nil {
+	if err == nil && o.last != nil {
+		err = copyBuffered(o.near, o.last.NewScrubber().Reader(from))
+	} else if err == nil {
 		err = copyBuffered(o.near, from)
 	}
 	o.endedClient = true

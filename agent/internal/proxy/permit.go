@@ -93,7 +93,7 @@ func (p *permit) authorizeRequest(ctx context.Context, message l7.Request, autho
 
 // mayName reports whether a request may name an authority. As in a tunnel, the port counts only on an inspected endpoint.
 func (p *permit) mayName(authority string) bool {
-	isInspected := p.to.Inspection != policy.NotInspected
+	isInspected := p.to.IsRead()
 	if authority == "" || p.to.Host == policy.Localhost || (!isInspected && !p.to.IsByName()) {
 		return true
 	}

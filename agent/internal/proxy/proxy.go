@@ -14,6 +14,7 @@ import (
 	"sync"
 
 	"github.com/openshell/openshell/agent/internal/egress"
+	"github.com/openshell/openshell/agent/internal/secrets"
 	"github.com/openshell/openshell/internal/access"
 )
 
@@ -39,6 +40,11 @@ type Workload struct {
 	Policy Authorizer
 	Direct DirectPath
 	Report func(access.Denial)
+	// Secrets is nil if the run has none. UsedSecret hears of each use.
+	Secrets    *secrets.Store
+	UsedSecret func(subject access.Subject, what access.Access, name string)
+	// IsSandboxed reports whether the other end of a connection over the loopback may be in a sandbox.
+	IsSandboxed func(local, remote netip.AddrPort) bool
 	// Reserve takes a share of the sandbox's limit of connections. It returns nil at the limit.
 	Reserve func() (release func())
 	// Certify returns the sandbox's certificate for an inspected host, and Roots vouch for the real server.
@@ -65,8 +71,8 @@ type PendingConnect interface {
 type Config struct {
 	// Upstream is nil unless there is a company's proxy.
 	Upstream *egress.Proxy
-	// InferenceSite serves inference.local.
-	InferenceSite http.Handler
+	// Inference is the server behind inference.local, or nil.
+	Inference *Alias
 	// TakesProposals says whether refusals should point to policy.local.
 	TakesProposals bool
 }

@@ -81,7 +81,7 @@ func (i *inspection) terminate() error {
 		i.from.Reset(io.MultiReader(i.early, c.socket))
 		return errNotForHTTP
 	case distrusts(err):
-		permit.refuse("it does not trust the sandbox's certificate authority; " + trustAdvice)
+		permit.refuse("it does not trust the sandbox's certificate authority; " + permit.trustAdvice())
 	case errors.Is(err, io.EOF) || errors.Is(err, unix.ECONNRESET):
 		i.reportHangUp()
 	case err == nil:
@@ -168,11 +168,16 @@ func (i *inspection) addCertificate(config *tls.Config, hello *tls.ClientHelloIn
 func (i *inspection) reportHangUp() {
 	const soon = time.Second
 	if time.Since(i.certified) < soon && !i.client.session.hasTrusted(i.client.subject.Program) {
-		i.upstream.permit.report(access.Unreachable, "the program hung up when it got the certificate, so it may not trust the sandbox's authority; "+trustAdvice)
+		i.upstream.permit.report(access.Unreachable, "the program hung up when it got the certificate, so it may not trust the sandbox's authority; "+i.upstream.permit.trustAdvice())
 	}
 }
 
-const trustAdvice = "have it use $SSL_CERT_FILE, or set tls: skip on its endpoint"
+func (p *permit) trustAdvice() string {
+	if len(p.to.Secrets) > 0 {
+		return "have it use $SSL_CERT_FILE, or pass the real secret with --env VAR, or set tls: skip"
+	}
+	return "have it use $SSL_CERT_FILE, or set tls: skip on its endpoint"
+}
 
 // noteTrust records that a program has sent something inside TLS.
 func (s *Session) noteTrust(program string) {

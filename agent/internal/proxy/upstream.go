@@ -11,11 +11,13 @@ import (
 	"time"
 
 	"github.com/openshell/openshell/agent/internal/egress"
+	"github.com/openshell/openshell/policy"
 )
 
 var (
 	errAborted          = errors.New("the connection was cut")
 	errWantsCertificate = errors.New("it asked for a client certificate, which needs tls: skip on its endpoint")
+	errSandboxedServer  = errors.New("a secret is bound to this port, and its server is in a sandbox")
 	errAtLimit          = errors.New("the sandbox is at its limit of connections")
 )
 
@@ -74,6 +76,10 @@ func (u *upstream) connect(ctx context.Context, permit *permit) (conn *net.TCPCo
 	default:
 		conn, err = egress.Dial(ctx, permit.to.IPs, permit.to.Port)
 	}
+	if err == nil && u.leadsIntoSandbox(permit, conn) {
+		conn.Close()
+		conn, err = nil, errSandboxedServer
+	}
 	switch cause := context.Cause(ctx); {
 	case err == nil:
 	case cause == nil:
@@ -85,6 +91,14 @@ func (u *upstream) connect(ctx context.Context, permit *permit) (conn *net.TCPCo
 		err = errAborted
 	}
 	return conn, err
+}
+
+// leadsIntoSandbox reports whether a connection that may carry secrets has reached a run's own server.
+func (u *upstream) leadsIntoSandbox(permit *permit, conn *net.TCPConn) bool {
+	if len(permit.to.Secrets) == 0 || permit.to.Host != policy.Localhost {
+		return false
+	}
+	return u.client.session.IsSandboxed(conn.LocalAddr().(*net.TCPAddr).AddrPort(), conn.RemoteAddr().(*net.TCPAddr).AddrPort())
 }
 
 // take returns the first connection, once.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gobwas/ws"
 
+	"github.com/openshell/openshell/agent/internal/secrets"
 	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/internal/l7"
 	"github.com/openshell/openshell/policy"
@@ -26,6 +27,8 @@ type webSocket struct {
 	permit  *permit
 	far     stream
 	upgrade l7.Request
+	// exchange is the upgrade's, or nil if no secret is bound to the host.
+	exchange *secrets.Exchange
 	// subscriptions stay open, so that a policy that denies one cuts the connection.
 	subscriptions map[string]*access.RequestPermit
 
@@ -43,8 +46,8 @@ type closure struct {
 func (c *closure) Error() string { return c.reason }
 
 // serveWebSocket returns when the connection has ended. early has been read from the server already.
-func (h *http1Conn) serveWebSocket(permit *permit, upgrade l7.Request, early []byte) {
-	w := &webSocket{http1Conn: h, permit: permit, far: h.origin.far, upgrade: upgrade, toClient: h.near}
+func (h *http1Conn) serveWebSocket(permit *permit, upgrade l7.Request, x *secrets.Exchange, early []byte) {
+	w := &webSocket{http1Conn: h, permit: permit, far: h.origin.far, upgrade: upgrade, exchange: x, toClient: h.near}
 	w.subscriptions = map[string]*access.RequestPermit{}
 	defer func() {
 		for _, subscription := range w.subscriptions {
@@ -73,12 +76,15 @@ func (w *webSocket) copyServer(from *bufio.Reader) {
 	for {
 		_, err := from.Peek(1)
 		w.sending.Lock()
-		if err == nil {
+		if err == nil && w.exchange != nil {
+			err = scrubMessage(w.toClient, from, w.exchange)
+		} else if err == nil {
 			err = copyMessage(w.toClient, from, nil)
 		}
 		if err != nil && w.toClient != io.Discard {
-			rest, _ := from.Peek(from.Buffered())
-			_, _ = w.toClient.Write(rest) // a header that broke off is the client's to judge
+			if rest, _ := from.Peek(from.Buffered()); w.exchange == nil {
+				_, _ = w.toClient.Write(rest) // a header that broke off is the client's to judge
+			}
 			passEnd(w.client.ctx, w.near, w.far, err)
 		}
 		w.sending.Unlock()
@@ -119,7 +125,32 @@ func (w *webSocket) passMessage() error {
 	default:
 		w.subscriptions[allowed.Subscription] = allowed
 	}
+	if w.exchange != nil && first.OpCode == ws.OpText && w.exchange.RewritesMessages() {
+		return w.passWithSecrets(body)
+	}
 	return copyMessage(w.far, w.from, w.checkFrame)
+}
+
+// passWithSecrets sends a message anew if it has a placeholder, and otherwise as it came.
+func (w *webSocket) passWithSecrets(body *frameBody) error {
+	text, err := body.Read(secrets.MaxRewrittenBytes)
+	if err != nil {
+		return copyMessage(w.far, w.from, w.checkFrame)
+	}
+	text, used, err := w.exchange.PutInMessage(w.client.ctx, text)
+	if err != nil {
+		w.permit.refuse("its secret cannot be used: " + err.Error())
+		return &closure{ws.StatusPolicyViolation, hintDenied}
+	}
+	if len(used) == 0 {
+		return copyMessage(w.far, w.from, w.checkFrame)
+	}
+	if err := copyMessage(io.Discard, w.from, w.checkFrame); err != nil {
+		return err
+	}
+	w.permit.noteUse(used)
+	_, err = w.far.Write(ws.MustCompileFrame(ws.MaskFrame(ws.NewTextFrame(text))))
+	return err
 }
 
 // checkFrame refuses a frame of the client's that breaks RFC 6455, as a server might take it for a message.

@@ -18,6 +18,7 @@ const (
 	maxBytes      = 16 << 20
 	maxRequests   = 20
 	maxAddresses  = 64
+	maxSecrets    = 8
 	maxPackages   = 4
 )
 
@@ -69,6 +70,7 @@ func (a *Aggregator) add(d access.Denial, run string, now time.Time) bool {
 	merged.Common = slices.DeleteFunc(merged.Common, func(path string) bool { return !slices.Contains(d.Ancestors, path) })
 	merged.Addresses = union(merged.Addresses, d.Addresses, maxAddresses)
 	merged.Packages = union(slices.Clip(merged.Packages), d.Packages, maxPackages)
+	merged.Secrets = union(slices.Clip(merged.Secrets), d.Secrets, maxSecrets)
 	merged.Runs = union(merged.Runs, []string{run}, maxAggregates)
 	known := len(merged.Requests)
 	merged.Requests = union(merged.Requests, requests, maxRequests)

@@ -25,6 +25,7 @@ type Metrics struct {
 	Dropped        *prometheus.CounterVec
 	ReloadFailures *prometheus.CounterVec
 	ModelCalls     *prometheus.CounterVec
+	SecretUses     *prometheus.CounterVec
 	PolicyVersion  *prometheus.GaugeVec
 	Runs           prometheus.Gauge
 	GatewayUp      prometheus.Gauge
@@ -43,6 +44,7 @@ func NewMetrics(registry prometheus.Registerer) *Metrics {
 		Dropped:        counter("openshell_shed_events_total", "What was dropped because a limit was reached.", "kind"),
 		ReloadFailures: counter("openshell_policy_reload_failures_total", "Revisions that could not be loaded."),
 		ModelCalls:     counter("openshell_model_calls_total", "Calls that asked the model about proposals.", "outcome"),
+		SecretUses:     counter("openshell_secret_uses_total", "Requests and WebSocket messages that a secret was put into.", "secret"),
 		PolicyVersion:  f.NewGaugeVec(prometheus.GaugeOpts{Name: "openshell_policy_version", Help: "The revision that was loaded last."}, []string{"sandbox"}),
 		Runs:           f.NewGauge(prometheus.GaugeOpts{Name: "openshell_runs", Help: "Commands that are running."}),
 		GatewayUp:      f.NewGauge(prometheus.GaugeOpts{Name: "openshell_gateway_link_up", Help: "1 while the agent is connected to its gateway."}),
@@ -52,7 +54,7 @@ func NewMetrics(registry prometheus.Registerer) *Metrics {
 // Forget removes a sandbox's series.
 func (m *Metrics) Forget(sandbox string) {
 	labels := prometheus.Labels{"sandbox": sandbox}
-	for _, counters := range []*prometheus.CounterVec{m.Denials, m.Allowed, m.Direct, m.Dropped, m.ReloadFailures, m.ModelCalls} {
+	for _, counters := range []*prometheus.CounterVec{m.Denials, m.Allowed, m.Direct, m.Dropped, m.ReloadFailures, m.ModelCalls, m.SecretUses} {
 		counters.DeletePartialMatch(labels)
 	}
 	m.PolicyVersion.DeletePartialMatch(labels)

@@ -66,6 +66,12 @@ func (r *Run) AllowedDirect(count uint64) {
 	r.sandbox.sink.Metrics.Direct.WithLabelValues(r.sandbox.Name).Add(float64(count))
 }
 
+// UsedSecret counts and logs a request that has been given a secret.
+func (r *Run) UsedSecret(subject access.Subject, what access.Access, name string) {
+	r.sandbox.sink.Metrics.SecretUses.WithLabelValues(r.sandbox.Name, name).Inc()
+	r.log("secret used", subject, what, "secret", name)
+}
+
 // Revoked logs a connection or a request that a new policy has ended.
 func (r *Run) Revoked(subject access.Subject, what access.Access) {
 	r.log("cut", subject, what, "reason", "the policy changed")
@@ -101,7 +107,7 @@ func (r *Run) Report(d access.Denial) {
 		s.Dropped(DroppedUpload, 1)
 	}
 	isNew := r.summary.add(d, "")
-	if d.Blocks() || d.Outcome == access.Undelivered || (isNew && d.Outcome == access.Audited) {
+	if d.Blocks() || d.Outcome == access.Undelivered || (isNew && (d.Outcome == access.Audited || d.Outcome == access.Stray)) {
 		s.sink.Recent.add(s.ID, message)
 	}
 	if isNew && d.Proposable {

@@ -122,7 +122,9 @@ type Run struct {
 	DirectPermits []*DirectPermit `protobuf:"bytes,14,rep,name=direct_permits,json=directPermits,proto3" json:"direct_permits,omitempty"`
 	Files         *Files          `protobuf:"bytes,15,opt,name=files,proto3" json:"files,omitempty"`
 	// Unset if it may make no inner sandboxes.
-	Nesting       v11.Nesting `protobuf:"varint,16,opt,name=nesting,proto3,enum=openshell.agent.v1.Nesting" json:"nesting,omitempty"`
+	Nesting v11.Nesting `protobuf:"varint,16,opt,name=nesting,proto3,enum=openshell.agent.v1.Nesting" json:"nesting,omitempty"`
+	// The values are never stored. The caller gives them again.
+	Secrets       []*v11.SecretBinding `protobuf:"bytes,17,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -267,6 +269,13 @@ func (x *Run) GetNesting() v11.Nesting {
 		return x.Nesting
 	}
 	return v11.Nesting(0)
+}
+
+func (x *Run) GetSecrets() []*v11.SecretBinding {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
 }
 
 // A command's view of the files, and the grants in it that its policy does not hold.
@@ -436,6 +445,7 @@ type FileView struct {
 	Areas         []*Area                `protobuf:"bytes,5,rep,name=areas,proto3" json:"areas,omitempty"`
 	InUseSinceNs  int64                  `protobuf:"varint,6,opt,name=in_use_since_ns,json=inUseSinceNs,proto3" json:"in_use_since_ns,omitempty"`
 	Login         *Login                 `protobuf:"bytes,20,opt,name=login,proto3" json:"login,omitempty"`
+	Masked        []*MaskedFile          `protobuf:"bytes,21,rep,name=masked,proto3" json:"masked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -519,19 +529,81 @@ func (x *FileView) GetLogin() *Login {
 	return nil
 }
 
+func (x *FileView) GetMasked() []*MaskedFile {
+	if x != nil {
+		return x.Masked
+	}
+	return nil
+}
+
+// A file of the host's that the run sees with placeholders.
+type MaskedFile struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Path          []byte                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Format        string                 `protobuf:"bytes,2,opt,name=format,proto3" json:"format,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MaskedFile) Reset() {
+	*x = MaskedFile{}
+	mi := &file_openshell_state_v1_state_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MaskedFile) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MaskedFile) ProtoMessage() {}
+
+func (x *MaskedFile) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_state_v1_state_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MaskedFile.ProtoReflect.Descriptor instead.
+func (*MaskedFile) Descriptor() ([]byte, []int) {
+	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *MaskedFile) GetPath() []byte {
+	if x != nil {
+		return x.Path
+	}
+	return nil
+}
+
+func (x *MaskedFile) GetFormat() string {
+	if x != nil {
+		return x.Format
+	}
+	return ""
+}
+
 type Login struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          []byte                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
 	OnHost        []byte                 `protobuf:"bytes,2,opt,name=on_host,json=onHost,proto3" json:"on_host,omitempty"`
 	Keys          []string               `protobuf:"bytes,3,rep,name=keys,proto3" json:"keys,omitempty"`
 	Copied        bool                   `protobuf:"varint,4,opt,name=copied,proto3" json:"copied,omitempty"`
+	Tokens        []*v11.LoginToken      `protobuf:"bytes,5,rep,name=tokens,proto3" json:"tokens,omitempty"`
+	TokenUrls     []string               `protobuf:"bytes,6,rep,name=token_urls,json=tokenUrls,proto3" json:"token_urls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Login) Reset() {
 	*x = Login{}
-	mi := &file_openshell_state_v1_state_proto_msgTypes[5]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -543,7 +615,7 @@ func (x *Login) String() string {
 func (*Login) ProtoMessage() {}
 
 func (x *Login) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_state_v1_state_proto_msgTypes[5]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -556,7 +628,7 @@ func (x *Login) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Login.ProtoReflect.Descriptor instead.
 func (*Login) Descriptor() ([]byte, []int) {
-	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{5}
+	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Login) GetPath() []byte {
@@ -587,6 +659,20 @@ func (x *Login) GetCopied() bool {
 	return false
 }
 
+func (x *Login) GetTokens() []*v11.LoginToken {
+	if x != nil {
+		return x.Tokens
+	}
+	return nil
+}
+
+func (x *Login) GetTokenUrls() []string {
+	if x != nil {
+		return x.TokenUrls
+	}
+	return nil
+}
+
 type Area struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          []byte                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -603,7 +689,7 @@ type Area struct {
 
 func (x *Area) Reset() {
 	*x = Area{}
-	mi := &file_openshell_state_v1_state_proto_msgTypes[6]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -615,7 +701,7 @@ func (x *Area) String() string {
 func (*Area) ProtoMessage() {}
 
 func (x *Area) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_state_v1_state_proto_msgTypes[6]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -628,7 +714,7 @@ func (x *Area) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Area.ProtoReflect.Descriptor instead.
 func (*Area) Descriptor() ([]byte, []int) {
-	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{6}
+	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Area) GetPath() []byte {
@@ -705,7 +791,7 @@ type View struct {
 
 func (x *View) Reset() {
 	*x = View{}
-	mi := &file_openshell_state_v1_state_proto_msgTypes[7]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -717,7 +803,7 @@ func (x *View) String() string {
 func (*View) ProtoMessage() {}
 
 func (x *View) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_state_v1_state_proto_msgTypes[7]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -730,7 +816,7 @@ func (x *View) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use View.ProtoReflect.Descriptor instead.
 func (*View) Descriptor() ([]byte, []int) {
-	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{7}
+	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *View) GetUid() uint32 {
@@ -798,7 +884,7 @@ type Summary struct {
 
 func (x *Summary) Reset() {
 	*x = Summary{}
-	mi := &file_openshell_state_v1_state_proto_msgTypes[8]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -810,7 +896,7 @@ func (x *Summary) String() string {
 func (*Summary) ProtoMessage() {}
 
 func (x *Summary) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_state_v1_state_proto_msgTypes[8]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -823,7 +909,7 @@ func (x *Summary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Summary.ProtoReflect.Descriptor instead.
 func (*Summary) Descriptor() ([]byte, []int) {
-	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{8}
+	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Summary) GetCounts() *v11.RunSummary {
@@ -874,7 +960,7 @@ type DirectPermit struct {
 
 func (x *DirectPermit) Reset() {
 	*x = DirectPermit{}
-	mi := &file_openshell_state_v1_state_proto_msgTypes[9]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -886,7 +972,7 @@ func (x *DirectPermit) String() string {
 func (*DirectPermit) ProtoMessage() {}
 
 func (x *DirectPermit) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_state_v1_state_proto_msgTypes[9]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -899,7 +985,7 @@ func (x *DirectPermit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DirectPermit.ProtoReflect.Descriptor instead.
 func (*DirectPermit) Descriptor() ([]byte, []int) {
-	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{9}
+	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *DirectPermit) GetId() uint64 {
@@ -979,7 +1065,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_openshell_state_v1_state_proto_msgTypes[10]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -991,7 +1077,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_state_v1_state_proto_msgTypes[10]
+	mi := &file_openshell_state_v1_state_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1004,7 +1090,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{10}
+	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Attachment) GetCgroupId() uint64 {
@@ -1051,7 +1137,7 @@ const file_openshell_state_v1_state_proto_rawDesc = "" +
 	"\x06config\x18\x01 \x01(\v2..openshell.sandbox.v1.GetSandboxConfigResponseR\x06config\x123\n" +
 	"\x15authority_certificate\x18\x02 \x01(\fR\x14authorityCertificate\x12#\n" +
 	"\rauthority_key\x18\x03 \x01(\fR\fauthorityKey\x12=\n" +
-	"\aceiling\x18\x04 \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\aceiling\"\xcf\x05\n" +
+	"\aceiling\x18\x04 \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\aceiling\"\x8c\x06\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
@@ -1074,7 +1160,8 @@ const file_openshell_state_v1_state_proto_rawDesc = "" +
 	"\asummary\x18\r \x01(\v2\x1b.openshell.state.v1.SummaryR\asummary\x12G\n" +
 	"\x0edirect_permits\x18\x0e \x03(\v2 .openshell.state.v1.DirectPermitR\rdirectPermits\x12/\n" +
 	"\x05files\x18\x0f \x01(\v2\x19.openshell.state.v1.FilesR\x05files\x125\n" +
-	"\anesting\x18\x10 \x01(\x0e2\x1b.openshell.agent.v1.NestingR\anesting\x1a8\n" +
+	"\anesting\x18\x10 \x01(\x0e2\x1b.openshell.agent.v1.NestingR\anesting\x12;\n" +
+	"\asecrets\x18\x11 \x03(\v2!.openshell.agent.v1.SecretBindingR\asecrets\x1a8\n" +
 	"\n" +
 	"LinksEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -1091,7 +1178,7 @@ const file_openshell_state_v1_state_proto_rawDesc = "" +
 	"presetRule\"-\n" +
 	"\x05Grant\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x10\n" +
-	"\x03use\x18\x02 \x01(\tR\x03use\"\xec\x01\n" +
+	"\x03use\x18\x02 \x01(\tR\x03use\"\xa4\x02\n" +
 	"\bFileView\x12\x12\n" +
 	"\x04mode\x18\x01 \x01(\x05R\x04mode\x12\x12\n" +
 	"\x04home\x18\x02 \x01(\fR\x04home\x12\x18\n" +
@@ -1099,12 +1186,20 @@ const file_openshell_state_v1_state_proto_rawDesc = "" +
 	"\x06folder\x18\x04 \x01(\tR\x06folder\x12.\n" +
 	"\x05areas\x18\x05 \x03(\v2\x18.openshell.state.v1.AreaR\x05areas\x12%\n" +
 	"\x0fin_use_since_ns\x18\x06 \x01(\x03R\finUseSinceNs\x12/\n" +
-	"\x05login\x18\x14 \x01(\v2\x19.openshell.state.v1.LoginR\x05login\"`\n" +
+	"\x05login\x18\x14 \x01(\v2\x19.openshell.state.v1.LoginR\x05login\x126\n" +
+	"\x06masked\x18\x15 \x03(\v2\x1e.openshell.state.v1.MaskedFileR\x06masked\"8\n" +
+	"\n" +
+	"MaskedFile\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\fR\x04path\x12\x16\n" +
+	"\x06format\x18\x02 \x01(\tR\x06format\"\xb7\x01\n" +
 	"\x05Login\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x17\n" +
 	"\aon_host\x18\x02 \x01(\fR\x06onHost\x12\x12\n" +
 	"\x04keys\x18\x03 \x03(\tR\x04keys\x12\x16\n" +
-	"\x06copied\x18\x04 \x01(\bR\x06copied\"\xc0\x01\n" +
+	"\x06copied\x18\x04 \x01(\bR\x06copied\x126\n" +
+	"\x06tokens\x18\x05 \x03(\v2\x1e.openshell.agent.v1.LoginTokenR\x06tokens\x12\x1d\n" +
+	"\n" +
+	"token_urls\x18\x06 \x03(\tR\ttokenUrls\"\xc0\x01\n" +
 	"\x04Area\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\fR\x04path\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\x05R\x04kind\x12\x16\n" +
@@ -1166,51 +1261,57 @@ func file_openshell_state_v1_state_proto_rawDescGZIP() []byte {
 	return file_openshell_state_v1_state_proto_rawDescData
 }
 
-var file_openshell_state_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_openshell_state_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_openshell_state_v1_state_proto_goTypes = []any{
 	(*Sandbox)(nil),                     // 0: openshell.state.v1.Sandbox
 	(*Run)(nil),                         // 1: openshell.state.v1.Run
 	(*Files)(nil),                       // 2: openshell.state.v1.Files
 	(*Grant)(nil),                       // 3: openshell.state.v1.Grant
 	(*FileView)(nil),                    // 4: openshell.state.v1.FileView
-	(*Login)(nil),                       // 5: openshell.state.v1.Login
-	(*Area)(nil),                        // 6: openshell.state.v1.Area
-	(*View)(nil),                        // 7: openshell.state.v1.View
-	(*Summary)(nil),                     // 8: openshell.state.v1.Summary
-	(*DirectPermit)(nil),                // 9: openshell.state.v1.DirectPermit
-	(*Attachment)(nil),                  // 10: openshell.state.v1.Attachment
-	nil,                                 // 11: openshell.state.v1.Run.LinksEntry
-	nil,                                 // 12: openshell.state.v1.Summary.KindsEntry
-	nil,                                 // 13: openshell.state.v1.Summary.ProposalsEntry
-	(*v1.GetSandboxConfigResponse)(nil), // 14: openshell.sandbox.v1.GetSandboxConfigResponse
-	(*v1.SandboxPolicy)(nil),            // 15: openshell.sandbox.v1.SandboxPolicy
-	(*v11.RunMode)(nil),                 // 16: openshell.agent.v1.RunMode
-	(v11.Nesting)(0),                    // 17: openshell.agent.v1.Nesting
-	(*v11.RunSummary)(nil),              // 18: openshell.agent.v1.RunSummary
+	(*MaskedFile)(nil),                  // 5: openshell.state.v1.MaskedFile
+	(*Login)(nil),                       // 6: openshell.state.v1.Login
+	(*Area)(nil),                        // 7: openshell.state.v1.Area
+	(*View)(nil),                        // 8: openshell.state.v1.View
+	(*Summary)(nil),                     // 9: openshell.state.v1.Summary
+	(*DirectPermit)(nil),                // 10: openshell.state.v1.DirectPermit
+	(*Attachment)(nil),                  // 11: openshell.state.v1.Attachment
+	nil,                                 // 12: openshell.state.v1.Run.LinksEntry
+	nil,                                 // 13: openshell.state.v1.Summary.KindsEntry
+	nil,                                 // 14: openshell.state.v1.Summary.ProposalsEntry
+	(*v1.GetSandboxConfigResponse)(nil), // 15: openshell.sandbox.v1.GetSandboxConfigResponse
+	(*v1.SandboxPolicy)(nil),            // 16: openshell.sandbox.v1.SandboxPolicy
+	(*v11.RunMode)(nil),                 // 17: openshell.agent.v1.RunMode
+	(v11.Nesting)(0),                    // 18: openshell.agent.v1.Nesting
+	(*v11.SecretBinding)(nil),           // 19: openshell.agent.v1.SecretBinding
+	(*v11.LoginToken)(nil),              // 20: openshell.agent.v1.LoginToken
+	(*v11.RunSummary)(nil),              // 21: openshell.agent.v1.RunSummary
 }
 var file_openshell_state_v1_state_proto_depIdxs = []int32{
-	14, // 0: openshell.state.v1.Sandbox.config:type_name -> openshell.sandbox.v1.GetSandboxConfigResponse
-	15, // 1: openshell.state.v1.Sandbox.ceiling:type_name -> openshell.sandbox.v1.SandboxPolicy
-	16, // 2: openshell.state.v1.Run.mode:type_name -> openshell.agent.v1.RunMode
-	7,  // 3: openshell.state.v1.Run.view:type_name -> openshell.state.v1.View
-	11, // 4: openshell.state.v1.Run.links:type_name -> openshell.state.v1.Run.LinksEntry
-	8,  // 5: openshell.state.v1.Run.summary:type_name -> openshell.state.v1.Summary
-	9,  // 6: openshell.state.v1.Run.direct_permits:type_name -> openshell.state.v1.DirectPermit
+	15, // 0: openshell.state.v1.Sandbox.config:type_name -> openshell.sandbox.v1.GetSandboxConfigResponse
+	16, // 1: openshell.state.v1.Sandbox.ceiling:type_name -> openshell.sandbox.v1.SandboxPolicy
+	17, // 2: openshell.state.v1.Run.mode:type_name -> openshell.agent.v1.RunMode
+	8,  // 3: openshell.state.v1.Run.view:type_name -> openshell.state.v1.View
+	12, // 4: openshell.state.v1.Run.links:type_name -> openshell.state.v1.Run.LinksEntry
+	9,  // 5: openshell.state.v1.Run.summary:type_name -> openshell.state.v1.Summary
+	10, // 6: openshell.state.v1.Run.direct_permits:type_name -> openshell.state.v1.DirectPermit
 	2,  // 7: openshell.state.v1.Run.files:type_name -> openshell.state.v1.Files
-	17, // 8: openshell.state.v1.Run.nesting:type_name -> openshell.agent.v1.Nesting
-	4,  // 9: openshell.state.v1.Files.view:type_name -> openshell.state.v1.FileView
-	3,  // 10: openshell.state.v1.Files.given:type_name -> openshell.state.v1.Grant
-	3,  // 11: openshell.state.v1.Files.copied:type_name -> openshell.state.v1.Grant
-	6,  // 12: openshell.state.v1.FileView.areas:type_name -> openshell.state.v1.Area
-	5,  // 13: openshell.state.v1.FileView.login:type_name -> openshell.state.v1.Login
-	18, // 14: openshell.state.v1.Summary.counts:type_name -> openshell.agent.v1.RunSummary
-	12, // 15: openshell.state.v1.Summary.kinds:type_name -> openshell.state.v1.Summary.KindsEntry
-	13, // 16: openshell.state.v1.Summary.proposals:type_name -> openshell.state.v1.Summary.ProposalsEntry
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	18, // 8: openshell.state.v1.Run.nesting:type_name -> openshell.agent.v1.Nesting
+	19, // 9: openshell.state.v1.Run.secrets:type_name -> openshell.agent.v1.SecretBinding
+	4,  // 10: openshell.state.v1.Files.view:type_name -> openshell.state.v1.FileView
+	3,  // 11: openshell.state.v1.Files.given:type_name -> openshell.state.v1.Grant
+	3,  // 12: openshell.state.v1.Files.copied:type_name -> openshell.state.v1.Grant
+	7,  // 13: openshell.state.v1.FileView.areas:type_name -> openshell.state.v1.Area
+	6,  // 14: openshell.state.v1.FileView.login:type_name -> openshell.state.v1.Login
+	5,  // 15: openshell.state.v1.FileView.masked:type_name -> openshell.state.v1.MaskedFile
+	20, // 16: openshell.state.v1.Login.tokens:type_name -> openshell.agent.v1.LoginToken
+	21, // 17: openshell.state.v1.Summary.counts:type_name -> openshell.agent.v1.RunSummary
+	13, // 18: openshell.state.v1.Summary.kinds:type_name -> openshell.state.v1.Summary.KindsEntry
+	14, // 19: openshell.state.v1.Summary.proposals:type_name -> openshell.state.v1.Summary.ProposalsEntry
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_openshell_state_v1_state_proto_init() }
@@ -1224,7 +1325,7 @@ func file_openshell_state_v1_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_state_v1_state_proto_rawDesc), len(file_openshell_state_v1_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -50,6 +50,10 @@ func (l *launch) openFiles(owner privatecopy.Owner, id string, p *sandboxv1.Sand
 		return nil, err
 	}
 	f.chooseMode(p.GetFilesystem())
+	for _, written := range slices.Concat(f.rules.base.GetWrite(), f.rules.granted.GetWrite(), l.request.GetFiles().GetGiven().GetWrite()) {
+		f.setup.Shared = append(f.setup.Shared, policy.ResolvePath(written, f.setup.Home, f.setup.Project.Root))
+	}
+	f.setup.Shared = slices.DeleteFunc(f.setup.Shared, func(path string) bool { return path == "" })
 	f.chooseLogin()
 	if err := f.listSecrets(homes); err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
@@ -144,10 +148,10 @@ func (f *fileLaunch) listSecrets(homes []string) error {
 	}
 	getenv := func(name string) string { return string(settings.GetVariables()[name]) }
 	f.setup.Secrets = list.Expand(homes, string(f.request.GetDirectory()), getenv)
-	if preset := settings.GetPreset(); f.rules.approves(preset.GetRule()) {
-		f.setup.Secrets = slices.DeleteFunc(f.setup.Secrets, func(s secretfiles.Secret) bool {
-			return s.Holding != "" && filepath.Base(s.Path) == preset.GetSettings()
-		})
+	for _, path := range settings.GetSecretFiles() {
+		if filepath.IsAbs(string(path)) {
+			f.setup.Secrets = append(f.setup.Secrets, secretfiles.Secret{Path: filepath.Clean(string(path))})
+		}
 	}
 	for _, path := range f.resolveAll(slices.Concat(f.rules.base.GetHide(), f.rules.granted.GetHide(), settings.GetGiven().GetHide())) {
 		f.setup.Secrets = append(f.setup.Secrets, secretfiles.Secret{Path: path})
@@ -194,6 +198,9 @@ func (f *fileLaunch) apply(view *fileview.View) (*runFiles, error) {
 	files.hasGrants.Store(len(grants) > 0 || files.presetRule != "")
 	if err := view.SyncLogin(); err != nil {
 		warnings = append(warnings, err.Error())
+	}
+	if view.ShowsRealLogin() {
+		warnings = append(warnings, "the run sees the real tokens in "+f.setup.Login+", because that folder is not in the private copy")
 	}
 	if f.spec.Nested {
 		files.copied = slices.Clone(grants)

@@ -1,8 +1,6 @@
 package workload
 
 import (
-	"slices"
-
 	"github.com/openshell/openshell/agent/internal/enforce"
 	"github.com/openshell/openshell/agent/internal/fileview"
 	"github.com/openshell/openshell/internal/text"
@@ -25,7 +23,7 @@ func (f *fileLaunch) chooseLogin() {
 	preset := f.request.GetFiles().GetPreset()
 	if f.setup.Mode != fileview.Host && len(preset.GetLogin()) > 0 && f.rules.approves(preset.GetRule()) {
 		f.setup.Login, f.setup.LoginKeys = policy.ResolvePath(string(preset.GetLogin()), f.setup.Home, ""), preset.GetLoginKeys()
-		f.setup.Shared = f.resolveAll(slices.Concat(f.rules.base.GetWrite(), f.rules.granted.GetWrite(), f.request.GetFiles().GetGiven().GetWrite()))
+		f.setup.LoginTokens, f.setup.TokenURLs = preset.GetTokens(), preset.GetTokenUrls()
 	}
 }
 

@@ -43,6 +43,9 @@ func (m *Manager) Start(ctx context.Context, from peer.Peer, request *agentv1.St
 	if !filepath.IsAbs(string(request.GetDirectory())) || len(request.GetAllowedSockets()) > maxSockets {
 		return nil, status.Errorf(codes.InvalidArgument, "a run needs an absolute directory, and may have at most %d sockets", maxSockets)
 	}
+	if len(request.GetSecrets()) > maxBindings {
+		return nil, status.Errorf(codes.InvalidArgument, "a run may have at most %d secrets", maxBindings)
+	}
 	if _, err := runmode.Parse(request.GetMode(), env.Network.Site); err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
@@ -152,7 +155,9 @@ func (l *launch) start(owner lease) (*run, error) {
 		return nil, status.Errorf(codes.FailedPrecondition, "start the run: %v", err)
 	}
 	l.response.RunId, l.response.SupervisorSocket = id, supervisor.SocketIn(layout.runFolder(id))
-	l.response.TrustFolder, l.response.Inspects = l.spec.TrustFolder, r.policy.Snapshot().Engine.Inspects()
+	l.response.TrustFolder, l.response.Inspects = l.spec.TrustFolder, r.inspects()
+	l.response.Writable = state.Bytes(r.writableOnHost())
+	l.response.Warnings = append(l.response.Warnings, r.credentialWarnings()...)
 	return r, nil
 }
 
@@ -221,7 +226,7 @@ func (l *launch) create(id string, owner lease) (*run, error) {
 	return openRun(owner, l.files, &state.Run{
 		Id: id, SandboxId: owner.id, CgroupId: cgroupID, CallerUid: l.caller.UID, Mode: l.request.GetMode(),
 		ProxyPort: uint32(l.env.capture.ProxyPort), ExtraRoots: l.request.GetExtraRoots(), View: viewOf(l.viewer),
-		Files: l.files.record(), Nesting: l.nesting,
+		Files: l.files.record(), Nesting: l.nesting, Secrets: l.request.GetSecrets(),
 	})
 }
 
@@ -261,7 +266,7 @@ func (l *launch) undo() {
 // execute has the supervisor make its mounts. Meanwhile it does what must come before
 // the caller hears of the run, and so before its command can start.
 func (l *launch) execute(r *run) error {
-	l.spec.Authority.IsNeeded = r.policy.Snapshot().Engine.Inspects()
+	l.spec.Authority.IsNeeded = r.inspects()
 	if err := l.supervisor.Begin(l.spec); err != nil {
 		return err
 	}

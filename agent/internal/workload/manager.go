@@ -21,6 +21,7 @@ import (
 	"github.com/openshell/openshell/agent/internal/privatecopy"
 	"github.com/openshell/openshell/agent/internal/proxy"
 	"github.com/openshell/openshell/agent/internal/report"
+	"github.com/openshell/openshell/agent/internal/secrets"
 	"github.com/openshell/openshell/bpf"
 	"github.com/openshell/openshell/internal/instance"
 )
@@ -39,6 +40,8 @@ type Config struct {
 	Gateway    *gatewaysync.Client
 	Proxy      *proxy.Proxy
 	PolicySite *selfservice.Service
+	// Secrets are the daemon's own, which every run has.
+	Secrets []secrets.Binding
 	// CommandLine returns what a user would type to call this instance with some arguments.
 	CommandLine func(args ...string) string
 	Logger      *slog.Logger

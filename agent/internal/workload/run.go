@@ -18,6 +18,7 @@ import (
 	"github.com/openshell/openshell/agent/internal/identity"
 	"github.com/openshell/openshell/agent/internal/proxy"
 	"github.com/openshell/openshell/agent/internal/report"
+	"github.com/openshell/openshell/agent/internal/secrets"
 	"github.com/openshell/openshell/agent/internal/state"
 	"github.com/openshell/openshell/bpf"
 	"github.com/openshell/openshell/internal/runmode"
@@ -43,6 +44,9 @@ type run struct {
 	reports  *report.Run
 	direct   *fastpath.Run
 	target   capture.Target
+	// secrets is nil if it has none. caller gives the values of those that its caller has bound.
+	secrets *secrets.Store
+	caller  *secrets.Caller
 	// cleanups undo the above, last first.
 	cleanups []func()
 
@@ -101,9 +105,10 @@ func (r *run) assemble() error {
 		ID: r.id, Expects: mode.Expects, CanReplace: r.links.CanReplace, Saved: r.setup.GetSummary(),
 	})
 	r.installs = &identity.Installs{Processes: env.layout.commands().Child(r.id).Processes} // an attached workload has none there
+	r.openSecrets()
 	r.policy = enforcer.AddRun(enforce.Setup{
 		Mode: mode, Network: env.Network, Resolver: s.answers, Links: r.links, Installs: r.installs, Reporter: r.reports,
-		HostBehind: s.zone.HostBehind, OwnsListener: env.hooks.Table(s.kernelID).OwnsListener,
+		HostBehind: s.zone.HostBehind, OwnsListener: env.hooks.Table(s.kernelID).OwnsListener, SecretsAt: r.secrets.NamesAt,
 	})
 	r.direct = env.direct.AddRun(fastpath.RunSetup{ID: r.cgroup, Policy: r.policy, Reporter: r.reports, Reserve: r.reserve})
 	stopFollowing := enforcer.AddFollower(r.direct)
@@ -149,6 +154,7 @@ func (r *run) newSession() *proxy.Session {
 	}
 	return env.Proxy.NewSession(proxy.Workload{
 		Policy: r.policy, Direct: r.direct, Report: r.reports.Report, Reserve: r.reserve,
+		Secrets: r.secrets, UsedSecret: r.reports.UsedSecret, IsSandboxed: env.isSandboxed,
 		Certify:    s.authority.Certify,
 		CertifyRSA: s.authority.CertifyRSA,
 		Roots:      sync.OnceValues(func() (*x509.CertPool, error) { return ca.Roots(r.setup.GetExtraRoots()) }),

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/openshell/openshell/internal/credential"
 	"github.com/openshell/openshell/internal/secretfiles"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
@@ -213,7 +214,7 @@ func (c comparison) isSame(p place, host, view Item) bool {
 	return c.set.copy.hasSameContent(c.ctx, view, host)
 }
 
-// isStandIn reports whether a file is still the empty or redacted one that a run found in place of a secret.
+// isStandIn reports whether a file is still the empty, masked or redacted one that a run found in place of a secret.
 func (c comparison) isStandIn(host, view Item) bool {
 	const maxRedacted = 1 << 20
 	if view.entry == nil || !c.set.copy.Hides(host.hostPath) || max(host.Size, view.Size) > maxRedacted {
@@ -221,7 +222,7 @@ func (c comparison) isStandIn(host, view Item) bool {
 	}
 	secret, hostErr := c.set.copy.content(c.ctx, host)
 	shown, copyErr := c.set.copy.content(c.ctx, view)
-	return hostErr == nil && copyErr == nil && (len(shown) == 0 || string(shown) == secretfiles.Redact(string(secret)))
+	return hostErr == nil && copyErr == nil && (credential.IsOnlyPlaceholders(string(shown)) || string(shown) == secretfiles.Redact(string(secret)))
 }
 
 // add returns the index of the new change.

@@ -64,6 +64,9 @@ func Denial(d *agentv1.Denial) string {
 	if d.GetOutcome() == access.Audited {
 		line = fmt.Sprintf("audited %s (it passed, but %s)", Attempt(d), d.GetReason())
 	}
+	if d.GetOutcome() == access.Stray {
+		line = fmt.Sprintf("sent to %s, but %s", Attempt(d), d.GetReason())
+	}
 	if d.GetCount() > 1 {
 		line += fmt.Sprintf(", %d times", d.GetCount())
 	}

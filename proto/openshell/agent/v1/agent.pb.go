@@ -590,7 +590,9 @@ type StartRunRequest struct {
 	CredentialsFolder string        `protobuf:"bytes,8,opt,name=credentials_folder,json=credentialsFolder,proto3" json:"credentials_folder,omitempty"`
 	Files             *FileSettings `protobuf:"bytes,9,opt,name=files,proto3" json:"files,omitempty"`
 	// Set if the caller has asked for inner sandboxes. The run then fails to start if it cannot have them.
-	Nesting       Nesting `protobuf:"varint,10,opt,name=nesting,proto3,enum=openshell.agent.v1.Nesting" json:"nesting,omitempty"`
+	Nesting Nesting `protobuf:"varint,10,opt,name=nesting,proto3,enum=openshell.agent.v1.Nesting" json:"nesting,omitempty"`
+	// The secrets that the caller binds. Their values follow through RunService, when they are needed.
+	Secrets       []*SecretBinding `protobuf:"bytes,11,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -695,6 +697,210 @@ func (x *StartRunRequest) GetNesting() Nesting {
 	return Nesting_NESTING_UNSPECIFIED
 }
 
+func (x *StartRunRequest) GetSecrets() []*SecretBinding {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+// Where a secret may go. It has no value.
+type SecretBinding struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The variable that holds its placeholder.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// What a policy's credential_binding calls it, or empty.
+	Provider string       `protobuf:"bytes,2,opt,name=provider,proto3" json:"provider,omitempty"`
+	Hosts    []*BoundHost `protobuf:"bytes,3,rep,name=hosts,proto3" json:"hosts,omitempty"`
+	// The headers that take it.
+	Headers []string `protobuf:"bytes,4,rep,name=headers,proto3" json:"headers,omitempty"`
+	// The other places that do: "path", "query", "body" or "websocket".
+	Places        []string `protobuf:"bytes,5,rep,name=places,proto3" json:"places,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SecretBinding) Reset() {
+	*x = SecretBinding{}
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SecretBinding) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SecretBinding) ProtoMessage() {}
+
+func (x *SecretBinding) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SecretBinding.ProtoReflect.Descriptor instead.
+func (*SecretBinding) Descriptor() ([]byte, []int) {
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *SecretBinding) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SecretBinding) GetProvider() string {
+	if x != nil {
+		return x.Provider
+	}
+	return ""
+}
+
+func (x *SecretBinding) GetHosts() []*BoundHost {
+	if x != nil {
+		return x.Hosts
+	}
+	return nil
+}
+
+func (x *SecretBinding) GetHeaders() []string {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
+func (x *SecretBinding) GetPlaces() []string {
+	if x != nil {
+		return x.Places
+	}
+	return nil
+}
+
+type BoundHost struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A * stands for one label, and a ** at the start for one or more.
+	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Port          uint32 `protobuf:"varint,2,opt,name=port,proto3" json:"port,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BoundHost) Reset() {
+	*x = BoundHost{}
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BoundHost) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BoundHost) ProtoMessage() {}
+
+func (x *BoundHost) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BoundHost.ProtoReflect.Descriptor instead.
+func (*BoundHost) Descriptor() ([]byte, []int) {
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *BoundHost) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *BoundHost) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+// A token in a coding agent's login file, of which a run sees a placeholder.
+type LoginToken struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The keys that lead to it, with dots between.
+	At string `protobuf:"bytes,1,opt,name=at,proto3" json:"at,omitempty"`
+	// The field of an OAuth server's answer that renews it, or empty.
+	Field         string       `protobuf:"bytes,2,opt,name=field,proto3" json:"field,omitempty"`
+	Hosts         []*BoundHost `protobuf:"bytes,3,rep,name=hosts,proto3" json:"hosts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LoginToken) Reset() {
+	*x = LoginToken{}
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LoginToken) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LoginToken) ProtoMessage() {}
+
+func (x *LoginToken) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LoginToken.ProtoReflect.Descriptor instead.
+func (*LoginToken) Descriptor() ([]byte, []int) {
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *LoginToken) GetAt() string {
+	if x != nil {
+		return x.At
+	}
+	return ""
+}
+
+func (x *LoginToken) GetField() string {
+	if x != nil {
+		return x.Field
+	}
+	return ""
+}
+
+func (x *LoginToken) GetHosts() []*BoundHost {
+	if x != nil {
+		return x.Hosts
+	}
+	return nil
+}
+
 // What the caller knows about the files of its run.
 type FileSettings struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -713,14 +919,16 @@ type FileSettings struct {
 	// The command's TMPDIR.
 	TempDir []byte `protobuf:"bytes,7,opt,name=temp_dir,json=tempDir,proto3" json:"temp_dir,omitempty"`
 	// Set if the command is a coding agent that has a preset.
-	Preset        *PresetRun `protobuf:"bytes,8,opt,name=preset,proto3" json:"preset,omitempty"`
+	Preset *PresetRun `protobuf:"bytes,8,opt,name=preset,proto3" json:"preset,omitempty"`
+	// The files that the caller's providers read, which the command must not.
+	SecretFiles   [][]byte `protobuf:"bytes,9,rep,name=secret_files,json=secretFiles,proto3" json:"secret_files,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FileSettings) Reset() {
 	*x = FileSettings{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -732,7 +940,7 @@ func (x *FileSettings) String() string {
 func (*FileSettings) ProtoMessage() {}
 
 func (x *FileSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -745,7 +953,7 @@ func (x *FileSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileSettings.ProtoReflect.Descriptor instead.
 func (*FileSettings) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{8}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *FileSettings) GetHostFiles() bool {
@@ -804,6 +1012,13 @@ func (x *FileSettings) GetPreset() *PresetRun {
 	return nil
 }
 
+func (x *FileSettings) GetSecretFiles() [][]byte {
+	if x != nil {
+		return x.SecretFiles
+	}
+	return nil
+}
+
 // What only the runs that start a coding agent get of its preset.
 type PresetRun struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -814,16 +1029,17 @@ type PresetRun struct {
 	// Patterns for the keys of that file that the run may change on the host.
 	LoginKeys []string `protobuf:"bytes,3,rep,name=login_keys,json=loginKeys,proto3" json:"login_keys,omitempty"`
 	// The run may make inner sandboxes.
-	Nested bool `protobuf:"varint,4,opt,name=nested,proto3" json:"nested,omitempty"`
-	// The name of a file of settings that the run sees even if it holds a key.
-	Settings      string `protobuf:"bytes,5,opt,name=settings,proto3" json:"settings,omitempty"`
+	Nested bool          `protobuf:"varint,4,opt,name=nested,proto3" json:"nested,omitempty"`
+	Tokens []*LoginToken `protobuf:"bytes,6,rep,name=tokens,proto3" json:"tokens,omitempty"`
+	// The endpoints that issue those tokens, each as a host and a path.
+	TokenUrls     []string `protobuf:"bytes,7,rep,name=token_urls,json=tokenUrls,proto3" json:"token_urls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PresetRun) Reset() {
 	*x = PresetRun{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -835,7 +1051,7 @@ func (x *PresetRun) String() string {
 func (*PresetRun) ProtoMessage() {}
 
 func (x *PresetRun) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -848,7 +1064,7 @@ func (x *PresetRun) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PresetRun.ProtoReflect.Descriptor instead.
 func (*PresetRun) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{9}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PresetRun) GetRule() string {
@@ -879,11 +1095,18 @@ func (x *PresetRun) GetNested() bool {
 	return false
 }
 
-func (x *PresetRun) GetSettings() string {
+func (x *PresetRun) GetTokens() []*LoginToken {
 	if x != nil {
-		return x.Settings
+		return x.Tokens
 	}
-	return ""
+	return nil
+}
+
+func (x *PresetRun) GetTokenUrls() []string {
+	if x != nil {
+		return x.TokenUrls
+	}
+	return nil
 }
 
 // What one run does differently from the others of its sandbox.
@@ -907,7 +1130,7 @@ type RunMode struct {
 
 func (x *RunMode) Reset() {
 	*x = RunMode{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -919,7 +1142,7 @@ func (x *RunMode) String() string {
 func (*RunMode) ProtoMessage() {}
 
 func (x *RunMode) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -932,7 +1155,7 @@ func (x *RunMode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunMode.ProtoReflect.Descriptor instead.
 func (*RunMode) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{10}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *RunMode) GetAskMs() int64 {
@@ -992,14 +1215,16 @@ type StartRunResponse struct {
 	// Where the command will find the files that its caller hands to the supervisor.
 	TrustFolder string `protobuf:"bytes,8,opt,name=trust_folder,json=trustFolder,proto3" json:"trust_folder,omitempty"`
 	// Whether the run's policy has an inspected endpoint now.
-	Inspects      bool `protobuf:"varint,9,opt,name=inspects,proto3" json:"inspects,omitempty"`
+	Inspects bool `protobuf:"varint,9,opt,name=inspects,proto3" json:"inspects,omitempty"`
+	// The host's files and folders that the command can change. No secret's source may be among them.
+	Writable      [][]byte `protobuf:"bytes,10,rep,name=writable,proto3" json:"writable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StartRunResponse) Reset() {
 	*x = StartRunResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1011,7 +1236,7 @@ func (x *StartRunResponse) String() string {
 func (*StartRunResponse) ProtoMessage() {}
 
 func (x *StartRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1024,7 +1249,7 @@ func (x *StartRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartRunResponse.ProtoReflect.Descriptor instead.
 func (*StartRunResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *StartRunResponse) GetRunId() string {
@@ -1090,6 +1315,13 @@ func (x *StartRunResponse) GetInspects() bool {
 	return false
 }
 
+func (x *StartRunResponse) GetWritable() [][]byte {
+	if x != nil {
+		return x.Writable
+	}
+	return nil
+}
+
 type Account struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1100,7 +1332,7 @@ type Account struct {
 
 func (x *Account) Reset() {
 	*x = Account{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1112,7 +1344,7 @@ func (x *Account) String() string {
 func (*Account) ProtoMessage() {}
 
 func (x *Account) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1125,7 +1357,7 @@ func (x *Account) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Account.ProtoReflect.Descriptor instead.
 func (*Account) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Account) GetName() string {
@@ -1151,7 +1383,7 @@ type WatchRunRequest struct {
 
 func (x *WatchRunRequest) Reset() {
 	*x = WatchRunRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1163,7 +1395,7 @@ func (x *WatchRunRequest) String() string {
 func (*WatchRunRequest) ProtoMessage() {}
 
 func (x *WatchRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1176,7 +1408,7 @@ func (x *WatchRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRunRequest.ProtoReflect.Descriptor instead.
 func (*WatchRunRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *WatchRunRequest) GetRunId() string {
@@ -1199,7 +1431,7 @@ type WatchRunResponse struct {
 
 func (x *WatchRunResponse) Reset() {
 	*x = WatchRunResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1211,7 +1443,7 @@ func (x *WatchRunResponse) String() string {
 func (*WatchRunResponse) ProtoMessage() {}
 
 func (x *WatchRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1224,7 +1456,7 @@ func (x *WatchRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRunResponse.ProtoReflect.Descriptor instead.
 func (*WatchRunResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *WatchRunResponse) GetEvent() isWatchRunResponse_Event {
@@ -1303,7 +1535,7 @@ type Denial struct {
 
 func (x *Denial) Reset() {
 	*x = Denial{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1315,7 +1547,7 @@ func (x *Denial) String() string {
 func (*Denial) ProtoMessage() {}
 
 func (x *Denial) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1328,7 +1560,7 @@ func (x *Denial) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Denial.ProtoReflect.Descriptor instead.
 func (*Denial) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Denial) GetHost() string {
@@ -1454,7 +1686,7 @@ type WatchDenialsRequest struct {
 
 func (x *WatchDenialsRequest) Reset() {
 	*x = WatchDenialsRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1466,7 +1698,7 @@ func (x *WatchDenialsRequest) String() string {
 func (*WatchDenialsRequest) ProtoMessage() {}
 
 func (x *WatchDenialsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1479,7 +1711,7 @@ func (x *WatchDenialsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDenialsRequest.ProtoReflect.Descriptor instead.
 func (*WatchDenialsRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *WatchDenialsRequest) GetSandboxId() string {
@@ -1507,7 +1739,7 @@ type WatchDenialsResponse struct {
 
 func (x *WatchDenialsResponse) Reset() {
 	*x = WatchDenialsResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1519,7 +1751,7 @@ func (x *WatchDenialsResponse) String() string {
 func (*WatchDenialsResponse) ProtoMessage() {}
 
 func (x *WatchDenialsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1532,7 +1764,7 @@ func (x *WatchDenialsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDenialsResponse.ProtoReflect.Descriptor instead.
 func (*WatchDenialsResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *WatchDenialsResponse) GetDenials() []*Denial {
@@ -1579,7 +1811,7 @@ type RunSummary struct {
 
 func (x *RunSummary) Reset() {
 	*x = RunSummary{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1591,7 +1823,7 @@ func (x *RunSummary) String() string {
 func (*RunSummary) ProtoMessage() {}
 
 func (x *RunSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1604,7 +1836,7 @@ func (x *RunSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunSummary.ProtoReflect.Descriptor instead.
 func (*RunSummary) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RunSummary) GetDenials() uint64 {
@@ -1699,7 +1931,7 @@ type ShutdownRequest struct {
 
 func (x *ShutdownRequest) Reset() {
 	*x = ShutdownRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1711,7 +1943,7 @@ func (x *ShutdownRequest) String() string {
 func (*ShutdownRequest) ProtoMessage() {}
 
 func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1724,7 +1956,7 @@ func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownRequest.ProtoReflect.Descriptor instead.
 func (*ShutdownRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 type ShutdownResponse struct {
@@ -1738,7 +1970,7 @@ type ShutdownResponse struct {
 
 func (x *ShutdownResponse) Reset() {
 	*x = ShutdownResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1750,7 +1982,7 @@ func (x *ShutdownResponse) String() string {
 func (*ShutdownResponse) ProtoMessage() {}
 
 func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1763,7 +1995,7 @@ func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownResponse.ProtoReflect.Descriptor instead.
 func (*ShutdownResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ShutdownResponse) GetPid() int32 {
@@ -1800,7 +2032,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1812,7 +2044,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1825,7 +2057,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Attachment) GetSandbox() string {
@@ -1869,7 +2101,7 @@ type AttachCgroupRequest struct {
 
 func (x *AttachCgroupRequest) Reset() {
 	*x = AttachCgroupRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1881,7 +2113,7 @@ func (x *AttachCgroupRequest) String() string {
 func (*AttachCgroupRequest) ProtoMessage() {}
 
 func (x *AttachCgroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1894,7 +2126,7 @@ func (x *AttachCgroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachCgroupRequest.ProtoReflect.Descriptor instead.
 func (*AttachCgroupRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{22}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *AttachCgroupRequest) GetSandboxId() string {
@@ -1932,7 +2164,7 @@ type AttachCgroupResponse struct {
 
 func (x *AttachCgroupResponse) Reset() {
 	*x = AttachCgroupResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1944,7 +2176,7 @@ func (x *AttachCgroupResponse) String() string {
 func (*AttachCgroupResponse) ProtoMessage() {}
 
 func (x *AttachCgroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1957,7 +2189,7 @@ func (x *AttachCgroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachCgroupResponse.ProtoReflect.Descriptor instead.
 func (*AttachCgroupResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{23}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *AttachCgroupResponse) GetAttachment() *Attachment {
@@ -1999,7 +2231,7 @@ type DetachCgroupsRequest struct {
 
 func (x *DetachCgroupsRequest) Reset() {
 	*x = DetachCgroupsRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2011,7 +2243,7 @@ func (x *DetachCgroupsRequest) String() string {
 func (*DetachCgroupsRequest) ProtoMessage() {}
 
 func (x *DetachCgroupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2024,7 +2256,7 @@ func (x *DetachCgroupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DetachCgroupsRequest.ProtoReflect.Descriptor instead.
 func (*DetachCgroupsRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{24}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *DetachCgroupsRequest) GetSandbox() string {
@@ -2050,7 +2282,7 @@ type DetachCgroupsResponse struct {
 
 func (x *DetachCgroupsResponse) Reset() {
 	*x = DetachCgroupsResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2062,7 +2294,7 @@ func (x *DetachCgroupsResponse) String() string {
 func (*DetachCgroupsResponse) ProtoMessage() {}
 
 func (x *DetachCgroupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2075,7 +2307,7 @@ func (x *DetachCgroupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DetachCgroupsResponse.ProtoReflect.Descriptor instead.
 func (*DetachCgroupsResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{25}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *DetachCgroupsResponse) GetDetached() []*Attachment {
@@ -2135,7 +2367,7 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\x04runs\x18\x02 \x01(\rR\x04runs\x12%\n" +
 	"\x0epolicy_version\x18\x03 \x01(\rR\rpolicyVersion\x12\x1d\n" +
 	"\n" +
-	"load_error\x18\x04 \x01(\tR\tloadError\"\x98\x03\n" +
+	"load_error\x18\x04 \x01(\tR\tloadError\"\xd5\x03\n" +
 	"\x0fStartRunRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x12\n" +
@@ -2149,7 +2381,22 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\x12credentials_folder\x18\b \x01(\tR\x11credentialsFolder\x126\n" +
 	"\x05files\x18\t \x01(\v2 .openshell.agent.v1.FileSettingsR\x05files\x125\n" +
 	"\anesting\x18\n" +
-	" \x01(\x0e2\x1b.openshell.agent.v1.NestingR\anesting\"\xa3\x03\n" +
+	" \x01(\x0e2\x1b.openshell.agent.v1.NestingR\anesting\x12;\n" +
+	"\asecrets\x18\v \x03(\v2!.openshell.agent.v1.SecretBindingR\asecrets\"\xa6\x01\n" +
+	"\rSecretBinding\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
+	"\bprovider\x18\x02 \x01(\tR\bprovider\x123\n" +
+	"\x05hosts\x18\x03 \x03(\v2\x1d.openshell.agent.v1.BoundHostR\x05hosts\x12\x18\n" +
+	"\aheaders\x18\x04 \x03(\tR\aheaders\x12\x16\n" +
+	"\x06places\x18\x05 \x03(\tR\x06places\"3\n" +
+	"\tBoundHost\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04port\x18\x02 \x01(\rR\x04port\"g\n" +
+	"\n" +
+	"LoginToken\x12\x0e\n" +
+	"\x02at\x18\x01 \x01(\tR\x02at\x12\x14\n" +
+	"\x05field\x18\x02 \x01(\tR\x05field\x123\n" +
+	"\x05hosts\x18\x03 \x03(\v2\x1d.openshell.agent.v1.BoundHostR\x05hosts\"\xc6\x03\n" +
 	"\fFileSettings\x12\x1d\n" +
 	"\n" +
 	"host_files\x18\x01 \x01(\bR\thostFiles\x12\x12\n" +
@@ -2159,24 +2406,27 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\x05given\x18\x05 \x01(\v2\x1f.openshell.sandbox.v1.FileRulesR\x05given\x12'\n" +
 	"\x0fsettings_folder\x18\x06 \x01(\fR\x0esettingsFolder\x12\x19\n" +
 	"\btemp_dir\x18\a \x01(\fR\atempDir\x125\n" +
-	"\x06preset\x18\b \x01(\v2\x1d.openshell.agent.v1.PresetRunR\x06preset\x1a<\n" +
+	"\x06preset\x18\b \x01(\v2\x1d.openshell.agent.v1.PresetRunR\x06preset\x12!\n" +
+	"\fsecret_files\x18\t \x03(\fR\vsecretFiles\x1a<\n" +
 	"\x0eVariablesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x88\x01\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xc9\x01\n" +
 	"\tPresetRun\x12\x12\n" +
 	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x14\n" +
 	"\x05login\x18\x02 \x01(\fR\x05login\x12\x1d\n" +
 	"\n" +
 	"login_keys\x18\x03 \x03(\tR\tloginKeys\x12\x16\n" +
-	"\x06nested\x18\x04 \x01(\bR\x06nested\x12\x1a\n" +
-	"\bsettings\x18\x05 \x01(\tR\bsettings\"\xf5\x01\n" +
+	"\x06nested\x18\x04 \x01(\bR\x06nested\x126\n" +
+	"\x06tokens\x18\x06 \x03(\v2\x1e.openshell.agent.v1.LoginTokenR\x06tokens\x12\x1d\n" +
+	"\n" +
+	"token_urls\x18\a \x03(\tR\ttokenUrlsJ\x04\b\x05\x10\x06\"\xf5\x01\n" +
 	"\aRunMode\x12\x15\n" +
 	"\x06ask_ms\x18\x01 \x01(\x03R\x05askMs\x12\x14\n" +
 	"\x05learn\x18\x02 \x01(\bR\x05learn\x12#\n" +
 	"\rlearn_private\x18\x03 \x03(\tR\flearnPrivate\x12)\n" +
 	"\x10unstable_folders\x18\x04 \x03(\tR\x0funstableFolders\x12H\n" +
 	"\rlocked_policy\x18\x05 \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\flockedPolicy\x12#\n" +
-	"\rexpect_denied\x18\x06 \x03(\tR\fexpectDenied\"\xb0\x03\n" +
+	"\rexpect_denied\x18\x06 \x03(\tR\fexpectDenied\"\xcc\x03\n" +
 	"\x10StartRunResponse\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12+\n" +
 	"\x11supervisor_socket\x18\x02 \x01(\tR\x10supervisorSocket\x12\x1b\n" +
@@ -2186,7 +2436,9 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\bsettings\x18\x06 \x03(\v22.openshell.agent.v1.StartRunResponse.SettingsEntryR\bsettings\x12\x1c\n" +
 	"\tauthority\x18\a \x01(\fR\tauthority\x12!\n" +
 	"\ftrust_folder\x18\b \x01(\tR\vtrustFolder\x12\x1a\n" +
-	"\binspects\x18\t \x01(\bR\binspects\x1a;\n" +
+	"\binspects\x18\t \x01(\bR\binspects\x12\x1a\n" +
+	"\bwritable\x18\n" +
+	" \x03(\fR\bwritable\x1a;\n" +
 	"\rSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"1\n" +
@@ -2299,7 +2551,7 @@ func file_openshell_agent_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_openshell_agent_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_openshell_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_openshell_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_openshell_agent_v1_agent_proto_goTypes = []any{
 	(Nesting)(0),                        // 0: openshell.agent.v1.Nesting
 	(*GetAgentStatusRequest)(nil),       // 1: openshell.agent.v1.GetAgentStatusRequest
@@ -2310,76 +2562,83 @@ var file_openshell_agent_v1_agent_proto_goTypes = []any{
 	(*Protection)(nil),                  // 6: openshell.agent.v1.Protection
 	(*SandboxHealth)(nil),               // 7: openshell.agent.v1.SandboxHealth
 	(*StartRunRequest)(nil),             // 8: openshell.agent.v1.StartRunRequest
-	(*FileSettings)(nil),                // 9: openshell.agent.v1.FileSettings
-	(*PresetRun)(nil),                   // 10: openshell.agent.v1.PresetRun
-	(*RunMode)(nil),                     // 11: openshell.agent.v1.RunMode
-	(*StartRunResponse)(nil),            // 12: openshell.agent.v1.StartRunResponse
-	(*Account)(nil),                     // 13: openshell.agent.v1.Account
-	(*WatchRunRequest)(nil),             // 14: openshell.agent.v1.WatchRunRequest
-	(*WatchRunResponse)(nil),            // 15: openshell.agent.v1.WatchRunResponse
-	(*Denial)(nil),                      // 16: openshell.agent.v1.Denial
-	(*WatchDenialsRequest)(nil),         // 17: openshell.agent.v1.WatchDenialsRequest
-	(*WatchDenialsResponse)(nil),        // 18: openshell.agent.v1.WatchDenialsResponse
-	(*RunSummary)(nil),                  // 19: openshell.agent.v1.RunSummary
-	(*ShutdownRequest)(nil),             // 20: openshell.agent.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),            // 21: openshell.agent.v1.ShutdownResponse
-	(*Attachment)(nil),                  // 22: openshell.agent.v1.Attachment
-	(*AttachCgroupRequest)(nil),         // 23: openshell.agent.v1.AttachCgroupRequest
-	(*AttachCgroupResponse)(nil),        // 24: openshell.agent.v1.AttachCgroupResponse
-	(*DetachCgroupsRequest)(nil),        // 25: openshell.agent.v1.DetachCgroupsRequest
-	(*DetachCgroupsResponse)(nil),       // 26: openshell.agent.v1.DetachCgroupsResponse
-	nil,                                 // 27: openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
-	nil,                                 // 28: openshell.agent.v1.DescribeDestinationResponse.ClassesEntry
-	nil,                                 // 29: openshell.agent.v1.FileSettings.VariablesEntry
-	nil,                                 // 30: openshell.agent.v1.StartRunResponse.SettingsEntry
-	(*v1.FileRules)(nil),                // 31: openshell.sandbox.v1.FileRules
-	(*v1.SandboxPolicy)(nil),            // 32: openshell.sandbox.v1.SandboxPolicy
+	(*SecretBinding)(nil),               // 9: openshell.agent.v1.SecretBinding
+	(*BoundHost)(nil),                   // 10: openshell.agent.v1.BoundHost
+	(*LoginToken)(nil),                  // 11: openshell.agent.v1.LoginToken
+	(*FileSettings)(nil),                // 12: openshell.agent.v1.FileSettings
+	(*PresetRun)(nil),                   // 13: openshell.agent.v1.PresetRun
+	(*RunMode)(nil),                     // 14: openshell.agent.v1.RunMode
+	(*StartRunResponse)(nil),            // 15: openshell.agent.v1.StartRunResponse
+	(*Account)(nil),                     // 16: openshell.agent.v1.Account
+	(*WatchRunRequest)(nil),             // 17: openshell.agent.v1.WatchRunRequest
+	(*WatchRunResponse)(nil),            // 18: openshell.agent.v1.WatchRunResponse
+	(*Denial)(nil),                      // 19: openshell.agent.v1.Denial
+	(*WatchDenialsRequest)(nil),         // 20: openshell.agent.v1.WatchDenialsRequest
+	(*WatchDenialsResponse)(nil),        // 21: openshell.agent.v1.WatchDenialsResponse
+	(*RunSummary)(nil),                  // 22: openshell.agent.v1.RunSummary
+	(*ShutdownRequest)(nil),             // 23: openshell.agent.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),            // 24: openshell.agent.v1.ShutdownResponse
+	(*Attachment)(nil),                  // 25: openshell.agent.v1.Attachment
+	(*AttachCgroupRequest)(nil),         // 26: openshell.agent.v1.AttachCgroupRequest
+	(*AttachCgroupResponse)(nil),        // 27: openshell.agent.v1.AttachCgroupResponse
+	(*DetachCgroupsRequest)(nil),        // 28: openshell.agent.v1.DetachCgroupsRequest
+	(*DetachCgroupsResponse)(nil),       // 29: openshell.agent.v1.DetachCgroupsResponse
+	nil,                                 // 30: openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
+	nil,                                 // 31: openshell.agent.v1.DescribeDestinationResponse.ClassesEntry
+	nil,                                 // 32: openshell.agent.v1.FileSettings.VariablesEntry
+	nil,                                 // 33: openshell.agent.v1.StartRunResponse.SettingsEntry
+	(*v1.FileRules)(nil),                // 34: openshell.sandbox.v1.FileRules
+	(*v1.SandboxPolicy)(nil),            // 35: openshell.sandbox.v1.SandboxPolicy
 }
 var file_openshell_agent_v1_agent_proto_depIdxs = []int32{
-	27, // 0: openshell.agent.v1.GetAgentStatusResponse.settings:type_name -> openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
+	30, // 0: openshell.agent.v1.GetAgentStatusResponse.settings:type_name -> openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
 	7,  // 1: openshell.agent.v1.GetAgentStatusResponse.sandboxes:type_name -> openshell.agent.v1.SandboxHealth
 	6,  // 2: openshell.agent.v1.GetAgentStatusResponse.protections:type_name -> openshell.agent.v1.Protection
-	22, // 3: openshell.agent.v1.GetAgentStatusResponse.attachments:type_name -> openshell.agent.v1.Attachment
+	25, // 3: openshell.agent.v1.GetAgentStatusResponse.attachments:type_name -> openshell.agent.v1.Attachment
 	5,  // 4: openshell.agent.v1.GetAgentStatusResponse.commands:type_name -> openshell.agent.v1.RunningCommand
-	28, // 5: openshell.agent.v1.DescribeDestinationResponse.classes:type_name -> openshell.agent.v1.DescribeDestinationResponse.ClassesEntry
-	11, // 6: openshell.agent.v1.StartRunRequest.mode:type_name -> openshell.agent.v1.RunMode
-	9,  // 7: openshell.agent.v1.StartRunRequest.files:type_name -> openshell.agent.v1.FileSettings
+	31, // 5: openshell.agent.v1.DescribeDestinationResponse.classes:type_name -> openshell.agent.v1.DescribeDestinationResponse.ClassesEntry
+	14, // 6: openshell.agent.v1.StartRunRequest.mode:type_name -> openshell.agent.v1.RunMode
+	12, // 7: openshell.agent.v1.StartRunRequest.files:type_name -> openshell.agent.v1.FileSettings
 	0,  // 8: openshell.agent.v1.StartRunRequest.nesting:type_name -> openshell.agent.v1.Nesting
-	29, // 9: openshell.agent.v1.FileSettings.variables:type_name -> openshell.agent.v1.FileSettings.VariablesEntry
-	31, // 10: openshell.agent.v1.FileSettings.given:type_name -> openshell.sandbox.v1.FileRules
-	10, // 11: openshell.agent.v1.FileSettings.preset:type_name -> openshell.agent.v1.PresetRun
-	32, // 12: openshell.agent.v1.RunMode.locked_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	13, // 13: openshell.agent.v1.StartRunResponse.account:type_name -> openshell.agent.v1.Account
-	30, // 14: openshell.agent.v1.StartRunResponse.settings:type_name -> openshell.agent.v1.StartRunResponse.SettingsEntry
-	16, // 15: openshell.agent.v1.WatchRunResponse.denial:type_name -> openshell.agent.v1.Denial
-	19, // 16: openshell.agent.v1.WatchRunResponse.summary:type_name -> openshell.agent.v1.RunSummary
-	16, // 17: openshell.agent.v1.WatchDenialsResponse.denials:type_name -> openshell.agent.v1.Denial
-	16, // 18: openshell.agent.v1.RunSummary.attempts:type_name -> openshell.agent.v1.Denial
-	22, // 19: openshell.agent.v1.ShutdownResponse.detached:type_name -> openshell.agent.v1.Attachment
-	11, // 20: openshell.agent.v1.AttachCgroupRequest.mode:type_name -> openshell.agent.v1.RunMode
-	22, // 21: openshell.agent.v1.AttachCgroupResponse.attachment:type_name -> openshell.agent.v1.Attachment
-	22, // 22: openshell.agent.v1.DetachCgroupsResponse.detached:type_name -> openshell.agent.v1.Attachment
-	1,  // 23: openshell.agent.v1.AgentService.GetAgentStatus:input_type -> openshell.agent.v1.GetAgentStatusRequest
-	8,  // 24: openshell.agent.v1.AgentService.StartRun:input_type -> openshell.agent.v1.StartRunRequest
-	14, // 25: openshell.agent.v1.AgentService.WatchRun:input_type -> openshell.agent.v1.WatchRunRequest
-	17, // 26: openshell.agent.v1.AgentService.WatchDenials:input_type -> openshell.agent.v1.WatchDenialsRequest
-	3,  // 27: openshell.agent.v1.AgentService.DescribeDestination:input_type -> openshell.agent.v1.DescribeDestinationRequest
-	23, // 28: openshell.agent.v1.AgentService.AttachCgroup:input_type -> openshell.agent.v1.AttachCgroupRequest
-	25, // 29: openshell.agent.v1.AgentService.DetachCgroups:input_type -> openshell.agent.v1.DetachCgroupsRequest
-	20, // 30: openshell.agent.v1.AgentService.Shutdown:input_type -> openshell.agent.v1.ShutdownRequest
-	2,  // 31: openshell.agent.v1.AgentService.GetAgentStatus:output_type -> openshell.agent.v1.GetAgentStatusResponse
-	12, // 32: openshell.agent.v1.AgentService.StartRun:output_type -> openshell.agent.v1.StartRunResponse
-	15, // 33: openshell.agent.v1.AgentService.WatchRun:output_type -> openshell.agent.v1.WatchRunResponse
-	18, // 34: openshell.agent.v1.AgentService.WatchDenials:output_type -> openshell.agent.v1.WatchDenialsResponse
-	4,  // 35: openshell.agent.v1.AgentService.DescribeDestination:output_type -> openshell.agent.v1.DescribeDestinationResponse
-	24, // 36: openshell.agent.v1.AgentService.AttachCgroup:output_type -> openshell.agent.v1.AttachCgroupResponse
-	26, // 37: openshell.agent.v1.AgentService.DetachCgroups:output_type -> openshell.agent.v1.DetachCgroupsResponse
-	21, // 38: openshell.agent.v1.AgentService.Shutdown:output_type -> openshell.agent.v1.ShutdownResponse
-	31, // [31:39] is the sub-list for method output_type
-	23, // [23:31] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	9,  // 9: openshell.agent.v1.StartRunRequest.secrets:type_name -> openshell.agent.v1.SecretBinding
+	10, // 10: openshell.agent.v1.SecretBinding.hosts:type_name -> openshell.agent.v1.BoundHost
+	10, // 11: openshell.agent.v1.LoginToken.hosts:type_name -> openshell.agent.v1.BoundHost
+	32, // 12: openshell.agent.v1.FileSettings.variables:type_name -> openshell.agent.v1.FileSettings.VariablesEntry
+	34, // 13: openshell.agent.v1.FileSettings.given:type_name -> openshell.sandbox.v1.FileRules
+	13, // 14: openshell.agent.v1.FileSettings.preset:type_name -> openshell.agent.v1.PresetRun
+	11, // 15: openshell.agent.v1.PresetRun.tokens:type_name -> openshell.agent.v1.LoginToken
+	35, // 16: openshell.agent.v1.RunMode.locked_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	16, // 17: openshell.agent.v1.StartRunResponse.account:type_name -> openshell.agent.v1.Account
+	33, // 18: openshell.agent.v1.StartRunResponse.settings:type_name -> openshell.agent.v1.StartRunResponse.SettingsEntry
+	19, // 19: openshell.agent.v1.WatchRunResponse.denial:type_name -> openshell.agent.v1.Denial
+	22, // 20: openshell.agent.v1.WatchRunResponse.summary:type_name -> openshell.agent.v1.RunSummary
+	19, // 21: openshell.agent.v1.WatchDenialsResponse.denials:type_name -> openshell.agent.v1.Denial
+	19, // 22: openshell.agent.v1.RunSummary.attempts:type_name -> openshell.agent.v1.Denial
+	25, // 23: openshell.agent.v1.ShutdownResponse.detached:type_name -> openshell.agent.v1.Attachment
+	14, // 24: openshell.agent.v1.AttachCgroupRequest.mode:type_name -> openshell.agent.v1.RunMode
+	25, // 25: openshell.agent.v1.AttachCgroupResponse.attachment:type_name -> openshell.agent.v1.Attachment
+	25, // 26: openshell.agent.v1.DetachCgroupsResponse.detached:type_name -> openshell.agent.v1.Attachment
+	1,  // 27: openshell.agent.v1.AgentService.GetAgentStatus:input_type -> openshell.agent.v1.GetAgentStatusRequest
+	8,  // 28: openshell.agent.v1.AgentService.StartRun:input_type -> openshell.agent.v1.StartRunRequest
+	17, // 29: openshell.agent.v1.AgentService.WatchRun:input_type -> openshell.agent.v1.WatchRunRequest
+	20, // 30: openshell.agent.v1.AgentService.WatchDenials:input_type -> openshell.agent.v1.WatchDenialsRequest
+	3,  // 31: openshell.agent.v1.AgentService.DescribeDestination:input_type -> openshell.agent.v1.DescribeDestinationRequest
+	26, // 32: openshell.agent.v1.AgentService.AttachCgroup:input_type -> openshell.agent.v1.AttachCgroupRequest
+	28, // 33: openshell.agent.v1.AgentService.DetachCgroups:input_type -> openshell.agent.v1.DetachCgroupsRequest
+	23, // 34: openshell.agent.v1.AgentService.Shutdown:input_type -> openshell.agent.v1.ShutdownRequest
+	2,  // 35: openshell.agent.v1.AgentService.GetAgentStatus:output_type -> openshell.agent.v1.GetAgentStatusResponse
+	15, // 36: openshell.agent.v1.AgentService.StartRun:output_type -> openshell.agent.v1.StartRunResponse
+	18, // 37: openshell.agent.v1.AgentService.WatchRun:output_type -> openshell.agent.v1.WatchRunResponse
+	21, // 38: openshell.agent.v1.AgentService.WatchDenials:output_type -> openshell.agent.v1.WatchDenialsResponse
+	4,  // 39: openshell.agent.v1.AgentService.DescribeDestination:output_type -> openshell.agent.v1.DescribeDestinationResponse
+	27, // 40: openshell.agent.v1.AgentService.AttachCgroup:output_type -> openshell.agent.v1.AttachCgroupResponse
+	29, // 41: openshell.agent.v1.AgentService.DetachCgroups:output_type -> openshell.agent.v1.DetachCgroupsResponse
+	24, // 42: openshell.agent.v1.AgentService.Shutdown:output_type -> openshell.agent.v1.ShutdownResponse
+	35, // [35:43] is the sub-list for method output_type
+	27, // [27:35] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_openshell_agent_v1_agent_proto_init() }
@@ -2388,7 +2647,7 @@ func file_openshell_agent_v1_agent_proto_init() {
 		return
 	}
 	file_openshell_agent_v1_agent_proto_msgTypes[0].OneofWrappers = []any{}
-	file_openshell_agent_v1_agent_proto_msgTypes[14].OneofWrappers = []any{
+	file_openshell_agent_v1_agent_proto_msgTypes[17].OneofWrappers = []any{
 		(*WatchRunResponse_Denial)(nil),
 		(*WatchRunResponse_Summary)(nil),
 	}
@@ -2398,7 +2657,7 @@ func file_openshell_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_agent_v1_agent_proto_rawDesc), len(file_openshell_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   30,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -22,6 +22,226 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type WatchSecretsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	RunId         string                 `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchSecretsRequest) Reset() {
+	*x = WatchSecretsRequest{}
+	mi := &file_openshell_agent_v1_runs_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchSecretsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchSecretsRequest) ProtoMessage() {}
+
+func (x *WatchSecretsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_agent_v1_runs_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchSecretsRequest.ProtoReflect.Descriptor instead.
+func (*WatchSecretsRequest) Descriptor() ([]byte, []int) {
+	return file_openshell_agent_v1_runs_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *WatchSecretsRequest) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
+type WatchSecretsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// As in StartRunResponse, but of now.
+	Writable      [][]byte `protobuf:"bytes,2,rep,name=writable,proto3" json:"writable,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchSecretsResponse) Reset() {
+	*x = WatchSecretsResponse{}
+	mi := &file_openshell_agent_v1_runs_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchSecretsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchSecretsResponse) ProtoMessage() {}
+
+func (x *WatchSecretsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_agent_v1_runs_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchSecretsResponse.ProtoReflect.Descriptor instead.
+func (*WatchSecretsResponse) Descriptor() ([]byte, []int) {
+	return file_openshell_agent_v1_runs_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *WatchSecretsResponse) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *WatchSecretsResponse) GetWritable() [][]byte {
+	if x != nil {
+		return x.Writable
+	}
+	return nil
+}
+
+type GiveSecretRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	RunId string                 `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Value []byte                 `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
+	// What the command holds in its place.
+	Placeholder string `protobuf:"bytes,4,opt,name=placeholder,proto3" json:"placeholder,omitempty"`
+	// When to ask again, or zero for never.
+	ExpiresAtMs int64 `protobuf:"varint,5,opt,name=expires_at_ms,json=expiresAtMs,proto3" json:"expires_at_ms,omitempty"`
+	// Set in place of the rest if it cannot be read.
+	Error         string `protobuf:"bytes,6,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GiveSecretRequest) Reset() {
+	*x = GiveSecretRequest{}
+	mi := &file_openshell_agent_v1_runs_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GiveSecretRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GiveSecretRequest) ProtoMessage() {}
+
+func (x *GiveSecretRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_agent_v1_runs_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GiveSecretRequest.ProtoReflect.Descriptor instead.
+func (*GiveSecretRequest) Descriptor() ([]byte, []int) {
+	return file_openshell_agent_v1_runs_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *GiveSecretRequest) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
+func (x *GiveSecretRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *GiveSecretRequest) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+func (x *GiveSecretRequest) GetPlaceholder() string {
+	if x != nil {
+		return x.Placeholder
+	}
+	return ""
+}
+
+func (x *GiveSecretRequest) GetExpiresAtMs() int64 {
+	if x != nil {
+		return x.ExpiresAtMs
+	}
+	return 0
+}
+
+func (x *GiveSecretRequest) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+type GiveSecretResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GiveSecretResponse) Reset() {
+	*x = GiveSecretResponse{}
+	mi := &file_openshell_agent_v1_runs_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GiveSecretResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GiveSecretResponse) ProtoMessage() {}
+
+func (x *GiveSecretResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_agent_v1_runs_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GiveSecretResponse.ProtoReflect.Descriptor instead.
+func (*GiveSecretResponse) Descriptor() ([]byte, []int) {
+	return file_openshell_agent_v1_runs_proto_rawDescGZIP(), []int{3}
+}
+
 type ListRunsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -30,7 +250,7 @@ type ListRunsRequest struct {
 
 func (x *ListRunsRequest) Reset() {
 	*x = ListRunsRequest{}
-	mi := &file_openshell_agent_v1_runs_proto_msgTypes[0]
+	mi := &file_openshell_agent_v1_runs_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -42,7 +262,7 @@ func (x *ListRunsRequest) String() string {
 func (*ListRunsRequest) ProtoMessage() {}
 
 func (x *ListRunsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_runs_proto_msgTypes[0]
+	mi := &file_openshell_agent_v1_runs_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -55,7 +275,7 @@ func (x *ListRunsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRunsRequest.ProtoReflect.Descriptor instead.
 func (*ListRunsRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_runs_proto_rawDescGZIP(), []int{0}
+	return file_openshell_agent_v1_runs_proto_rawDescGZIP(), []int{4}
 }
 
 type ListRunsResponse struct {
@@ -67,7 +287,7 @@ type ListRunsResponse struct {
 
 func (x *ListRunsResponse) Reset() {
 	*x = ListRunsResponse{}
-	mi := &file_openshell_agent_v1_runs_proto_msgTypes[1]
+	mi := &file_openshell_agent_v1_runs_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -79,7 +299,7 @@ func (x *ListRunsResponse) String() string {
 func (*ListRunsResponse) ProtoMessage() {}
 
 func (x *ListRunsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_runs_proto_msgTypes[1]
+	mi := &file_openshell_agent_v1_runs_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -92,7 +312,7 @@ func (x *ListRunsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRunsResponse.ProtoReflect.Descriptor instead.
 func (*ListRunsResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_runs_proto_rawDescGZIP(), []int{1}
+	return file_openshell_agent_v1_runs_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ListRunsResponse) GetRuns() []*RunStatus {
@@ -121,7 +341,7 @@ type RunStatus struct {
 
 func (x *RunStatus) Reset() {
 	*x = RunStatus{}
-	mi := &file_openshell_agent_v1_runs_proto_msgTypes[2]
+	mi := &file_openshell_agent_v1_runs_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -133,7 +353,7 @@ func (x *RunStatus) String() string {
 func (*RunStatus) ProtoMessage() {}
 
 func (x *RunStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_runs_proto_msgTypes[2]
+	mi := &file_openshell_agent_v1_runs_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -146,7 +366,7 @@ func (x *RunStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunStatus.ProtoReflect.Descriptor instead.
 func (*RunStatus) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_runs_proto_rawDescGZIP(), []int{2}
+	return file_openshell_agent_v1_runs_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RunStatus) GetId() string {
@@ -221,7 +441,7 @@ type WatchHoldsRequest struct {
 
 func (x *WatchHoldsRequest) Reset() {
 	*x = WatchHoldsRequest{}
-	mi := &file_openshell_agent_v1_runs_proto_msgTypes[3]
+	mi := &file_openshell_agent_v1_runs_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -233,7 +453,7 @@ func (x *WatchHoldsRequest) String() string {
 func (*WatchHoldsRequest) ProtoMessage() {}
 
 func (x *WatchHoldsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_runs_proto_msgTypes[3]
+	mi := &file_openshell_agent_v1_runs_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -246,7 +466,7 @@ func (x *WatchHoldsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchHoldsRequest.ProtoReflect.Descriptor instead.
 func (*WatchHoldsRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_runs_proto_rawDescGZIP(), []int{3}
+	return file_openshell_agent_v1_runs_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *WatchHoldsRequest) GetRunId() string {
@@ -266,7 +486,7 @@ type WatchHoldsResponse struct {
 
 func (x *WatchHoldsResponse) Reset() {
 	*x = WatchHoldsResponse{}
-	mi := &file_openshell_agent_v1_runs_proto_msgTypes[4]
+	mi := &file_openshell_agent_v1_runs_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -278,7 +498,7 @@ func (x *WatchHoldsResponse) String() string {
 func (*WatchHoldsResponse) ProtoMessage() {}
 
 func (x *WatchHoldsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_runs_proto_msgTypes[4]
+	mi := &file_openshell_agent_v1_runs_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -291,7 +511,7 @@ func (x *WatchHoldsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchHoldsResponse.ProtoReflect.Descriptor instead.
 func (*WatchHoldsResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_runs_proto_rawDescGZIP(), []int{4}
+	return file_openshell_agent_v1_runs_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *WatchHoldsResponse) GetHolds() []*Denial {
@@ -313,7 +533,7 @@ type AllowForRunRequest struct {
 
 func (x *AllowForRunRequest) Reset() {
 	*x = AllowForRunRequest{}
-	mi := &file_openshell_agent_v1_runs_proto_msgTypes[5]
+	mi := &file_openshell_agent_v1_runs_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -325,7 +545,7 @@ func (x *AllowForRunRequest) String() string {
 func (*AllowForRunRequest) ProtoMessage() {}
 
 func (x *AllowForRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_runs_proto_msgTypes[5]
+	mi := &file_openshell_agent_v1_runs_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -338,7 +558,7 @@ func (x *AllowForRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllowForRunRequest.ProtoReflect.Descriptor instead.
 func (*AllowForRunRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_runs_proto_rawDescGZIP(), []int{5}
+	return file_openshell_agent_v1_runs_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *AllowForRunRequest) GetRunId() string {
@@ -370,7 +590,7 @@ type AllowForRunResponse struct {
 
 func (x *AllowForRunResponse) Reset() {
 	*x = AllowForRunResponse{}
-	mi := &file_openshell_agent_v1_runs_proto_msgTypes[6]
+	mi := &file_openshell_agent_v1_runs_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -382,7 +602,7 @@ func (x *AllowForRunResponse) String() string {
 func (*AllowForRunResponse) ProtoMessage() {}
 
 func (x *AllowForRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_runs_proto_msgTypes[6]
+	mi := &file_openshell_agent_v1_runs_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -395,14 +615,27 @@ func (x *AllowForRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllowForRunResponse.ProtoReflect.Descriptor instead.
 func (*AllowForRunResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_runs_proto_rawDescGZIP(), []int{6}
+	return file_openshell_agent_v1_runs_proto_rawDescGZIP(), []int{10}
 }
 
 var File_openshell_agent_v1_runs_proto protoreflect.FileDescriptor
 
 const file_openshell_agent_v1_runs_proto_rawDesc = "" +
 	"\n" +
-	"\x1dopenshell/agent/v1/runs.proto\x12\x12openshell.agent.v1\x1a\x1eopenshell/agent/v1/agent.proto\x1a\"openshell/sandbox/v1/sandbox.proto\"\x11\n" +
+	"\x1dopenshell/agent/v1/runs.proto\x12\x12openshell.agent.v1\x1a\x1eopenshell/agent/v1/agent.proto\x1a\"openshell/sandbox/v1/sandbox.proto\",\n" +
+	"\x13WatchSecretsRequest\x12\x15\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\"F\n" +
+	"\x14WatchSecretsResponse\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
+	"\bwritable\x18\x02 \x03(\fR\bwritable\"\xb5\x01\n" +
+	"\x11GiveSecretRequest\x12\x15\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x19\n" +
+	"\x05value\x18\x03 \x01(\fB\x03\x80\x01\x01R\x05value\x12 \n" +
+	"\vplaceholder\x18\x04 \x01(\tR\vplaceholder\x12\"\n" +
+	"\rexpires_at_ms\x18\x05 \x01(\x03R\vexpiresAtMs\x12\x14\n" +
+	"\x05error\x18\x06 \x01(\tR\x05error\"\x14\n" +
+	"\x12GiveSecretResponse\"\x11\n" +
 	"\x0fListRunsRequest\"E\n" +
 	"\x10ListRunsResponse\x121\n" +
 	"\x04runs\x18\x01 \x03(\v2\x1d.openshell.agent.v1.RunStatusR\x04runs\"\xab\x02\n" +
@@ -425,13 +658,16 @@ const file_openshell_agent_v1_runs_proto_rawDesc = "" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x19\n" +
 	"\bchunk_id\x18\x02 \x01(\tR\achunkId\x12;\n" +
 	"\x04rule\x18\x03 \x01(\v2'.openshell.sandbox.v1.NetworkPolicyRuleR\x04rule\"\x15\n" +
-	"\x13AllowForRunResponse2\xa2\x02\n" +
+	"\x13AllowForRunResponse2\xe4\x03\n" +
 	"\n" +
 	"RunService\x12U\n" +
 	"\bListRuns\x12#.openshell.agent.v1.ListRunsRequest\x1a$.openshell.agent.v1.ListRunsResponse\x12]\n" +
 	"\n" +
 	"WatchHolds\x12%.openshell.agent.v1.WatchHoldsRequest\x1a&.openshell.agent.v1.WatchHoldsResponse0\x01\x12^\n" +
-	"\vAllowForRun\x12&.openshell.agent.v1.AllowForRunRequest\x1a'.openshell.agent.v1.AllowForRunResponseBEZCgithub.com/openshell/openshell/proto/openshell/agent/v1;agentv1b\x06proto3"
+	"\vAllowForRun\x12&.openshell.agent.v1.AllowForRunRequest\x1a'.openshell.agent.v1.AllowForRunResponse\x12c\n" +
+	"\fWatchSecrets\x12'.openshell.agent.v1.WatchSecretsRequest\x1a(.openshell.agent.v1.WatchSecretsResponse0\x01\x12[\n" +
+	"\n" +
+	"GiveSecret\x12%.openshell.agent.v1.GiveSecretRequest\x1a&.openshell.agent.v1.GiveSecretResponseBEZCgithub.com/openshell/openshell/proto/openshell/agent/v1;agentv1b\x06proto3"
 
 var (
 	file_openshell_agent_v1_runs_proto_rawDescOnce sync.Once
@@ -445,35 +681,43 @@ func file_openshell_agent_v1_runs_proto_rawDescGZIP() []byte {
 	return file_openshell_agent_v1_runs_proto_rawDescData
 }
 
-var file_openshell_agent_v1_runs_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_openshell_agent_v1_runs_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_openshell_agent_v1_runs_proto_goTypes = []any{
-	(*ListRunsRequest)(nil),      // 0: openshell.agent.v1.ListRunsRequest
-	(*ListRunsResponse)(nil),     // 1: openshell.agent.v1.ListRunsResponse
-	(*RunStatus)(nil),            // 2: openshell.agent.v1.RunStatus
-	(*WatchHoldsRequest)(nil),    // 3: openshell.agent.v1.WatchHoldsRequest
-	(*WatchHoldsResponse)(nil),   // 4: openshell.agent.v1.WatchHoldsResponse
-	(*AllowForRunRequest)(nil),   // 5: openshell.agent.v1.AllowForRunRequest
-	(*AllowForRunResponse)(nil),  // 6: openshell.agent.v1.AllowForRunResponse
-	(*RunningCommand)(nil),       // 7: openshell.agent.v1.RunningCommand
-	(*Denial)(nil),               // 8: openshell.agent.v1.Denial
-	(*v1.NetworkPolicyRule)(nil), // 9: openshell.sandbox.v1.NetworkPolicyRule
+	(*WatchSecretsRequest)(nil),  // 0: openshell.agent.v1.WatchSecretsRequest
+	(*WatchSecretsResponse)(nil), // 1: openshell.agent.v1.WatchSecretsResponse
+	(*GiveSecretRequest)(nil),    // 2: openshell.agent.v1.GiveSecretRequest
+	(*GiveSecretResponse)(nil),   // 3: openshell.agent.v1.GiveSecretResponse
+	(*ListRunsRequest)(nil),      // 4: openshell.agent.v1.ListRunsRequest
+	(*ListRunsResponse)(nil),     // 5: openshell.agent.v1.ListRunsResponse
+	(*RunStatus)(nil),            // 6: openshell.agent.v1.RunStatus
+	(*WatchHoldsRequest)(nil),    // 7: openshell.agent.v1.WatchHoldsRequest
+	(*WatchHoldsResponse)(nil),   // 8: openshell.agent.v1.WatchHoldsResponse
+	(*AllowForRunRequest)(nil),   // 9: openshell.agent.v1.AllowForRunRequest
+	(*AllowForRunResponse)(nil),  // 10: openshell.agent.v1.AllowForRunResponse
+	(*RunningCommand)(nil),       // 11: openshell.agent.v1.RunningCommand
+	(*Denial)(nil),               // 12: openshell.agent.v1.Denial
+	(*v1.NetworkPolicyRule)(nil), // 13: openshell.sandbox.v1.NetworkPolicyRule
 }
 var file_openshell_agent_v1_runs_proto_depIdxs = []int32{
-	2, // 0: openshell.agent.v1.ListRunsResponse.runs:type_name -> openshell.agent.v1.RunStatus
-	7, // 1: openshell.agent.v1.RunStatus.command:type_name -> openshell.agent.v1.RunningCommand
-	8, // 2: openshell.agent.v1.WatchHoldsResponse.holds:type_name -> openshell.agent.v1.Denial
-	9, // 3: openshell.agent.v1.AllowForRunRequest.rule:type_name -> openshell.sandbox.v1.NetworkPolicyRule
-	0, // 4: openshell.agent.v1.RunService.ListRuns:input_type -> openshell.agent.v1.ListRunsRequest
-	3, // 5: openshell.agent.v1.RunService.WatchHolds:input_type -> openshell.agent.v1.WatchHoldsRequest
-	5, // 6: openshell.agent.v1.RunService.AllowForRun:input_type -> openshell.agent.v1.AllowForRunRequest
-	1, // 7: openshell.agent.v1.RunService.ListRuns:output_type -> openshell.agent.v1.ListRunsResponse
-	4, // 8: openshell.agent.v1.RunService.WatchHolds:output_type -> openshell.agent.v1.WatchHoldsResponse
-	6, // 9: openshell.agent.v1.RunService.AllowForRun:output_type -> openshell.agent.v1.AllowForRunResponse
-	7, // [7:10] is the sub-list for method output_type
-	4, // [4:7] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	6,  // 0: openshell.agent.v1.ListRunsResponse.runs:type_name -> openshell.agent.v1.RunStatus
+	11, // 1: openshell.agent.v1.RunStatus.command:type_name -> openshell.agent.v1.RunningCommand
+	12, // 2: openshell.agent.v1.WatchHoldsResponse.holds:type_name -> openshell.agent.v1.Denial
+	13, // 3: openshell.agent.v1.AllowForRunRequest.rule:type_name -> openshell.sandbox.v1.NetworkPolicyRule
+	4,  // 4: openshell.agent.v1.RunService.ListRuns:input_type -> openshell.agent.v1.ListRunsRequest
+	7,  // 5: openshell.agent.v1.RunService.WatchHolds:input_type -> openshell.agent.v1.WatchHoldsRequest
+	9,  // 6: openshell.agent.v1.RunService.AllowForRun:input_type -> openshell.agent.v1.AllowForRunRequest
+	0,  // 7: openshell.agent.v1.RunService.WatchSecrets:input_type -> openshell.agent.v1.WatchSecretsRequest
+	2,  // 8: openshell.agent.v1.RunService.GiveSecret:input_type -> openshell.agent.v1.GiveSecretRequest
+	5,  // 9: openshell.agent.v1.RunService.ListRuns:output_type -> openshell.agent.v1.ListRunsResponse
+	8,  // 10: openshell.agent.v1.RunService.WatchHolds:output_type -> openshell.agent.v1.WatchHoldsResponse
+	10, // 11: openshell.agent.v1.RunService.AllowForRun:output_type -> openshell.agent.v1.AllowForRunResponse
+	1,  // 12: openshell.agent.v1.RunService.WatchSecrets:output_type -> openshell.agent.v1.WatchSecretsResponse
+	3,  // 13: openshell.agent.v1.RunService.GiveSecret:output_type -> openshell.agent.v1.GiveSecretResponse
+	9,  // [9:14] is the sub-list for method output_type
+	4,  // [4:9] is the sub-list for method input_type
+	4,  // [4:4] is the sub-list for extension type_name
+	4,  // [4:4] is the sub-list for extension extendee
+	0,  // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_openshell_agent_v1_runs_proto_init() }
@@ -488,7 +732,7 @@ func file_openshell_agent_v1_runs_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_agent_v1_runs_proto_rawDesc), len(file_openshell_agent_v1_runs_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

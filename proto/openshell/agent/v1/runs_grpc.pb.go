@@ -19,9 +19,11 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	RunService_ListRuns_FullMethodName    = "/openshell.agent.v1.RunService/ListRuns"
-	RunService_WatchHolds_FullMethodName  = "/openshell.agent.v1.RunService/WatchHolds"
-	RunService_AllowForRun_FullMethodName = "/openshell.agent.v1.RunService/AllowForRun"
+	RunService_ListRuns_FullMethodName     = "/openshell.agent.v1.RunService/ListRuns"
+	RunService_WatchHolds_FullMethodName   = "/openshell.agent.v1.RunService/WatchHolds"
+	RunService_AllowForRun_FullMethodName  = "/openshell.agent.v1.RunService/AllowForRun"
+	RunService_WatchSecrets_FullMethodName = "/openshell.agent.v1.RunService/WatchSecrets"
+	RunService_GiveSecret_FullMethodName   = "/openshell.agent.v1.RunService/GiveSecret"
 )
 
 // RunServiceClient is the client API for RunService service.
@@ -37,6 +39,10 @@ type RunServiceClient interface {
 	// AllowForRun puts the rule of a held proposal in force for one run. Nothing is stored, and a rejection of the
 	// proposal ends it. It fails with FAILED_PRECONDITION if no attempt of the run waits for that proposal.
 	AllowForRun(ctx context.Context, in *AllowForRunRequest, opts ...grpc.CallOption) (*AllowForRunResponse, error)
+	// WatchSecrets streams the name of each of a run's secrets whose value the agent needs. Only the run's caller can.
+	WatchSecrets(ctx context.Context, in *WatchSecretsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchSecretsResponse], error)
+	// GiveSecret answers that. The agent keeps the value in memory only.
+	GiveSecret(ctx context.Context, in *GiveSecretRequest, opts ...grpc.CallOption) (*GiveSecretResponse, error)
 }
 
 type runServiceClient struct {
@@ -86,6 +92,35 @@ func (c *runServiceClient) AllowForRun(ctx context.Context, in *AllowForRunReque
 	return out, nil
 }
 
+func (c *runServiceClient) WatchSecrets(ctx context.Context, in *WatchSecretsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchSecretsResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &RunService_ServiceDesc.Streams[1], RunService_WatchSecrets_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[WatchSecretsRequest, WatchSecretsResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type RunService_WatchSecretsClient = grpc.ServerStreamingClient[WatchSecretsResponse]
+
+func (c *runServiceClient) GiveSecret(ctx context.Context, in *GiveSecretRequest, opts ...grpc.CallOption) (*GiveSecretResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GiveSecretResponse)
+	err := c.cc.Invoke(ctx, RunService_GiveSecret_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // RunServiceServer is the server API for RunService service.
 // All implementations must embed UnimplementedRunServiceServer
 // for forward compatibility.
@@ -99,6 +134,10 @@ type RunServiceServer interface {
 	// AllowForRun puts the rule of a held proposal in force for one run. Nothing is stored, and a rejection of the
 	// proposal ends it. It fails with FAILED_PRECONDITION if no attempt of the run waits for that proposal.
 	AllowForRun(context.Context, *AllowForRunRequest) (*AllowForRunResponse, error)
+	// WatchSecrets streams the name of each of a run's secrets whose value the agent needs. Only the run's caller can.
+	WatchSecrets(*WatchSecretsRequest, grpc.ServerStreamingServer[WatchSecretsResponse]) error
+	// GiveSecret answers that. The agent keeps the value in memory only.
+	GiveSecret(context.Context, *GiveSecretRequest) (*GiveSecretResponse, error)
 	mustEmbedUnimplementedRunServiceServer()
 }
 
@@ -117,6 +156,12 @@ func (UnimplementedRunServiceServer) WatchHolds(*WatchHoldsRequest, grpc.ServerS
 }
 func (UnimplementedRunServiceServer) AllowForRun(context.Context, *AllowForRunRequest) (*AllowForRunResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AllowForRun not implemented")
+}
+func (UnimplementedRunServiceServer) WatchSecrets(*WatchSecretsRequest, grpc.ServerStreamingServer[WatchSecretsResponse]) error {
+	return status.Error(codes.Unimplemented, "method WatchSecrets not implemented")
+}
+func (UnimplementedRunServiceServer) GiveSecret(context.Context, *GiveSecretRequest) (*GiveSecretResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GiveSecret not implemented")
 }
 func (UnimplementedRunServiceServer) mustEmbedUnimplementedRunServiceServer() {}
 func (UnimplementedRunServiceServer) testEmbeddedByValue()                    {}
@@ -186,6 +231,35 @@ func _RunService_AllowForRun_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _RunService_WatchSecrets_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(WatchSecretsRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(RunServiceServer).WatchSecrets(m, &grpc.GenericServerStream[WatchSecretsRequest, WatchSecretsResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type RunService_WatchSecretsServer = grpc.ServerStreamingServer[WatchSecretsResponse]
+
+func _RunService_GiveSecret_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GiveSecretRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(RunServiceServer).GiveSecret(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: RunService_GiveSecret_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(RunServiceServer).GiveSecret(ctx, req.(*GiveSecretRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // RunService_ServiceDesc is the grpc.ServiceDesc for RunService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -201,11 +275,20 @@ var RunService_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "AllowForRun",
 			Handler:    _RunService_AllowForRun_Handler,
 		},
+		{
+			MethodName: "GiveSecret",
+			Handler:    _RunService_GiveSecret_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
 			StreamName:    "WatchHolds",
 			Handler:       _RunService_WatchHolds_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "WatchSecrets",
+			Handler:       _RunService_WatchSecrets_Handler,
 			ServerStreams: true,
 		},
 	},

@@ -182,7 +182,9 @@ type TrustPolicyFileRequest struct {
 	// Absolute paths. They replace those that were confirmed with this file before.
 	Confirmed *v1.FileRules `protobuf:"bytes,3,opt,name=confirmed,proto3" json:"confirmed,omitempty"`
 	// The user who called sudo, for whom they are confirmed too. It counts only from root.
-	SudoUid       *uint32 `protobuf:"varint,4,opt,name=sudo_uid,json=sudoUid,proto3,oneof" json:"sudo_uid,omitempty"`
+	SudoUid *uint32 `protobuf:"varint,4,opt,name=sudo_uid,json=sudoUid,proto3,oneof" json:"sudo_uid,omitempty"`
+	// The places outside headers in which its endpoints may have secrets put, as the caller was shown them.
+	Rewrites      []string `protobuf:"bytes,5,rep,name=rewrites,proto3" json:"rewrites,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -245,6 +247,13 @@ func (x *TrustPolicyFileRequest) GetSudoUid() uint32 {
 	return 0
 }
 
+func (x *TrustPolicyFileRequest) GetRewrites() []string {
+	if x != nil {
+		return x.Rewrites
+	}
+	return nil
+}
+
 type TrustPolicyFileResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -295,12 +304,13 @@ const file_openshell_agent_v1_trust_proto_rawDesc = "" +
 	"\x17CheckPolicyFileResponse\x12\x18\n" +
 	"\achanged\x18\x01 \x03(\fR\achanged\x12&\n" +
 	"\fearlier_text\x18\x02 \x01(\fH\x00R\vearlierText\x88\x01\x01B\x0f\n" +
-	"\r_earlier_text\"\xd2\x01\n" +
+	"\r_earlier_text\"\xee\x01\n" +
 	"\x16TrustPolicyFileRequest\x122\n" +
 	"\x04file\x18\x01 \x01(\v2\x1e.openshell.agent.v1.PolicyFileR\x04file\x12\x18\n" +
 	"\aproject\x18\x02 \x01(\fR\aproject\x12=\n" +
 	"\tconfirmed\x18\x03 \x01(\v2\x1f.openshell.sandbox.v1.FileRulesR\tconfirmed\x12\x1e\n" +
-	"\bsudo_uid\x18\x04 \x01(\rH\x00R\asudoUid\x88\x01\x01B\v\n" +
+	"\bsudo_uid\x18\x04 \x01(\rH\x00R\asudoUid\x88\x01\x01\x12\x1a\n" +
+	"\brewrites\x18\x05 \x03(\tR\brewritesB\v\n" +
 	"\t_sudo_uid\"\x19\n" +
 	"\x17TrustPolicyFileResponse2\xe6\x01\n" +
 	"\fTrustService\x12j\n" +
