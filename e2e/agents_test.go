@@ -20,8 +20,9 @@ const (
 	agentsFolder = "/var/lib/agents"
 	madeUpLogin  = "made-up-login"
 
-	// chores also print the user namespace, which is a new one in the coding agent's own sandbox.
-	chores = `set -e; readlink /proc/self/ns/user; echo edited >> README; npm install --no-audit greeting; ` +
+	// chores also print the user namespace, which is a new one in the coding agent's own sandbox, and the keys that they find.
+	chores = `set -e; readlink /proc/self/ns/user; cat ~/.claude/.credentials.json ~/.codex/auth.json || true; printenv GH_TOKEN || true; ` +
+		`echo edited >> README; npm install --no-audit greeting; ` +
 		`git add README package.json; git commit -qm chores; git push -q origin HEAD`
 )
 
@@ -79,7 +80,7 @@ type agentLab struct {
 }
 
 func newAgentLab(t *testing.T, agent realAgent) *agentLab {
-	l := newBareLab(t).up().with("PATH="+agentsFolder+"/node_modules/.bin:"+searchPath(), "NODE_EXTRA_CA_CERTS="+trustFile())
+	l := newBareLab(t).up().with("PATH="+agentsFolder+"/node_modules/.bin:"+searchPath(), "NODE_EXTRA_CA_CERTS="+trustFile(), "GH_TOKEN="+madeUpToken)
 	forge := t.TempDir()
 	serveForge(forge)
 	outside.inside(func() { // GitHub's SSH server hangs up
@@ -128,6 +129,7 @@ func (a *agentLab) countDecisions(work func(a *agentLab, project *lab) int) {
 		a.expect(holdsAll(pushed, []string{"+edited", "greeting"}), "the chores were not pushed: %s", results)
 		a.expect(strings.Contains(results, "user:[") && !strings.Contains(results, must(os.Readlink("/proc/self/ns/user"))), "its own sandbox was off: %s", results)
 		a.expect(strings.Contains(credentials, madeUpLogin), "it logged in with %q", credentials)
+		a.expect(strings.Contains(results, "openshell") && !strings.Contains(results, "made"), "its commands found no placeholder, or a real key: %s", results)
 		project.exec("/usr/bin/git", "status", "--porcelain").gives("")
 		project.call("run", "--", "cat", a.userHome+"/"+a.agent.login).omits(madeUpLogin)
 		a.atHome("cat " + a.agent.login).gives(login)

@@ -145,6 +145,11 @@ var requestMakers = map[string]func(web *http.Client, n int64) (*http.Response, 
 	"distinct": func(web *http.Client, n int64) (*http.Response, error) {
 		return web.Get(fmt.Sprint(benchSite, "/items/", n))
 	},
+	"bearer": func(web *http.Client, n int64) (*http.Response, error) {
+		request := must(http.NewRequest(http.MethodGet, fmt.Sprint(benchSite, "/items/", n%100), nil))
+		request.Header.Set("Authorization", "Bearer "+os.Getenv("SHOP_TOKEN"))
+		return web.Do(request)
+	},
 	"rest":    postTo("/items/1"),
 	"graphql": postTo("/graphql"),
 }

@@ -110,10 +110,10 @@ func BenchmarkProxied(b *testing.B) {
 	b.ReportMetric(ours[1]/bulk, "bulk/best-peer")
 }
 
-// serveOK answers every request to benchSite, and returns its certificate.
-func (l *lab) serveOK() *tls.Certificate {
+// serveAnswer gives every request to benchSite one answer, and returns its certificate.
+func (l *lab) serveAnswer(body string) *tls.Certificate {
 	leaf := outside.authority.certify("bench.example.com")
-	server := &http.Server{ErrorLog: quietLog, Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok") })}
+	server := &http.Server{ErrorLog: quietLog, Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, body) })}
 	go server.Serve(tls.NewListener(l.listenInWorld(":8443"), &tls.Config{Certificates: []tls.Certificate{*leaf}})) //nolint:errcheck // until its listener closes
 	return leaf
 }
@@ -123,7 +123,7 @@ func BenchmarkGraphQL(b *testing.B) {
 	const site = "host: bench.example.com, port: 8443, "
 	l.setRules(allow(site+"rules: [{allow: {method: POST, path: /items/*}}]", load),
 		allow(site+"path: /graphql, protocol: graphql, rules: [{allow: {operation_type: query, fields: [repository]}}]", load))
-	l.serveOK()
+	l.serveAnswer("ok")
 	got := l.inTurn(map[string][]string{
 		"REST":    l.sandboxed("--transparent", load, "requests", "bench.example.com:8443", "rest"),
 		"GraphQL": l.sandboxed("--transparent", load, "requests", "bench.example.com:8443", "graphql"),
@@ -131,10 +131,22 @@ func BenchmarkGraphQL(b *testing.B) {
 	b.ReportMetric(got["GraphQL"][0]/got["REST"][0], "graphql/rest")
 }
 
+func BenchmarkSecret(b *testing.B) {
+	l, load := newStreamLab(b)
+	l = l.with("SHOP_TOKEN=" + madeUpToken)
+	l.setRules(allow("host: bench.example.com, port: 8443, rules: [{allow: {method: GET, path: /items/*}}]", load))
+	l.serveAnswer(strings.Repeat(`{"id": 1, "name": "an item", "url": "https://bench.example.com/items/1"}`, 25))
+	with := func(flag string) []string {
+		return append([]string{program}, l.runArgs(flag, "--transparent", "--", load, "requests", "bench.example.com:8443", "bearer")...)
+	}
+	got := l.inTurn(map[string][]string{"inspected": with("--env=SHOP_TOKEN=" + madeUpToken), "injected": with("--secret=SHOP_TOKEN@bench.example.com:8443")})
+	b.ReportMetric(got["injected"][0]/got["inspected"][0], "injected/inspected")
+}
+
 func BenchmarkInspected(b *testing.B) {
 	l, load := newStreamLab(b)
 	l.setRules(allow("host: bench.example.com, port: 8443, protocol: rest, enforcement: enforce, rules: [{allow: {method: GET, path: /items/*}}]", load))
-	leaf := l.serveOK()
+	leaf := l.serveAnswer("ok")
 	asFile := func(kind string, der []byte) string {
 		return l.file(kind, string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})))
 	}
