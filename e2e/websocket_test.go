@@ -44,7 +44,11 @@ func talk(url, protocol string) {
 			send(map[string]ws.OpCode{"text": ws.OpText, "binary": ws.OpBinary, "ping": ws.OpPing, "stray": ws.OpContinuation}[kind], true, text)
 		}
 		var frame ws.Frame
-		switch frame, err = ws.ReadFrame(from); {
+		if frame.Header, err = ws.ReadHeader(from); err == nil {
+			frame.Payload = make([]byte, frame.Header.Length)
+			_, err = io.ReadFull(from, frame.Payload)
+		}
+		switch {
 		case err != nil:
 			fmt.Println(err)
 		case frame.Header.OpCode == ws.OpClose:

@@ -85,8 +85,11 @@ func checkExamples(t *testing.T, protocol string, examples []example) {
 	t.Helper()
 	for _, e := range examples {
 		got := summary(Decode(protocol, e.request, policy.DefaultMessageBytes))
-		part, wantsFlaw := strings.CutPrefix(e.want, "!")
-		if (wantsFlaw && !(strings.HasPrefix(got, "flaw: ") && strings.Contains(got, part))) || (!wantsFlaw && got != e.want) {
+		isRight := got == e.want
+		if part, wantsFlaw := strings.CutPrefix(e.want, "!"); wantsFlaw {
+			isRight = strings.HasPrefix(got, "flaw: ") && strings.Contains(got, part)
+		}
+		if !isRight {
 			t.Errorf("%s %s %.200s:\n got %s\nwant %s", e.request.Method, e.request.Target, e.request.Body, got, e.want)
 		}
 		if strings.Contains(got, "hunter2") {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	_ "embed"
 	"encoding/json"
+	"slices"
 
 	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/ruletext"
@@ -75,7 +76,7 @@ func For(model string, proposals []*openshellv1.PolicyChunk) Call {
 			i + 1, proposal.GetHost(), proposal.GetPort(), proposal.GetBinary(), ancestors[:min(len(ancestors), maxAncestors)], nil,
 		}
 		for _, endpoint := range proposal.GetProposedRule().GetEndpoints() {
-			requests := append(connections[i].Requests, ruletext.Requests(endpoint)...)
+			requests := slices.Concat(connections[i].Requests, ruletext.Requests(endpoint))
 			connections[i].Requests = requests[:min(len(requests), maxRequests)]
 		}
 	}

@@ -1,6 +1,7 @@
 package enforce
 
 import (
+	"net/http"
 	"slices"
 
 	"github.com/openshell/openshell/internal/access"
@@ -52,7 +53,7 @@ func deniedOperations(request *policy.Request, decision policy.Decision) (operat
 		if len(denied) == 0 && decision.Audit == "" {
 			return []access.Operation{access.Opening(message.Protocol)}, true
 		}
-	case isWebSocket && request.Method == "GET":
+	case isWebSocket && request.Method == http.MethodGet:
 		return []access.Operation{access.Opening(policy.WebSocket)}, true
 	case len(denied) == 0 && decision.Protocol == policy.GraphQL && isUnlisted(decision):
 		if decision.Audit != "" {

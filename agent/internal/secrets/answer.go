@@ -142,7 +142,7 @@ func (d *deflater) Read(p []byte) (int, error) {
 		var n int
 		n, d.err = d.from.Read(p)
 		_, _ = d.writer.Write(p[:n]) // a buffer takes everything
-		if d.err == io.EOF {
+		if errors.Is(d.err, io.EOF) {
 			d.writer.Close()
 		} else {
 			_ = d.writer.Flush()

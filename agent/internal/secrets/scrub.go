@@ -3,6 +3,7 @@ package secrets
 import (
 	"bytes"
 	"encoding/base64"
+	"errors"
 	"io"
 	"net/url"
 	"slices"
@@ -145,7 +146,7 @@ func (r *scrubbedReader) Read(p []byte) (int, error) {
 	for len(r.ready) == 0 && r.err == nil && len(p) > 0 {
 		var n int
 		n, r.err = r.from.Read(p)
-		isLast := r.err == io.EOF || (r.isAtBoundary != nil && r.isAtBoundary(p[:n]))
+		isLast := errors.Is(r.err, io.EOF) || (r.isAtBoundary != nil && r.isAtBoundary(p[:n]))
 		r.ready = r.scrubber.Next(p[:n], isLast) // it is in p only if it fits there
 	}
 	n := copy(p, r.ready)
