@@ -52,8 +52,9 @@ func TestSecretsAreHiddenAndWhatIsBesideThemStays(t *testing.T) {
 	l.onHost(fmt.Sprintf(`echo SECRET | tee %[1]s/kube %[1]s/netrc ~/notes .env; ln -s %[1]s/netrc ~/.netrc
 		mkdir ~/.config/openshell; echo '~/notes' > ~/.config/openshell/secrets.txt`, elsewhere))
 	l = l.with("KUBECONFIG=" + elsewhere + "/kube")
-	l.run("--hide", ".env", "--", bash, "-c", "cat ~/.ssh/* ~/.aws/* ~/.config/gh/* ~/.npmrc ~/.netrc ~/notes .env $KUBECONFIG; ls ~/.config/openshell").
-		succeeds().gives("known\ntheme\nregistry=https://npm.example.com/\n").omits("denied")
+	l.run("--hide", ".env", "--", bash, "-c", "cat ~/.ssh/* ~/.aws/* ~/.config/gh/* ~/.netrc ~/notes .env $KUBECONFIG; ls ~/.config/openshell").
+		succeeds().gives("known\ntheme\n").omits("denied")
+	l.shell("cat ~/.npmrc").prints("registry=https://npm.example.com/\n//npm.example.com/:_authToken=openshell").omits("SECRET")
 	l.shell("cat .env; cat ~/.aws/credentials; exit 1").exits(1).gives("").says("denied reading "+l.userHome+"/.aws/credentials for /usr/bin/cat", "rule approve")
 	l.run("--fail-on-denial", "--", "cat", l.userHome+"/.npmrc").succeeds()
 	l.run("--host-files", "--", "cat", l.userHome+"/.aws/credentials").gives("SECRET\n").says("the host's files as they are")

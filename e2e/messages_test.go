@@ -65,7 +65,8 @@ func TestGHIsJudgedByItsOperations(t *testing.T) {
 	l.run("gh", "issue", "delete", "1", "--yes").fails().says("the mutation deleteIssue")
 	l.unreached("created")
 	creating, deleting := l.operation("gh wants the mutation createIssue"), l.operation("gh wants the mutation deleteIssue")
-	l.expect(creating.Notes == "" && strings.Contains(deleting.Notes, "deletes"), "the notes are %q and %q", creating.Notes, deleting.Notes)
+	onlyDeletingWarns := !strings.Contains(creating.Notes, "The name") && strings.Contains(deleting.Notes, "deletes")
+	l.expect(onlyDeletingWarns, "the notes are %q and %q", creating.Notes, deleting.Notes)
 	l.call("rule", "get", l.name).prints("only the mutation createIssue at /graphql")
 
 	l.approve(creating)

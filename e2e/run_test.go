@@ -93,15 +93,15 @@ func TestTwoRunsStartOneDaemon(t *testing.T) {
 }
 
 func TestUnderSudoTheCommandIsTheUsers(t *testing.T) {
-	l := newBareLab(t).as(alice).with("API_KEY=secret")
+	l := newBareLab(t).as(alice).with("API_REGION=north")
 	l.run("true").exits(125).says("only root can start one", "sudo openshell up --detach")
 	replaceFile(filepath.Join(l.in("../alice/.config/openshell").directory, "policy.yaml"), policyText(allow("host: a.example.com, port: 80", curl)))
 	defer os.RemoveAll(scratch + "/alice/.config")
-	const show = `echo "$(id -un) $HOME $API_KEY"`
+	const show = `echo "$(id -un) $HOME $API_REGION"`
 	l.exec("/usr/bin/sudo", "openshell", "run", "--home", l.home, "--", "sh", "-c", show).
 		gives("alice "+scratch+"/alice \n").says("needs no sudo", "also has the rules of")
 	l.call("policy", "export").prints("a.example.com")
-	l.call("run", "--", "sh", "-c", show).gives("alice " + l.userHome + " secret\n")
+	l.call("run", "--", "sh", "-c", show).gives("alice " + l.userHome + " north\n")
 
 	l.as(bob).run("id", "-un").gives("bob\n")
 	l.as(eve).run("true").exits(125).says("eve may not use this daemon")
