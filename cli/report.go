@@ -36,6 +36,8 @@ type report struct {
 	Unreachable []denialJSON `json:"unreachable"`
 	// FilesToAdd is set for a locked run: what its policy would need under the key files.
 	FilesToAdd *sandboxv1.FileRules `json:"files_to_add,omitempty"`
+	// RulesToAdd is the same for the key network_policies, as lines of YAML.
+	RulesToAdd string `json:"rules_to_add,omitempty"`
 }
 
 func newReport(sandbox, command string, mode *agentv1.RunMode, summary *agentv1.RunSummary) report {
@@ -115,7 +117,7 @@ func (r report) markdown() string {
 	}
 	b.WriteString(markdownTable("Denied", loud) + markdownTable("Denied, as expected", quiet) + markdownTable("Learned", r.Learned) + markdownTable("Audited", r.Audited))
 	b.WriteString(markdownTable("Hidden files that were opened", hidden) + markdownTable("Allowed, but did not answer", r.Unreachable))
-	b.WriteString(markdownFilesToAdd(r.FilesToAdd))
+	b.WriteString(markdownRulesToAdd(r.RulesToAdd) + markdownFilesToAdd(r.FilesToAdd))
 	if r.Unlisted > 0 {
 		fmt.Fprintf(&b, "\nCounted, but too many to list: %s.\n", text.Count(r.Unlisted, "denial"))
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,6 +11,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
 
 // A reportFile is where a report will go. The sandbox can write there too, so the
@@ -81,10 +84,27 @@ func closeReports(files []reportFile) {
 	}
 }
 
-func writeReports(files []reportFile, r report) (failures error) {
-	if len(files) > 0 {
-		r.FilesToAdd = r.filesToAdd(callerAnchors())
+// publish writes a run's report wherever it was asked for.
+func (r *runner) publish(ctx context.Context, written report, mode *agentv1.RunMode, files []reportFile, step *githubStep) error {
+	notes := step.steeringNotes(written)
+	for _, note := range notes {
+		r.notice("warning: %s", note)
 	}
+	if len(files) == 0 && step.summary == nil {
+		return nil
+	}
+	r.addLinesToAdd(ctx, &written, mode.GetLockedPolicy(), step)
+	failures := writeReports(files, written)
+	if step.summary == nil {
+		return failures
+	}
+	if err := step.writeSummary(written, notes); err != nil {
+		return errors.Join(failures, fmt.Errorf("write the step's summary: %w", err))
+	}
+	return failures
+}
+
+func writeReports(files []reportFile, r report) (failures error) {
 	for _, file := range files {
 		content, err := r.markdown(), error(nil)
 		if !slices.Contains([]string{".md", ".markdown"}, strings.ToLower(filepath.Ext(file.path))) {

@@ -153,6 +153,11 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
+	step, err := r.findGitHubStep()
+	if err != nil {
+		return err
+	}
+	defer step.close()
 	files, err := r.prepareFiles(opening, args)
 	if err != nil {
 		return err
@@ -195,6 +200,7 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 	if !r.locked && !opened.GetAsAgent() { // the sandbox has them, and so they can be revoked
 		files.Given = nil
 	}
+	files.Given = step.addTo(files.GetGiven())
 	r.chooseNesting(opened)
 	if files.Preset, err = r.offerPreset(ctx, opened, args); err != nil {
 		return err
@@ -204,6 +210,7 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return errors.Join(err, discardReports(reports)) // the command may have forged one
 	}
+	step.amend(summary)
 	status := result.Status
 	r.tellOfFiles(summary, sandbox.GetMetadata().GetName(), exitCode(status) != 0)
 	failed := status.Exited() && status.ExitStatus() != 0 && status.ExitStatus() < supervisor.ExitFailed
@@ -212,7 +219,7 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 	}
 	report := newReport(sandbox.GetMetadata().GetName(), args[0], mode, summary)
 	report.StartedAtMs, report.DurationMs, report.ExitCode = began.UnixMilli(), time.Since(began).Milliseconds(), exitCode(status)
-	if err := writeReports(reports, report); err != nil && report.ExitCode == 0 {
+	if err := r.publish(ctx, report, mode, reports, step); err != nil && report.ExitCode == 0 {
 		return err
 	} else if err != nil {
 		r.notice("%s", err)

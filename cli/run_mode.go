@@ -23,6 +23,7 @@ const sandboxNameVariable = "OPENSHELL_SANDBOX_NAME"
 type modeFlags struct {
 	ask                             span
 	learn, locked, failOnDenial     bool
+	stepSummary                     bool
 	learnPrivate, expected, reports []string
 }
 
@@ -39,9 +40,10 @@ func (m *modeFlags) addModeFlags(cmd *cobra.Command) {
 	flags.BoolVar(&m.failOnDenial, "fail-on-denial", false, "exit 3 if the command succeeded but something was denied")
 	flags.StringArrayVar(&m.reports, reportFlag, nil,
 		"write what was denied to `FILE`: Markdown for .md, else JSON; may repeat")
+	flags.BoolVar(&m.stepSummary, "step-summary", false, "put the report at the top of this step's summary on GitHub Actions")
 	completeFlag(cmd, reportFlag, cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault))
 	for _, name := range []string{
-		"ask", "learn", "learn-private", "locked", "expect-denied", "fail-on-denial", reportFlag,
+		"ask", "learn", "learn-private", "locked", "expect-denied", "fail-on-denial", reportFlag, "step-summary",
 	} {
 		bindEnv(flags, name, "OPENSHELL_"+strings.ToUpper(strings.ReplaceAll(name, "-", "_")))
 	}
@@ -55,7 +57,7 @@ func (r *runner) prepareMode(o opening, args []string) (*agentv1.RunMode, error)
 		AskMs: r.ask.milliseconds(), Learn: r.learn, LearnPrivate: r.learnPrivate, ExpectDenied: r.expected,
 	}
 	switch {
-	case len(args) == 0 && (r.ask != 0 || r.learns() || r.locked || r.failOnDenial || len(r.expected)+len(r.reports) > 0):
+	case len(args) == 0 && (r.ask != 0 || r.learns() || r.locked || r.failOnDenial || r.stepSummary || len(r.expected)+len(r.reports) > 0):
 		return nil, errors.New("--ask, --learn, --locked and the flags for CI are for one run, and are not stored; give a command after --")
 	case r.ask != 0 && len(args) > 1 && strings.HasPrefix(args[1], "-") && new(span).Set(args[0]) == nil:
 		return nil, fmt.Errorf("write the time to wait with an equals sign: --ask=%s", args[0])
