@@ -6,6 +6,7 @@ LABS ?= 3
 PREFIX ?= /usr/local
 LINT := $(TOOLS)/golangci-lint-2.15.0/golangci-lint
 BUF := $(TOOLS)/buf-1.75.0/buf
+ACTIONLINT := $(TOOLS)/actionlint-1.7.12/actionlint
 NFPM := $(TOOLS)/nfpm-2.48.0/nfpm
 ARCHES ?= amd64 arm64
 export E2E_PROGRAM := $(CURDIR)/openshell
@@ -64,12 +65,13 @@ bench: build
 bench-fleet:
 	$(MAKE) bench BENCH=Fleet
 
-lint: $(LINT) $(BUF)
+lint: $(LINT) $(BUF) $(ACTIONLINT)
 	@scripts/setup.sh lint
 	go vet ./...
 	$(LINT) run ./...
 	$(BUF) lint
-	shellcheck .ci/run scripts/*.sh packaging/*.sh
+	shellcheck .ci/run scripts/*.sh packaging/*.sh action/*.sh
+	$(ACTIONLINT) action/example.yml
 	ruby -c Vagrantfile
 
 generate: $(BUF)
@@ -88,6 +90,9 @@ $(LINT):
 
 $(BUF):
 	GOBIN=$(@D) go install github.com/bufbuild/buf/cmd/buf@v1.75.0
+
+$(ACTIONLINT):
+	GOBIN=$(@D) go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
 
 $(NFPM):
 	GOBIN=$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
