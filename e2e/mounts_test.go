@@ -52,7 +52,7 @@ func TestARunDoesNotHaveItsDaemonsMounts(t *testing.T) {
 	unit := withMounts("mount -t tmpfs none work")
 	l.exec(unit[0], append(unit[1:], daemonProgram, "up", "--detach")...).succeeds()
 	l.setRules()
-	l.as(bob).run("ls", "work").isSilent().gives("file\n")
+	l.as(bob).run("ls", "work").succeeds().gives("file\n")
 }
 
 func TestPathsMeanWhatTheyDoToTheCaller(t *testing.T) {
