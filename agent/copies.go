@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/openshell/openshell/agent/internal/privatecopy"
+	"github.com/openshell/openshell/agent/internal/workload"
 	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/localauth"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
@@ -34,6 +35,7 @@ func newCopyService(a *Agent) *copyService {
 }
 
 // findDeleted takes a gateway that is away, or too old to say, for one that has deleted nothing.
+// Once it answers, an unregistered sandbox counts as deleted, since no later run gets its private copy.
 func (a *Agent) findDeleted(ctx context.Context, ids []string) (deleted []string, _ error) {
 	const timeout = 10 * time.Second
 	ctx, cancel := context.WithTimeout(ctx, timeout)
@@ -44,6 +46,7 @@ func (a *Agent) findDeleted(ctx context.Context, ids []string) (deleted []string
 		switch status.Code(err) {
 		case codes.OK:
 			deleted = append(deleted, response.GetSandboxIds()...)
+			deleted = append(deleted, slices.DeleteFunc(slices.Clone(some), func(id string) bool { return !workload.IsUnregistered(id) })...)
 		case codes.Unavailable, codes.DeadlineExceeded, codes.Unimplemented:
 			return deleted, nil
 		default:

@@ -42,6 +42,8 @@ type runner struct {
 	readTrust func() *bundles.Trust
 	// account is the name of the command's user, if that is not the caller.
 	account string
+	// wanted is what the gateway was asked for.
+	wanted *agentv1.WantedSandbox
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -206,6 +208,7 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	r.chooseSecrets(memory)
+	r.wanted = opening.wanted()
 	result, summary, err := r.execute(ctx, sandbox, args, mode, files, opened.GetCreated())
 	if err != nil {
 		return errors.Join(err, discardReports(reports)) // the command may have forged one
@@ -274,7 +277,7 @@ func (r *runner) execute(
 		return result, nil, err
 	}
 	run, err := daemon.StartRun(ctx, &agentv1.StartRunRequest{
-		SandboxId: sandbox.GetMetadata().GetId(), User: r.user, SudoUser: sudoUser(), Directory: []byte(directory),
+		SandboxId: sandbox.GetMetadata().GetId(), Wanted: r.wanted, User: r.user, SudoUser: sudoUser(), Directory: []byte(directory),
 		AllowedSockets: r.socketPaths(sandbox.GetSpec().GetSockets()), Mode: mode, ExtraRoots: roots,
 		CredentialsFolder: credentialsFolder(), Files: files, Nesting: r.nesting, Secrets: r.plan.Bindings(),
 	})

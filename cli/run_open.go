@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,10 +11,15 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
+	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 	controlv1 "github.com/openshell/openshell/proto/openshell/control/v1"
+	datamodelv1 "github.com/openshell/openshell/proto/openshell/datamodel/v1"
+	openshellv1 "github.com/openshell/openshell/proto/openshell/v1"
 )
 
 // An opening is a request for a sandbox, with what to say if it takes the user's own policy.
@@ -97,7 +103,10 @@ func (r *runner) open(ctx context.Context, o opening) (*controlv1.OpenSandboxRes
 		return nil, err
 	}
 	opened, err := gateway.OpenSandbox(ctx, o.OpenSandboxRequest)
-	if isAbsent(err) {
+	if r.locked && status.Code(err) == codes.Unavailable {
+		r.inform("the gateway is away, so this run's proposals will wait for it")
+		return o.unregistered(), nil
+	} else if isAbsent(err) {
 		return nil, fmt.Errorf("the agent is running, but its gateway is not; start it with: %s",
 			r.commandLine("gateway", "serve"))
 	} else if err != nil {
@@ -117,6 +126,17 @@ func (r *runner) open(ctx context.Context, o opening) (*controlv1.OpenSandboxRes
 		r.warnOfChange(ctx, target{gateway, name}, opened)
 	}
 	return opened, r.checkRollout(opened.GetRollout())
+}
+
+// unregistered stands in for the answer of a gateway that is away. Its sandbox has no id.
+func (o opening) unregistered() *controlv1.OpenSandboxResponse {
+	name := cmp.Or(o.GetName(), filepath.Base(o.GetPlace().GetDirectory()))
+	return &controlv1.OpenSandboxResponse{Sandbox: &openshellv1.Sandbox{Metadata: &datamodelv1.ObjectMeta{Name: name}, Spec: &openshellv1.SandboxSpec{}}}
+}
+
+func (o opening) wanted() *agentv1.WantedSandbox {
+	place := o.GetPlace()
+	return &agentv1.WantedSandbox{Name: o.GetName(), Directory: place.GetDirectory(), Repository: place.GetRepository(), OwnerUid: place.GetOwnerUid()}
 }
 
 func (r *runner) reportRegistered(opened *controlv1.OpenSandboxResponse) error {

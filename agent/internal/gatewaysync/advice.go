@@ -56,6 +56,9 @@ func (s *Syncer) adviseFurther(ctx context.Context, p proposal, outcome *openshe
 	if !apiconst.IsNetworkKind(p.GetKind()) { // paths are not for a model to see
 		return nil
 	}
+	if s.registration.wanted != nil { // there is no policy to hold an offer against
+		return nil
+	}
 	engine := s.enforcer.Current().Engine
 	p.Id = outcome.GetChunkId()
 	if outcome.GetIsNew() {

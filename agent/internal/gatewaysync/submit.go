@@ -159,11 +159,15 @@ func (s *Syncer) submit(ctx context.Context, batch []proposal, tries int) []*ope
 // send repeats a batch under one number, so that the gateway counts it once. It waits for as
 // long as the gateway is away. Only the failures of one that answers use up the tries.
 func (s *Syncer) send(ctx context.Context, batch []proposal, tries int) (*openshellv1.SubmitPolicyAnalysisResponse, error) {
-	request := newSubmission(s.reports.ID, s.reports.Name, batch)
+	request := newSubmission("", "", batch)
 	request.SenderId, request.BatchNumber = s.client.AgentID, s.client.batches.Add(1)
 	for retry := s.client.backoff(); ctx.Err() == nil; retry.Wait(ctx) {
 		call, cancel := context.WithTimeout(ctx, callTimeout)
-		response, err := s.client.Gateway.SubmitPolicyAnalysis(call, request)
+		var response *openshellv1.SubmitPolicyAnalysisResponse
+		var err error
+		if request.SandboxId, request.Name, err = s.register(call); err == nil {
+			response, err = s.client.Gateway.SubmitPolicyAnalysis(call, request)
+		}
 		cancel()
 		if code := status.Code(err); code == codes.Internal || code == codes.Unknown {
 			tries--
@@ -188,7 +192,8 @@ func (s *Syncer) Undecided(ctx context.Context, ids []string) (pending, expired 
 	if len(ids) == 0 {
 		return 0, 0, nil
 	}
-	drafts, err := s.client.Gateway.GetDraftPolicy(ctx, &openshellv1.GetDraftPolicyRequest{Name: s.reports.Name})
+	_, name := s.registration.get()
+	drafts, err := s.client.Gateway.GetDraftPolicy(ctx, &openshellv1.GetDraftPolicyRequest{Name: name})
 	slices.Sort(ids)
 	for _, stored := range drafts.GetChunks() {
 		_, isAsked := slices.BinarySearch(ids, stored.GetId())

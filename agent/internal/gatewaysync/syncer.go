@@ -37,6 +37,8 @@ type Syncer struct {
 	runs     Runs
 	loader   loader
 
+	registration registration
+
 	// watching is closed once the gateway pushes each change here, and stopped when Run returns.
 	watching, stopped chan struct{}
 	// deleted is closed when the gateway's stream says that the sandbox is gone.
@@ -53,13 +55,18 @@ type Syncer struct {
 	advice adviceState
 }
 
-// NewSyncer returns a syncer that does nothing until Run.
-func (c *Client) NewSyncer(enforcer *enforce.Enforcer, reports *report.Sandbox, runs Runs) *Syncer {
-	s := &Syncer{
+func (c *Client) newSyncer(enforcer *enforce.Enforcer, reports *report.Sandbox, runs Runs) *Syncer {
+	return &Syncer{
 		client: c, enforcer: enforcer, reports: reports, runs: runs,
 		watching: make(chan struct{}), stopped: make(chan struct{}), deleted: make(chan struct{}),
 		unchecked: make(chan struct{}, 1), flushes: make(chan chan struct{}),
 	}
+}
+
+// NewSyncer returns a syncer that does nothing until Run.
+func (c *Client) NewSyncer(enforcer *enforce.Enforcer, reports *report.Sandbox, runs Runs) *Syncer {
+	s := c.newSyncer(enforcer, reports, runs)
+	s.registration.id, s.registration.name = reports.ID, reports.Name
 	c.markActive(reports.Name, reports.ID)
 	saved := enforcer.Current()
 	s.loader.version, s.loader.hash = saved.Version, saved.Hash
@@ -72,6 +79,12 @@ func (c *Client) NewSyncer(enforcer *enforce.Enforcer, reports *report.Sandbox, 
 
 // Run returns when ctx ends.
 func (s *Syncer) Run(ctx context.Context) {
+	if s.registration.wanted != nil {
+		s.submitLoop(ctx)
+		close(s.stopped)
+		s.client.Metrics.Forget(s.reports.Name)
+		return
+	}
 	var loops sync.WaitGroup
 	loops.Go(func() { s.watchLoop(ctx) })
 	loops.Go(func() { s.submitLoop(ctx) })

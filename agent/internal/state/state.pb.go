@@ -35,7 +35,9 @@ type Sandbox struct {
 	AuthorityCertificate []byte `protobuf:"bytes,2,opt,name=authority_certificate,json=authorityCertificate,proto3" json:"authority_certificate,omitempty"`
 	AuthorityKey         []byte `protobuf:"bytes,3,opt,name=authority_key,json=authorityKey,proto3" json:"authority_key,omitempty"`
 	// A later policy that could not be loaded. What it does not allow is denied too.
-	Ceiling       *v1.SandboxPolicy `protobuf:"bytes,4,opt,name=ceiling,proto3" json:"ceiling,omitempty"`
+	Ceiling *v1.SandboxPolicy `protobuf:"bytes,4,opt,name=ceiling,proto3" json:"ceiling,omitempty"`
+	// Set if its runs began while the gateway was away. Its id is then the agent's own.
+	Wanted        *v11.WantedSandbox `protobuf:"bytes,5,opt,name=wanted,proto3" json:"wanted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -98,6 +100,13 @@ func (x *Sandbox) GetCeiling() *v1.SandboxPolicy {
 	return nil
 }
 
+func (x *Sandbox) GetWanted() *v11.WantedSandbox {
+	if x != nil {
+		return x.Wanted
+	}
+	return nil
+}
+
 // A command, or an attached workload.
 type Run struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -124,7 +133,9 @@ type Run struct {
 	// Unset if it may make no inner sandboxes.
 	Nesting v11.Nesting `protobuf:"varint,16,opt,name=nesting,proto3,enum=openshell.agent.v1.Nesting" json:"nesting,omitempty"`
 	// The values are never stored. The caller gives them again.
-	Secrets       []*v11.SecretBinding `protobuf:"bytes,17,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	Secrets []*v11.SecretBinding `protobuf:"bytes,17,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	// The id of the sandbox whose private copy it has, if that is not sandbox_id.
+	CopyId        string `protobuf:"bytes,18,opt,name=copy_id,json=copyId,proto3" json:"copy_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -276,6 +287,13 @@ func (x *Run) GetSecrets() []*v11.SecretBinding {
 		return x.Secrets
 	}
 	return nil
+}
+
+func (x *Run) GetCopyId() string {
+	if x != nil {
+		return x.CopyId
+	}
+	return ""
 }
 
 // A command's view of the files, and the grants in it that its policy does not hold.
@@ -1132,12 +1150,13 @@ var File_openshell_state_v1_state_proto protoreflect.FileDescriptor
 
 const file_openshell_state_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x1eopenshell/state/v1/state.proto\x12\x12openshell.state.v1\x1a\x1eopenshell/agent/v1/agent.proto\x1a\"openshell/sandbox/v1/sandbox.proto\"\xea\x01\n" +
+	"\x1eopenshell/state/v1/state.proto\x12\x12openshell.state.v1\x1a\x1eopenshell/agent/v1/agent.proto\x1a\"openshell/sandbox/v1/sandbox.proto\"\xa5\x02\n" +
 	"\aSandbox\x12F\n" +
 	"\x06config\x18\x01 \x01(\v2..openshell.sandbox.v1.GetSandboxConfigResponseR\x06config\x123\n" +
 	"\x15authority_certificate\x18\x02 \x01(\fR\x14authorityCertificate\x12#\n" +
 	"\rauthority_key\x18\x03 \x01(\fR\fauthorityKey\x12=\n" +
-	"\aceiling\x18\x04 \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\aceiling\"\x8c\x06\n" +
+	"\aceiling\x18\x04 \x01(\v2#.openshell.sandbox.v1.SandboxPolicyR\aceiling\x129\n" +
+	"\x06wanted\x18\x05 \x01(\v2!.openshell.agent.v1.WantedSandboxR\x06wanted\"\xa5\x06\n" +
 	"\x03Run\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
@@ -1161,7 +1180,8 @@ const file_openshell_state_v1_state_proto_rawDesc = "" +
 	"\x0edirect_permits\x18\x0e \x03(\v2 .openshell.state.v1.DirectPermitR\rdirectPermits\x12/\n" +
 	"\x05files\x18\x0f \x01(\v2\x19.openshell.state.v1.FilesR\x05files\x125\n" +
 	"\anesting\x18\x10 \x01(\x0e2\x1b.openshell.agent.v1.NestingR\anesting\x12;\n" +
-	"\asecrets\x18\x11 \x03(\v2!.openshell.agent.v1.SecretBindingR\asecrets\x1a8\n" +
+	"\asecrets\x18\x11 \x03(\v2!.openshell.agent.v1.SecretBindingR\asecrets\x12\x17\n" +
+	"\acopy_id\x18\x12 \x01(\tR\x06copyId\x1a8\n" +
 	"\n" +
 	"LinksEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -1280,38 +1300,40 @@ var file_openshell_state_v1_state_proto_goTypes = []any{
 	nil,                                 // 14: openshell.state.v1.Summary.ProposalsEntry
 	(*v1.GetSandboxConfigResponse)(nil), // 15: openshell.sandbox.v1.GetSandboxConfigResponse
 	(*v1.SandboxPolicy)(nil),            // 16: openshell.sandbox.v1.SandboxPolicy
-	(*v11.RunMode)(nil),                 // 17: openshell.agent.v1.RunMode
-	(v11.Nesting)(0),                    // 18: openshell.agent.v1.Nesting
-	(*v11.SecretBinding)(nil),           // 19: openshell.agent.v1.SecretBinding
-	(*v11.LoginToken)(nil),              // 20: openshell.agent.v1.LoginToken
-	(*v11.RunSummary)(nil),              // 21: openshell.agent.v1.RunSummary
+	(*v11.WantedSandbox)(nil),           // 17: openshell.agent.v1.WantedSandbox
+	(*v11.RunMode)(nil),                 // 18: openshell.agent.v1.RunMode
+	(v11.Nesting)(0),                    // 19: openshell.agent.v1.Nesting
+	(*v11.SecretBinding)(nil),           // 20: openshell.agent.v1.SecretBinding
+	(*v11.LoginToken)(nil),              // 21: openshell.agent.v1.LoginToken
+	(*v11.RunSummary)(nil),              // 22: openshell.agent.v1.RunSummary
 }
 var file_openshell_state_v1_state_proto_depIdxs = []int32{
 	15, // 0: openshell.state.v1.Sandbox.config:type_name -> openshell.sandbox.v1.GetSandboxConfigResponse
 	16, // 1: openshell.state.v1.Sandbox.ceiling:type_name -> openshell.sandbox.v1.SandboxPolicy
-	17, // 2: openshell.state.v1.Run.mode:type_name -> openshell.agent.v1.RunMode
-	8,  // 3: openshell.state.v1.Run.view:type_name -> openshell.state.v1.View
-	12, // 4: openshell.state.v1.Run.links:type_name -> openshell.state.v1.Run.LinksEntry
-	9,  // 5: openshell.state.v1.Run.summary:type_name -> openshell.state.v1.Summary
-	10, // 6: openshell.state.v1.Run.direct_permits:type_name -> openshell.state.v1.DirectPermit
-	2,  // 7: openshell.state.v1.Run.files:type_name -> openshell.state.v1.Files
-	18, // 8: openshell.state.v1.Run.nesting:type_name -> openshell.agent.v1.Nesting
-	19, // 9: openshell.state.v1.Run.secrets:type_name -> openshell.agent.v1.SecretBinding
-	4,  // 10: openshell.state.v1.Files.view:type_name -> openshell.state.v1.FileView
-	3,  // 11: openshell.state.v1.Files.given:type_name -> openshell.state.v1.Grant
-	3,  // 12: openshell.state.v1.Files.copied:type_name -> openshell.state.v1.Grant
-	7,  // 13: openshell.state.v1.FileView.areas:type_name -> openshell.state.v1.Area
-	6,  // 14: openshell.state.v1.FileView.login:type_name -> openshell.state.v1.Login
-	5,  // 15: openshell.state.v1.FileView.masked:type_name -> openshell.state.v1.MaskedFile
-	20, // 16: openshell.state.v1.Login.tokens:type_name -> openshell.agent.v1.LoginToken
-	21, // 17: openshell.state.v1.Summary.counts:type_name -> openshell.agent.v1.RunSummary
-	13, // 18: openshell.state.v1.Summary.kinds:type_name -> openshell.state.v1.Summary.KindsEntry
-	14, // 19: openshell.state.v1.Summary.proposals:type_name -> openshell.state.v1.Summary.ProposalsEntry
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	17, // 2: openshell.state.v1.Sandbox.wanted:type_name -> openshell.agent.v1.WantedSandbox
+	18, // 3: openshell.state.v1.Run.mode:type_name -> openshell.agent.v1.RunMode
+	8,  // 4: openshell.state.v1.Run.view:type_name -> openshell.state.v1.View
+	12, // 5: openshell.state.v1.Run.links:type_name -> openshell.state.v1.Run.LinksEntry
+	9,  // 6: openshell.state.v1.Run.summary:type_name -> openshell.state.v1.Summary
+	10, // 7: openshell.state.v1.Run.direct_permits:type_name -> openshell.state.v1.DirectPermit
+	2,  // 8: openshell.state.v1.Run.files:type_name -> openshell.state.v1.Files
+	19, // 9: openshell.state.v1.Run.nesting:type_name -> openshell.agent.v1.Nesting
+	20, // 10: openshell.state.v1.Run.secrets:type_name -> openshell.agent.v1.SecretBinding
+	4,  // 11: openshell.state.v1.Files.view:type_name -> openshell.state.v1.FileView
+	3,  // 12: openshell.state.v1.Files.given:type_name -> openshell.state.v1.Grant
+	3,  // 13: openshell.state.v1.Files.copied:type_name -> openshell.state.v1.Grant
+	7,  // 14: openshell.state.v1.FileView.areas:type_name -> openshell.state.v1.Area
+	6,  // 15: openshell.state.v1.FileView.login:type_name -> openshell.state.v1.Login
+	5,  // 16: openshell.state.v1.FileView.masked:type_name -> openshell.state.v1.MaskedFile
+	21, // 17: openshell.state.v1.Login.tokens:type_name -> openshell.agent.v1.LoginToken
+	22, // 18: openshell.state.v1.Summary.counts:type_name -> openshell.agent.v1.RunSummary
+	13, // 19: openshell.state.v1.Summary.kinds:type_name -> openshell.state.v1.Summary.KindsEntry
+	14, // 20: openshell.state.v1.Summary.proposals:type_name -> openshell.state.v1.Summary.ProposalsEntry
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_openshell_state_v1_state_proto_init() }

@@ -69,7 +69,11 @@ func (r *run) awaitLastAttempts() {
 
 // summarize gives the caller the summary. It returns false if the gateway has not taken the denials in time.
 func (r *run) summarize() (isFlushed bool) {
-	ctx, cancel := context.WithTimeout(r.env.ctx, flushTimeout)
+	timeout := flushTimeout
+	if r.sandbox.wanted != nil && !r.env.Gateway.Connected() { // its caller knows that the proposals will wait
+		timeout /= 20
+	}
+	ctx, cancel := context.WithTimeout(r.env.ctx, timeout)
 	defer cancel()
 	ending, syncer := report.Ending{Throttled: r.env.hooks.Throttled(r.cgroup)}, r.sandbox.syncer
 	flushErr := syncer.Flush(ctx)

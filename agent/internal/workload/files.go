@@ -91,7 +91,7 @@ func resumeFiles(env *shared, run *state.Run) (*runFiles, error) {
 	if pids := env.layout.supervisors().Child(run.GetId()).Processes(); len(pids) > 0 {
 		openStaging = func() (*confine.Staging, error) { return supervisor.StagingOf(pids[0]) }
 	}
-	owner := privatecopy.Owner{SandboxID: run.GetSandboxId(), UID: run.GetView().GetUid()}
+	owner := privatecopy.Owner{SandboxID: cmp.Or(run.GetCopyId(), run.GetSandboxId()), UID: run.GetView().GetUid()}
 	view, err := env.views.Resume(record.GetView(), owner, linksOf(run).Viewer, openStaging)
 	if err != nil {
 		return nil, err

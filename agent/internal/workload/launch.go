@@ -64,7 +64,7 @@ func (m *Manager) Start(ctx context.Context, from peer.Peer, request *agentv1.St
 	l.started = sync.OnceValue(l.startSupervisor)
 	go l.started() //nolint:errcheck // start asks again
 	defer l.closeSupervisor()
-	owner, err := m.syncSandbox(ctx, request.GetSandboxId())
+	owner, err := m.chooseSandbox(ctx, l)
 	if err != nil {
 		l.undo()
 		return nil, err
@@ -83,6 +83,24 @@ func (m *Manager) Start(ctx context.Context, from peer.Peer, request *agentv1.St
 	return response, nil
 }
 
+// chooseSandbox returns a lease on a launch's sandbox, and tells the launch whose private copy it gets.
+func (m *Manager) chooseSandbox(ctx context.Context, l *launch) (lease, error) {
+	wanted, layout := wantedBy(l.caller.UID, l.request), m.env.layout
+	if l.copyID = l.request.GetSandboxId(); l.copyID != "" {
+		owner, err := m.syncSandbox(ctx, l.copyID)
+		if err == nil {
+			m.env.warn("sandbox's id not saved", layout.noteAnswer(wanted, owner.id))
+		}
+		return owner, err
+	}
+	owner, err := m.openUnregistered(wanted, l.request.GetMode())
+	if l.copyID = layout.lastAnswer(wanted); l.copyID == "" && err == nil {
+		l.copyID = owner.id
+		l.warnCaller("this host does not know the sandbox, so the run has a new private copy, which is kept only while the gateway is away")
+	}
+	return owner, err
+}
+
 // syncSandbox returns a lease on a sandbox whose latest policy is in force.
 func (m *Manager) syncSandbox(ctx context.Context, id string) (lease, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*flushTimeout)
@@ -91,7 +109,7 @@ func (m *Manager) syncSandbox(ctx context.Context, id string) (lease, error) {
 	if err != nil {
 		return lease{}, err
 	}
-	owner, err := m.sandboxes.acquire(id, func() (*sandbox, error) { return newSandbox(m.env, id, config.GetSandboxName()) })
+	owner, err := m.sandboxes.acquire(id, func() (*sandbox, error) { return newSandbox(m.env, id, config.GetSandboxName(), nil) })
 	if err != nil {
 		return lease{}, err
 	}
@@ -106,7 +124,9 @@ func newRunID() string { return strings.ToLower(rand.Text()[:12]) }
 
 // A launch decides how a command is confined, and starts it.
 type launch struct {
-	id       string
+	id string
+	// copyID is that of the sandbox whose private copy the run gets.
+	copyID   string
 	env      *shared
 	features features
 	caller   *caller.Caller
@@ -135,7 +155,7 @@ func (l *launch) start(owner lease) (*run, error) {
 		l.warnCaller(fmt.Sprintf("%v; version %d stays in force, less what the later one takes away", err, snapshot.Version))
 	}
 	id, layout := l.id, l.env.layout
-	if err := l.confine(owner.id, id, snapshot); err != nil {
+	if err := l.confine(id, snapshot); err != nil {
 		owner.release()
 		return nil, err
 	}
@@ -161,7 +181,7 @@ func (l *launch) start(owner lease) (*run, error) {
 	return r, nil
 }
 
-func (l *launch) confine(sandboxID, runID string, snapshot *enforce.Snapshot) (err error) {
+func (l *launch) confine(runID string, snapshot *enforce.Snapshot) (err error) {
 	p := cmp.Or(l.request.GetMode().GetLockedPolicy(), snapshot.Policy)
 	l.spec = supervisor.Spec{
 		Caller: l.caller.UID, Inherited: l.caller.Inherited, CoverSockets: l.features.coversSockets(),
@@ -196,7 +216,7 @@ func (l *launch) confine(sandboxID, runID string, snapshot *enforce.Snapshot) (e
 			l.warnCaller(fmt.Sprintf("the socket %s stays hidden: %v", path, err))
 		}
 	}
-	l.files, err = l.openFiles(privatecopy.Owner{SandboxID: sandboxID, UID: l.spec.User.Uid}, runID, p, snapshot)
+	l.files, err = l.openFiles(privatecopy.Owner{SandboxID: l.copyID, UID: l.spec.User.Uid}, runID, p, snapshot)
 	return err
 }
 
@@ -224,7 +244,7 @@ func (l *launch) create(id string, owner lease) (*run, error) {
 		return nil, err
 	}
 	return openRun(owner, l.files, &state.Run{
-		Id: id, SandboxId: owner.id, CgroupId: cgroupID, CallerUid: l.caller.UID, Mode: l.request.GetMode(),
+		Id: id, SandboxId: owner.id, CopyId: l.copyID, CgroupId: cgroupID, CallerUid: l.caller.UID, Mode: l.request.GetMode(),
 		ProxyPort: uint32(l.env.capture.ProxyPort), ExtraRoots: l.request.GetExtraRoots(), View: viewOf(l.viewer),
 		Files: l.files.record(), Nesting: l.nesting, Secrets: l.request.GetSecrets(),
 	})

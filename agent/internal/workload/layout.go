@@ -36,6 +36,7 @@ func (l layout) supervisors() cgroup.Group { return l.root.Child("supervisors") 
 func (l layout) runFolder(id string) string { return filepath.Join(l.instance.Runs(), id) }
 func (l layout) runFile(id string) string   { return filepath.Join(l.runFolder(id), "record") }
 func (l layout) policies() string           { return filepath.Join(l.instance.Runtime, "policies") }
+func (l layout) answers() string            { return filepath.Join(l.instance.Runtime, "answers") }
 func (l layout) sandboxFile(id string) string {
 	return filepath.Join(l.policies(), fmt.Sprintf("%x", id))
 }
@@ -117,7 +118,7 @@ func (l layout) openHooks() (*bpf.Hooks, error) {
 }
 
 func (l layout) folders() map[string]fs.FileMode {
-	return map[string]fs.FileMode{l.instance.Runs(): 0o711, l.policies(): 0o700, l.attached(): 0o700}
+	return map[string]fs.FileMode{l.instance.Runs(): 0o711, l.policies(): 0o700, l.attached(): 0o700, l.answers(): 0o700}
 }
 
 // makeFolder ignores the umask.

@@ -21,6 +21,7 @@ import (
 	"github.com/openshell/openshell/agent/internal/state"
 	"github.com/openshell/openshell/bpf"
 	"github.com/openshell/openshell/policy"
+	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
 
 // maxConnections is how many connections a sandbox may have open through the agent.
@@ -31,6 +32,8 @@ type sandbox struct {
 	id, name string
 	kernelID bpf.SandboxID
 	env      *shared
+	// wanted is nil unless the sandbox is unregistered.
+	wanted *agentv1.WantedSandbox
 
 	enforcer    *enforce.Enforcer
 	zone        *dns.Zone
@@ -54,7 +57,7 @@ func kernelIDOf(sandboxID string) bpf.SandboxID {
 func privateKernelID(run bpf.RunID) bpf.SandboxID { return bpf.SandboxID(run << 1) }
 
 // newSandbox returns one that denies everything until its syncer has loaded a policy.
-func newSandbox(env *shared, id, name string) (*sandbox, error) {
+func newSandbox(env *shared, id, name string, wanted *agentv1.WantedSandbox) (*sandbox, error) {
 	authority, err := ca.New(name)
 	if err != nil {
 		return nil, fmt.Errorf("make the sandbox's certificate authority: %w", err)
@@ -63,7 +66,7 @@ func newSandbox(env *shared, id, name string) (*sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	return openSandbox(env, id, name, authority, enforcer)
+	return openSandbox(env, id, name, wanted, authority, enforcer)
 }
 
 // restoreSandbox returns one with the policy that an earlier agent had in force, and the authority that its runs trust.
@@ -85,12 +88,12 @@ func restoreSandbox(env *shared, id string) (*sandbox, error) {
 	if saved.GetCeiling() != nil {
 		enforcer.LoadCeiling(saved.GetCeiling())
 	}
-	return openSandbox(env, id, saved.GetConfig().GetSandboxName(), authority, enforcer)
+	return openSandbox(env, id, saved.GetConfig().GetSandboxName(), saved.GetWanted(), authority, enforcer)
 }
 
-func openSandbox(env *shared, id, name string, authority *ca.Authority, enforcer *enforce.Enforcer) (*sandbox, error) {
+func openSandbox(env *shared, id, name string, wanted *agentv1.WantedSandbox, authority *ca.Authority, enforcer *enforce.Enforcer) (*sandbox, error) {
 	s := &sandbox{
-		id: id, name: name, kernelID: kernelIDOf(id), env: env,
+		id: id, name: name, kernelID: kernelIDOf(id), env: env, wanted: wanted,
 		enforcer: enforcer, reports: env.Reports.NewSandbox(id, name), authority: authority, answers: egress.NewCache(),
 		connections: semaphore.NewWeighted(maxConnections), siteLimits: selfservice.NewLimits(),
 	}
@@ -107,7 +110,11 @@ func openSandbox(env *shared, id, name string, authority *ca.Authority, enforcer
 		enforcer.Close()
 		return nil, err
 	}
-	s.syncer = env.Gateway.NewSyncer(enforcer, s.reports, s)
+	if wanted == nil {
+		s.syncer = env.Gateway.NewSyncer(enforcer, s.reports, s)
+	} else {
+		s.syncer = env.Gateway.NewUnregisteredSyncer(enforcer, s.reports, s, wanted)
+	}
 	ctx, cancel := context.WithCancel(env.ctx)
 	stopped := make(chan struct{})
 	env.work.Go(func() {
@@ -171,7 +178,7 @@ func (n savedNames) RemoveName(synthetic netip.Addr)           { _ = n.table.Rem
 func (s *sandbox) PolicyChanged() {
 	snapshot := s.enforcer.Current()
 	saved := &state.Sandbox{
-		Config: snapshot.Config(), Ceiling: snapshot.Ceiling,
+		Config: snapshot.Config(), Ceiling: snapshot.Ceiling, Wanted: s.wanted,
 		AuthorityCertificate: s.authority.Certificate, AuthorityKey: s.authority.Key,
 	}
 	saved.Config.SandboxName = s.name

@@ -592,7 +592,9 @@ type StartRunRequest struct {
 	// Set if the caller has asked for inner sandboxes. The run then fails to start if it cannot have them.
 	Nesting Nesting `protobuf:"varint,10,opt,name=nesting,proto3,enum=openshell.agent.v1.Nesting" json:"nesting,omitempty"`
 	// The secrets that the caller binds. Their values follow through RunService, when they are needed.
-	Secrets       []*SecretBinding `protobuf:"bytes,11,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	Secrets []*SecretBinding `protobuf:"bytes,11,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	// What the caller has asked the gateway for. A locked run may have this and no sandbox_id, if the gateway is away.
+	Wanted        *WantedSandbox `protobuf:"bytes,12,opt,name=wanted,proto3" json:"wanted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -704,6 +706,83 @@ func (x *StartRunRequest) GetSecrets() []*SecretBinding {
 	return nil
 }
 
+func (x *StartRunRequest) GetWanted() *WantedSandbox {
+	if x != nil {
+		return x.Wanted
+	}
+	return nil
+}
+
+// The parts of an OpenSandboxRequest that choose a sandbox.
+type WantedSandbox struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Name       string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Directory  string                 `protobuf:"bytes,2,opt,name=directory,proto3" json:"directory,omitempty"`
+	Repository string                 `protobuf:"bytes,3,opt,name=repository,proto3" json:"repository,omitempty"`
+	// Only root may name another user.
+	OwnerUid      uint32 `protobuf:"varint,4,opt,name=owner_uid,json=ownerUid,proto3" json:"owner_uid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WantedSandbox) Reset() {
+	*x = WantedSandbox{}
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WantedSandbox) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WantedSandbox) ProtoMessage() {}
+
+func (x *WantedSandbox) ProtoReflect() protoreflect.Message {
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WantedSandbox.ProtoReflect.Descriptor instead.
+func (*WantedSandbox) Descriptor() ([]byte, []int) {
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *WantedSandbox) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *WantedSandbox) GetDirectory() string {
+	if x != nil {
+		return x.Directory
+	}
+	return ""
+}
+
+func (x *WantedSandbox) GetRepository() string {
+	if x != nil {
+		return x.Repository
+	}
+	return ""
+}
+
+func (x *WantedSandbox) GetOwnerUid() uint32 {
+	if x != nil {
+		return x.OwnerUid
+	}
+	return 0
+}
+
 // Where a secret may go. It has no value.
 type SecretBinding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -722,7 +801,7 @@ type SecretBinding struct {
 
 func (x *SecretBinding) Reset() {
 	*x = SecretBinding{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -734,7 +813,7 @@ func (x *SecretBinding) String() string {
 func (*SecretBinding) ProtoMessage() {}
 
 func (x *SecretBinding) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[8]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -747,7 +826,7 @@ func (x *SecretBinding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SecretBinding.ProtoReflect.Descriptor instead.
 func (*SecretBinding) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{8}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *SecretBinding) GetName() string {
@@ -796,7 +875,7 @@ type BoundHost struct {
 
 func (x *BoundHost) Reset() {
 	*x = BoundHost{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -808,7 +887,7 @@ func (x *BoundHost) String() string {
 func (*BoundHost) ProtoMessage() {}
 
 func (x *BoundHost) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[9]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -821,7 +900,7 @@ func (x *BoundHost) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BoundHost.ProtoReflect.Descriptor instead.
 func (*BoundHost) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{9}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *BoundHost) GetName() string {
@@ -852,7 +931,7 @@ type LoginToken struct {
 
 func (x *LoginToken) Reset() {
 	*x = LoginToken{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -864,7 +943,7 @@ func (x *LoginToken) String() string {
 func (*LoginToken) ProtoMessage() {}
 
 func (x *LoginToken) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[10]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -877,7 +956,7 @@ func (x *LoginToken) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoginToken.ProtoReflect.Descriptor instead.
 func (*LoginToken) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{10}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *LoginToken) GetAt() string {
@@ -928,7 +1007,7 @@ type FileSettings struct {
 
 func (x *FileSettings) Reset() {
 	*x = FileSettings{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -940,7 +1019,7 @@ func (x *FileSettings) String() string {
 func (*FileSettings) ProtoMessage() {}
 
 func (x *FileSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[11]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -953,7 +1032,7 @@ func (x *FileSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileSettings.ProtoReflect.Descriptor instead.
 func (*FileSettings) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *FileSettings) GetHostFiles() bool {
@@ -1039,7 +1118,7 @@ type PresetRun struct {
 
 func (x *PresetRun) Reset() {
 	*x = PresetRun{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1051,7 +1130,7 @@ func (x *PresetRun) String() string {
 func (*PresetRun) ProtoMessage() {}
 
 func (x *PresetRun) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[12]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1064,7 +1143,7 @@ func (x *PresetRun) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PresetRun.ProtoReflect.Descriptor instead.
 func (*PresetRun) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *PresetRun) GetRule() string {
@@ -1130,7 +1209,7 @@ type RunMode struct {
 
 func (x *RunMode) Reset() {
 	*x = RunMode{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1142,7 +1221,7 @@ func (x *RunMode) String() string {
 func (*RunMode) ProtoMessage() {}
 
 func (x *RunMode) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[13]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1155,7 +1234,7 @@ func (x *RunMode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunMode.ProtoReflect.Descriptor instead.
 func (*RunMode) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RunMode) GetAskMs() int64 {
@@ -1224,7 +1303,7 @@ type StartRunResponse struct {
 
 func (x *StartRunResponse) Reset() {
 	*x = StartRunResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1236,7 +1315,7 @@ func (x *StartRunResponse) String() string {
 func (*StartRunResponse) ProtoMessage() {}
 
 func (x *StartRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[14]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1249,7 +1328,7 @@ func (x *StartRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartRunResponse.ProtoReflect.Descriptor instead.
 func (*StartRunResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *StartRunResponse) GetRunId() string {
@@ -1332,7 +1411,7 @@ type Account struct {
 
 func (x *Account) Reset() {
 	*x = Account{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1344,7 +1423,7 @@ func (x *Account) String() string {
 func (*Account) ProtoMessage() {}
 
 func (x *Account) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[15]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1357,7 +1436,7 @@ func (x *Account) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Account.ProtoReflect.Descriptor instead.
 func (*Account) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Account) GetName() string {
@@ -1383,7 +1462,7 @@ type WatchRunRequest struct {
 
 func (x *WatchRunRequest) Reset() {
 	*x = WatchRunRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1395,7 +1474,7 @@ func (x *WatchRunRequest) String() string {
 func (*WatchRunRequest) ProtoMessage() {}
 
 func (x *WatchRunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[16]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1408,7 +1487,7 @@ func (x *WatchRunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRunRequest.ProtoReflect.Descriptor instead.
 func (*WatchRunRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *WatchRunRequest) GetRunId() string {
@@ -1431,7 +1510,7 @@ type WatchRunResponse struct {
 
 func (x *WatchRunResponse) Reset() {
 	*x = WatchRunResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1443,7 +1522,7 @@ func (x *WatchRunResponse) String() string {
 func (*WatchRunResponse) ProtoMessage() {}
 
 func (x *WatchRunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[17]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1456,7 +1535,7 @@ func (x *WatchRunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRunResponse.ProtoReflect.Descriptor instead.
 func (*WatchRunResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *WatchRunResponse) GetEvent() isWatchRunResponse_Event {
@@ -1535,7 +1614,7 @@ type Denial struct {
 
 func (x *Denial) Reset() {
 	*x = Denial{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1547,7 +1626,7 @@ func (x *Denial) String() string {
 func (*Denial) ProtoMessage() {}
 
 func (x *Denial) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[18]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1560,7 +1639,7 @@ func (x *Denial) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Denial.ProtoReflect.Descriptor instead.
 func (*Denial) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Denial) GetHost() string {
@@ -1686,7 +1765,7 @@ type WatchDenialsRequest struct {
 
 func (x *WatchDenialsRequest) Reset() {
 	*x = WatchDenialsRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1698,7 +1777,7 @@ func (x *WatchDenialsRequest) String() string {
 func (*WatchDenialsRequest) ProtoMessage() {}
 
 func (x *WatchDenialsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[19]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1711,7 +1790,7 @@ func (x *WatchDenialsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDenialsRequest.ProtoReflect.Descriptor instead.
 func (*WatchDenialsRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *WatchDenialsRequest) GetSandboxId() string {
@@ -1739,7 +1818,7 @@ type WatchDenialsResponse struct {
 
 func (x *WatchDenialsResponse) Reset() {
 	*x = WatchDenialsResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1751,7 +1830,7 @@ func (x *WatchDenialsResponse) String() string {
 func (*WatchDenialsResponse) ProtoMessage() {}
 
 func (x *WatchDenialsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[20]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1764,7 +1843,7 @@ func (x *WatchDenialsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDenialsResponse.ProtoReflect.Descriptor instead.
 func (*WatchDenialsResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *WatchDenialsResponse) GetDenials() []*Denial {
@@ -1811,7 +1890,7 @@ type RunSummary struct {
 
 func (x *RunSummary) Reset() {
 	*x = RunSummary{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1823,7 +1902,7 @@ func (x *RunSummary) String() string {
 func (*RunSummary) ProtoMessage() {}
 
 func (x *RunSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[21]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1836,7 +1915,7 @@ func (x *RunSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunSummary.ProtoReflect.Descriptor instead.
 func (*RunSummary) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RunSummary) GetDenials() uint64 {
@@ -1931,7 +2010,7 @@ type ShutdownRequest struct {
 
 func (x *ShutdownRequest) Reset() {
 	*x = ShutdownRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1943,7 +2022,7 @@ func (x *ShutdownRequest) String() string {
 func (*ShutdownRequest) ProtoMessage() {}
 
 func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[22]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1956,7 +2035,7 @@ func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownRequest.ProtoReflect.Descriptor instead.
 func (*ShutdownRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{22}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 type ShutdownResponse struct {
@@ -1970,7 +2049,7 @@ type ShutdownResponse struct {
 
 func (x *ShutdownResponse) Reset() {
 	*x = ShutdownResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1982,7 +2061,7 @@ func (x *ShutdownResponse) String() string {
 func (*ShutdownResponse) ProtoMessage() {}
 
 func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[23]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1995,7 +2074,7 @@ func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownResponse.ProtoReflect.Descriptor instead.
 func (*ShutdownResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{23}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ShutdownResponse) GetPid() int32 {
@@ -2032,7 +2111,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2044,7 +2123,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[24]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2057,7 +2136,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{24}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Attachment) GetSandbox() string {
@@ -2101,7 +2180,7 @@ type AttachCgroupRequest struct {
 
 func (x *AttachCgroupRequest) Reset() {
 	*x = AttachCgroupRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2113,7 +2192,7 @@ func (x *AttachCgroupRequest) String() string {
 func (*AttachCgroupRequest) ProtoMessage() {}
 
 func (x *AttachCgroupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[25]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2126,7 +2205,7 @@ func (x *AttachCgroupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachCgroupRequest.ProtoReflect.Descriptor instead.
 func (*AttachCgroupRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{25}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *AttachCgroupRequest) GetSandboxId() string {
@@ -2164,7 +2243,7 @@ type AttachCgroupResponse struct {
 
 func (x *AttachCgroupResponse) Reset() {
 	*x = AttachCgroupResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2176,7 +2255,7 @@ func (x *AttachCgroupResponse) String() string {
 func (*AttachCgroupResponse) ProtoMessage() {}
 
 func (x *AttachCgroupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[26]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2189,7 +2268,7 @@ func (x *AttachCgroupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachCgroupResponse.ProtoReflect.Descriptor instead.
 func (*AttachCgroupResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{26}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *AttachCgroupResponse) GetAttachment() *Attachment {
@@ -2231,7 +2310,7 @@ type DetachCgroupsRequest struct {
 
 func (x *DetachCgroupsRequest) Reset() {
 	*x = DetachCgroupsRequest{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2243,7 +2322,7 @@ func (x *DetachCgroupsRequest) String() string {
 func (*DetachCgroupsRequest) ProtoMessage() {}
 
 func (x *DetachCgroupsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[27]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2256,7 +2335,7 @@ func (x *DetachCgroupsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DetachCgroupsRequest.ProtoReflect.Descriptor instead.
 func (*DetachCgroupsRequest) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{27}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *DetachCgroupsRequest) GetSandbox() string {
@@ -2282,7 +2361,7 @@ type DetachCgroupsResponse struct {
 
 func (x *DetachCgroupsResponse) Reset() {
 	*x = DetachCgroupsResponse{}
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2294,7 +2373,7 @@ func (x *DetachCgroupsResponse) String() string {
 func (*DetachCgroupsResponse) ProtoMessage() {}
 
 func (x *DetachCgroupsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_openshell_agent_v1_agent_proto_msgTypes[28]
+	mi := &file_openshell_agent_v1_agent_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2307,7 +2386,7 @@ func (x *DetachCgroupsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DetachCgroupsResponse.ProtoReflect.Descriptor instead.
 func (*DetachCgroupsResponse) Descriptor() ([]byte, []int) {
-	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{28}
+	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *DetachCgroupsResponse) GetDetached() []*Attachment {
@@ -2367,7 +2446,7 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\x04runs\x18\x02 \x01(\rR\x04runs\x12%\n" +
 	"\x0epolicy_version\x18\x03 \x01(\rR\rpolicyVersion\x12\x1d\n" +
 	"\n" +
-	"load_error\x18\x04 \x01(\tR\tloadError\"\xd5\x03\n" +
+	"load_error\x18\x04 \x01(\tR\tloadError\"\x90\x04\n" +
 	"\x0fStartRunRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x12\n" +
@@ -2382,7 +2461,15 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\x05files\x18\t \x01(\v2 .openshell.agent.v1.FileSettingsR\x05files\x125\n" +
 	"\anesting\x18\n" +
 	" \x01(\x0e2\x1b.openshell.agent.v1.NestingR\anesting\x12;\n" +
-	"\asecrets\x18\v \x03(\v2!.openshell.agent.v1.SecretBindingR\asecrets\"\xa6\x01\n" +
+	"\asecrets\x18\v \x03(\v2!.openshell.agent.v1.SecretBindingR\asecrets\x129\n" +
+	"\x06wanted\x18\f \x01(\v2!.openshell.agent.v1.WantedSandboxR\x06wanted\"~\n" +
+	"\rWantedSandbox\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
+	"\tdirectory\x18\x02 \x01(\tR\tdirectory\x12\x1e\n" +
+	"\n" +
+	"repository\x18\x03 \x01(\tR\n" +
+	"repository\x12\x1b\n" +
+	"\towner_uid\x18\x04 \x01(\rR\bownerUid\"\xa6\x01\n" +
 	"\rSecretBinding\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bprovider\x18\x02 \x01(\tR\bprovider\x123\n" +
@@ -2551,7 +2638,7 @@ func file_openshell_agent_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_openshell_agent_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_openshell_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_openshell_agent_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
 var file_openshell_agent_v1_agent_proto_goTypes = []any{
 	(Nesting)(0),                        // 0: openshell.agent.v1.Nesting
 	(*GetAgentStatusRequest)(nil),       // 1: openshell.agent.v1.GetAgentStatusRequest
@@ -2562,83 +2649,85 @@ var file_openshell_agent_v1_agent_proto_goTypes = []any{
 	(*Protection)(nil),                  // 6: openshell.agent.v1.Protection
 	(*SandboxHealth)(nil),               // 7: openshell.agent.v1.SandboxHealth
 	(*StartRunRequest)(nil),             // 8: openshell.agent.v1.StartRunRequest
-	(*SecretBinding)(nil),               // 9: openshell.agent.v1.SecretBinding
-	(*BoundHost)(nil),                   // 10: openshell.agent.v1.BoundHost
-	(*LoginToken)(nil),                  // 11: openshell.agent.v1.LoginToken
-	(*FileSettings)(nil),                // 12: openshell.agent.v1.FileSettings
-	(*PresetRun)(nil),                   // 13: openshell.agent.v1.PresetRun
-	(*RunMode)(nil),                     // 14: openshell.agent.v1.RunMode
-	(*StartRunResponse)(nil),            // 15: openshell.agent.v1.StartRunResponse
-	(*Account)(nil),                     // 16: openshell.agent.v1.Account
-	(*WatchRunRequest)(nil),             // 17: openshell.agent.v1.WatchRunRequest
-	(*WatchRunResponse)(nil),            // 18: openshell.agent.v1.WatchRunResponse
-	(*Denial)(nil),                      // 19: openshell.agent.v1.Denial
-	(*WatchDenialsRequest)(nil),         // 20: openshell.agent.v1.WatchDenialsRequest
-	(*WatchDenialsResponse)(nil),        // 21: openshell.agent.v1.WatchDenialsResponse
-	(*RunSummary)(nil),                  // 22: openshell.agent.v1.RunSummary
-	(*ShutdownRequest)(nil),             // 23: openshell.agent.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),            // 24: openshell.agent.v1.ShutdownResponse
-	(*Attachment)(nil),                  // 25: openshell.agent.v1.Attachment
-	(*AttachCgroupRequest)(nil),         // 26: openshell.agent.v1.AttachCgroupRequest
-	(*AttachCgroupResponse)(nil),        // 27: openshell.agent.v1.AttachCgroupResponse
-	(*DetachCgroupsRequest)(nil),        // 28: openshell.agent.v1.DetachCgroupsRequest
-	(*DetachCgroupsResponse)(nil),       // 29: openshell.agent.v1.DetachCgroupsResponse
-	nil,                                 // 30: openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
-	nil,                                 // 31: openshell.agent.v1.DescribeDestinationResponse.ClassesEntry
-	nil,                                 // 32: openshell.agent.v1.FileSettings.VariablesEntry
-	nil,                                 // 33: openshell.agent.v1.StartRunResponse.SettingsEntry
-	(*v1.FileRules)(nil),                // 34: openshell.sandbox.v1.FileRules
-	(*v1.SandboxPolicy)(nil),            // 35: openshell.sandbox.v1.SandboxPolicy
+	(*WantedSandbox)(nil),               // 9: openshell.agent.v1.WantedSandbox
+	(*SecretBinding)(nil),               // 10: openshell.agent.v1.SecretBinding
+	(*BoundHost)(nil),                   // 11: openshell.agent.v1.BoundHost
+	(*LoginToken)(nil),                  // 12: openshell.agent.v1.LoginToken
+	(*FileSettings)(nil),                // 13: openshell.agent.v1.FileSettings
+	(*PresetRun)(nil),                   // 14: openshell.agent.v1.PresetRun
+	(*RunMode)(nil),                     // 15: openshell.agent.v1.RunMode
+	(*StartRunResponse)(nil),            // 16: openshell.agent.v1.StartRunResponse
+	(*Account)(nil),                     // 17: openshell.agent.v1.Account
+	(*WatchRunRequest)(nil),             // 18: openshell.agent.v1.WatchRunRequest
+	(*WatchRunResponse)(nil),            // 19: openshell.agent.v1.WatchRunResponse
+	(*Denial)(nil),                      // 20: openshell.agent.v1.Denial
+	(*WatchDenialsRequest)(nil),         // 21: openshell.agent.v1.WatchDenialsRequest
+	(*WatchDenialsResponse)(nil),        // 22: openshell.agent.v1.WatchDenialsResponse
+	(*RunSummary)(nil),                  // 23: openshell.agent.v1.RunSummary
+	(*ShutdownRequest)(nil),             // 24: openshell.agent.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),            // 25: openshell.agent.v1.ShutdownResponse
+	(*Attachment)(nil),                  // 26: openshell.agent.v1.Attachment
+	(*AttachCgroupRequest)(nil),         // 27: openshell.agent.v1.AttachCgroupRequest
+	(*AttachCgroupResponse)(nil),        // 28: openshell.agent.v1.AttachCgroupResponse
+	(*DetachCgroupsRequest)(nil),        // 29: openshell.agent.v1.DetachCgroupsRequest
+	(*DetachCgroupsResponse)(nil),       // 30: openshell.agent.v1.DetachCgroupsResponse
+	nil,                                 // 31: openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
+	nil,                                 // 32: openshell.agent.v1.DescribeDestinationResponse.ClassesEntry
+	nil,                                 // 33: openshell.agent.v1.FileSettings.VariablesEntry
+	nil,                                 // 34: openshell.agent.v1.StartRunResponse.SettingsEntry
+	(*v1.FileRules)(nil),                // 35: openshell.sandbox.v1.FileRules
+	(*v1.SandboxPolicy)(nil),            // 36: openshell.sandbox.v1.SandboxPolicy
 }
 var file_openshell_agent_v1_agent_proto_depIdxs = []int32{
-	30, // 0: openshell.agent.v1.GetAgentStatusResponse.settings:type_name -> openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
+	31, // 0: openshell.agent.v1.GetAgentStatusResponse.settings:type_name -> openshell.agent.v1.GetAgentStatusResponse.SettingsEntry
 	7,  // 1: openshell.agent.v1.GetAgentStatusResponse.sandboxes:type_name -> openshell.agent.v1.SandboxHealth
 	6,  // 2: openshell.agent.v1.GetAgentStatusResponse.protections:type_name -> openshell.agent.v1.Protection
-	25, // 3: openshell.agent.v1.GetAgentStatusResponse.attachments:type_name -> openshell.agent.v1.Attachment
+	26, // 3: openshell.agent.v1.GetAgentStatusResponse.attachments:type_name -> openshell.agent.v1.Attachment
 	5,  // 4: openshell.agent.v1.GetAgentStatusResponse.commands:type_name -> openshell.agent.v1.RunningCommand
-	31, // 5: openshell.agent.v1.DescribeDestinationResponse.classes:type_name -> openshell.agent.v1.DescribeDestinationResponse.ClassesEntry
-	14, // 6: openshell.agent.v1.StartRunRequest.mode:type_name -> openshell.agent.v1.RunMode
-	12, // 7: openshell.agent.v1.StartRunRequest.files:type_name -> openshell.agent.v1.FileSettings
+	32, // 5: openshell.agent.v1.DescribeDestinationResponse.classes:type_name -> openshell.agent.v1.DescribeDestinationResponse.ClassesEntry
+	15, // 6: openshell.agent.v1.StartRunRequest.mode:type_name -> openshell.agent.v1.RunMode
+	13, // 7: openshell.agent.v1.StartRunRequest.files:type_name -> openshell.agent.v1.FileSettings
 	0,  // 8: openshell.agent.v1.StartRunRequest.nesting:type_name -> openshell.agent.v1.Nesting
-	9,  // 9: openshell.agent.v1.StartRunRequest.secrets:type_name -> openshell.agent.v1.SecretBinding
-	10, // 10: openshell.agent.v1.SecretBinding.hosts:type_name -> openshell.agent.v1.BoundHost
-	10, // 11: openshell.agent.v1.LoginToken.hosts:type_name -> openshell.agent.v1.BoundHost
-	32, // 12: openshell.agent.v1.FileSettings.variables:type_name -> openshell.agent.v1.FileSettings.VariablesEntry
-	34, // 13: openshell.agent.v1.FileSettings.given:type_name -> openshell.sandbox.v1.FileRules
-	13, // 14: openshell.agent.v1.FileSettings.preset:type_name -> openshell.agent.v1.PresetRun
-	11, // 15: openshell.agent.v1.PresetRun.tokens:type_name -> openshell.agent.v1.LoginToken
-	35, // 16: openshell.agent.v1.RunMode.locked_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
-	16, // 17: openshell.agent.v1.StartRunResponse.account:type_name -> openshell.agent.v1.Account
-	33, // 18: openshell.agent.v1.StartRunResponse.settings:type_name -> openshell.agent.v1.StartRunResponse.SettingsEntry
-	19, // 19: openshell.agent.v1.WatchRunResponse.denial:type_name -> openshell.agent.v1.Denial
-	22, // 20: openshell.agent.v1.WatchRunResponse.summary:type_name -> openshell.agent.v1.RunSummary
-	19, // 21: openshell.agent.v1.WatchDenialsResponse.denials:type_name -> openshell.agent.v1.Denial
-	19, // 22: openshell.agent.v1.RunSummary.attempts:type_name -> openshell.agent.v1.Denial
-	25, // 23: openshell.agent.v1.ShutdownResponse.detached:type_name -> openshell.agent.v1.Attachment
-	14, // 24: openshell.agent.v1.AttachCgroupRequest.mode:type_name -> openshell.agent.v1.RunMode
-	25, // 25: openshell.agent.v1.AttachCgroupResponse.attachment:type_name -> openshell.agent.v1.Attachment
-	25, // 26: openshell.agent.v1.DetachCgroupsResponse.detached:type_name -> openshell.agent.v1.Attachment
-	1,  // 27: openshell.agent.v1.AgentService.GetAgentStatus:input_type -> openshell.agent.v1.GetAgentStatusRequest
-	8,  // 28: openshell.agent.v1.AgentService.StartRun:input_type -> openshell.agent.v1.StartRunRequest
-	17, // 29: openshell.agent.v1.AgentService.WatchRun:input_type -> openshell.agent.v1.WatchRunRequest
-	20, // 30: openshell.agent.v1.AgentService.WatchDenials:input_type -> openshell.agent.v1.WatchDenialsRequest
-	3,  // 31: openshell.agent.v1.AgentService.DescribeDestination:input_type -> openshell.agent.v1.DescribeDestinationRequest
-	26, // 32: openshell.agent.v1.AgentService.AttachCgroup:input_type -> openshell.agent.v1.AttachCgroupRequest
-	28, // 33: openshell.agent.v1.AgentService.DetachCgroups:input_type -> openshell.agent.v1.DetachCgroupsRequest
-	23, // 34: openshell.agent.v1.AgentService.Shutdown:input_type -> openshell.agent.v1.ShutdownRequest
-	2,  // 35: openshell.agent.v1.AgentService.GetAgentStatus:output_type -> openshell.agent.v1.GetAgentStatusResponse
-	15, // 36: openshell.agent.v1.AgentService.StartRun:output_type -> openshell.agent.v1.StartRunResponse
-	18, // 37: openshell.agent.v1.AgentService.WatchRun:output_type -> openshell.agent.v1.WatchRunResponse
-	21, // 38: openshell.agent.v1.AgentService.WatchDenials:output_type -> openshell.agent.v1.WatchDenialsResponse
-	4,  // 39: openshell.agent.v1.AgentService.DescribeDestination:output_type -> openshell.agent.v1.DescribeDestinationResponse
-	27, // 40: openshell.agent.v1.AgentService.AttachCgroup:output_type -> openshell.agent.v1.AttachCgroupResponse
-	29, // 41: openshell.agent.v1.AgentService.DetachCgroups:output_type -> openshell.agent.v1.DetachCgroupsResponse
-	24, // 42: openshell.agent.v1.AgentService.Shutdown:output_type -> openshell.agent.v1.ShutdownResponse
-	35, // [35:43] is the sub-list for method output_type
-	27, // [27:35] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	10, // 9: openshell.agent.v1.StartRunRequest.secrets:type_name -> openshell.agent.v1.SecretBinding
+	9,  // 10: openshell.agent.v1.StartRunRequest.wanted:type_name -> openshell.agent.v1.WantedSandbox
+	11, // 11: openshell.agent.v1.SecretBinding.hosts:type_name -> openshell.agent.v1.BoundHost
+	11, // 12: openshell.agent.v1.LoginToken.hosts:type_name -> openshell.agent.v1.BoundHost
+	33, // 13: openshell.agent.v1.FileSettings.variables:type_name -> openshell.agent.v1.FileSettings.VariablesEntry
+	35, // 14: openshell.agent.v1.FileSettings.given:type_name -> openshell.sandbox.v1.FileRules
+	14, // 15: openshell.agent.v1.FileSettings.preset:type_name -> openshell.agent.v1.PresetRun
+	12, // 16: openshell.agent.v1.PresetRun.tokens:type_name -> openshell.agent.v1.LoginToken
+	36, // 17: openshell.agent.v1.RunMode.locked_policy:type_name -> openshell.sandbox.v1.SandboxPolicy
+	17, // 18: openshell.agent.v1.StartRunResponse.account:type_name -> openshell.agent.v1.Account
+	34, // 19: openshell.agent.v1.StartRunResponse.settings:type_name -> openshell.agent.v1.StartRunResponse.SettingsEntry
+	20, // 20: openshell.agent.v1.WatchRunResponse.denial:type_name -> openshell.agent.v1.Denial
+	23, // 21: openshell.agent.v1.WatchRunResponse.summary:type_name -> openshell.agent.v1.RunSummary
+	20, // 22: openshell.agent.v1.WatchDenialsResponse.denials:type_name -> openshell.agent.v1.Denial
+	20, // 23: openshell.agent.v1.RunSummary.attempts:type_name -> openshell.agent.v1.Denial
+	26, // 24: openshell.agent.v1.ShutdownResponse.detached:type_name -> openshell.agent.v1.Attachment
+	15, // 25: openshell.agent.v1.AttachCgroupRequest.mode:type_name -> openshell.agent.v1.RunMode
+	26, // 26: openshell.agent.v1.AttachCgroupResponse.attachment:type_name -> openshell.agent.v1.Attachment
+	26, // 27: openshell.agent.v1.DetachCgroupsResponse.detached:type_name -> openshell.agent.v1.Attachment
+	1,  // 28: openshell.agent.v1.AgentService.GetAgentStatus:input_type -> openshell.agent.v1.GetAgentStatusRequest
+	8,  // 29: openshell.agent.v1.AgentService.StartRun:input_type -> openshell.agent.v1.StartRunRequest
+	18, // 30: openshell.agent.v1.AgentService.WatchRun:input_type -> openshell.agent.v1.WatchRunRequest
+	21, // 31: openshell.agent.v1.AgentService.WatchDenials:input_type -> openshell.agent.v1.WatchDenialsRequest
+	3,  // 32: openshell.agent.v1.AgentService.DescribeDestination:input_type -> openshell.agent.v1.DescribeDestinationRequest
+	27, // 33: openshell.agent.v1.AgentService.AttachCgroup:input_type -> openshell.agent.v1.AttachCgroupRequest
+	29, // 34: openshell.agent.v1.AgentService.DetachCgroups:input_type -> openshell.agent.v1.DetachCgroupsRequest
+	24, // 35: openshell.agent.v1.AgentService.Shutdown:input_type -> openshell.agent.v1.ShutdownRequest
+	2,  // 36: openshell.agent.v1.AgentService.GetAgentStatus:output_type -> openshell.agent.v1.GetAgentStatusResponse
+	16, // 37: openshell.agent.v1.AgentService.StartRun:output_type -> openshell.agent.v1.StartRunResponse
+	19, // 38: openshell.agent.v1.AgentService.WatchRun:output_type -> openshell.agent.v1.WatchRunResponse
+	22, // 39: openshell.agent.v1.AgentService.WatchDenials:output_type -> openshell.agent.v1.WatchDenialsResponse
+	4,  // 40: openshell.agent.v1.AgentService.DescribeDestination:output_type -> openshell.agent.v1.DescribeDestinationResponse
+	28, // 41: openshell.agent.v1.AgentService.AttachCgroup:output_type -> openshell.agent.v1.AttachCgroupResponse
+	30, // 42: openshell.agent.v1.AgentService.DetachCgroups:output_type -> openshell.agent.v1.DetachCgroupsResponse
+	25, // 43: openshell.agent.v1.AgentService.Shutdown:output_type -> openshell.agent.v1.ShutdownResponse
+	36, // [36:44] is the sub-list for method output_type
+	28, // [28:36] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_openshell_agent_v1_agent_proto_init() }
@@ -2647,7 +2736,7 @@ func file_openshell_agent_v1_agent_proto_init() {
 		return
 	}
 	file_openshell_agent_v1_agent_proto_msgTypes[0].OneofWrappers = []any{}
-	file_openshell_agent_v1_agent_proto_msgTypes[17].OneofWrappers = []any{
+	file_openshell_agent_v1_agent_proto_msgTypes[18].OneofWrappers = []any{
 		(*WatchRunResponse_Denial)(nil),
 		(*WatchRunResponse_Summary)(nil),
 	}
@@ -2657,7 +2746,7 @@ func file_openshell_agent_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_openshell_agent_v1_agent_proto_rawDesc), len(file_openshell_agent_v1_agent_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   33,
+			NumMessages:   34,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
