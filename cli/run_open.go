@@ -103,13 +103,14 @@ func (r *runner) open(ctx context.Context, o opening) (*controlv1.OpenSandboxRes
 		return nil, err
 	}
 	opened, err := gateway.OpenSandbox(ctx, o.OpenSandboxRequest)
-	if r.locked && status.Code(err) == codes.Unavailable {
+	switch {
+	case r.locked && status.Code(err) == codes.Unavailable:
 		r.inform("the gateway is away, so this run's proposals will wait for it")
 		return o.unregistered(), nil
-	} else if isAbsent(err) {
+	case isAbsent(err):
 		return nil, fmt.Errorf("the agent is running, but its gateway is not; start it with: %s",
 			r.commandLine("gateway", "serve"))
-	} else if err != nil {
+	case err != nil:
 		return nil, err
 	}
 	name, approved := opened.GetSandbox().GetMetadata().GetName(), opened.GetSandbox().GetStatus().GetApprovedChunks()
