@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bufio"
 	"fmt"
 	"io"
 	"net"
@@ -114,9 +115,12 @@ func TestNoStreamSeemsWholeWhenTheDaemonIsKilled(t *testing.T) {
 	p.gets("open = [tcp('a.example.com', 7801), tunnel('a.example.com:7801'), proxy(), tcp('a.example.com', 7802)]", "ok")
 	p.gets("open[2].sendall("+fmt.Sprintf(request, "http://a.example.com:7801")+") or open[3].sendall("+fmt.Sprintf(request, "")+")", "ok")
 	var servers []net.Conn
-	for _, listener := range []net.Listener{plain, plain, plain, inspected} {
+	for i, listener := range []net.Listener{plain, plain, plain, inspected} {
 		conn := must(listener.Accept())
 		defer conn.Close()
+		if i >= 2 { // an HTTP server that speaks before it is asked loses its connection
+			must(http.ReadRequest(bufio.NewReader(conn)))
+		}
 		fmt.Fprint(conn, "x")
 		servers = append(servers, conn)
 	}
