@@ -52,6 +52,17 @@ func (p *pool) withSlot(ctx context.Context, use func() error) error {
 	return err
 }
 
+// begin starts a transaction. If its connection turns out to be closed, as after a restart
+// of Postgres, the other idle ones probably are too, and it tries once more on a new one.
+func (p *pool) begin(ctx context.Context, options *sql.TxOptions) (*sql.Tx, error) {
+	tx, err := p.BeginTx(ctx, options)
+	if causeOf(err) != causeUnreachable || isConnectError(err) {
+		return tx, err
+	}
+	p.closeIdle()
+	return p.BeginTx(ctx, options)
+}
+
 // failureAfter returns the last UnavailableError if it came after a time, or else nil.
 func (p *pool) failureAfter(moment time.Time) error {
 	last := p.lastFailure.Load()

@@ -121,7 +121,7 @@ func (s *Store) transact(ctx context.Context, p *pool, options *sql.TxOptions, u
 				return err
 			}
 		}
-		tx, err := p.BeginTx(ctx, options)
+		tx, err := p.begin(ctx, options)
 		if err != nil {
 			return explain(ctx, err)
 		}

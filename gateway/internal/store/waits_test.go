@@ -1,11 +1,13 @@
 package store
 
 import (
+	"context"
 	"path/filepath"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/openshell/openshell/internal/pgtest"
@@ -60,6 +62,31 @@ func TestLongWorkIsNotCutAndIsNoFault(t *testing.T) {
 				t.Error(err)
 			}
 		})
+	}
+}
+
+func TestConnectionsThatPostgresHasJustClosedFailNoCall(t *testing.T) {
+	t.Parallel()
+	database := pgtest.Start(t)
+	s := openWithBox(t, database)
+	admin, err := pgx.Connect(t.Context(), database)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer admin.Close(t.Context())
+	const closeOthers = `SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE lower(query) = 'commit'`
+	// The driver pings a connection only if it was last used over a second ago, or has been used only once.
+	for range 3 {
+		for range 2 {
+			for _, transact := range []func(context.Context, func(Tx) error) error{s.View, s.Update} {
+				if err := transact(t.Context(), func(Tx) error { return nil }); err != nil {
+					t.Fatal(err)
+				}
+			}
+		}
+		if closed, err := admin.Exec(t.Context(), closeOthers); err != nil || closed.RowsAffected() != 2 {
+			t.Fatal(closed, err)
+		}
 	}
 }
 
