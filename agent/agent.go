@@ -120,12 +120,15 @@ func Open(c Config) (*Agent, error) {
 	a.workloads, err = workload.Open(workload.Config{
 		Instance: c.Instance, Network: network, Reports: a.reports, Gateway: a.gateway, Proxy: a.proxy,
 		PolicySite:  &selfservice.Service{Gateway: gateway, Recent: &a.reports.Recent, Mapper: mapper, Off: c.NoPolicyLocal},
-		CommandLine: c.CommandLine, Logger: c.Logger, Secrets: ownSecrets,
+		CommandLine: c.CommandLine, Logger: c.Logger, Secrets: ownSecrets, AsksRuntimes: c.ResolveDenied != ResolveNone,
 	})
 	if err != nil {
 		a.proxy.Close()
 		gateway.Close()
 		return nil, err
+	}
+	if c.Metrics != nil {
+		c.Metrics.MustRegister(a.workloads)
 	}
 	return a, nil
 }
@@ -227,8 +230,16 @@ func (a *Agent) Serve(ctx context.Context, l net.Listener) error {
 	return errors.Join(serveErr, closeErr)
 }
 
-// Purge ends the runs of an instance that has no agent, and removes its cgroups and pins.
-func Purge(inst instance.Instance) (runsEnded int, err error) { return workload.Purge(inst) }
+// Purge ends the commands of an instance that has no agent, and removes its cgroups and pins.
+// Unless it is told to detach, attached workloads stay closed.
+func Purge(ctx context.Context, inst instance.Instance, detach bool) (runsEnded int, err error) {
+	return workload.Purge(ctx, inst, detach)
+}
+
+// Attachments returns those of an instance that has no agent.
+func Attachments(inst instance.Instance) ([]*agentv1.Attachment, error) {
+	return workload.Declared(inst)
+}
 
 // Probe finds out which protections an instance's agent would give a user with a home folder. It needs root, and leaves nothing behind.
 func Probe(inst instance.Instance, home string) ([]*agentv1.Protection, error) {

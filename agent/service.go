@@ -76,7 +76,7 @@ func (a *Agent) WatchDenials(request *agentv1.WatchDenialsRequest, stream grpc.S
 	return a.reports.Recent.Watch(stream.Context(), request.GetSandboxId(), request.GetFollow(), stream.Send)
 }
 
-// AttachCgroup confines a workload that is running already.
+// AttachCgroup confines a service or containers.
 func (a *Agent) AttachCgroup(ctx context.Context, request *agentv1.AttachCgroupRequest) (*agentv1.AttachCgroupResponse, error) {
 	caller, err := rootCaller(ctx)
 	if err != nil {
@@ -90,7 +90,7 @@ func (a *Agent) DetachCgroups(ctx context.Context, request *agentv1.DetachCgroup
 	if _, err := rootCaller(ctx); err != nil {
 		return nil, err
 	}
-	detached, err := a.workloads.Detach(request.GetSandbox(), cgroup.Group(request.GetCgroup()))
+	detached, err := a.workloads.Detach(ctx, request.GetSandbox(), cgroup.Group(request.GetCgroup()))
 	return &agentv1.DetachCgroupsResponse{Detached: detached}, err
 }
 
@@ -102,13 +102,13 @@ func rootCaller(ctx context.Context) (peer.Peer, error) {
 	return caller, err
 }
 
-// Shutdown ends every run, and detaches every workload. The process ends soon after it returns.
-func (a *Agent) Shutdown(ctx context.Context, _ *agentv1.ShutdownRequest) (*agentv1.ShutdownResponse, error) {
+// Shutdown ends every command, and detaches the workloads or leaves them closed. The process ends soon after it returns.
+func (a *Agent) Shutdown(ctx context.Context, request *agentv1.ShutdownRequest) (*agentv1.ShutdownResponse, error) {
 	caller, err := localauth.Caller(ctx)
 	if err != nil {
 		return nil, err
 	}
-	response, err := a.workloads.Shutdown(caller.UID)
+	response, err := a.workloads.Shutdown(caller.UID, request.GetDetach())
 	if status.Code(err) != codes.PermissionDenied {
 		a.config.Logger.Info("shutting down", "actor", caller.Name())
 		a.shutdown()

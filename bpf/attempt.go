@@ -60,7 +60,7 @@ func (h *Hooks) identify(raw *hooksAttempt) Attempt {
 		chain = append(chain, process)
 	}
 	subject := SubjectOf(chain)
-	subject.Chain = raw.Key.ChainHash
+	subject.Chain, subject.Cgroup = raw.Key.ChainHash, raw.Cgroup
 	return Attempt{Run: RunID(raw.Key.Run), Subject: subject}
 }
 

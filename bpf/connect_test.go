@@ -164,7 +164,7 @@ func TestQueriesToAnyServerReachTheResolver(t *testing.T) {
 		server := must(net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.MustParseAddrPort(address))))
 		defer server.Close()
 		at := addressOf(server.LocalAddr())
-		_, err := r.Register(ResolverUDP, server, at, false)
+		err := r.Register(ResolverUDP, server, at)
 		check(t, err)
 		go func() {
 			for {

@@ -19,16 +19,15 @@ const (
 	ResolverUDP = Service(hooksServiceRESOLVER_UDP)
 )
 
-// NetworkID is the cookie of a network namespace.
-type NetworkID uint64
+// ForeignRelayPort is where the hooks expect [Relay] in a foreign network namespace: one that is not the agent's own.
+const ForeignRelayPort = uint16(hooksSizeFOREIGN_RELAY_PORT)
 
-// Register makes a socket on 127.0.0.1 or ::1 the target of a service's redirects, in its own network
-// namespace. The mark is on the socket: whoever takes its port later gets nothing. Flows are known by their
-// ports, so no two namespaces may use one. A foreign namespace's loopback is open to the runs in it.
-func (h *Hooks) Register(service Service, socket syscall.Conn, at netip.AddrPort, foreign bool) (NetworkID, error) {
+// Register makes a socket on the host's 127.0.0.1 or ::1 the target of a service's
+// redirects. The mark is on the socket: whoever takes its port later gets nothing.
+func (h *Hooks) Register(service Service, socket syscall.Conn, at netip.AddrPort) error {
 	raw, err := socket.SyscallConn()
 	if err != nil {
-		return 0, err
+		return err
 	}
 	key, ports := hooksServiceKey{Service: uint64(service)}, hooksPorts{}
 	controlErr := raw.Control(func(fd uintptr) {
@@ -37,29 +36,17 @@ func (h *Hooks) Register(service Service, socket syscall.Conn, at netip.AddrPort
 		}
 	})
 	if err := errors.Join(controlErr, err); err != nil {
-		return 0, err
+		return err
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	_ = h.maps.Services.Lookup(key, &ports) // the first family finds none
-	ports.Foreign = 0
-	if foreign {
-		ports.Foreign = 1
-	}
 	if at.Addr().Unmap().Is4() {
 		ports.V4 = at.Port()
 	} else {
 		ports.V6 = at.Port()
 	}
-	return NetworkID(key.Network), h.maps.Services.Put(key, ports)
-}
-
-// Unregister forgets the services of a namespace.
-func (h *Hooks) Unregister(network NetworkID) (err error) {
-	for service := range ResolverUDP + 1 {
-		err = errors.Join(err, remove(h.maps.Services, hooksServiceKey{Network: uint64(network), Service: uint64(service)}))
-	}
-	return err
+	return h.maps.Services.Put(key, ports)
 }
 
 func flowKey(client, server netip.AddrPort) *hooksFlowKey {

@@ -33,6 +33,7 @@ type Hooks struct {
 	conns            *connTable
 	owns, tryOpening *ebpf.Program
 	describe         *ebpf.Program
+	noteNetwork      *ebpf.Program
 	identities       *lru.Cache[uint64, Attempt] // by chain
 	paths            *lru.Cache[uint64, *notedPath]
 
@@ -78,14 +79,16 @@ func Open(cgroup, pins string) (*Hooks, error) {
 	h.identities, _ = lru.New[uint64, Attempt](identityCacheSize)
 	var loaded struct {
 		hooksMaps
-		Owns       *ebpf.Program `ebpf:"owns_listener"`
-		TryOpening *ebpf.Program `ebpf:"try_opening"`
-		Describe   *ebpf.Program `ebpf:"describe"`
+		Owns        *ebpf.Program `ebpf:"owns_listener"`
+		TryOpening  *ebpf.Program `ebpf:"try_opening"`
+		Describe    *ebpf.Program `ebpf:"describe"`
+		NoteNetwork *ebpf.Program `ebpf:"note_network"`
 	}
 	if err := spec.LoadAndAssign(&loaded, h.loader.options()); err != nil {
 		return nil, fmt.Errorf("create eBPF maps: %w", err)
 	}
 	h.maps, h.owns, h.tryOpening, h.describe = loaded.hooksMaps, loaded.Owns, loaded.TryOpening, loaded.Describe
+	h.noteNetwork = loaded.NoteNetwork
 	h.NoDirect = probeReset()
 	if err := h.openMaps(); err != nil {
 		return nil, errors.Join(err, h.closeMaps())
@@ -118,13 +121,13 @@ func (h *Hooks) openMaps() (err error) {
 func (h *Hooks) Activate() error {
 	onRuns := ofTypes(ebpf.CGroupSockAddr, ebpf.CGroupSock, ebpf.SockOps, ebpf.CGroupSKB, ebpf.CGroupDevice)
 	err := h.loader.attach(h.cgroup, "", func(p *ebpf.ProgramSpec) bool {
-		return onRuns(p) && !isOnlyForWorkloads(p) && !guardsAbstractSockets(p)
+		return onRuns(p) && !guardsAbstractSockets(p)
 	})
 	if err != nil {
 		return err
 	}
 	h.NoScripts = h.loader.attach(h.cgroup, "", func(p *ebpf.ProgramSpec) bool {
-		return p.Type == ebpf.Tracing && p.Name != hooksProgOnCallEnd
+		return p.Type == ebpf.Tracing && p.Name != hooksProgOnCallEnd && !guardsFamilies(p)
 	})
 	h.NoFileRefusals = h.fileHook.load(h.loader, h.unpinnedMaps())
 	h.loader.kernelTypes = nil // they are large
@@ -132,7 +135,7 @@ func (h *Hooks) Activate() error {
 }
 
 // RemoveEarlierBuilds removes what is left of them, after Activate and the guards on Unix sockets.
-// An attached workload keeps their programs until Attach or Detach.
+// An attached workload keeps their programs until HookTop or UnhookTop.
 func (h *Hooks) RemoveEarlierBuilds() error { return h.loader.pins.removeEarlier("") }
 
 func (h *Hooks) unpinnedMaps() map[string]*ebpf.Map {
@@ -148,5 +151,5 @@ func (h *Hooks) Close() error {
 }
 
 func (h *Hooks) closeMaps() error {
-	return errors.Join(h.maps.Close(), h.owns.Close(), h.tryOpening.Close(), h.describe.Close())
+	return errors.Join(h.maps.Close(), h.owns.Close(), h.tryOpening.Close(), h.describe.Close(), h.noteNetwork.Close())
 }

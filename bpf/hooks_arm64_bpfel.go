@@ -22,6 +22,7 @@ type hooksAttempt struct {
 	_        structs.HostLayout
 	Key      hooksAttemptKey
 	Count    uint64
+	Cgroup   uint64
 	Programs [33]uint64
 	Scripts  [33]uint64
 }
@@ -210,6 +211,18 @@ type hooksPathText struct {
 	Parts  [4352]int8
 }
 
+type hooksPeer struct {
+	_       structs.HostLayout
+	Network uint64
+	Cookie  uint64
+}
+
+type hooksPeerKey struct {
+	_       structs.HostLayout
+	Sandbox uint64
+	Address hooksAddress
+}
+
 type hooksPermit struct {
 	_          structs.HostLayout
 	Opened     uint64
@@ -237,10 +250,19 @@ type hooksPlace struct {
 }
 
 type hooksPorts struct {
-	_       structs.HostLayout
-	V4      uint16
-	V6      uint16
-	Foreign uint32
+	_  structs.HostLayout
+	V4 uint16
+	V6 uint16
+}
+
+type hooksQueryEvent struct {
+	_      structs.HostLayout
+	Socket hooksSocketEvent
+	Run    uint64
+	Cgroup uint64
+	Server hooksAddress
+	Length uint64
+	Bytes  [1024]uint8
 }
 
 type hooksRoute struct {
@@ -293,13 +315,13 @@ type hooksShortcut struct {
 type hooksSize uint32
 
 const (
-	hooksSizeCONN_ROWS        hooksSize = 16384
-	hooksSizeCONN_PLACES      hooksSize = 2
-	hooksSizePHASE_BITS       hooksSize = 2
-	hooksSizePATHS_PER_RUN    hooksSize = 2048
-	hooksSizeMAX_CGROUP_DEPTH hooksSize = 8
-	hooksSizeINBOUND          hooksSize = 128
-	hooksSizeFILE_CALLS       hooksSize = 512
+	hooksSizeCONN_ROWS          hooksSize = 16384
+	hooksSizeCONN_PLACES        hooksSize = 2
+	hooksSizePHASE_BITS         hooksSize = 2
+	hooksSizePATHS_PER_RUN      hooksSize = 2048
+	hooksSizeFOREIGN_RELAY_PORT hooksSize = 4
+	hooksSizeINBOUND            hooksSize = 128
+	hooksSizeFILE_CALLS         hooksSize = 512
 )
 
 type hooksSocketChange uint32
@@ -310,15 +332,18 @@ const (
 	hooksSocketChangeSOCKET_FAILED       hooksSocketChange = 2
 	hooksSocketChangeSOCKET_REFERRED     hooksSocketChange = 3
 	hooksSocketChangeSOCKET_ACKNOWLEDGED hooksSocketChange = 4
+	hooksSocketChangeSOCKET_QUERY        hooksSocketChange = 5
 )
 
 type hooksSocketEvent struct {
-	_      structs.HostLayout
-	Change uint32
-	Error  uint32
-	Permit uint64
-	Flow   hooksFlowKey
-	Header [60]uint8
+	_       structs.HostLayout
+	Change  uint32
+	Error   uint32
+	Permit  uint64
+	Flow    hooksFlowKey
+	Header  [60]uint8
+	Network uint32
+	Pad     uint32
 }
 
 type hooksSocketFile struct {
@@ -329,20 +354,21 @@ type hooksSocketFile struct {
 }
 
 type hooksSocketState struct {
-	_            structs.HostLayout
-	Sandbox      uint64
-	Run          uint64
-	Network      uint64
-	Original     hooksAddress
-	Flow         hooksFlowKey
-	OriginalPort uint16
-	Redirected   uint8
-	OfAgent      uint8
-	OwnLoopback  uint8
-	HasSent      uint8
-	Relayed      uint8
-	Pad          [5]uint8
-	Attempt      hooksAttempt
+	_              structs.HostLayout
+	Sandbox        uint64
+	Run            uint64
+	Network        uint64
+	Original       hooksAddress
+	Flow           hooksFlowKey
+	OriginalPort   uint16
+	Redirected     uint8
+	OfAgent        uint8
+	ToPeer         uint8
+	HasSent        uint8
+	Relayed        uint8
+	Pad            uint8
+	ForeignNetwork uint32
+	Attempt        hooksAttempt
 }
 
 type hooksStage uint32
@@ -400,6 +426,7 @@ type hooksUsage struct {
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	hooksMapAskers           = "askers"
+	hooksMapAttachments      = "attachments"
 	hooksMapBlank            = "blank"
 	hooksMapClearances       = "clearances"
 	hooksMapConns            = "conns"
@@ -415,6 +442,7 @@ const (
 	hooksMapNames            = "names"
 	hooksMapOrigins          = "origins"
 	hooksMapPaths            = "paths"
+	hooksMapPeers            = "peers"
 	hooksMapPermits          = "permits"
 	hooksMapReclaimed        = "reclaimed"
 	hooksMapRoutes           = "routes"
@@ -431,10 +459,9 @@ const (
 	hooksMapUsages           = "usages"
 	hooksProgAbstractConnect = "abstract_connect"
 	hooksProgAbstractSend    = "abstract_send"
-	hooksProgAttachedEgress  = "attached_egress"
-	hooksProgAttachedIngress = "attached_ingress"
 	hooksProgBind4           = "bind4"
 	hooksProgBind6           = "bind6"
+	hooksProgCheckFamily     = "check_family"
 	hooksProgConnect4        = "connect4"
 	hooksProgConnect6        = "connect6"
 	hooksProgDescribe        = "describe"
@@ -442,6 +469,7 @@ const (
 	hooksProgGetpeername4    = "getpeername4"
 	hooksProgGetpeername6    = "getpeername6"
 	hooksProgIngress         = "ingress"
+	hooksProgNoteNetwork     = "note_network"
 	hooksProgOnCallEnd       = "on_call_end"
 	hooksProgOnExec          = "on_exec"
 	hooksProgOnExit          = "on_exit"
@@ -464,9 +492,11 @@ const (
 	hooksVarDescriptionType  = "description_type"
 	hooksVarFileCalls        = "file_calls"
 	hooksVarFileUseType      = "file_use_type"
+	hooksVarForAttached      = "for_attached"
 	hooksVarHashKey          = "hash_key"
 	hooksVarPathStateType    = "path_state_type"
 	hooksVarPhaseType        = "phase_type"
+	hooksVarQueryEventType   = "query_event_type"
 	hooksVarServiceType      = "service_type"
 	hooksVarSizeType         = "size_type"
 	hooksVarSocketChangeType = "socket_change_type"
@@ -517,10 +547,9 @@ type hooksSpecs struct {
 type hooksProgramSpecs struct {
 	AbstractConnect *ebpf.ProgramSpec `ebpf:"abstract_connect"`
 	AbstractSend    *ebpf.ProgramSpec `ebpf:"abstract_send"`
-	AttachedEgress  *ebpf.ProgramSpec `ebpf:"attached_egress"`
-	AttachedIngress *ebpf.ProgramSpec `ebpf:"attached_ingress"`
 	Bind4           *ebpf.ProgramSpec `ebpf:"bind4"`
 	Bind6           *ebpf.ProgramSpec `ebpf:"bind6"`
+	CheckFamily     *ebpf.ProgramSpec `ebpf:"check_family"`
 	Connect4        *ebpf.ProgramSpec `ebpf:"connect4"`
 	Connect6        *ebpf.ProgramSpec `ebpf:"connect6"`
 	Describe        *ebpf.ProgramSpec `ebpf:"describe"`
@@ -528,6 +557,7 @@ type hooksProgramSpecs struct {
 	Getpeername4    *ebpf.ProgramSpec `ebpf:"getpeername4"`
 	Getpeername6    *ebpf.ProgramSpec `ebpf:"getpeername6"`
 	Ingress         *ebpf.ProgramSpec `ebpf:"ingress"`
+	NoteNetwork     *ebpf.ProgramSpec `ebpf:"note_network"`
 	OnCallEnd       *ebpf.ProgramSpec `ebpf:"on_call_end"`
 	OnExec          *ebpf.ProgramSpec `ebpf:"on_exec"`
 	OnExit          *ebpf.ProgramSpec `ebpf:"on_exit"`
@@ -550,6 +580,7 @@ type hooksProgramSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type hooksMapSpecs struct {
 	Askers       *ebpf.MapSpec `ebpf:"askers"`
+	Attachments  *ebpf.MapSpec `ebpf:"attachments"`
 	Blank        *ebpf.MapSpec `ebpf:"blank"`
 	Clearances   *ebpf.MapSpec `ebpf:"clearances"`
 	Conns        *ebpf.MapSpec `ebpf:"conns"`
@@ -565,6 +596,7 @@ type hooksMapSpecs struct {
 	Names        *ebpf.MapSpec `ebpf:"names"`
 	Origins      *ebpf.MapSpec `ebpf:"origins"`
 	Paths        *ebpf.MapSpec `ebpf:"paths"`
+	Peers        *ebpf.MapSpec `ebpf:"peers"`
 	Permits      *ebpf.MapSpec `ebpf:"permits"`
 	Reclaimed    *ebpf.MapSpec `ebpf:"reclaimed"`
 	Routes       *ebpf.MapSpec `ebpf:"routes"`
@@ -592,9 +624,11 @@ type hooksVariableSpecs struct {
 	DescriptionType  *ebpf.VariableSpec `ebpf:"description_type"`
 	FileCalls        *ebpf.VariableSpec `ebpf:"file_calls"`
 	FileUseType      *ebpf.VariableSpec `ebpf:"file_use_type"`
+	ForAttached      *ebpf.VariableSpec `ebpf:"for_attached"`
 	HashKey          *ebpf.VariableSpec `ebpf:"hash_key"`
 	PathStateType    *ebpf.VariableSpec `ebpf:"path_state_type"`
 	PhaseType        *ebpf.VariableSpec `ebpf:"phase_type"`
+	QueryEventType   *ebpf.VariableSpec `ebpf:"query_event_type"`
 	ServiceType      *ebpf.VariableSpec `ebpf:"service_type"`
 	SizeType         *ebpf.VariableSpec `ebpf:"size_type"`
 	SocketChangeType *ebpf.VariableSpec `ebpf:"socket_change_type"`
@@ -622,6 +656,7 @@ func (o *hooksObjects) Close() error {
 // It can be passed to loadHooksObjects or ebpf.CollectionSpec.LoadAndAssign.
 type hooksMaps struct {
 	Askers       *ebpf.Map `ebpf:"askers"`
+	Attachments  *ebpf.Map `ebpf:"attachments"`
 	Blank        *ebpf.Map `ebpf:"blank"`
 	Clearances   *ebpf.Map `ebpf:"clearances"`
 	Conns        *ebpf.Map `ebpf:"conns"`
@@ -637,6 +672,7 @@ type hooksMaps struct {
 	Names        *ebpf.Map `ebpf:"names"`
 	Origins      *ebpf.Map `ebpf:"origins"`
 	Paths        *ebpf.Map `ebpf:"paths"`
+	Peers        *ebpf.Map `ebpf:"peers"`
 	Permits      *ebpf.Map `ebpf:"permits"`
 	Reclaimed    *ebpf.Map `ebpf:"reclaimed"`
 	Routes       *ebpf.Map `ebpf:"routes"`
@@ -656,6 +692,7 @@ type hooksMaps struct {
 func (m *hooksMaps) Close() error {
 	return _HooksClose(
 		m.Askers,
+		m.Attachments,
 		m.Blank,
 		m.Clearances,
 		m.Conns,
@@ -671,6 +708,7 @@ func (m *hooksMaps) Close() error {
 		m.Names,
 		m.Origins,
 		m.Paths,
+		m.Peers,
 		m.Permits,
 		m.Reclaimed,
 		m.Routes,
@@ -699,9 +737,11 @@ type hooksVariables struct {
 	DescriptionType  *ebpf.Variable `ebpf:"description_type"`
 	FileCalls        *ebpf.Variable `ebpf:"file_calls"`
 	FileUseType      *ebpf.Variable `ebpf:"file_use_type"`
+	ForAttached      *ebpf.Variable `ebpf:"for_attached"`
 	HashKey          *ebpf.Variable `ebpf:"hash_key"`
 	PathStateType    *ebpf.Variable `ebpf:"path_state_type"`
 	PhaseType        *ebpf.Variable `ebpf:"phase_type"`
+	QueryEventType   *ebpf.Variable `ebpf:"query_event_type"`
 	ServiceType      *ebpf.Variable `ebpf:"service_type"`
 	SizeType         *ebpf.Variable `ebpf:"size_type"`
 	SocketChangeType *ebpf.Variable `ebpf:"socket_change_type"`
@@ -714,10 +754,9 @@ type hooksVariables struct {
 type hooksPrograms struct {
 	AbstractConnect *ebpf.Program `ebpf:"abstract_connect"`
 	AbstractSend    *ebpf.Program `ebpf:"abstract_send"`
-	AttachedEgress  *ebpf.Program `ebpf:"attached_egress"`
-	AttachedIngress *ebpf.Program `ebpf:"attached_ingress"`
 	Bind4           *ebpf.Program `ebpf:"bind4"`
 	Bind6           *ebpf.Program `ebpf:"bind6"`
+	CheckFamily     *ebpf.Program `ebpf:"check_family"`
 	Connect4        *ebpf.Program `ebpf:"connect4"`
 	Connect6        *ebpf.Program `ebpf:"connect6"`
 	Describe        *ebpf.Program `ebpf:"describe"`
@@ -725,6 +764,7 @@ type hooksPrograms struct {
 	Getpeername4    *ebpf.Program `ebpf:"getpeername4"`
 	Getpeername6    *ebpf.Program `ebpf:"getpeername6"`
 	Ingress         *ebpf.Program `ebpf:"ingress"`
+	NoteNetwork     *ebpf.Program `ebpf:"note_network"`
 	OnCallEnd       *ebpf.Program `ebpf:"on_call_end"`
 	OnExec          *ebpf.Program `ebpf:"on_exec"`
 	OnExit          *ebpf.Program `ebpf:"on_exit"`
@@ -746,10 +786,9 @@ func (p *hooksPrograms) Close() error {
 	return _HooksClose(
 		p.AbstractConnect,
 		p.AbstractSend,
-		p.AttachedEgress,
-		p.AttachedIngress,
 		p.Bind4,
 		p.Bind6,
+		p.CheckFamily,
 		p.Connect4,
 		p.Connect6,
 		p.Describe,
@@ -757,6 +796,7 @@ func (p *hooksPrograms) Close() error {
 		p.Getpeername4,
 		p.Getpeername6,
 		p.Ingress,
+		p.NoteNetwork,
 		p.OnCallEnd,
 		p.OnExec,
 		p.OnExit,

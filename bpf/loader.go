@@ -56,13 +56,25 @@ func (l loader) attach(cgroup, folder string, isWanted func(*ebpf.ProgramSpec) b
 	return nil
 }
 
+// replace is like attach, and then removes what earlier builds have left in that folder.
+func (l loader) replace(cgroup, folder string, isWanted func(*ebpf.ProgramSpec) bool) error {
+	if err := os.MkdirAll(filepath.Join(l.pins.own, folder), 0o700); err != nil {
+		return err
+	}
+	if err := l.attach(cgroup, folder, isWanted); err != nil {
+		_ = os.Remove(filepath.Join(l.pins.own, folder)) // unless some are on
+		return err
+	}
+	return l.pins.removeEarlier(folder)
+}
+
 // link pins a link to a program. Where an earlier build has one on the cgroup, the kernel swaps its program in one step.
 func (l loader) link(program *ebpf.Program, hook ebpf.AttachType, cgroup, pin string) error {
 	var attached link.Link
 	var err error
 	switch earlier := l.pins.findEarlier(pin); {
 	case program.Type() == ebpf.Tracing: // these two cannot be swapped, so the old and the new overlap
-		attached, err = link.AttachTracing(link.TracingOptions{Program: program})
+		attached, err = link.AttachTracing(link.TracingOptions{Program: program, AttachType: hook})
 	case program.Type() == ebpf.LSM:
 		attached, err = link.AttachLSM(link.LSMOptions{Program: program})
 	case earlier != "":

@@ -17,13 +17,14 @@ import (
 )
 
 // pinFolders are the folders in an instance's bpffs. Each build has its own, named after its programs.
-// That holds its maps, the links on the runs' cgroup, and a folder of links for each attached workload.
+// That holds its maps, the links on the runs' cgroup, and a folder of links for each top-level cgroup with attachments.
 type pinFolders struct {
 	own     string
 	earlier []string
 }
 
-func isBPFFS(path string) bool {
+// HasPins reports whether hooks may be pinned at a path. None are after a reboot.
+func HasPins(path string) bool {
 	var stat unix.Statfs_t
 	return unix.Statfs(path, &stat) == nil && stat.Type == unix.BPF_FS_MAGIC
 }
@@ -32,7 +33,7 @@ func openPins(pins string) (pinFolders, error) {
 	if err := os.MkdirAll(pins, 0o700); err != nil {
 		return pinFolders{}, err
 	}
-	if !isBPFFS(pins) {
+	if !HasPins(pins) {
 		if err := unix.Mount("bpf", pins, "bpf", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "mode=700"); err != nil {
 			return pinFolders{}, fmt.Errorf("mount a bpffs at %s: %w", pins, err)
 		}
@@ -42,6 +43,8 @@ func openPins(pins string) (pinFolders, error) {
 	earlier := slices.DeleteFunc(foldersIn(pins), func(folder string) bool { return folder == own })
 	return pinFolders{own, earlier}, os.MkdirAll(own, 0o700)
 }
+
+func (p pinFolders) all() []string { return append([]string{p.own}, p.earlier...) }
 
 // isEmpty reports whether this build has no pins, not even any that takeMaps has taken.
 func (p pinFolders) isEmpty() bool {
@@ -179,10 +182,26 @@ func (p pinFolders) removeEarlier(folder string) error {
 	return nil
 }
 
+// UnpinFromRuns removes the links that were on the runs' cgroup, after something has removed that. The next one then gets its own.
+func UnpinFromRuns(pins string) error {
+	for _, build := range foldersIn(pins) {
+		entries, _ := os.ReadDir(build)
+		for _, entry := range entries {
+			if !strings.HasPrefix(entry.Name(), "link_") {
+				continue
+			}
+			if err := os.Remove(filepath.Join(build, entry.Name())); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // Unpin removes the pins, and with them every hook that no process holds. This
 // opens the cgroup, so end its processes first.
 func Unpin(pins string) error {
-	if isBPFFS(pins) {
+	if HasPins(pins) {
 		// A copy of the mount in another namespace would keep the pins.
 		for _, folder := range foldersIn(pins) {
 			if err := os.RemoveAll(folder); err != nil {

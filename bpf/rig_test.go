@@ -101,6 +101,7 @@ func (r *rig) Connecting(_ Flow, _ []byte, by Attempt) {
 func (*rig) Abandoned(Flow)                 {}
 func (*rig) Failed(PermitID, syscall.Errno) {}
 func (*rig) Referred(DroppedPacket)         {}
+func (*rig) Asked(Query)                    {}
 func (*rig) Acknowledged(Flow)              {}
 
 // takeHeld returns the connects that were held since the last call.
@@ -209,7 +210,7 @@ func addressOf(addr net.Addr) netip.AddrPort { return netip.MustParseAddrPort(ad
 
 func (r *rig) serve(service Service, address string) *net.TCPListener {
 	listener := listen(r.TB, address)
-	_, registerErr := r.Register(service, listener, addressOf(listener.Addr()), false)
+	registerErr := r.Register(service, listener, addressOf(listener.Addr()))
 	check(r.TB, registerErr)
 	return listener
 }

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// RunID is the id of a run's cgroup, which is its folder's inode number.
+// RunID is the id of a command's cgroup, which is its folder's inode number. An attached workload has one that no cgroup has.
 type RunID uint64
 
 // SandboxID groups the runs that share routes, names and listeners. It is not zero.
@@ -28,7 +28,7 @@ type Run struct {
 	ProxyPort uint16
 	// RelayAll sends to [Relay] also what has no route.
 	RelayAll bool
-	// Attached is for a cgroup that is given to [Hooks.Attach].
+	// Attached is for a run that is given to [Hooks.Attach].
 	Attached bool
 	// IsNested is for a run that may make inner sandboxes.
 	IsNested bool

@@ -20,13 +20,38 @@ type SocketHandler interface {
 	Referred(packet DroppedPacket)
 	// Acknowledged is called when a server has all of the agent's copy of a connection's shared bytes.
 	Acknowledged(flow Flow)
+	// Asked passes on a query, which only the agent can answer.
+	Asked(query Query)
 }
 
-// Flow is the two ends of a TCP connection, as its socket has them.
-type Flow struct{ Client, Server netip.AddrPort }
+// NetworkID is the inode of a foreign network namespace, or zero for the host's.
+type NetworkID uint32
+
+// Query is a DNS query over UDP in a foreign namespace. Its answer goes from the flow's server to its client.
+type Query struct {
+	Flow Flow
+	Run  RunID
+	// Cgroup is the id of its sender's own.
+	Cgroup uint64
+	// Server is the one that its sender has asked.
+	Server netip.Addr
+	Bytes  []byte
+}
+
+// Flow is the two ends of a conversation, as its socket has them.
+type Flow struct {
+	Client, Server netip.AddrPort
+	Network        NetworkID
+}
 
 func (k *hooksFlowKey) flow() Flow {
-	return Flow{netip.AddrPortFrom(k.Client.addr(), k.ClientPort), netip.AddrPortFrom(k.Server.addr(), k.ServerPort)}
+	return Flow{Client: netip.AddrPortFrom(k.Client.addr(), k.ClientPort), Server: netip.AddrPortFrom(k.Server.addr(), k.ServerPort)}
+}
+
+func (e *hooksSocketEvent) flow() Flow {
+	flow := e.Flow.flow()
+	flow.Network = NetworkID(e.Network)
+	return flow
 }
 
 // Stream names one direct connection.
@@ -68,15 +93,20 @@ func (h *Hooks) handleSocketEvent(record []byte, handler SocketHandler) {
 	event := (*hooksSocketEvent)(at)
 	switch hooksSocketChange(event.Change) {
 	case hooksSocketChangeSOCKET_CONNECTING:
-		handler.Connecting(event.Flow.flow(), event.tcpHeader(), h.decode(&(*hooksConnectEvent)(at).Attempt))
+		handler.Connecting(event.flow(), event.tcpHeader(), h.decode(&(*hooksConnectEvent)(at).Attempt))
 	case hooksSocketChangeSOCKET_ABANDONED:
-		handler.Abandoned(event.Flow.flow())
+		handler.Abandoned(event.flow())
 	case hooksSocketChangeSOCKET_FAILED:
 		handler.Failed(PermitID(event.Permit), syscall.Errno(event.Error))
 	case hooksSocketChangeSOCKET_REFERRED:
 		handler.Referred((*hooksBytesEvent)(at).packet())
 	case hooksSocketChangeSOCKET_ACKNOWLEDGED:
-		handler.Acknowledged(event.Flow.flow())
+		handler.Acknowledged(event.flow())
+	case hooksSocketChangeSOCKET_QUERY:
+		query := (*hooksQueryEvent)(at)
+		handler.Asked(Query{
+			Flow: event.flow(), Run: RunID(query.Run), Cgroup: query.Cgroup, Server: query.Server.addr(), Bytes: slices.Clone(query.Bytes[:query.Length]),
+		})
 	}
 }
 

@@ -29,6 +29,7 @@ so what was approved for one run serves the next.`,
 		a.sandboxGetCommand(),
 		a.sandboxDeleteCommand(),
 		a.sandboxAttachCommand(),
+		a.sandboxCgroupCommand(),
 		a.sandboxDetachCommand(),
 	)
 }
@@ -119,13 +120,15 @@ func (a *app) sandboxGetCommand() *cobra.Command {
 		if err != nil {
 			a.notice("warning: the private copy cannot be measured: %s", a.explain(err))
 		}
+		attached := a.attachmentsOf(ctx, s.Name)
 		if a.wantsJSON() {
 			return a.printJSON(struct {
 				sandboxJSON
-				PrivateCopy    *copyJSON `json:"private_copy"`
-				AllowedSockets []string  `json:"allowed_sockets"`
-				SSHAgent       bool      `json:"ssh_agent"`
-			}{s, toCopyJSON(usage), orEmpty(sockets.GetPaths()), sockets.GetSshAgent()})
+				Attachments    []attachmentJSON `json:"attachments"`
+				PrivateCopy    *copyJSON        `json:"private_copy"`
+				AllowedSockets []string         `json:"allowed_sockets"`
+				SSHAgent       bool             `json:"ssh_agent"`
+			}{s, attached, toCopyJSON(usage), orEmpty(sockets.GetPaths()), sockets.GetSshAgent()})
 		}
 		t := &table{}
 		t.field("Name", s.Name)
@@ -137,6 +140,9 @@ func (a *app) sandboxGetCommand() *cobra.Command {
 		t.field("Approved proposals", fmt.Sprint(s.ApprovedChunks))
 		t.field("Host sockets", present.Sockets(sockets))
 		t.field("Private copy", describeCopy(usage))
+		for _, attachment := range attached {
+			t.field("Attached", attachment.String())
+		}
 		t.field("Created", present.Timestamp(s.CreatedAtMs))
 		t.field("Last used", present.Timestamp(s.LastUsedMs))
 		a.write(t.String())

@@ -2,15 +2,12 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
 
 	"github.com/openshell/openshell/daemon"
-	"github.com/openshell/openshell/internal/text"
-	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
 
 func (a *app) upCommand() *cobra.Command {
@@ -121,70 +118,6 @@ func (a *app) partCommand(of daemon.Parts, name, job, example string) *cobra.Com
 	}
 	serve.Flags().AddFlagSet(s.flags)
 	return parent(&cobra.Command{Use: name, Short: "The half of the daemon that " + job, Example: serve.Example}, serve)
-}
-
-func (a *app) downCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "down",
-		Short: "Stop the daemon and every running command",
-		Long: `Stop the daemon, end every running command, detach every workload, and remove the cgroups and eBPF pins.
-Sandboxes, with their policies and history, stay stored.`,
-		Example: "  openshell down",
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			stopped, ended, err := a.down(cmd.Context())
-			switch {
-			case err != nil:
-				return err
-			case a.wantsJSON():
-				return a.printJSON(struct {
-					Stopped   bool `json:"stopped"`
-					RunsEnded int  `json:"runs_ended"`
-				}{stopped, ended})
-			case stopped:
-				a.result("stopped the daemon")
-			default:
-				a.notice("no daemon is running")
-			}
-			if ended > 0 {
-				a.result("ended %s", text.Count(ended, "running command"))
-			}
-			return nil
-		},
-	}
-}
-
-func (a *app) down(ctx context.Context) (stopped bool, runsEnded int, err error) {
-	agent, err := a.agent()
-	if err != nil {
-		return false, 0, err
-	}
-	response, err := agent.Shutdown(ctx, &agentv1.ShutdownRequest{})
-	if isAbsent(err) && !insideSandbox() {
-		runsEnded, err = a.purge()
-		return false, runsEnded, err
-	} else if err != nil {
-		return false, 0, err
-	}
-	for _, attached := range response.GetDetached() {
-		a.notice("detached %s, which has its whole network again", attached.GetCgroup())
-	}
-	return true, int(response.GetRunsEnded()), daemon.AwaitExit(int(response.GetPid()))
-}
-
-// purge removes what a daemon that was killed has left.
-func (a *app) purge() (runsEnded int, err error) {
-	inst, err := a.instance()
-	if err != nil {
-		return 0, err
-	}
-	if _, err := os.Stat(inst.Runs()); errors.Is(err, os.ErrNotExist) {
-		return 0, nil
-	}
-	if err := a.needRoot("remove what the last daemon left", "down"); err != nil {
-		return 0, err
-	}
-	return daemon.Purge(inst)
 }
 
 func (a *app) needRoot(purpose string, command ...string) error {

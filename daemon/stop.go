@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -9,18 +10,33 @@ import (
 
 	"github.com/openshell/openshell/agent"
 	"github.com/openshell/openshell/internal/instance"
+	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
 
-// Purge ends the runs that a killed daemon has left, and removes its cgroups and pins.
-func Purge(inst instance.Instance) (runsEnded int, err error) {
+// Purge ends the commands that a daemon has left, and removes its cgroups and pins.
+// If there are attached workloads, wantsDetach decides whether they are detached or stay closed.
+func Purge(ctx context.Context, inst instance.Instance, wantsDetach func([]*agentv1.Attachment) bool) (*agentv1.ShutdownResponse, error) {
+	if err := inst.Create(); err != nil {
+		return nil, err
+	}
 	lock, err := inst.TryLock("agent")
 	if errors.Is(err, instance.ErrLocked) {
-		return 0, errors.New("the daemon is starting or stopping just now; try again")
+		return nil, errors.New("the daemon is starting or stopping just now; try again")
 	} else if err != nil {
-		return 0, err
+		return nil, err
 	}
 	defer lock.Close()
-	return agent.Purge(inst)
+	attached, err := agent.Attachments(inst)
+	if err != nil {
+		return nil, err
+	}
+	response, detach := &agentv1.ShutdownResponse{Closed: attached}, wantsDetach(attached)
+	if detach {
+		response.Detached, response.Closed = attached, nil
+	}
+	runsEnded, err := agent.Purge(ctx, inst, detach)
+	response.RunsEnded = uint32(runsEnded)
+	return response, err
 }
 
 // AwaitExit waits for the process of a daemon that has been told to stop.

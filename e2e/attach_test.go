@@ -12,8 +12,10 @@ import (
 	"github.com/openshell/openshell/internal/cgroup"
 )
 
-func (l *lab) newCgroup() cgroup.Group {
-	group := must(cgroup.Root()).Child("e2e-" + rand.Text())
+func (l *lab) newCgroup() cgroup.Group { return l.newCgroupEnding("") }
+
+func (l *lab) newCgroupEnding(suffix string) cgroup.Group {
+	group := must(cgroup.Root()).Child("e2e_" + rand.Text() + suffix)
 	check(group.Child("inner").Create())
 	l.Cleanup(func() { check(group.Destroy()) })
 	return group
@@ -35,7 +37,29 @@ func (l *lab) workload(group cgroup.Group, wrapper ...string) *probe {
 
 func (l *lab) attach(flags ...string) outcome {
 	l.Helper()
+	l.detachAtEnd()
 	return l.call(append([]string{"sandbox", "attach", "--name", l.name}, flags...)...)
+}
+
+// packetSocketsAfter returns what becomes of one: it is refused, unless attaching has warned that this kernel cannot.
+func packetSocketsAfter(attached outcome) string {
+	if strings.Contains(attached.stderr, "--cap-drop NET_RAW") {
+		return "ok"
+	}
+	return "EPERM"
+}
+
+// detachAtEnd lets the test's cgroups be removed.
+func (l *lab) detachAtEnd() {
+	root := *l
+	root.user = nil
+	l.Cleanup(func() {
+		if root.home == sharedHome {
+			root.call("sandbox", "detach", root.name)
+		} else {
+			root.call("down", "--detach")
+		}
+	})
 }
 
 func TestAttachingKeepsAServiceServingAndJudgesItsNewConnections(t *testing.T) {
@@ -43,7 +67,8 @@ func TestAttachingKeepsAServiceServingAndJudgesItsNewConnections(t *testing.T) {
 	group := l.newCgroup()
 	p := l.workload(group.Child("inner"))
 	p.gets("old, server, dgram = tcp('old.example.com'), create_server(('', 7100)), udp(); dgram.bind(('', 7100))", "ok")
-	l.attach("--cgroup", string(group)).succeeds().says("open already", "guards of `run`")
+	attached := l.attach("--cgroup", string(group)).succeeds().says("open already", "guards of `run`")
+	p.gets("socket(AF_PACKET, SOCK_RAW)", packetSocketsAfter(attached))
 	l.call("status").prints(string(group))
 	outside.forget()
 
@@ -85,7 +110,7 @@ func TestAnAttachedNamespaceOutlastsItsAgent(t *testing.T) {
 	service := must(net.Listen("tcp", "127.0.0.1:7101"))
 	defer service.Close()
 	p := l.workload(l.newCgroup(), "/usr/bin/unshare", "--net", "sh", "-c", `ip link set lo up && exec "$@"`, "-")
-	l.attach("--pid", fmt.Sprint(p.cmd.Process.Pid), "--learn").succeeds().prints("NOT CONFINED").says("network namespace of its own")
+	l.attach("--pid", fmt.Sprint(p.cmd.Process.Pid), "--learn").succeeds().prints("NOT CONFINED")
 	p.gets("ping(tcp('a.example.com'))", "x")
 	l.approve(l.proposal("a.example.com:7777"))
 	l.attach("--pid", fmt.Sprint(p.cmd.Process.Pid)).succeeds().omits("NOT CONFINED")
@@ -99,7 +124,7 @@ func TestAnAttachedNamespaceOutlastsItsAgent(t *testing.T) {
 	p.gets("ping(tcp('a.example.com')) + ping(tcp('a.example.com'))", "xx")
 	l.proposal(publicIP + ":7777")
 	l.as(bob).call("down").exits(1).says("only root")
-	l.call("down").succeeds().says("detached")
+	l.call("down", "--detach").succeeds().says("detached")
 	p.gets("tcp('"+publicIP+"')", "ENETUNREACH")
 	l.leavesNothing()
 }
@@ -108,15 +133,12 @@ func TestAWorkloadWhoseSandboxIsDeletedStaysClosed(t *testing.T) {
 	l := newLab(t)
 	group := l.newCgroup()
 	p := l.workload(group)
-	l.file("bin/systemctl", "#!/bin/sh\n[ \"$5\" = shop ] && echo "+strings.TrimPrefix(string(group), string(must(cgroup.Root())))+"\nexit 0\n")
-	l = l.with("PATH=" + l.directory + "/bin:" + searchPath())
-	l.attach("--unit", "other").exits(1).says("not running")
-	l.attach("--unit", "shop", "--learn").succeeds()
+	l.attach("--cgroup", string(group), "--learn").succeeds()
 	l.call("sandbox", "delete", l.name).succeeds()
 	l.eventually("the seal", func() bool { return p.try("tcp('%s')", publicIP) == "EPERM" })
 	l.call("status").prints("denied everything")
-	check(group.Destroy())
-	l.eventually("the attachment to go with its cgroup", func() bool { return !strings.Contains(l.call("status").stdout, string(group)) })
+	l.call("sandbox", "detach", l.name).succeeds()
+	p.gets("ping(tcp('"+publicIP+"'))", "x")
 }
 
 func TestWhatCannotBeAttached(t *testing.T) {
@@ -127,7 +149,9 @@ func TestWhatCannotBeAttached(t *testing.T) {
 	l.attach("--cgroup", string(ofDaemon)).exits(1).says("holds the agent")
 	l.finish(l.commandIn(group.Child("inner"), program, "sandbox", "attach", "--cgroup", string(group))).exits(1).says("holds this command")
 	l.attach("--cgroup", l.directory).exits(1).says("not the folder of a cgroup")
-	l.attach("--cgroup", "no/such").exits(1).says("there is no cgroup")
+	l.attach("--cgroup", "no/such").exits(1).says("not the folder of a cgroup")
+	l.attach("--cgroup", string(group.Child("typo"))).exits(1).says("not the folder of a cgroup")
+	l.attach("--cgroup", string(l.newCgroupEnding(".service"))).exits(1).says("in no slice", "Slice=system.slice", "sandbox cgroup NAME")
 	l.as(bob).attach("--cgroup", string(group)).exits(1).says("only root")
 	l.call("sandbox", "list").says("no sandbox yet")
 

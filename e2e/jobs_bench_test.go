@@ -49,35 +49,42 @@ func newJobLab(b *testing.B) *lab {
 	return l
 }
 
-// timeJob returns the median, over rounds, of the time in a default run to the baseline's time in
-// the same round. The two take turns at going first, and a first round only warms the caches.
+// timeJob compares a job's time in a default run with the baseline's.
 func (l *lab) timeJob(j job) float64 {
-	timed := func(l *lab, wrapper []string) float64 {
-		command := slices.Concat(wrapper, j.command)
-		outside.forget()
-		start := time.Now()
-		result := l.exec(command[0], command[1:]...)
-		elapsed := time.Since(start)
-		j.verify(result.succeeds())
-		return elapsed.Seconds() * 1000
+	timed := func(l *lab, wrapper []string) func() time.Duration {
+		return func() time.Duration { return l.timeCommand(slices.Concat(wrapper, j.command), j.verify) }
 	}
-	sandbox := append([]string{program}, l.runArgs()...)
-	var baselines, sandboxed, ratios []float64
 	l.expectEnforcement()
-	for round := range j.rounds + 1 {
+	defer l.expectEnforcement()
+	return l.compareTimes(j.rounds, timed(cmp.Or(j.baselineLab, l), j.baseline), timed(l, append([]string{program}, l.runArgs()...)))
+}
+
+func (l *lab) timeCommand(command []string, verify func(outcome)) time.Duration {
+	outside.forget()
+	start := time.Now()
+	result := l.exec(command[0], command[1:]...)
+	elapsed := time.Since(start)
+	verify(result.succeeds())
+	return elapsed
+}
+
+// compareTimes returns the median, over rounds, of the time in a sandbox to the baseline's time in
+// the same round. The two take turns at going first, and a first round only warms the caches.
+func (l *lab) compareTimes(rounds int, baseline, sandbox func() time.Duration) float64 {
+	var baselines, sandboxed, ratios []float64
+	for round := range rounds + 1 {
 		var theirs, ours float64
 		if round%2 == 0 {
-			theirs = timed(cmp.Or(j.baselineLab, l), j.baseline)
-			ours = timed(l, sandbox)
+			theirs = baseline().Seconds() * 1000
+			ours = sandbox().Seconds() * 1000
 		} else {
-			ours = timed(l, sandbox)
-			theirs = timed(cmp.Or(j.baselineLab, l), j.baseline)
+			ours = sandbox().Seconds() * 1000
+			theirs = baseline().Seconds() * 1000
 		}
 		if round > 0 {
 			baselines, sandboxed, ratios = append(baselines, theirs), append(sandboxed, ours), append(ratios, ours/theirs)
 		}
 	}
-	l.expectEnforcement()
 	l.Logf("baseline: %.1f ms; openshell: %.1f ms; ratios from %.2f to %.2f",
 		median(baselines), median(sandboxed), slices.Min(ratios), slices.Max(ratios))
 	return median(ratios)
@@ -206,6 +213,22 @@ func BenchmarkJobStart(b *testing.B) {
 		verify:   func(result outcome) { result.prints("pid:[").omits(ownProcesses) },
 	})
 	b.ReportMetric(ratio, "time/bubblewrap")
+}
+
+// The time is that of `podman run --rm`, for a container that looks a name up and fetches a page.
+func BenchmarkJobContainer(b *testing.B) {
+	const rounds = 31
+	l := newBareLab(b).up()
+	outside.answerFor(300)
+	l.setRules(allow("host: "+jobHost+", port: 80", busybox))
+	confined := l.podman()
+	fetch := func(p *podman) func() time.Duration {
+		line := p.runLine(image, "/bin/wget", "-qO-", "http://"+jobHost+"/")
+		return func() time.Duration { return l.timeCommand(line, func(result outcome) { result.gives("ok") }) }
+	}
+	confined.run(image, "/bin/wget", "-qO-", "http://other.example.com/").fails()
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(l.compareTimes(rounds, fetch(confined.beside()), fetch(confined)), "time/unconfined")
 }
 
 // manyFiles is the size of a large repository, and of a large private copy.

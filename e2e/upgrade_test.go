@@ -59,7 +59,7 @@ func TestALaterBuildTakesOverWithNoOpenMoment(t *testing.T) {
 }
 
 func TestWhatCannotBeReadStaysClosedAndSaysWhatToDo(t *testing.T) {
-	for name, records := range map[string][]string{"of workloads": {"runs/*/record", "attached/*"}, "of their sandbox": {"policies/*"}} {
+	for name, records := range map[string][]string{"of workloads": {"run/runs/*/record", "data/attachments/[0-9]*"}, "of their sandbox": {"run/policies/*"}} {
 		t.Run(name, func(t *testing.T) {
 			l := newBareLab(t).up()
 			l.setRules(allow("host: "+secondIP+", port: 7777", python))
@@ -72,23 +72,30 @@ func TestWhatCannotBeReadStaysClosedAndSaysWhatToDo(t *testing.T) {
 			l.signalDaemon(syscall.SIGKILL)
 			l.agePins()
 			for _, pattern := range records {
-				for _, path := range must(filepath.Glob(l.home + "/run/" + pattern)) {
+				for _, path := range must(filepath.Glob(l.home + "/" + pattern)) {
 					check(os.Truncate(path, must(os.Stat(path)).Size()-1))
 				}
 			}
-			l.up().call("status").prints("end it, and start it again", "openshell sandbox attach", string(group))
+			status := l.up().call("status").prints("end it, and start it again")
 			run.awaitNotice("has no network", "start it again")
 			for _, p := range []*probe{run, attached} {
 				p.gets("outcomes()", "{'EPERM'}")
-				p.gets("tcp('"+secondIP+"')", "EPERM", "ECONNREFUSED")
+			}
+			run.gets("tcp('"+secondIP+"')", "EPERM", "ECONNREFUSED")
+			if name == "of workloads" {
+				status.prints("openshell sandbox attach", string(group))
+				attached.gets("tcp('"+secondIP+"')", "EPERM")
 			}
 			l.unreached("")
 
 			run.end().succeeds()
-			l.attach("--cgroup", string(group)).succeeds()
+			if name == "of workloads" { // otherwise the declaration is whole, and the gateway has the policy
+				l.attach("--cgroup", string(group)).succeeds()
+			}
+			l.eventually("the policy", func() bool { return attached.try("tcp('%s')", secondIP) == "ok" })
 			attached.gets("ping(tcp('"+secondIP+"')) + outcome(tcp, '"+publicIP+"')", "xEPERM")
 			l.eventually("the warnings to go", func() bool { return !strings.Contains(l.call("status").stdout, "no network") })
-			l.call("down").succeeds()
+			l.call("down", "--detach").succeeds()
 			l.leavesNothing()
 		})
 	}

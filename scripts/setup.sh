@@ -13,7 +13,9 @@ needs_of() {
 		needs_of demo
 		echo gcc:gcc libc6-dev:/usr/include/stdlib.h git:/usr/bin/git sudo:/usr/bin/sudo tmux:/usr/bin/tmux iproute2:/usr/bin/ss \
 			bind9-dnsutils:/usr/bin/dig nscd:/usr/sbin/nscd openssh-client:/usr/bin/ssh openssh-server:/usr/sbin/sshd \
-			nftables:/usr/sbin/nft bubblewrap:bwrap sqlite3:sqlite3 python3-pip:/usr/bin/pip3 prometheus:/usr/bin/prometheus nodejs:node npm:npm e2fsprogs:/usr/sbin/mkfs.ext4 default-jdk-headless:javac openssl:openssl gh:/usr/bin/gh python3-botocore:/usr/lib/python3/dist-packages/botocore wget:/usr/bin/wget 'postgresql:/usr/lib/postgresql/*/bin/initdb'
+			nftables:/usr/sbin/nft bubblewrap:bwrap sqlite3:sqlite3 python3-pip:/usr/bin/pip3 prometheus:/usr/bin/prometheus nodejs:node npm:npm e2fsprogs:/usr/sbin/mkfs.ext4 default-jdk-headless:javac openssl:openssl gh:/usr/bin/gh python3-botocore:/usr/lib/python3/dist-packages/botocore wget:/usr/bin/wget 'postgresql:/usr/lib/postgresql/*/bin/initdb' \
+			podman:podman runc:/usr/sbin/runc netavark:/usr/lib/podman/netavark aardvark-dns:/usr/lib/podman/aardvark-dns \
+			iptables:/usr/sbin/iptables busybox-static:/bin/busybox
 		;;
 	agents) echo bubblewrap:bwrap socat:socat ;;
 	bench) echo squid:/usr/sbin/squid tinyproxy-bin:/usr/bin/tinyproxy bubblewrap:bwrap npm:npm ;;

@@ -2,15 +2,10 @@
 #pragma once
 
 #include "direct.h"
+#include "foreign.h"
 #include "identity.h"
 #include "listeners.h"
 #include "report.h"
-
-static __always_inline int fail_with(int errno)
-{
-	bpf_set_retval(-errno);
-	return DENY;
-}
 
 static __always_inline bool is_routed(__u64 sandbox, const struct flow_key *to)
 {
@@ -22,33 +17,40 @@ static __always_inline bool is_routed(__u64 sandbox, const struct flow_key *to)
 	return !is_localhost(&to->server) && bpf_map_lookup_elem(&routes, &route);
 }
 
-// Sends a socket to one of the agent's services. With the agent gone, whoever
-// has taken its port gets nothing.
+// Sends a socket to one of the agent's services. With the agent gone, whoever has taken its port gets nothing.
+// In a foreign namespace there is only the relay, and the agent begins to listen when it hears of the SYN.
 static __always_inline int redirect(struct bpf_sock_addr *ctx, struct socket_state *state, struct flow_key *to, enum service service)
 {
 	state->original = to->server;
 	state->original_port = to->server_port;
-	to->server_port = service_port(state, service, &to->server);
+	to->server_port = is_foreign(state) ? FOREIGN_RELAY_PORT : service_port(state, service, &to->server);
 	to->server = localhost_like(&to->server);
-	if (owner_of(ctx, service != RESOLVER_UDP, to, state->sandbox) != AGENT)
+	if (!is_foreign(state) && owner_of(ctx, service != RESOLVER_UDP, to, state->sandbox) != AGENT)
 		return fail_with(ECONNREFUSED);
 	state->redirected = true;
-	state->relayed = service == RELAY;
+	state->relayed = service == RELAY || is_foreign(state);
 	return ALLOW;
 }
 
 // Judges a destination, and may change it. sending tells sendto from connect.
 static __always_inline int aim(struct bpf_sock_addr *ctx, struct flow_key *to, bool sending)
 {
-	__u64 run_id = run_of(current_task());
-	struct run *run = bpf_map_lookup_elem(&runs, &run_id);
 	bool tcp = !sending && ctx->type == SOCK_STREAM, unspecified = is_unspecified(&to->server);
 	enum service service = RELAY;
 	struct socket_state *state;
 	struct attempt *attempt;
+	struct run *run;
+	__u64 run_id;
 
 	if (tcp)
 		forget_conn(bpf_get_socket_cookie(ctx));
+	if (is_unattached(ctx->sk)) {
+		if (tcp) // it may have been attached when it last connected
+			bpf_sk_storage_delete(&sockets, ctx->sk);
+		return ALLOW;
+	}
+	run_id = run_of(current_task());
+	run = bpf_map_lookup_elem(&runs, &run_id);
 	if (!run)
 		return DENY;
 	if (!run->attached && is_in_inner_network(ctx->sk)) // egress keeps it to that namespace's loopback
@@ -59,17 +61,20 @@ static __always_inline int aim(struct bpf_sock_addr *ctx, struct flow_key *to, b
 	if (!state)
 		return DENY;
 	state->network = bpf_get_netns_cookie(ctx);
-	if (run->attached) {
-		struct ports *relay = ports_of(state->network, RELAY);
-
-		state->own_loopback = relay && relay->foreign;
-	}
+	state->foreign_network = for_attached ? foreign_network_of(ctx->sk) : 0;
 	if (!sending) {
 		state->redirected = false;
 		state->has_sent = false;
+		state->to_peer = false;
 	}
 	if (!tcp && to->server_port == DNS_PORT)
-		return redirect(ctx, state, to, RESOLVER_UDP);
+		return is_foreign(state) ? aim_at_itself(ctx, state, to, sending) : redirect(ctx, state, to, RESOLVER_UDP);
+	if (tcp && is_foreign(state) && to->server_port != DNS_PORT) {
+		if (is_dockers_resolver(&to->server))
+			return fail_with(ECONNREFUSED);
+		if (may_connect_freely(ctx->sk, state, &to->server))
+			return ALLOW;
+	}
 	// Resolver libraries connect UDP sockets only to sort addresses. What is sent meets egress.
 	if (!tcp && (!sending || run->attached || unspecified || is_loopback(&to->server)))
 		return ALLOW;
@@ -82,8 +87,6 @@ static __always_inline int aim(struct bpf_sock_addr *ctx, struct flow_key *to, b
 		struct address asked = to->server;
 		enum owner owner;
 
-		if (state->own_loopback)
-			return ALLOW;
 		if (unspecified)
 			to->server = localhost_like(&asked);
 		owner = owner_of(ctx, true, to, run->sandbox);
@@ -142,7 +145,8 @@ static __always_inline void restore(struct bpf_sock_addr *ctx, struct flow_key *
 	state = bpf_sk_storage_get(&sockets, ctx->sk, NULL, 0);
 	if (!state || !state->redirected || is_v4(&state->original) != is_v4(&from->server))
 		return;
-	if (ctx->type == SOCK_DGRAM && from->server_port != service_port(state, RESOLVER_UDP, &from->server))
+	if (ctx->type == SOCK_DGRAM &&
+	    from->server_port != (is_foreign(state) ? state->flow.server_port : service_port(state, RESOLVER_UDP, &from->server)))
 		return;
 	from->server = state->original;
 	from->server_port = state->original_port;

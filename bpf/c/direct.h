@@ -11,12 +11,9 @@
 static __always_inline bool has_ipsec(struct bpf_sock *sk)
 {
 	const int outbound = 1;
-	struct sock *inner = NULL;
+	struct net *network = network_of_socket(sk);
 
-	if (!bpf_core_field_exists(struct net, xfrm))
-		return false;
-	bpf_probe_read_kernel(&inner, sizeof(inner), &sk); // the verifier allows no offset on sk itself
-	return BPF_CORE_READ(inner, __sk_common.skc_net.net, xfrm.policy_count[outbound]);
+	return bpf_core_field_exists(struct net, xfrm) && BPF_CORE_READ(network, xfrm.policy_count[outbound]);
 }
 
 // Aims a socket at the real server, if the agent has said that this process may reach it.
@@ -42,7 +39,7 @@ static __always_inline bool take_shortcut(struct bpf_sock_addr *ctx, __u64 run_i
 		return false;
 	// Without an agent nobody could revoke it, and the agent resets connections only in the host's namespace.
 	ports = ports_of(bpf_get_netns_cookie(ctx), RELAY);
-	if (!ports || ports->foreign)
+	if (!ports)
 		return false;
 	relay.server_port = is_v4(&relay.server) ? ports->v4 : ports->v6;
 	if (owner_of(ctx, true, &relay, run->sandbox) != AGENT)

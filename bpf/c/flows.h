@@ -46,9 +46,8 @@ static __always_inline void note_connect(struct bpf_sock_ops *ops)
 // Returns why a connect has failed, or zero if its program gave up.
 static __always_inline int error_of(struct bpf_sock *sk)
 {
-	struct sock *inner = NULL;
+	struct sock *inner = inner_socket(sk);
 
-	bpf_probe_read_kernel(&inner, sizeof(inner), &sk); // the verifier allows no offset on sk itself
 	return BPF_CORE_READ(inner, sk_err);
 }
 
@@ -64,7 +63,7 @@ static __always_inline void note_close(struct bpf_sock_ops *ops, bool failed)
 			return;
 		if (failed) {
 			end_shortcut(conn);
-			tell_agent(SOCKET_FAILED, &conn->flow, conn->permit, error_of(sk));
+			tell_agent(SOCKET_FAILED, &conn->flow, 0, conn->permit, error_of(sk));
 		}
 		close_conn(conn, cookie);
 		return;
@@ -73,7 +72,7 @@ static __always_inline void note_close(struct bpf_sock_ops *ops, bool failed)
 	if (!state || !state->redirected)
 		return;
 	if (state->relayed)
-		tell_agent(SOCKET_ABANDONED, &state->flow, 0, 0);
+		tell_agent(SOCKET_ABANDONED, &state->flow, state->foreign_network, 0, 0);
 	else
 		bpf_map_delete_elem(&flows, &state->flow);
 }

@@ -87,6 +87,10 @@ int sock_create(struct bpf_sock *sk)
 	bool tcp = sk->type == SOCK_STREAM && sk->protocol == IPPROTO_TCP;
 	bool udp = sk->type == SOCK_DGRAM && sk->protocol == IPPROTO_UDP;
 
+	if (for_attached && !run_id)
+		return ALLOW;
+	if (for_attached && run)
+		note_peers((__u64)network_of_socket(sk), run->sandbox);
 	return run && (tcp || (udp && claim_socket(sk, run_id, run))) ? ALLOW : DENY;
 }
 
@@ -115,25 +119,28 @@ int track_flows(struct bpf_sock_ops *ops)
 SEC("cgroup_skb/egress")
 int egress(struct __sk_buff *skb)
 {
-	return check_egress(skb, false) ? ALLOW : DENY;
+	return check_egress(skb) ? ALLOW : DENY;
 }
 
 SEC("cgroup_skb/ingress")
 int ingress(struct __sk_buff *skb)
 {
-	return check_ingress(skb, false);
+	return check_ingress(skb);
 }
 
-SEC("cgroup_skb/egress")
-int attached_egress(struct __sk_buff *skb)
+// Keeps attached workloads from the sockets that no cgroup hook sees, such as packet sockets, which Docker allows by default.
+// The kernel lets a program refuse this call also where the BPF security module is off.
+SEC("fmod_ret/security_socket_create")
+int check_family(__u64 *args)
 {
-	return check_egress(skb, true) ? ALLOW : DENY;
-}
+	struct task_struct *task = current_task();
+	int family = args[0], is_kernels = args[3], verdict = args[4];
 
-SEC("cgroup_skb/ingress")
-int attached_ingress(struct __sk_buff *skb)
-{
-	return check_ingress(skb, true);
+	if (verdict)
+		return -EPERM;
+	if (is_kernels || family == AF_UNIX || family == AF_INET || family == AF_INET6 || family == AF_NETLINK || family == AF_ALG)
+		return 0;
+	return attachment_of((__u64)BPF_CORE_READ(task, cgroups, dfl_cgrp)) ? -EPERM : 0;
 }
 
 // A command that runs as root owns the disks' device files, and could read any file through them.
@@ -146,7 +153,13 @@ int open_device(struct bpf_cgroup_dev_ctx *device)
 SEC("tp_btf/sched_process_exec")
 int on_exec(__u64 *args)
 {
-	note_exec(current_task(), (struct linux_binprm *)args[2]);
+	struct task_struct *task = current_task();
+	__u64 run_id = run_of(task);
+	struct run *run = bpf_map_lookup_elem(&runs, &run_id);
+
+	if (run && run->attached) // so that a container can be called before it has made a socket
+		note_peers((__u64)BPF_CORE_READ(task, nsproxy, net_ns), run->sandbox);
+	note_exec(task, run_id, (struct linux_binprm *)args[2]);
 	return 0;
 }
 
@@ -204,6 +217,18 @@ int owns_listener(struct __sk_buff *question)
 	flow.server = route.address;
 	flow.server_port = route.port;
 	return owner_of(question, true, &flow, route.sandbox) == SAME_SANDBOX;
+}
+
+// Not attached: the agent runs it in a container's namespace, with a sandbox after an Ethernet header as the packet.
+SEC("tc")
+int note_network(struct __sk_buff *question)
+{
+	struct task_struct *task = current_task();
+	__u64 sandbox;
+
+	if (!bpf_skb_load_bytes(question, ETHERNET_HEADER_BYTES, &sandbox, sizeof(sandbox)))
+		note_peers((__u64)BPF_CORE_READ(task, nsproxy, net_ns), sandbox);
+	return 0;
 }
 
 // Not attached: the agent runs it, with a description after an Ethernet header as the packet.

@@ -11,9 +11,7 @@ const volatile __u64 hash_key;
 
 static __always_inline __u64 mix(__u64 hash, __u64 value)
 {
-	hash = (hash ^ value) * 0xbf58476d1ce4e5b9;
-	hash = (hash ^ hash >> 29) * 0x94d049bb133111eb;
-	return (hash ^ hash >> 32) + hash_key;
+	return scramble(hash, value) + hash_key;
 }
 
 // The verifier knows this pointer's type, so its fields can be loaded without a call for each.
@@ -27,25 +25,11 @@ static __always_inline __u64 cgroup_of(struct task_struct *task)
 	return task->cgroups->dfl_cgrp->kn->id;
 }
 
-// Returns the run that a cgroup is, or is below, or else zero.
-static __always_inline __u64 run_above(struct cgroup *cgroup)
-{
-#pragma nounroll
-	for (int depth = 0; depth < MAX_CGROUP_DEPTH && cgroup; depth++) {
-		__u64 id = BPF_CORE_READ(cgroup, kn, id);
-
-		if (bpf_map_lookup_elem(&runs, &id))
-			return id;
-		cgroup = BPF_CORE_READ(cgroup, self.parent, cgroup);
-	}
-	return 0;
-}
-
 static __always_inline __u64 run_of(struct task_struct *task)
 {
 	__u64 id = cgroup_of(task);
 
-	return bpf_map_lookup_elem(&runs, &id) ? id : run_above(task->cgroups->dfl_cgrp);
+	return bpf_map_lookup_elem(&runs, &id) ? id : attachment_of((__u64)BPF_CORE_READ(task, cgroups, dfl_cgrp));
 }
 
 // Returns the path of a descriptor, or the working directory.
@@ -225,12 +209,14 @@ static long name_generation(__u32 index, struct lineage *lineage)
 }
 
 // Returns a hash of the current process and its ancestors, and names them in attempt, if given.
-// Only an attached run has cgroups below it.
+// Only an attached run has several cgroups. Each may be a container with files of its own, so it counts too.
 // It is global, so that the verifier follows its loops once, and not for each way to a call.
 __noinline __u64 trace_chain(__u64 run, bool attached, struct attempt *attempt)
 {
 	struct lineage lineage = { .task = current_task(), .attempt = attempt, .run = run, .attached = attached };
 
+	if (attached)
+		lineage.hash = cgroup_of(lineage.task);
 	bpf_loop(CHAIN_LENGTH, name_generation, &lineage, 0);
 	return lineage.hash;
 }
@@ -242,6 +228,7 @@ static __always_inline struct attempt *identify(struct socket_state *state, bool
 
 	__builtin_memset(attempt, 0, sizeof(*attempt));
 	attempt->key.run = state->run;
+	attempt->cgroup = cgroup_of(current_task());
 	attempt->key.address = *to;
 	attempt->key.port = port;
 	attempt->key.protocol = protocol;

@@ -1,7 +1,8 @@
 // What is known of a process in an inner sandbox. Its mounts and its network may be of its own making.
 #pragma once
 
-#include "maps.h"
+#include "addresses.h"
+#include "attached.h"
 
 // In a run, only a user namespace gives the power to mount or to change the root.
 static __always_inline bool is_inner(struct task_struct *task)
@@ -12,16 +13,9 @@ static __always_inline bool is_inner(struct task_struct *task)
 // Whether a socket of a run is in a network namespace that the run has made. Nothing but the run is in it.
 static __noinline bool is_in_inner_network(struct bpf_sock *sk)
 {
-	struct service_key relay = { .service = RELAY };
-	struct sock *inner = NULL;
-	struct net *network;
+	struct net *network = network_of_socket(sk);
 
-	bpf_probe_read_kernel(&inner, sizeof(inner), &sk); // the verifier allows no offset on sk itself
-	network = BPF_CORE_READ(inner, __sk_common.skc_net.net);
-	if (!BPF_CORE_READ(network, user_ns, level))
-		return false;
-	relay.network = BPF_CORE_READ(network, net_cookie);
-	return !bpf_map_lookup_elem(&services, &relay); // the agent's own may belong to a user namespace too
+	return BPF_CORE_READ(network, user_ns, level) && !is_hosts(network); // the agent's own may belong to a user namespace too
 }
 
 static __always_inline void read_file_id(struct file_id *id, struct inode *inode)

@@ -12,10 +12,15 @@
 
 #define AF_UNIX 1
 #define AF_INET 2
+#define AF_INET6 10
+#define AF_NETLINK 16
+#define AF_ALG 38
 #define SOCK_STREAM 1
 #define SOCK_DGRAM 2
 #define LOOPBACK_IFINDEX 1
+#define ETH_P_IP 0x0800
 #define ETHERNET_HEADER_BYTES 14
+#define UDP_HEADER_BYTES 8
 #define UNIX_ADDRESS_BYTES 110 // struct sockaddr_un
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
@@ -84,17 +89,14 @@ struct fs_struct {
 };
 
 struct kernfs_node {
+	const char *name;
 	__u64 id;
 };
 
-struct cgroup_subsys_state {
-	struct cgroup *cgroup;
-	struct cgroup_subsys_state *parent;
-};
-
 struct cgroup {
-	struct cgroup_subsys_state self;
+	int level;
 	struct kernfs_node *kn;
+	struct cgroup *ancestors[];
 };
 
 struct css_set {
@@ -137,11 +139,53 @@ struct cred {
 	struct user_namespace *user_ns;
 };
 
+struct list_head {
+	struct list_head *next;
+};
+
+struct in_ifaddr {
+	struct in_ifaddr *ifa_next;
+	__u32 ifa_local;
+	unsigned char ifa_prefixlen;
+};
+
+struct in_device {
+	struct in_ifaddr *ifa_list;
+};
+
+struct in6_addr {};
+
+struct inet6_ifaddr {
+	struct in6_addr addr;
+	__u32 prefix_len;
+	struct list_head if_list;
+};
+
+struct inet6_dev {
+	struct list_head addr_list;
+};
+
+struct net_device {
+	struct list_head dev_list;
+	struct in_device *ip_ptr;
+	struct inet6_dev *ip6_ptr;
+};
+
+struct ns_common {
+	unsigned int inum;
+};
+
 struct net {
+	struct ns_common ns;
+	struct list_head dev_base_head;
 	struct user_namespace *user_ns;
 	__u64 net_cookie;
 	struct netns_unix unx;
 	struct netns_xfrm xfrm;
+};
+
+struct nsproxy {
+	struct net *net_ns;
 };
 
 struct thread_info {
@@ -159,6 +203,7 @@ struct task_struct {
 	struct fs_struct *fs;
 	struct files_struct *files;
 	struct css_set *cgroups;
+	struct nsproxy *nsproxy;
 	const struct cred *real_cred;
 	struct signal_struct *signal;
 };

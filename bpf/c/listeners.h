@@ -1,4 +1,4 @@
-// Addresses, and whose socket is behind one on this host.
+// Whose socket is behind an address on this host.
 #pragma once
 
 #include "identity.h"
@@ -8,44 +8,10 @@
 
 #define DNS_PORT 53
 
-static __always_inline struct address from_v4(__u32 v4)
+static __always_inline int fail_with(int errno)
 {
-	return (struct address){ { 0, 0, bpf_htonl(0xffff), v4 } };
-}
-
-static __always_inline bool is_v4(const struct address *a)
-{
-	return !(a->word[0] | a->word[1]) && a->word[2] == bpf_htonl(0xffff);
-}
-
-static __always_inline bool is_unspecified(const struct address *a)
-{
-	return !a->word[3] && (is_v4(a) || !(a->word[0] | a->word[1] | a->word[2]));
-}
-
-// 127.0.0.1 or ::1.
-static __always_inline bool is_localhost(const struct address *a)
-{
-	if (is_v4(a))
-		return a->word[3] == bpf_htonl(INADDR_LOOPBACK);
-	return !(a->word[0] | a->word[1] | a->word[2]) && a->word[3] == bpf_htonl(1);
-}
-
-static __always_inline bool is_loopback(const struct address *a)
-{
-	return is_localhost(a) || (is_v4(a) && bpf_ntohl(a->word[3]) >> 24 == IN_LOOPBACKNET);
-}
-
-static __always_inline struct address localhost_like(const struct address *a)
-{
-	return is_v4(a) ? from_v4(bpf_htonl(INADDR_LOOPBACK)) : (struct address){ { 0, 0, 0, bpf_htonl(1) } };
-}
-
-static __always_inline struct ports *ports_of(__u64 network, enum service service)
-{
-	struct service_key key = { network, service };
-
-	return bpf_map_lookup_elem(&services, &key);
+	bpf_set_retval(-errno);
+	return DENY;
 }
 
 static __always_inline __u16 service_port(const struct socket_state *state, enum service service, const struct address *family)
@@ -91,13 +57,9 @@ enum owner { NOBODY, STRANGER, SAME_SANDBOX, AGENT };
 // For a socket with no state: a TCP listener, or one from before its cgroup was attached.
 static __always_inline bool was_made_in(struct bpf_sock *sk, __u64 sandbox)
 {
-	struct sock *inner = NULL;
-	struct run *run;
-	__u64 id;
+	__u64 id = run_in(cgroup_of_socket(sk));
+	struct run *run = bpf_map_lookup_elem(&runs, &id);
 
-	bpf_probe_read_kernel(&inner, sizeof(inner), &sk); // the verifier allows no offset on sk itself
-	id = run_above(BPF_CORE_READ(inner, sk_cgrp_data.cgroup));
-	run = bpf_map_lookup_elem(&runs, &id);
 	return run && run->sandbox == sandbox;
 }
 

@@ -10,6 +10,7 @@
 // How many bytes of a direct connection may pass before the hook can tell what they are.
 #define PREFIX_BYTES 64
 #define CHUNK_BYTES 2048
+#define QUERY_BYTES 1024
 #define SOCKET_EVENT_BYTES (1 << 23)
 
 // Each run's share of the maps, so that one cannot fill them for the others.
@@ -27,7 +28,9 @@ enum size {
 	CONN_PLACES = 2,
 	PHASE_BITS = 2,
 	PATHS_PER_RUN = 2048,
-	MAX_CGROUP_DEPTH = 8,
+	// The relay's port in a foreign namespace, which the hooks must know before the agent listens there.
+	// No service has it assigned, and the kernel gives it to no socket that asks for any port.
+	FOREIGN_RELAY_PORT = 4,
 	// Added to an attempt's protocol: it is a call from the network, and the address is the listener's.
 	INBOUND = 0x80,
 	FILE_CALLS = 512, // more than any system call's number
@@ -67,11 +70,10 @@ struct service_key {
 	__u64 service;
 };
 
-// Where one of the agent's services listens, on 127.0.0.1 and on ::1.
+// Where one of the agent's services listens in the host's namespace, on 127.0.0.1 and on ::1.
 struct ports {
 	__u16 v4;
 	__u16 v6;
-	__u32 foreign; // the namespace is not the host's
 };
 
 // A destination that some rule might allow. The zero address stands for any.
@@ -133,6 +135,7 @@ struct attempt_key {
 struct attempt {
 	struct attempt_key key;
 	__u64 count;
+	__u64 cgroup; // the process's own
 	__u64 programs[CHAIN_LENGTH];
 	__u64 scripts[CHAIN_LENGTH];
 };
@@ -179,6 +182,7 @@ enum socket_change {
 	SOCKET_FAILED, // its direct connect has failed
 	SOCKET_REFERRED, // a bytes_event
 	SOCKET_ACKNOWLEDGED, // the server has the agent's copy of what was referred
+	SOCKET_QUERY, // a query_event
 };
 
 struct socket_event {
@@ -187,11 +191,34 @@ struct socket_event {
 	__u64 permit;
 	struct flow_key flow;
 	__u8 header[60]; // TCP's
+	__u32 network; // the inode of a foreign namespace, or zero
+	__u32 pad;
 };
 
 struct connect_event {
 	struct socket_event socket;
 	struct attempt attempt;
+};
+
+// A DNS query over UDP in a foreign namespace.
+struct query_event {
+	struct socket_event socket;
+	__u64 run;
+	__u64 cgroup;
+	struct address server; // the one that was asked
+	__u64 length;
+	__u8 bytes[QUERY_BYTES];
+};
+
+struct peer_key {
+	__u64 sandbox;
+	struct address address;
+};
+
+// The network namespace that had an address when it was last seen.
+struct peer {
+	__u64 network; // an address
+	__u64 cookie;
 };
 
 enum bytes_flag { BYTES_FIRST = 1, BYTES_END = 2, BYTES_SHARED = 4, BYTES_UNREADABLE = 8 };
@@ -218,10 +245,11 @@ struct socket_state {
 	__u16 original_port;
 	__u8 redirected;
 	__u8 of_agent;
-	__u8 own_loopback; // its namespace is an attached workload's
+	__u8 to_peer;
 	__u8 has_sent;
 	__u8 relayed; // it is redirected to the relay
-	__u8 pad[5];
+	__u8 pad;
+	__u32 foreign_network; // the inode of an attached workload's namespace, or zero for the host's
 	struct attempt attempt; // its latest; per-CPU scratch is not safe under preemption
 };
 
@@ -340,9 +368,12 @@ struct file_refusal {
 
 #define TABLE(name, key, value, size) MAP(name, HASH, key, value, size, BPF_F_NO_PREALLOC)
 
-TABLE(runs, __u64, struct run, MAX_RUNS); // by cgroup id
+TABLE(runs, __u64, struct run, MAX_RUNS); // by the id of a command's cgroup, or of an attachment
+// The run of each attached cgroup, by its key. A top-level cgroup's key is its id, and it has zero if only some below it are attached.
+TABLE(attachments, __u64, __u64, 2 * MAX_RUNS);
+MAP(peers, LRU_HASH, struct peer_key, struct peer, 1 << 13, 0);
 TABLE(usages, __u64, struct usage, MAX_RUNS);
-TABLE(services, struct service_key, struct ports, 1 << 14);
+TABLE(services, struct service_key, struct ports, 256);
 TABLE(reclaimed, __u64, __u64, MAX_RUNS); // how many of a run's paths the agent has removed
 TABLE(routes, struct route, __u8, 1 << 19);
 TABLE(fallbacks, __u64, __u8, 2 * MAX_RUNS); // the sets of routes that are incomplete, so that every destination counts as routed
@@ -401,6 +432,7 @@ UNPINNED(file_scratch, PERCPU_ARRAY, __u32, struct file_refusal, 1, 0);
 // These put types into the object, for the Go side.
 const struct connect_event *const connect_event_type __attribute__((unused, used)) = NULL;
 const struct bytes_event *const bytes_event_type __attribute__((unused, used)) = NULL;
+const struct query_event *const query_event_type __attribute__((unused, used)) = NULL;
 const struct description *const description_type __attribute__((unused, used)) = NULL;
 const enum socket_change *const socket_change_type __attribute__((unused, used)) = NULL;
 const enum bytes_flag *const bytes_flag_type __attribute__((unused, used)) = NULL;

@@ -3,34 +3,35 @@
 #pragma once
 
 #include "direct.h"
+#include "foreign.h"
 #include "identity.h"
 #include "listeners.h"
 #include "report.h"
 
-// Reads a UDP packet's addresses, with its sender as the client.
-static __always_inline bool read_datagram(struct __sk_buff *skb, struct flow_key *flow)
+// Reads a UDP packet's addresses, with its sender as the client. It returns where the payload begins, or zero.
+static __always_inline __u32 read_datagram(struct __sk_buff *skb, struct flow_key *flow)
 {
 	__u32 header_bytes = 40, v4[2];
 	__u16 ports[2];
 	__u8 start[8];
 
 	if (bpf_skb_load_bytes_relative(skb, 0, start, sizeof(start), BPF_HDR_START_NET))
-		return false;
+		return 0;
 	if (start[0] >> 4 == 4) {
 		header_bytes = (start[0] & 0xf) * 4;
 		if (bpf_skb_load_bytes_relative(skb, 12, v4, sizeof(v4), BPF_HDR_START_NET))
-			return false;
+			return 0;
 		flow->client = from_v4(v4[0]);
 		flow->server = from_v4(v4[1]);
 	} else if (start[6] != IPPROTO_UDP || // an extension header would pose as the ports
 		   bpf_skb_load_bytes_relative(skb, 8, flow, 2 * sizeof(struct address), BPF_HDR_START_NET)) {
-		return false;
+		return 0;
 	}
 	if (bpf_skb_load_bytes(skb, header_bytes, ports, sizeof(ports)))
-		return false;
+		return 0;
 	flow->client_port = bpf_ntohs(ports[0]);
 	flow->server_port = bpf_ntohs(ports[1]);
-	return true;
+	return header_bytes + UDP_HEADER_BYTES;
 }
 
 static __always_inline struct bpf_sock *socket_of(struct __sk_buff *skb)
@@ -45,7 +46,7 @@ static __always_inline struct bpf_sock *socket_of(struct __sk_buff *skb)
 static __noinline int hold_syn(struct __sk_buff *skb, const struct socket_state *state)
 {
 	struct flow_key relay = { .server = state->flow.server, .server_port = state->flow.server_port };
-	enum owner owner = owner_of(skb, true, &relay, state->sandbox);
+	enum owner owner = is_foreign(state) ? AGENT : owner_of(skb, true, &relay, state->sandbox);
 	struct connect_event *event;
 
 	if (owner != AGENT)
@@ -55,20 +56,34 @@ static __noinline int hold_syn(struct __sk_buff *skb, const struct socket_state 
 		return DENY;
 	event->socket.change = SOCKET_CONNECTING;
 	event->socket.flow = state->flow;
+	event->socket.network = state->foreign_network;
 	event->attempt = state->attempt;
 	copy_tcp_header(skb, &event->socket);
 	bpf_ringbuf_submit(event, 0);
 	return DENY;
 }
 
-static __always_inline int check_egress(struct __sk_buff *skb, bool attached)
+// Judges the SYN of an attached workload's socket that the connect hook has let go as it was aimed.
+// With IP options it could name a first hop that nobody has judged, and with a false source have its answer sent anywhere.
+static __noinline bool may_open(struct __sk_buff *skb, struct bpf_sock *sk, const struct socket_state *state)
 {
-	bool local = skb->ifindex == LOOPBACK_IFINDEX;
+	struct address source = source_of(sk, skb->protocol == bpf_htons(ETH_P_IP));
+	struct segment segment;
+
+	if (is_foreign(state) && !is_own_address(sk, &source))
+		return false;
+	return skb->ifindex == LOOPBACK_IFINDEX || (state->to_peer && read_segment(skb, &segment));
+}
+
+static __always_inline int check_egress(struct __sk_buff *skb)
+{
+	bool attached = for_attached, local = skb->ifindex == LOOPBACK_IFINDEX;
 	__u64 cookie = bpf_get_socket_cookie(skb);
 	struct conn *conn = conn_of(cookie);
 	struct socket_state *state;
 	struct flow_key flow = {};
 	struct bpf_sock *sk;
+	__u32 payload_at;
 
 	if (conn)
 		return may_send_directly(skb, conn, cookie);
@@ -77,6 +92,8 @@ static __always_inline int check_egress(struct __sk_buff *skb, bool attached)
 		return local || attached;
 	state = bpf_sk_storage_get(&sockets, sk, NULL, 0);
 	if (sk->type == SOCK_STREAM) {
+		if (attached && state && !state->redirected && sk->state == BPF_TCP_SYN_SENT)
+			return may_open(skb, sk, state);
 		if (!state || !state->redirected)
 			return local || attached;
 		if (state->relayed && sk->state == BPF_TCP_SYN_SENT)
@@ -86,13 +103,29 @@ static __always_inline int check_egress(struct __sk_buff *skb, bool attached)
 	}
 	if (!state)
 		return attached;
+	if (is_unattached(sk)) // it is the agent's, or its workload has been detached
+		return ALLOW;
 	if (!attached && is_in_inner_network(sk))
 		return local;
-	if (!read_datagram(skb, &flow))
+	payload_at = read_datagram(skb, &flow);
+	if (!payload_at)
 		return DENY;
 	if (attached && !local && bpf_map_lookup_elem(&udp_callers, &flow))
 		return ALLOW;
-	if (local && is_loopback(&flow.server)) {
+	if (local && is_aimed_at_itself(state, &flow)) {
+		if (!may_call_agent(state->run))
+			return DENY;
+		copy_query(skb, state, &flow, payload_at);
+		return ALLOW;
+	}
+	if (is_foreign(state)) {
+		if (!is_own_address(sk, &flow.client)) // its receiver could answer to any address
+			return DENY;
+		if (local)
+			return !is_dockers_resolver(&flow.server);
+		if (may_send_to_peer(sk, state, &flow.server))
+			return ALLOW;
+	} else if (local && is_loopback(&flow.server)) {
 		enum owner owner = owner_of(skb, false, &flow, state->sandbox);
 
 		if (owner == AGENT) {
@@ -104,8 +137,6 @@ static __always_inline int check_egress(struct __sk_buff *skb, bool attached)
 			state->flow = flow;
 			return !bpf_map_update_elem(&askers, &flow, &state->run, BPF_ANY);
 		}
-		if (state->own_loopback)
-			return ALLOW;
 		if (owner == NOBODY)
 			return DENY;
 		if (owner == SAME_SANDBOX || bpf_map_lookup_elem(&udp_callers, &flow))
@@ -142,14 +173,15 @@ static __always_inline void report_caller(struct bpf_sock *sk, __u64 run_id)
 }
 
 // A UDP server in a sandbox may answer whoever called it from the host.
-static __always_inline int check_ingress(struct __sk_buff *skb, bool attached)
+static __always_inline int check_ingress(struct __sk_buff *skb)
 {
-	bool local = skb->ingress_ifindex == LOOPBACK_IFINDEX;
+	bool attached = for_attached, local = skb->ingress_ifindex == LOOPBACK_IFINDEX;
 	__u64 cookie = bpf_get_socket_cookie(skb);
 	struct conn *conn = conn_of(cookie);
 	struct socket_state *state;
 	struct flow_key call = {};
 	struct bpf_sock *sk;
+	__u32 payload_at;
 	__u8 seen = 1;
 
 	if (conn)
@@ -161,10 +193,18 @@ static __always_inline int check_ingress(struct __sk_buff *skb, bool attached)
 		return DENY;
 	}
 	// A caller in an inner network could take the address of any server of the host.
-	if (!sk || sk->type != SOCK_DGRAM || (!attached && is_in_inner_network(sk)))
+	if (!sk || sk->type != SOCK_DGRAM || (!attached && is_in_inner_network(sk)) || is_unattached(sk))
 		return ALLOW;
 	state = bpf_sk_storage_get(&sockets, sk, NULL, 0);
-	if (read_datagram(skb, &call) && !(state && call.client_port == service_port(state, RESOLVER_UDP, &call.client))) {
+	payload_at = read_datagram(skb, &call);
+	if (local && state && is_aimed_at_itself(state, &call))
+		return is_answer(skb, payload_at) ? ALLOW : DENY;
+	// Such a caller may be the workload itself, under an address that it would like to send to.
+	if (local && attached && (foreign_network_of(sk) || !is_loopback(&call.client)))
+		return ALLOW;
+	if (attached && state && may_send_to_peer(sk, state, &call.client)) // but only while it is one
+		return ALLOW;
+	if (payload_at && !(state && call.client_port == service_port(state, RESOLVER_UDP, &call.client))) {
 		struct flow_key answer = { call.server, call.client, call.server_port, call.client_port };
 
 		bpf_map_update_elem(&udp_callers, &answer, &seen, BPF_ANY);

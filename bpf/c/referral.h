@@ -28,6 +28,7 @@ static __always_inline struct bytes_event *begin_bytes_event(const struct referr
 	event->socket.change = SOCKET_REFERRED;
 	event->socket.permit = r->conn->permit;
 	event->socket.flow = r->conn->flow;
+	event->socket.network = 0;
 	event->stream = (struct stream_key){ .cookie = r->cookie, .start = r->conn->stream.start };
 	event->acknowledged = r->conn->stream.acknowledged;
 	event->flags = r->flags;
@@ -138,6 +139,6 @@ static __always_inline void note_acknowledged(struct __sk_buff *skb, struct conn
 	s->acknowledged = segment.acknowledged;
 	if (s->awaits_server && !is_after(s->next, s->acknowledged + 1)) { // but for a FIN, it has all
 		s->awaits_server = false;
-		tell_agent(SOCKET_ACKNOWLEDGED, &conn->flow, conn->permit, 0);
+		tell_agent(SOCKET_ACKNOWLEDGED, &conn->flow, 0, conn->permit, 0);
 	}
 }

@@ -35,9 +35,8 @@ static long hash_word(__u32 index, struct script **script)
 	return 0;
 }
 
-static __always_inline void note_exec(struct task_struct *task, struct linux_binprm *exec)
+static __always_inline void note_exec(struct task_struct *task, __u64 run, struct linux_binprm *exec)
 {
-	__u64 run = run_of(task);
 	struct usage *usage = bpf_map_lookup_elem(&usages, &run);
 	struct script *script, *zeroes;
 	struct run *how;

@@ -79,13 +79,13 @@ static __always_inline void copy_tcp_header(struct __sk_buff *context, struct so
 }
 
 // Sends an event that has no packet.
-static __always_inline void tell_agent(enum socket_change change, const struct flow_key *flow, __u64 permit, __u32 error)
+static __always_inline void tell_agent(enum socket_change change, const struct flow_key *flow, __u32 network, __u64 permit, __u32 error)
 {
 	struct socket_event *event = bpf_ringbuf_reserve(&socket_events, sizeof(*event), 0);
 
 	if (!event)
 		return;
-	*event = (struct socket_event){ .change = change, .error = error, .permit = permit };
+	*event = (struct socket_event){ .change = change, .error = error, .permit = permit, .network = network };
 	event->flow = *flow;
 	bpf_ringbuf_submit(event, 0);
 }

@@ -13,6 +13,8 @@ import (
 type Subject struct {
 	// Chain is the same for two subjects only if their run, program, ancestors and scripts are.
 	Chain uint64
+	// Cgroup is the id of its own cgroup. In an attached workload that tells one container from another, and is part of Chain.
+	Cgroup uint64
 	// Program is the path of the executable, or empty if it has none.
 	Program string
 	// Ancestors are the executables of its living parents in the run, nearest first.

@@ -60,6 +60,8 @@ type Denial struct {
 	Interpreter string
 	// Packages are those whose install script may have made the attempt, by their own account.
 	Packages []string
+	// Container describes the one that the program ran in, as printable text, or is empty.
+	Container string
 	// Secrets are the names of those that its requests would carry.
 	Secrets []string
 	// SecretsAt is nil, or returns the same for another host and port, which its job may need next.

@@ -83,16 +83,17 @@ func (g Group) Destroy() error {
 	}
 	deadline := time.Now().Add(10 * time.Second)
 	for pause := 100 * time.Microsecond; ; pause = min(2*pause, 50*time.Millisecond) {
-		if err = g.remove(); !errors.Is(err, unix.EBUSY) || time.Now().After(deadline) {
+		if err = g.Remove(); !errors.Is(err, unix.EBUSY) || time.Now().After(deadline) {
 			return err
 		}
 		_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(pause))), nil) // time.Sleep takes at least a millisecond
 	}
 }
 
-func (g Group) remove() error {
+// Remove removes g and the cgroups below it, if they exist. It fails for one that has a process.
+func (g Group) Remove() error {
 	for _, name := range g.Children() {
-		if err := g.Child(name).remove(); err != nil {
+		if err := g.Child(name).Remove(); err != nil {
 			return err
 		}
 	}

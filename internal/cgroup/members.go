@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"encoding/binary"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -28,60 +29,60 @@ func (g Group) Of(pid int) (Group, error) {
 // Holds reports whether other is g, or below it.
 func (g Group) Holds(other Group) bool { return strings.HasPrefix(string(other)+"/", string(g)+"/") }
 
-// Tree returns g and the cgroups below it, to a depth.
-func (g Group) Tree(depth int) []Group {
+// Tree returns g and the cgroups below it.
+func (g Group) Tree() []Group {
 	tree := []Group{g}
 	for _, name := range g.Children() {
-		if depth > 0 {
-			tree = append(tree, g.Child(name).Tree(depth-1)...)
-		}
+		tree = append(tree, g.Child(name).Tree()...)
 	}
 	return tree
 }
 
 // Processes returns those right in g.
-func (g Group) Processes() (pids []int) {
-	listed, _ := os.ReadFile(filepath.Join(string(g), "cgroup.procs"))
+func (g Group) Processes() []int { return g.listed("cgroup.procs") }
+
+// Threads returns those right in g.
+func (g Group) Threads() []int { return g.listed("cgroup.threads") }
+
+func (g Group) listed(file string) (ids []int) {
+	listed, _ := os.ReadFile(filepath.Join(string(g), file))
 	for field := range strings.FieldsSeq(string(listed)) {
-		if pid, err := strconv.Atoi(field); err == nil && pid > 0 {
-			pids = append(pids, pid)
+		if id, err := strconv.Atoi(field); err == nil && id > 0 {
+			ids = append(ids, id)
 		}
 	}
-	return pids
+	return ids
 }
 
-const (
-	// mark is the extended attribute that tells every instance that a cgroup is attached to a sandbox.
-	// Anyone can read a "security." attribute, but to remove it takes CAP_SYS_ADMIN, even for the cgroup's owner.
-	mark = "security.openshell.attached"
-	// earlierMark is on the workloads that an earlier version attached, which outlive an upgrade.
-	earlierMark = "user.openshell.attached"
-)
-
-// Mark records that the cgroup is attached. That lasts as long as the cgroup, or until Unmark.
-func (g Group) Mark() error { return unix.Setxattr(string(g), mark, []byte("1"), 0) }
-
-// Unmark removes the mark, if the cgroup still exists and has it.
-func (g Group) Unmark() {
-	_ = unix.Removexattr(string(g), mark)
-	_ = unix.Removexattr(string(g), earlierMark)
+// OpenRoot opens the root folder of the first process in g, with O_PATH.
+func (g Group) OpenRoot() (*os.File, error) {
+	for _, pid := range g.Processes() {
+		if root, err := os.OpenFile(fmt.Sprintf("/proc/%d/root", pid), unix.O_PATH|unix.O_DIRECTORY, 0); err == nil {
+			return root, nil
+		}
+	}
+	return nil, fmt.Errorf("no process is in %s", g)
 }
 
-// IsMarked reports whether g itself has the mark.
-func (g Group) IsMarked() bool {
-	_, err := unix.Getxattr(string(g), mark, nil)
+// ByID returns the cgroup below the root g that has an id. It needs root.
+func (g Group) ByID(id uint64) (Group, error) {
+	const kernfsHandle = 0xfe // FILEID_KERNFS
+	mount, err := g.Open()
 	if err != nil {
-		_, err = unix.Getxattr(string(g), earlierMark, nil)
+		return "", err
 	}
-	return err == nil
+	defer mount.Close()
+	handle := unix.NewFileHandle(kernfsHandle, binary.NativeEndian.AppendUint64(nil, id))
+	found, err := unix.OpenByHandleAt(int(mount.Fd()), handle, unix.O_PATH|unix.O_CLOEXEC)
+	if err != nil {
+		return "", fmt.Errorf("find the cgroup %d: %w", id, err)
+	}
+	defer unix.Close(found)
+	path, err := os.Readlink(fmt.Sprint("/proc/self/fd/", found))
+	return Group(path), err
 }
 
-// MarkedAbove returns g or a cgroup above it that is marked, or "".
-func (g Group) MarkedAbove() Group {
-	for ; len(g) > 1; g = Group(filepath.Dir(string(g))) {
-		if g.IsMarked() {
-			return g
-		}
-	}
-	return ""
+// NamesTo returns the names that lead from g to a cgroup that it holds.
+func (g Group) NamesTo(below Group) []string {
+	return strings.FieldsFunc(strings.TrimPrefix(string(below), string(g)), func(r rune) bool { return r == '/' })
 }

@@ -72,6 +72,9 @@ func (i Instance) Trust() string { return filepath.Join(i.Data, "trust") }
 // GitGuards returns the folder that has what git's files were before the runs that can change them now.
 func (i Instance) GitGuards() string { return filepath.Join(i.Data, "git") }
 
+// Attachments returns the folder that has the declarations of attached cgroups, and the last policies of their sandboxes.
+func (i Instance) Attachments() string { return filepath.Join(i.Data, "attachments") }
+
 // Log returns the file that a detached daemon writes to.
 func (i Instance) Log() string { return filepath.Join(i.Data, "openshell.log") }
 

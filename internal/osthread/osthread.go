@@ -3,6 +3,7 @@
 package osthread
 
 import (
+	"os"
 	"runtime"
 
 	"golang.org/x/sys/unix"
@@ -22,6 +23,16 @@ func Run(do func() error) error {
 		result <- Run(do)
 	}()
 	return <-result
+}
+
+// InNetwork is like [Run], with the thread in a network namespace.
+func InNetwork(namespace *os.File, do func() error) error {
+	return Run(func() error {
+		if err := unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err != nil {
+			return err
+		}
+		return do()
+	})
 }
 
 // Chroot makes an open folder the root and the working directory of this thread alone.

@@ -72,7 +72,7 @@ var cgroupRoot = sync.OnceValues(cgroup.Root)
 // Where no cgroup2 mount can be written, no agent has attached anything.
 func isAttached(cgroups []byte) bool {
 	root, err := cgroupRoot()
-	return err == nil && root.Named(cgroups).MarkedAbove() != ""
+	return err == nil && root.Named(cgroups).IsAttached()
 }
 
 func groupsOf(fd int) ([]uint32, error) {

@@ -39,6 +39,9 @@ func rationale(s *access.Aggregate, endpoint *sandboxv1.NetworkEndpoint, present
 	case len(s.Requests) > 0 && endsAudit(present):
 		sentences = append(sentences, "These were seen in audit mode. Approving blocks every other request.")
 	}
+	if s.Container != "" {
+		sentences = append(sentences, "It ran in the container "+s.Container+".")
+	}
 	if s.Unstable == s.Program {
 		sentences = append(sentences, "Its path is in the checkout or a temporary folder, so the rule may match nowhere else.")
 	} else if s.Unstable != "" {

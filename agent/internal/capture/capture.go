@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"log/slog"
 	"net"
 	"net/netip"
 	"sync"
@@ -15,12 +16,15 @@ import (
 	"github.com/openshell/openshell/agent/internal/proxy"
 	"github.com/openshell/openshell/agent/internal/rawtcp"
 	"github.com/openshell/openshell/bpf"
+	"github.com/openshell/openshell/internal/cgroup"
 )
 
 // Target is what serves one run's sockets.
 type Target struct {
-	Proxy    *proxy.Session
-	Resolver *dns.Resolver
+	Proxy *proxy.Session
+	// Resolver serves the host's network namespace, and ResolverIn the processes of one cgroup in any other.
+	Resolver   *dns.Resolver
+	ResolverIn func(cgroup uint64) *dns.Resolver
 }
 
 // Server listens on loopback, and serves only the processes of runs.
@@ -30,29 +34,36 @@ type Server struct {
 	Ports     []uint16
 
 	hooks *bpf.Hooks
-	find  func(bpf.RunID) *Target
-	ctx   context.Context
-	stop  context.CancelFunc
-	home  *listeners
-	// byPort has the *listeners that hold each port. The hooks know a flow by its ports alone.
-	byPort sync.Map
-	held   heldConnects
-	loops  sync.WaitGroup
+	// cgroups is the root of their hierarchy.
+	cgroups cgroup.Group
+	find    func(bpf.RunID) *Target
+	logger  *slog.Logger
+	ctx     context.Context
+	stop    context.CancelFunc
+	home    *listeners
+	foreign foreignNetworks
+	held    heldConnects
+	// starting is held while loops are added, so that none is after the server has been closed.
+	starting sync.Mutex
+	loops    sync.WaitGroup
 	// accepting is held for reading while a connection is neither the kernel's nor a session's.
 	accepting sync.RWMutex
 }
 
 // Listen takes the ports, and has the hooks redirect to them. Clients wait until Start.
 // find returns nil for a run that is not served.
-func Listen(hooks *bpf.Hooks, find func(bpf.RunID) *Target) (*Server, error) {
-	s := &Server{hooks: hooks, find: find}
+func Listen(hooks *bpf.Hooks, cgroups cgroup.Group, find func(bpf.RunID) *Target, logger *slog.Logger) (*Server, error) {
+	s := &Server{hooks: hooks, cgroups: cgroups, find: find, logger: logger}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.home = &listeners{server: s}
-	if err := s.home.open(); err != nil {
+	err := s.home.openSender()
+	if err == nil {
+		err = s.home.onLoopback(s.home.openServices)
+	}
+	if err != nil {
 		s.Close()
 		return nil, err
 	}
-	s.Ports = s.home.tcpPorts
 	return s, nil
 }
 
@@ -64,7 +75,9 @@ func (s *Server) Start() { s.home.start() }
 
 // Close closes the listeners.
 func (s *Server) Close() {
+	s.starting.Lock()
 	s.stop()
+	s.starting.Unlock()
 	s.home.close()
 	s.loops.Wait()
 }
@@ -82,7 +95,8 @@ func (s *Server) AwaitAccepted(ctx context.Context, run bpf.RunID) error {
 	return nil
 }
 
-func acceptEach(listener *net.TCPListener, at netip.AddrPort, take func(*net.TCPConn, bpf.Flow)) {
+// acceptEach takes the flow of any connection, with no client.
+func acceptEach(listener *net.TCPListener, flow bpf.Flow, take func(*net.TCPConn, bpf.Flow)) {
 	for {
 		conn, err := listener.AcceptTCP()
 		if errors.Is(err, net.ErrClosed) {
@@ -92,7 +106,8 @@ func acceptEach(listener *net.TCPListener, at netip.AddrPort, take func(*net.TCP
 			time.Sleep(20 * time.Millisecond)
 			continue
 		}
-		take(conn, bpf.Flow{Client: conn.RemoteAddr().(*net.TCPAddr).AddrPort(), Server: at})
+		flow.Client = conn.RemoteAddr().(*net.TCPAddr).AddrPort()
+		take(conn, flow)
 	}
 }
 
@@ -115,8 +130,14 @@ func serveProxy(conn *net.TCPConn, target *Target, attempt bpf.Attempt) {
 	target.Proxy.ServeProxy(conn, attempt.Subject)
 }
 
-func serveQueries(conn *net.TCPConn, target *Target, attempt bpf.Attempt) {
-	target.Proxy.ServeWith(conn, func(ctx context.Context, stream net.Conn) { target.Resolver.ServeStream(ctx, stream, attempt.Subject) })
+func serveHostQueries(conn *net.TCPConn, target *Target, attempt bpf.Attempt) {
+	serveQueries(conn, target, target.Resolver, attempt, nil)
+}
+
+func serveQueries(conn *net.TCPConn, target *Target, resolver *dns.Resolver, attempt bpf.Attempt, runtime dns.Runtime) {
+	target.Proxy.ServeWith(conn, func(ctx context.Context, stream net.Conn) {
+		resolver.ServeStream(ctx, stream, attempt.Subject, runtime)
+	})
 }
 
 func (s *Server) readQueries(socket *net.UDPConn, at netip.AddrPort) {
@@ -131,7 +152,7 @@ func (s *Server) readQueries(socket *net.UDPConn, at netip.AddrPort) {
 		if err != nil || !isKnown || target == nil {
 			continue
 		}
-		target.Resolver.ServeDatagram(s.ctx, bytes.Clone(query[:n]), func(reply []byte) {
+		target.Resolver.ServeDatagram(s.ctx, bytes.Clone(query[:n]), nil, func(reply []byte) {
 			_, _ = socket.WriteToUDPAddrPort(reply, from) // the client asks again
 		})
 	}

@@ -17,8 +17,10 @@ import (
 // A heldConnect is a captured socket's connect. The hook has dropped its SYN, which the
 // relay sends on to its own listener only once it has reached the real server.
 type heldConnect struct {
-	server  *Server
-	syn     rawtcp.Segment
+	server *Server
+	flow   bpf.Flow
+	syn    rawtcp.Segment
+	// packets sends in its namespace. It is set before released.
 	packets *rawtcp.Sender
 	// released is set once the SYN has been sent on.
 	released atomic.Bool
@@ -26,6 +28,8 @@ type heldConnect struct {
 	accepted chan *net.TCPConn
 	// abandoned is closed too in that case.
 	abandoned chan struct{}
+	// settled is closed once it is held no longer.
+	settled chan struct{}
 }
 
 // heldConnects has those that have been neither accepted nor refused. The zero value is ready.
@@ -57,39 +61,36 @@ func (h *heldConnects) take(flow bpf.Flow, isWanted func(*heldConnect) bool) *he
 		return nil
 	}
 	delete(h.byFlow, flow)
+	close(connect.settled)
 	return connect
 }
 
 // Connecting is called for a SYN, and again each time that its socket repeats it.
 func (s *Server) Connecting(flow bpf.Flow, header []byte, by bpf.Attempt) {
-	at, ok := s.byPort.Load(flow.Server.Port())
-	if !ok {
-		return
-	}
 	connect := &heldConnect{
-		server:   s,
-		syn:      rawtcp.Segment{From: flow.Client, To: flow.Server, Header: header},
-		packets:  at.(*listeners).packets,
-		accepted: make(chan *net.TCPConn, 1), abandoned: make(chan struct{}),
+		server: s, flow: flow, syn: rawtcp.Segment{From: flow.Client, To: flow.Server, Header: header}, packets: s.home.packets,
+		accepted: make(chan *net.TCPConn, 1), abandoned: make(chan struct{}), settled: make(chan struct{}),
 	}
 	if earlier := s.held.add(flow, connect); earlier != nil {
 		// With another sequence number it is the port's next owner, which must not get this one's server.
 		if earlier.released.Load() && earlier.syn.Sequence() == connect.syn.Sequence() {
-			connect.packets.Send(connect.syn.Again())
+			earlier.packets.Send(connect.syn.Again())
 		}
 		return
 	}
-	if target := s.find(by.Run); target != nil {
+	switch target := s.find(by.Run); {
+	case flow.Network != 0:
+		go s.serveForeign(connect, target, by)
+	case target != nil:
 		target.Proxy.ServeCaptured(connect, by.Subject, by.To)
-	} else {
+	default:
 		connect.Fail(unix.ECONNREFUSED)
 	}
 }
 
 // forget reports whether the connect was still waiting.
 func (c *heldConnect) forget() bool {
-	flow := bpf.Flow{Client: c.syn.From, Server: c.syn.To}
-	return c.server.held.take(flow, func(other *heldConnect) bool { return other == c }) != nil
+	return c.server.held.take(c.flow, func(other *heldConnect) bool { return other == c }) != nil
 }
 
 // Abandoned is called when a socket no longer waits for the answer to its SYN.

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"os"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -15,30 +14,31 @@ import (
 	"github.com/openshell/openshell/agent/internal/egress"
 	"github.com/openshell/openshell/agent/internal/rawtcp"
 	"github.com/openshell/openshell/bpf"
-	"github.com/openshell/openshell/internal/osthread"
 )
 
 // listeners are the server's sockets in one network namespace.
 type listeners struct {
-	server *Server
-	// isForeign means that the namespace is an attached workload's own.
-	isForeign bool
-	namespace bpf.NetworkID
-	packets   *rawtcp.Sender
+	server  *Server
+	network bpf.NetworkID
+	packets *rawtcp.Sender
 
-	sockets         []io.Closer
-	ports, tcpPorts []uint16
-	loops           []func()
+	sockets []io.Closer
+	loops   []func()
+	// unwatch keeps the end of the server from closing them. It is nil until they are started.
+	unwatch func() bool
 }
 
-func (l *listeners) open() error {
-	var err error
-	if l.packets, err = rawtcp.Open(); err != nil {
-		return err
+func (l *listeners) openSender() (err error) {
+	if l.packets, err = rawtcp.Open(); err == nil {
+		l.sockets = append(l.sockets, l.packets)
 	}
-	l.sockets = append(l.sockets, l.packets)
+	return err
+}
+
+// onLoopback calls open for 127.0.0.1, and for ::1 unless IPv6 is off.
+func (l *listeners) onLoopback(open func(netip.Addr) error) error {
 	for _, ip := range egress.Loopback() {
-		err := l.openOn(ip)
+		err := open(ip)
 		ipv6IsOff := ip.Is6() && (errors.Is(err, unix.EADDRNOTAVAIL) || errors.Is(err, unix.EAFNOSUPPORT))
 		if err != nil && !ipv6IsOff {
 			return fmt.Errorf("listen on %s: %w", ip, err)
@@ -47,57 +47,40 @@ func (l *listeners) open() error {
 	return nil
 }
 
-func (l *listeners) openOn(ip netip.Addr) error {
+// openServices opens all of them in the host's namespace, on ports of the kernel's choice.
+func (l *listeners) openServices(ip netip.Addr) error {
 	s := l.server
-	services := map[bpf.Service]func(*net.TCPConn, bpf.Flow){bpf.Relay: s.acceptRelayed, bpf.ResolverTCP: s.identify(serveQueries)}
-	if !l.isForeign {
-		services[bpf.Proxy] = s.identify(serveProxy)
+	services := map[bpf.Service]func(*net.TCPConn, bpf.Flow){
+		bpf.Relay: s.acceptRelayed, bpf.ResolverTCP: s.identify(serveHostQueries), bpf.Proxy: s.identify(serveProxy),
 	}
 	for service, take := range services {
-		if err := l.listenTCP(service, ip, take); err != nil {
+		listener, at, err := l.listenTCP(netip.AddrPortFrom(ip, 0), take)
+		if err != nil {
+			return err
+		}
+		if service == bpf.Proxy && ip.Is4() {
+			s.ProxyPort = at.Port()
+		}
+		s.Ports = append(s.Ports, at.Port())
+		if err := s.hooks.Register(service, listener, at); err != nil {
 			return err
 		}
 	}
 	return l.listenUDP(ip)
 }
 
-// onFreePort opens sockets until one has a port that no other namespace's has.
-func onFreePort[Socket io.Closer](l *listeners, open func() (Socket, netip.AddrPort, error)) (none Socket, _ netip.AddrPort, _ error) {
-	const tries = 100
-	for range tries {
-		socket, at, err := open()
-		if err != nil {
-			return none, at, err
-		}
-		if _, isTaken := l.server.byPort.LoadOrStore(at.Port(), l); !isTaken {
-			l.sockets, l.ports = append(l.sockets, socket), append(l.ports, at.Port())
-			return socket, at, nil
-		}
-		defer socket.Close()
-	}
-	return none, netip.AddrPort{}, errors.New("no port is free")
-}
-
-func (l *listeners) listenTCP(service bpf.Service, ip netip.Addr, take func(*net.TCPConn, bpf.Flow)) error {
+func (l *listeners) listenTCP(at netip.AddrPort, take func(*net.TCPConn, bpf.Flow)) (*net.TCPListener, netip.AddrPort, error) {
 	config := net.ListenConfig{KeepAlive: -1, Control: setInherited} // on loopback, a peer does not vanish
 	config.SetMultipathTCP(false)                                    // the hooks would find a subflow, without the agent's mark
-	listener, at, err := onFreePort(l, func() (*net.TCPListener, netip.AddrPort, error) {
-		listener, err := config.Listen(l.server.ctx, "tcp", netip.AddrPortFrom(ip, 0).String())
-		if err != nil {
-			return nil, netip.AddrPort{}, err
-		}
-		return listener.(*net.TCPListener), listener.Addr().(*net.TCPAddr).AddrPort(), nil
-	})
+	opened, err := config.Listen(l.server.ctx, "tcp", at.String())
 	if err != nil {
-		return err
+		return nil, at, err
 	}
-	if service == bpf.Proxy && ip.Is4() {
-		l.server.ProxyPort = at.Port()
-	}
-	l.tcpPorts = append(l.tcpPorts, at.Port())
-	l.loops = append(l.loops, func() { acceptEach(listener, at, take) })
-	l.namespace, err = l.server.hooks.Register(service, listener, at, l.isForeign)
-	return err
+	listener := opened.(*net.TCPListener)
+	at = listener.Addr().(*net.TCPAddr).AddrPort()
+	l.sockets = append(l.sockets, listener)
+	l.loops = append(l.loops, func() { acceptEach(listener, bpf.Flow{Server: at, Network: l.network}, take) })
+	return listener, at, nil
 }
 
 // setInherited sets the options that accepted sockets inherit from their listener.
@@ -114,59 +97,41 @@ func setInherited(_, _ string, socket syscall.RawConn) (err error) {
 func (l *listeners) listenUDP(ip netip.Addr) error {
 	// All sandboxes share the socket's queue, so it holds more than one may send in a burst.
 	const queueBytes = 8 << 20
-	socket, at, err := onFreePort(l, func() (*net.UDPConn, netip.AddrPort, error) {
-		socket, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(ip, 0)))
-		if err != nil {
-			return nil, netip.AddrPort{}, err
-		}
-		return socket, socket.LocalAddr().(*net.UDPAddr).AddrPort(), nil
-	})
+	socket, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(ip, 0)))
 	if err != nil {
 		return err
 	}
+	at := socket.LocalAddr().(*net.UDPAddr).AddrPort()
 	if raw, err := socket.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, queueBytes) })
 	}
+	l.sockets = append(l.sockets, socket)
 	l.loops = append(l.loops, func() { l.server.readQueries(socket, at) })
-	l.namespace, err = l.server.hooks.Register(bpf.ResolverUDP, socket, at, l.isForeign)
-	return err
+	return l.server.hooks.Register(bpf.ResolverUDP, socket, at)
 }
 
+// start serves until close is called, or the server is closed.
 func (l *listeners) start() {
+	s := l.server
+	s.starting.Lock()
+	defer s.starting.Unlock()
+	l.unwatch = context.AfterFunc(s.ctx, l.closeSockets)
+	if s.ctx.Err() != nil {
+		return
+	}
 	for _, loop := range l.loops {
-		l.server.loops.Go(loop)
+		s.loops.Go(loop)
 	}
 }
 
 func (l *listeners) close() {
-	for _, socket := range l.sockets {
-		socket.Close()
-	}
-	for _, port := range l.ports {
-		l.server.byPort.Delete(port)
+	if l.unwatch == nil || l.unwatch() {
+		l.closeSockets()
 	}
 }
 
-// Enter serves the relay and the resolver in another network namespace too, until leave is called.
-func (s *Server) Enter(namespace *os.File) (leave func(), err error) {
-	there := &listeners{server: s, isForeign: true}
-	err = osthread.Run(func() error {
-		if err := unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err != nil {
-			return err
-		}
-		return there.open()
-	})
-	stop := context.AfterFunc(s.ctx, there.close)
-	leave = func() {
-		if stop() {
-			there.close()
-			_ = s.hooks.Unregister(there.namespace) // what stays leads to no listener
-		}
+func (l *listeners) closeSockets() {
+	for _, socket := range l.sockets {
+		socket.Close()
 	}
-	if err != nil {
-		leave()
-		return nil, err
-	}
-	there.start()
-	return leave, nil
 }

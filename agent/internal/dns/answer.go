@@ -26,9 +26,9 @@ func Fold(name string) string {
 }
 
 // answer replies to a query in wire format. The reply is nil for what is no query.
-// If only the host's servers know the answer, forward is set: it completes the
+// If only another server knows the answer, forward is set: it completes the
 // reply, and may take seconds. asker is nil if that is not known.
-func (r *Resolver) answer(wire []byte, asker *access.Subject) (reply *dns.Msg, forward func(context.Context)) {
+func (r *Resolver) answer(wire []byte, asker *access.Subject, runtime Runtime) (reply *dns.Msg, forward func(context.Context)) {
 	var query dns.Msg
 	if query.Unpack(wire) != nil || query.Response {
 		return nil, nil
@@ -39,8 +39,31 @@ func (r *Resolver) answer(wire []byte, asker *access.Subject) (reply *dns.Msg, f
 		reply.Rcode = dns.RcodeRefused
 		return reply, nil
 	}
-	question := query.Question[0]
-	header := dns.RR_Header{Name: question.Name, Rrtype: question.Qtype, Class: dns.ClassINET, Ttl: ttlSeconds}
+	if runtime == nil || !r.mayAskRuntime(query.Question[0]) {
+		return reply, r.answerQuestion(reply, asker)
+	}
+	return reply, func(ctx context.Context) {
+		if !r.answerFromRuntime(ctx, reply, runtime) {
+			r.answerQuestion(reply, asker) // which forwards no question for an address
+		}
+	}
+}
+
+func headerFor(question dns.Question) dns.RR_Header {
+	return dns.RR_Header{Name: question.Name, Rrtype: question.Qtype, Class: dns.ClassINET, Ttl: ttlSeconds}
+}
+
+func addressRecord(header dns.RR_Header, addr netip.Addr) dns.RR {
+	if addr.Is4() {
+		return &dns.A{Hdr: header, A: addr.AsSlice()}
+	}
+	return &dns.AAAA{Hdr: header, AAAA: addr.AsSlice()}
+}
+
+// answerQuestion completes a reply, or returns the function that will with the help of the host's servers.
+func (r *Resolver) answerQuestion(reply *dns.Msg, asker *access.Subject) (forward func(context.Context)) {
+	question := reply.Question[0]
+	header := headerFor(question)
 	name, err := policy.NormalizeHost(question.Name)
 	switch {
 	case err != nil, strings.HasSuffix("."+name, ".invalid") && !r.RuleGives(name): // RFC 6761
@@ -50,9 +73,9 @@ func (r *Resolver) answer(wire []byte, asker *access.Subject) (reply *dns.Msg, f
 	case question.Qtype == dns.TypePTR && strings.HasSuffix(name, ".in-addr.arpa"):
 		r.answerReverse(reply, header, name)
 	case r.mayForward(name, question.Qtype), question.Qtype == dns.TypeSRV && r.allowsService(reply, name, asker):
-		return reply, func(ctx context.Context) { r.forwardQuery(ctx, reply, name, question.Qtype) }
+		return func(ctx context.Context) { r.forwardQuery(ctx, reply, name, question.Qtype) }
 	}
-	return reply, nil
+	return nil
 }
 
 func (r *Resolver) answerAddress(reply *dns.Msg, header dns.RR_Header, name string) {
@@ -79,11 +102,8 @@ func (r *Resolver) answerAddress(reply *dns.Msg, header dns.RR_Header, name stri
 			r.OnUnlisted(name)
 		}
 	}
-	switch {
-	case addr.Is4():
-		reply.Answer = []dns.RR{&dns.A{Hdr: header, A: addr.AsSlice()}}
-	case addr.Is6():
-		reply.Answer = []dns.RR{&dns.AAAA{Hdr: header, AAAA: addr.AsSlice()}}
+	if addr.IsValid() {
+		reply.Answer = []dns.RR{addressRecord(header, addr)}
 	}
 }
 

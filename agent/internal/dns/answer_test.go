@@ -71,7 +71,7 @@ func pack(message *dns.Msg) []byte {
 
 // ask returns the reply's code and its records.
 func (f *fixture) ask(wire []byte) string {
-	reply, forward := f.answer(wire, nil)
+	reply, forward := f.answer(wire, nil, nil)
 	if reply == nil {
 		return "no reply"
 	}
@@ -158,7 +158,7 @@ func FuzzAnswer(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, wire []byte) {
 		resolver := newFixture()
-		reply, forward := resolver.answer(wire, nil)
+		reply, forward := resolver.answer(wire, nil, nil)
 		if forward != nil && !strings.HasSuffix(strings.ToLower(reply.Question[0].Name), given) {
 			t.Errorf("%q would be forwarded", reply.Question[0].Name)
 		}

@@ -39,6 +39,8 @@ type Resolver struct {
 	AuthorizeLookUp func(asker access.Subject, host string, port uint16) bool
 	// Loopback returns the loopback addresses that a name is answered with, if any. It may be nil.
 	Loopback func(name string) []netip.Addr
+	// IsInternal reports whether no outsider would see a query for a name. If it is nil, no [Runtime] is asked.
+	IsInternal func(name string) bool
 	// OnUnlisted is called, unless it is nil, before a name that no rule gives gets an address.
 	OnUnlisted func(name string)
 
@@ -83,8 +85,8 @@ func (q *queue) work() {
 	}
 }
 
-// ServeDatagram returns at once, and calls send later, unless the query is dropped.
-func (r *Resolver) ServeDatagram(ctx context.Context, query []byte, send func(reply []byte)) {
+// ServeDatagram returns at once, and calls send later, unless the query is dropped. runtime is nil outside containers.
+func (r *Resolver) ServeDatagram(ctx context.Context, query []byte, runtime Runtime, send func(reply []byte)) {
 	pack := func(reply *dns.Msg) {
 		isTruncated := reply.Truncated
 		reply.Truncate(dns.MinMsgSize)
@@ -94,7 +96,7 @@ func (r *Resolver) ServeDatagram(ctx context.Context, query []byte, send func(re
 		}
 	}
 	isQueued := r.Zone.queries.add(func() {
-		switch reply, forward := r.answer(query, nil); {
+		switch reply, forward := r.answer(query, nil, runtime); {
 		case reply == nil:
 		case forward == nil:
 			pack(reply)
@@ -111,14 +113,14 @@ func (r *Resolver) ServeDatagram(ctx context.Context, query []byte, send func(re
 }
 
 // ServeStream answers the queries on a TCP connection, until that ends or is idle.
-func (r *Resolver) ServeStream(ctx context.Context, conn net.Conn, asker access.Subject) {
+func (r *Resolver) ServeStream(ctx context.Context, conn net.Conn, asker access.Subject, runtime Runtime) {
 	stream, query := dns.Conn{Conn: conn}, make([]byte, MaxQueryBytes)
 	for conn.SetDeadline(time.Now().Add(2*forwardTimeout)) == nil {
 		n, err := stream.Read(query)
 		if err != nil {
 			return
 		}
-		reply, forward := r.answer(query[:n], &asker)
+		reply, forward := r.answer(query[:n], &asker, runtime)
 		if reply == nil || (forward != nil && !r.beginForward()) {
 			return
 		}

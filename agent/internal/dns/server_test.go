@@ -18,7 +18,7 @@ import (
 func (f *fixture) send(t *testing.T, times int, query *dns.Msg) <-chan *dns.Msg {
 	replies, wire := make(chan *dns.Msg, times), pack(query)
 	for range times {
-		f.ServeDatagram(t.Context(), wire, func(wire []byte) {
+		f.ServeDatagram(t.Context(), wire, nil, func(wire []byte) {
 			var reply dns.Msg
 			err := reply.Unpack(wire)
 			if err != nil || reply.Id != query.Id || len(wire) > dns.MinMsgSize {
@@ -34,7 +34,7 @@ func (f *fixture) send(t *testing.T, times int, query *dns.Msg) <-chan *dns.Msg 
 func (f *fixture) openStream(t *testing.T) *dns.Conn {
 	ours, theirs := net.Pipe()
 	go func() {
-		f.ServeStream(t.Context(), theirs, access.Subject{})
+		f.ServeStream(t.Context(), theirs, access.Subject{}, nil)
 		theirs.Close()
 	}()
 	t.Cleanup(func() { ours.Close() })
@@ -53,7 +53,7 @@ func TestAFloodFillsOnlyItsOwnSandboxsQueue(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		flooded, other := newFixture(), newFixture()
 		query, resume := question("a.example.com.", dns.TypeA), make(chan struct{})
-		flooded.ServeDatagram(t.Context(), pack(query), func([]byte) { <-resume })
+		flooded.ServeDatagram(t.Context(), pack(query), nil, func([]byte) { <-resume })
 		synctest.Wait()
 		replies := flooded.send(t, maxQueued+3, query)
 		others := other.send(t, 1, query)

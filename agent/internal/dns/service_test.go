@@ -15,10 +15,10 @@ func TestOnlyAnAuthorizedServiceIsLookedUp(t *testing.T) {
 	}
 	service, options := pack(question("_mongodb._tcp.cluster.example.com.", dns.TypeSRV)), pack(question("cluster.example.com.", dns.TypeTXT))
 	isSentOut := func(query []byte, asker *access.Subject) bool {
-		_, forward := f.answer(query, asker)
+		_, forward := f.answer(query, asker, nil)
 		return forward != nil
 	}
-	if reply, forward := f.answer(service, nil); !reply.Truncated || forward != nil {
+	if reply, forward := f.answer(service, nil, nil); !reply.Truncated || forward != nil {
 		t.Error("a datagram must be sent back to TCP, and no further")
 	}
 	if isSentOut(service, &access.Subject{Program: "/other"}) || isSentOut(options, nil) {

@@ -37,6 +37,9 @@ func (r *Run) explain(snapshot *Snapshot, q query, decision policy.Decision) *ac
 	if r.Installs != nil {
 		d.Packages = r.Installs.Packages(q.subject, q.Host)
 	}
+	if r.Members != nil {
+		d.Container = r.Members.ContainerOf(q.subject.Cgroup)
+	}
 	// More requests or addresses for an interpreter's rule are proposed for that interpreter.
 	if d.Proposable && (decision.Rule == "" || r.grantedBy(snapshot, q, decision.Rule) != q.Program) {
 		r.nameScript(d)

@@ -17,10 +17,10 @@ type Installs interface {
 
 // grantedBy returns the nearest of a query's programs that a rule lists, or "". It reads no file.
 func (r *Run) grantedBy(snapshot *Snapshot, q query, rule string) string {
-	listed := snapshot.Engine.Programs(q.Host, q.Port)
+	listed, links := snapshot.Engine.Programs(q.Host, q.Port), r.linksOf(q.subject)
 	for _, program := range append([]string{q.Program}, q.Ancestors...) {
 		alone := []string{program}
-		if snapshot.Engine.RuleLists(rule, program, r.Links.Aliases(alone), r.Links.Leading(listed, alone)) {
+		if snapshot.Engine.RuleLists(rule, program, links.Aliases(alone), links.Leading(listed, alone)) {
 			return program
 		}
 	}

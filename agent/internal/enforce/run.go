@@ -39,12 +39,22 @@ type Links interface {
 	WithTargets(scripts []string) []string
 }
 
+// Members are the cgroups of an attached workload. Each may be a container, with files of its own.
+type Members interface {
+	// LinksOf follows links in the files of a cgroup's processes.
+	LinksOf(cgroup uint64) Links
+	// ContainerOf describes the container that a cgroup is, or returns "". It does not wait for long.
+	ContainerOf(cgroup uint64) string
+}
+
 // Setup is what an enforcer needs to know of a run.
 type Setup struct {
 	Mode     runmode.Mode
 	Network  *egress.Network
 	Resolver Resolver
 	Links    Links
+	// Members is nil for a command. Otherwise it has the links, and Links serves only where no process is known.
+	Members Members
 	// Installs may be nil.
 	Installs Installs
 	Reporter Reporter
@@ -115,8 +125,16 @@ func (r *Run) newQuery(subject access.Subject, host string, what access.Access) 
 
 // followLinks looks at the run's files, for the scripts and links that stand for the query's programs.
 func (r *Run) followLinks(q *query, snapshot *Snapshot) {
-	q.Ancestors = slices.Concat(q.subject.Ancestors, r.Links.WithTargets(q.subject.Scripts))
-	r.Links.Pin(snapshot.Engine.Programs(q.Host, q.Port))
+	links := r.linksOf(q.subject)
+	q.Ancestors = slices.Concat(q.subject.Ancestors, links.WithTargets(q.subject.Scripts))
+	links.Pin(snapshot.Engine.Programs(q.Host, q.Port))
+}
+
+func (r *Run) linksOf(subject access.Subject) Links {
+	if r.Members == nil {
+		return r.Links
+	}
+	return r.Members.LinksOf(subject.Cgroup)
 }
 
 // judge asks the engine, and reads no file. The denial is nil if a rule allows the query.
@@ -133,7 +151,7 @@ func (r *Run) judge(snapshot *Snapshot, q query) (policy.Decision, *access.Denia
 }
 
 func (r *Run) judgeBy(snapshot *Snapshot, q query) (policy.Decision, *access.Denial, error) {
-	r.addOtherPaths(&q.Connection, snapshot)
+	addOtherPaths(&q.Connection, snapshot, r.linksOf(q.subject))
 	decision, err := snapshot.decide(q.Connection)
 	if err != nil || (decision.Allows() && decision.Audit == "") {
 		return decision, nil, err
@@ -141,17 +159,17 @@ func (r *Run) judgeBy(snapshot *Snapshot, q query) (policy.Decision, *access.Den
 	return decision, r.explain(snapshot, q, decision), nil
 }
 
-// addOtherPaths adds the paths by which a rule may mean a connection's programs in this run. It reads no file.
-func (r *Run) addOtherPaths(c *policy.Connection, snapshot *Snapshot) {
+// addOtherPaths adds the paths by which a rule may mean a connection's programs. It reads no file.
+func addOtherPaths(c *policy.Connection, snapshot *Snapshot, links Links) {
 	programs := append([]string{c.Program}, c.Ancestors...)
-	c.Links = r.Links.Leading(snapshot.Engine.Programs(c.Host, c.Port), programs)
-	c.Aliases = r.Links.Aliases(programs)
+	c.Links = links.Leading(snapshot.Engine.Programs(c.Host, c.Port), programs)
+	c.Aliases = links.Aliases(programs)
 }
 
 // CoversByLink reports whether the policy allows a program that a rule may name by a link, or from ~/ or ./.
 func (r *Run) CoversByLink(c policy.Connection) bool {
 	snapshot := r.Snapshot()
-	r.addOtherPaths(&c, snapshot)
+	addOtherPaths(&c, snapshot, r.Links)
 	if len(c.Links)+len(c.Aliases) == 0 {
 		return false
 	}

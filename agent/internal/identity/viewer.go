@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/openshell/openshell/internal/cgroup"
 	"github.com/openshell/openshell/internal/osthread"
 	"github.com/openshell/openshell/internal/peer"
 )
@@ -25,19 +26,16 @@ type Viewer struct {
 	Writable []string
 	// RootOf is the process whose root and mounts the command has. It is nil if they are the agent's.
 	RootOf *peer.Process
+	// RootIn is set in place of RootOf for an attached workload: the files are those of the first process in this cgroup.
+	RootIn cgroup.Group
 }
 
 // As calls look on a thread that has the command's root, and the user's rights to files.
 func (v Viewer) As(look func()) error {
-	if v.RootOf == nil {
+	if v.RootOf == nil && v.RootIn == "" {
 		return v.asUser(look)
 	}
-	process, err := v.RootOf.Open()
-	if err != nil {
-		return err
-	}
-	defer process.Close()
-	root, err := process.OpenFile("root", unix.O_PATH|unix.O_DIRECTORY)
+	root, err := v.openRoot()
 	if err != nil {
 		return err
 	}
@@ -48,6 +46,18 @@ func (v Viewer) As(look func()) error {
 		}
 		return v.asUser(look)
 	})
+}
+
+func (v Viewer) openRoot() (*os.File, error) {
+	if v.RootOf == nil {
+		return v.RootIn.OpenRoot()
+	}
+	process, err := v.RootOf.Open()
+	if err != nil {
+		return nil, err
+	}
+	defer process.Close()
+	return process.OpenFile("root", unix.O_PATH|unix.O_DIRECTORY)
 }
 
 func (v Viewer) asUser(look func()) error {

@@ -1,8 +1,9 @@
-// Package rawtcp sends single TCP segments in the name of another socket. The agent uses
+// Package rawtcp sends single packets, most of them TCP segments, in the name of another socket. The agent uses
 // it to send on, or to answer, packets that the hooks have dropped and copied to it.
 package rawtcp
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -85,6 +86,18 @@ func (s Segment) Unreachable(cause unix.Errno) Packet {
 	}
 	binary.BigEndian.PutUint16(message[2:], transportChecksum(from, to, unix.IPPROTO_ICMPV6, message))
 	return ipPacket(from, to, unix.IPPROTO_ICMPV6, message)
+}
+
+// Datagram returns a UDP packet, as for the answer to a query that was copied.
+func Datagram(from, to netip.AddrPort, payload []byte) Packet {
+	const udpHeaderBytes, udpChecksumAt = 8, 6
+	datagram := append(make([]byte, udpHeaderBytes), payload...)
+	binary.BigEndian.PutUint16(datagram[0:], from.Port())
+	binary.BigEndian.PutUint16(datagram[2:], to.Port())
+	binary.BigEndian.PutUint16(datagram[4:], uint16(len(datagram)))
+	sum := cmp.Or(transportChecksum(from.Addr(), to.Addr(), unix.IPPROTO_UDP, datagram), 0xffff) // zero would mean none
+	binary.BigEndian.PutUint16(datagram[udpChecksumAt:], sum)
+	return ipPacket(from.Addr(), to.Addr(), unix.IPPROTO_UDP, datagram)
 }
 
 func tcpPacket(from, to netip.AddrPort, header, payload []byte) Packet {

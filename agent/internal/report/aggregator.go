@@ -70,6 +70,7 @@ func (a *Aggregator) add(d access.Denial, run string, now time.Time) bool {
 	merged.Common = slices.DeleteFunc(merged.Common, func(path string) bool { return !slices.Contains(d.Ancestors, path) })
 	merged.Addresses = union(merged.Addresses, d.Addresses, maxAddresses)
 	merged.Packages = union(slices.Clip(merged.Packages), d.Packages, maxPackages)
+	merged.Container = cmp.Or(d.Container, merged.Container)
 	merged.Secrets = union(slices.Clip(merged.Secrets), d.Secrets, maxSecrets)
 	merged.Runs = union(merged.Runs, []string{run}, maxAggregates)
 	known := len(merged.Requests)

@@ -3,6 +3,7 @@ package state
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -35,4 +36,30 @@ func SaveLasting(path string, record proto.Message) error {
 		}
 	})
 	return nil
+}
+
+// SaveDurably is like SaveLasting, but returns only once the record is on the disk.
+func SaveDurably(path string, record proto.Message) error {
+	content, err := encode(record)
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	return WriteDurably(path, content, 0o600)
+}
+
+// WriteDurably replaces a file whole, and returns once that is on the disk.
+func WriteDurably(path string, content []byte, mode fs.FileMode) error {
+	err := replace(path, content, func(file *os.File) error { return errors.Join(file.Chmod(mode), file.Sync()) })
+	if err != nil {
+		return err
+	}
+	folder, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	return folder.Sync()
 }

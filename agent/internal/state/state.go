@@ -22,11 +22,20 @@ var ErrUnreadable = errors.New("its record is damaged, or is from another versio
 
 // Save replaces a file whole, so that a kill leaves the old record or the new.
 func Save(path string, record proto.Message) error {
-	encoded, err := proto.Marshal(record)
+	content, err := encode(record)
 	if err != nil {
 		return err
 	}
-	content := slices.Concat([]byte(header), checksum(encoded), encoded)
+	return replace(path, content, func(*os.File) error { return nil })
+}
+
+func encode(record proto.Message) ([]byte, error) {
+	encoded, err := proto.Marshal(record)
+	return slices.Concat([]byte(header), checksum(encoded), encoded), err
+}
+
+// replace calls finish on the new file, before that takes the place of the old.
+func replace(path string, content []byte, finish func(*os.File) error) error {
 	file, err := os.CreateTemp(filepath.Dir(path), ".new")
 	if err != nil {
 		return err
@@ -34,6 +43,9 @@ func Save(path string, record proto.Message) error {
 	defer os.Remove(file.Name())
 	defer file.Close()
 	if _, err := file.Write(content); err != nil {
+		return err
+	}
+	if err := finish(file); err != nil {
 		return err
 	}
 	return os.Rename(file.Name(), path)

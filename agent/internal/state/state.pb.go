@@ -112,9 +112,10 @@ type Run struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	SandboxId string                 `protobuf:"bytes,2,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
-	CgroupId  uint64                 `protobuf:"varint,3,opt,name=cgroup_id,json=cgroupId,proto3" json:"cgroup_id,omitempty"`
-	CallerUid uint32                 `protobuf:"varint,4,opt,name=caller_uid,json=callerUid,proto3" json:"caller_uid,omitempty"`
-	Mode      *v11.RunMode           `protobuf:"bytes,5,opt,name=mode,proto3" json:"mode,omitempty"`
+	// For an attached workload, the id of its attachment.
+	CgroupId  uint64       `protobuf:"varint,3,opt,name=cgroup_id,json=cgroupId,proto3" json:"cgroup_id,omitempty"`
+	CallerUid uint32       `protobuf:"varint,4,opt,name=caller_uid,json=callerUid,proto3" json:"caller_uid,omitempty"`
+	Mode      *v11.RunMode `protobuf:"bytes,5,opt,name=mode,proto3" json:"mode,omitempty"`
 	// The proxy's port as the command's environment has it.
 	ProxyPort uint32 `protobuf:"varint,6,opt,name=proxy_port,json=proxyPort,proto3" json:"proxy_port,omitempty"`
 	// Certificates in PEM that its caller trusts beside the system's.
@@ -1069,14 +1070,19 @@ func (x *DirectPermit) GetCounted() uint64 {
 	return 0
 }
 
-// A cgroup that has the hooks on it.
+// The declaration that a cgroup is under a sandbox's policy. It outlasts a reboot.
 type Attachment struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	CgroupId      uint64                 `protobuf:"varint,1,opt,name=cgroup_id,json=cgroupId,proto3" json:"cgroup_id,omitempty"`
-	Cgroup        []byte                 `protobuf:"bytes,2,opt,name=cgroup,proto3" json:"cgroup,omitempty"`
-	Sandbox       string                 `protobuf:"bytes,3,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
-	RunId         string                 `protobuf:"bytes,4,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
-	Learning      bool                   `protobuf:"varint,5,opt,name=learning,proto3" json:"learning,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its path below the root of the cgroups.
+	Cgroup []byte `protobuf:"bytes,1,opt,name=cgroup,proto3" json:"cgroup,omitempty"`
+	// Without these two, it is denied everything.
+	SandboxId string       `protobuf:"bytes,2,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
+	Sandbox   string       `protobuf:"bytes,3,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
+	Mode      *v11.RunMode `protobuf:"bytes,4,opt,name=mode,proto3" json:"mode,omitempty"`
+	// The agent has made the cgroup, for containers or units to be put into.
+	IsParent bool `protobuf:"varint,5,opt,name=is_parent,json=isParent,proto3" json:"is_parent,omitempty"`
+	// If this is set, it is denied everything until it is attached again.
+	ClosedBecause string `protobuf:"bytes,6,opt,name=closed_because,json=closedBecause,proto3" json:"closed_because,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1111,18 +1117,18 @@ func (*Attachment) Descriptor() ([]byte, []int) {
 	return file_openshell_state_v1_state_proto_rawDescGZIP(), []int{11}
 }
 
-func (x *Attachment) GetCgroupId() uint64 {
-	if x != nil {
-		return x.CgroupId
-	}
-	return 0
-}
-
 func (x *Attachment) GetCgroup() []byte {
 	if x != nil {
 		return x.Cgroup
 	}
 	return nil
+}
+
+func (x *Attachment) GetSandboxId() string {
+	if x != nil {
+		return x.SandboxId
+	}
+	return ""
 }
 
 func (x *Attachment) GetSandbox() string {
@@ -1132,18 +1138,25 @@ func (x *Attachment) GetSandbox() string {
 	return ""
 }
 
-func (x *Attachment) GetRunId() string {
+func (x *Attachment) GetMode() *v11.RunMode {
 	if x != nil {
-		return x.RunId
+		return x.Mode
 	}
-	return ""
+	return nil
 }
 
-func (x *Attachment) GetLearning() bool {
+func (x *Attachment) GetIsParent() bool {
 	if x != nil {
-		return x.Learning
+		return x.IsParent
 	}
 	return false
+}
+
+func (x *Attachment) GetClosedBecause() string {
+	if x != nil {
+		return x.ClosedBecause
+	}
+	return ""
 }
 
 var File_openshell_state_v1_state_proto protoreflect.FileDescriptor
@@ -1260,14 +1273,16 @@ const file_openshell_state_v1_state_proto_rawDesc = "" +
 	"\aprogram\x18\x06 \x01(\fR\aprogram\x12\x1c\n" +
 	"\tancestors\x18\a \x03(\fR\tancestors\x12\x18\n" +
 	"\ascripts\x18\b \x03(\fR\ascripts\x12\x18\n" +
-	"\acounted\x18\t \x01(\x04R\acounted\"\x8e\x01\n" +
+	"\acounted\x18\t \x01(\x04R\acounted\"\xd2\x01\n" +
 	"\n" +
-	"Attachment\x12\x1b\n" +
-	"\tcgroup_id\x18\x01 \x01(\x04R\bcgroupId\x12\x16\n" +
-	"\x06cgroup\x18\x02 \x01(\fR\x06cgroup\x12\x18\n" +
-	"\asandbox\x18\x03 \x01(\tR\asandbox\x12\x15\n" +
-	"\x06run_id\x18\x04 \x01(\tR\x05runId\x12\x1a\n" +
-	"\blearning\x18\x05 \x01(\bR\blearningB9Z7github.com/openshell/openshell/agent/internal/stateb\x06proto3"
+	"Attachment\x12\x16\n" +
+	"\x06cgroup\x18\x01 \x01(\fR\x06cgroup\x12\x1d\n" +
+	"\n" +
+	"sandbox_id\x18\x02 \x01(\tR\tsandboxId\x12\x18\n" +
+	"\asandbox\x18\x03 \x01(\tR\asandbox\x12/\n" +
+	"\x04mode\x18\x04 \x01(\v2\x1b.openshell.agent.v1.RunModeR\x04mode\x12\x1b\n" +
+	"\tis_parent\x18\x05 \x01(\bR\bisParent\x12%\n" +
+	"\x0eclosed_because\x18\x06 \x01(\tR\rclosedBecauseB9Z7github.com/openshell/openshell/agent/internal/stateb\x06proto3"
 
 var (
 	file_openshell_state_v1_state_proto_rawDescOnce sync.Once
@@ -1329,11 +1344,12 @@ var file_openshell_state_v1_state_proto_depIdxs = []int32{
 	22, // 18: openshell.state.v1.Summary.counts:type_name -> openshell.agent.v1.RunSummary
 	13, // 19: openshell.state.v1.Summary.kinds:type_name -> openshell.state.v1.Summary.KindsEntry
 	14, // 20: openshell.state.v1.Summary.proposals:type_name -> openshell.state.v1.Summary.ProposalsEntry
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	18, // 21: openshell.state.v1.Attachment.mode:type_name -> openshell.agent.v1.RunMode
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_openshell_state_v1_state_proto_init() }

@@ -3,18 +3,21 @@ package workload
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/openshell/openshell/agent/internal/dns"
-	"github.com/openshell/openshell/bpf"
 	"github.com/openshell/openshell/internal/cgroup"
 	"github.com/openshell/openshell/internal/instance"
 )
+
+// maxDepth leaves the hooks, which look 31 levels down, room for those above a cgroup namespace.
+const maxDepth = 16
 
 // whyNotAttachable looks at paths alone, which must hold no links.
 func whyNotAttachable(root, target, ofAgent, ofCaller cgroup.Group) error {
@@ -23,6 +26,10 @@ func whyNotAttachable(root, target, ofAgent, ofCaller cgroup.Group) error {
 		return errors.New("that is the root cgroup, which holds the whole machine")
 	case !root.Holds(target):
 		return fmt.Errorf("it is not below the cgroup2 mount, %s", root)
+	case len(root.NamesTo(target)) > maxDepth:
+		return fmt.Errorf("it is more than %d levels deep", maxDepth)
+	case !utf8.ValidString(string(target)) || strings.ContainsFunc(string(target), unicode.IsControl):
+		return errors.New("its path is not plain text")
 	case target.Holds(ofAgent):
 		return errors.New("it holds the agent itself")
 	case target.Holds(ofCaller):
@@ -33,14 +40,14 @@ func whyNotAttachable(root, target, ofAgent, ofCaller cgroup.Group) error {
 	return nil
 }
 
-func findWorkload(path string, callerPID int) (cgroup.Group, error) {
-	root, err := cgroup.Root()
-	if err != nil {
-		return "", err
+// findWorkload returns the cgroup that a path names, which need not exist.
+func findWorkload(root cgroup.Group, path string, callerPID int) (cgroup.Group, error) {
+	target := cgroup.Group(filepath.Clean(path))
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		target = cgroup.Group(resolved)
 	}
-	resolved, err := filepath.EvalSymlinks(path)
-	if err != nil {
-		return "", err
+	if _, err := os.Stat(string(target)); err == nil && !target.IsCgroup() {
+		return "", errors.New("it is not the folder of a cgroup, version 2")
 	}
 	ofAgent, err := root.Of(os.Getpid())
 	if err != nil {
@@ -50,49 +57,45 @@ func findWorkload(path string, callerPID int) (cgroup.Group, error) {
 	if err != nil {
 		return "", err
 	}
-	target := cgroup.Group(resolved)
-	if _, err := os.Stat(string(target.Child("cgroup.controllers"))); err != nil {
-		return "", errors.New("it is not the folder of a cgroup, version 2")
-	}
 	return target, whyNotAttachable(root, target, ofAgent, ofCaller)
 }
 
-// findCgroup returns the cgroup that has an id, or "" if it is gone.
-func findCgroup(root cgroup.Group, id uint64) (found cgroup.Group, err error) {
-	err = filepath.WalkDir(string(root), func(path string, entry fs.DirEntry, err error) error {
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil
+// overlapOf returns a cgroup at, above or below an attachment's that some instance has attached, or "".
+func overlapOf(a *attachment) cgroup.Group {
+	for _, other := range a.top.Marked() {
+		if other.Holds(a.cgroup) || a.cgroup.Holds(other) {
+			return other
 		}
-		if err != nil || !entry.IsDir() {
-			return err
-		}
-		if own, _ := cgroup.Group(path).ID(); own == id {
-			found = cgroup.Group(path)
-			return fs.SkipAll
-		}
-		return nil
-	})
-	return found, err
-}
-
-// overlapOf returns a cgroup at, above or below a target that some instance has attached, or "".
-func overlapOf(target cgroup.Group) cgroup.Group {
-	tree := target.Tree(bpf.WorkloadDepth)
-	if at := slices.IndexFunc(tree, cgroup.Group.IsMarked); at >= 0 {
-		return tree[at]
 	}
-	return target.MarkedAbove()
+	return ""
 }
 
 func processesOf(workload cgroup.Group) (pids []int) {
-	for _, group := range workload.Tree(bpf.WorkloadDepth) {
+	for _, group := range workload.Tree() {
 		pids = append(pids, group.Processes()...)
 	}
 	return pids
 }
 
-// searchOf reads a process's resolv.conf, which may be a link, a pipe or a device of its own making.
+// networksOf returns a path to each network namespace that a workload has processes in, by its inode.
+func networksOf(workload cgroup.Group) map[uint64]string {
+	paths := map[uint64]string{}
+	for _, pid := range processesOf(workload) {
+		var stat unix.Stat_t
+		if path := fmt.Sprintf("/proc/%d/ns/net", pid); unix.Stat(path, &stat) == nil {
+			paths[stat.Ino] = path
+		}
+	}
+	return paths
+}
+
+// searchOf returns how a process's resolver completes names.
 func searchOf(pid int) dns.Search {
+	return unlessSlow(func() dns.Search { return readSearch(pid) })
+}
+
+// readSearch reads a process's resolv.conf, which may be a link, a pipe or a device of its own making.
+func readSearch(pid int) dns.Search {
 	root, err := unix.Open(fmt.Sprintf("/proc/%d/root", pid), unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return dns.Search{}

@@ -2,7 +2,9 @@ package workload
 
 import (
 	"context"
+	"errors"
 	"os"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -132,17 +134,19 @@ func (r *run) kill() {
 	r.env.warn("run not ended", r.env.layout.endRun(r.id))
 }
 
-// Shutdown detaches every workload, ends every run, and removes the instance from the kernel.
-func (m *Manager) Shutdown(uid uint32) (*agentv1.ShutdownResponse, error) {
+// Shutdown ends every command, and removes the instance from the kernel.
+// Unless it is told to detach, attached workloads stay closed until the next agent, and keep the hooks.
+func (m *Manager) Shutdown(uid uint32, detach bool) (*agentv1.ShutdownResponse, error) {
 	env := m.env
 	if len(m.attachments.list()) > 0 && uid != 0 {
-		return nil, status.Error(codes.PermissionDenied, "this would detach workloads, which only root may do; use sudo")
+		return nil, status.Error(codes.PermissionDenied, "this would cut off or detach attached workloads, which only root may do; use sudo")
 	}
 	m.refuseStarts()
-	detached, err := m.attachments.detachIf(func(*attachment) bool { return true })
-	env.warn("cgroup not detached", err)
-	response := &agentv1.ShutdownResponse{Pid: int32(os.Getpid()), RunsEnded: uint32(env.layout.liveRuns()), Detached: detached}
-	runs := env.runs.live()
+	detached, detachErr := m.attachments.detachIf(env.ctx, func(*attachment) bool { return detach })
+	response := &agentv1.ShutdownResponse{
+		Pid: int32(os.Getpid()), RunsEnded: uint32(env.layout.liveRuns()), Detached: detached, Closed: m.attachments.list(),
+	}
+	runs := slices.DeleteFunc(env.runs.live(), func(r *run) bool { return r.setup.GetAttached() && m.attachments.declares(r.setup) })
 	for _, r := range runs {
 		r.kill()
 	}
@@ -154,7 +158,11 @@ func (m *Manager) Shutdown(uid uint32) (*agentv1.ShutdownResponse, error) {
 		case <-ctx.Done():
 		}
 	}
-	if err := env.layout.remove(); err != nil {
+	remove := env.layout.remove
+	if len(response.GetClosed()) > 0 {
+		remove = env.layout.endCommands
+	}
+	if err := errors.Join(detachErr, remove()); err != nil {
 		return nil, status.Errorf(codes.Internal, "remove the cgroups and pins: %v", err)
 	}
 	return response, nil

@@ -22,6 +22,8 @@ func (e events) Referred(packet bpf.DroppedPacket) { e.env.direct.Referred(e.env
 
 func (e events) Acknowledged(flow bpf.Flow) { e.env.direct.Acknowledged(flow) }
 
+func (e events) Asked(query bpf.Query) { e.env.capture.Asked(query) }
+
 func (e events) Denied(d bpf.Denial) {
 	switch r := e.env.runs.inCgroup(d.Run); {
 	case r == nil:

@@ -1,23 +1,23 @@
 package workload
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 
-	"github.com/openshell/openshell/agent/internal/state"
 	"github.com/openshell/openshell/bpf"
 	"github.com/openshell/openshell/internal/cgroup"
 	"github.com/openshell/openshell/internal/instance"
 	"github.com/openshell/openshell/internal/supervisor"
+	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
 
 // A layout names what an agent leaves in the kernel and in the runtime folder.
-// All of it outlives the agent, and none of it a reboot.
+// All of it outlives the agent. Only the declarations of attachments, and the policies that they need, outlast a reboot.
 type layout struct {
 	instance instance.Instance
 	// hierarchy is the cgroup2 mount, and root the instance's cgroup in it.
@@ -41,43 +41,6 @@ func (l layout) sandboxFile(id string) string {
 	return filepath.Join(l.policies(), fmt.Sprintf("%x", id))
 }
 
-func (l layout) attached() string { return filepath.Join(l.instance.Runtime, "attached") }
-func (l layout) attachmentFile(id bpf.RunID) string {
-	return filepath.Join(l.attached(), fmt.Sprint(id))
-}
-
-// attachedIDs goes by the names of the records, so it also has those that cannot be read.
-func (l layout) attachedIDs() (ids []bpf.RunID) {
-	entries, _ := os.ReadDir(l.attached())
-	for _, entry := range entries {
-		if id, err := strconv.ParseUint(entry.Name(), 10, 64); err == nil {
-			ids = append(ids, bpf.RunID(id))
-		}
-	}
-	return ids
-}
-
-func (l layout) attachments() (map[bpf.RunID]*attachment, error) {
-	found := map[bpf.RunID]*attachment{}
-	for _, id := range l.attachedIDs() {
-		var saved state.Attachment
-		problem := state.Load(l.attachmentFile(id), &saved)
-		if problem == nil {
-			found[id] = &attachment{
-				id: id, cgroup: cgroup.Group(saved.GetCgroup()),
-				sandbox: saved.GetSandbox(), runID: saved.GetRunId(), isLearning: saved.GetLearning(),
-			}
-			continue
-		}
-		group, err := findCgroup(l.hierarchy, uint64(id))
-		if err != nil {
-			return nil, fmt.Errorf("find an attached cgroup: %w", err)
-		}
-		found[id] = &attachment{id: id, cgroup: group, problem: problem}
-	}
-	return found, nil
-}
-
 func (l layout) runIDs() []string {
 	entries, _ := os.ReadDir(l.instance.Runs())
 	ids := l.commands().Children()
@@ -98,10 +61,15 @@ func (l layout) openHooks() (*bpf.Hooks, error) {
 		return nil, err
 	}
 	// Pins without their cgroup hold links that lead nowhere.
-	if len(l.commands().Children())+len(l.attachedIDs()) == 0 {
-		if err := l.remove(); err != nil {
-			return nil, err
-		}
+	var err error
+	switch hasWorkloads := l.hasAttachments() && bpf.HasPins(l.instance.Pins()); {
+	case !hasWorkloads && len(l.commands().Children()) == 0:
+		err = l.remove()
+	case !l.commands().IsCgroup():
+		err = bpf.UnpinFromRuns(l.instance.Pins())
+	}
+	if err != nil {
+		return nil, err
 	}
 	if err := l.commands().Create(); err != nil {
 		return nil, err
@@ -118,7 +86,7 @@ func (l layout) openHooks() (*bpf.Hooks, error) {
 }
 
 func (l layout) folders() map[string]fs.FileMode {
-	return map[string]fs.FileMode{l.instance.Runs(): 0o711, l.policies(): 0o700, l.attached(): 0o700, l.answers(): 0o700}
+	return map[string]fs.FileMode{l.instance.Runs(): 0o711, l.policies(): 0o700, l.answers(): 0o700}
 }
 
 // makeFolder ignores the umask.
@@ -143,26 +111,17 @@ func (l layout) endCommand(id string) error {
 }
 
 func (l layout) removeIfIdle() error {
-	if len(l.runIDs())+len(l.attachedIDs()) > 0 {
+	if len(l.runIDs()) > 0 || l.hasAttachments() {
 		return nil
 	}
 	return l.remove()
 }
 
-// remove keeps the hooks unless every process is gone.
+// remove keeps the hooks unless every command is gone. It opens the attached workloads.
 func (l layout) remove() error {
 	supervisorsErr := l.supervisors().Destroy()
 	if err := l.root.Destroy(); err != nil {
 		return errors.Join(supervisorsErr, err)
-	}
-	attached, err := l.attachments()
-	if err != nil {
-		return err
-	}
-	for _, a := range attached {
-		if a.exists() {
-			a.cgroup.Unmark()
-		}
 	}
 	if err := bpf.Unpin(l.instance.Pins()); err != nil {
 		return err
@@ -175,12 +134,47 @@ func (l layout) remove() error {
 	return nil
 }
 
-// Purge ends the runs of an instance that has no agent, and removes its cgroups and pins.
-func Purge(inst instance.Instance) (runsEnded int, err error) {
+// endCommands ends every run that is not an attached workload's, for an instance that has no agent.
+func (l layout) endCommands() (err error) {
+	for _, id := range l.commands().Children() {
+		err = errors.Join(err, l.endRun(id), os.RemoveAll(l.runFolder(id)))
+	}
+	return err
+}
+
+// Declared returns the attachments of an instance that has no agent.
+func Declared(inst instance.Instance) (list []*agentv1.Attachment, err error) {
+	l, err := newLayout(inst)
+	if err != nil {
+		return nil, err
+	}
+	attached, err := l.attachments()
+	for _, a := range attached {
+		list = append(list, a.describe())
+	}
+	return sortedByCgroup(list), err
+}
+
+// Purge ends the commands of an instance that has no agent, and removes its cgroups and pins.
+// Unless it is told to detach, attached workloads stay closed, and keep the pins.
+func Purge(ctx context.Context, inst instance.Instance, detach bool) (runsEnded int, err error) {
 	l, err := newLayout(inst)
 	if err != nil {
 		return 0, err
 	}
-	runsEnded = l.liveRuns()
-	return runsEnded, errors.Join(finishGuards(l), l.remove())
+	attached, err := l.attachments()
+	if err != nil {
+		return 0, err
+	}
+	runsEnded, err = l.liveRuns(), finishGuards(l)
+	if len(attached) > 0 && !detach {
+		return runsEnded, errors.Join(err, l.endCommands())
+	}
+	for id, a := range attached {
+		if failure := l.undeclare(ctx, a, attached); failure != nil {
+			return runsEnded, errors.Join(err, failure)
+		}
+		delete(attached, id)
+	}
+	return runsEnded, errors.Join(err, l.remove())
 }

@@ -42,6 +42,8 @@ type Config struct {
 	PolicySite *selfservice.Service
 	// Secrets are the daemon's own, which every run has.
 	Secrets []secrets.Binding
+	// AsksRuntimes lets a container runtime's DNS server be asked for internal names, which it may pass on to the host's.
+	AsksRuntimes bool
 	// CommandLine returns what a user would type to call this instance with some arguments.
 	CommandLine func(args ...string) string
 	Logger      *slog.Logger
@@ -114,7 +116,7 @@ func Open(c Config) (*Manager, error) {
 
 func (m *Manager) listen() (err error) {
 	env := m.env
-	env.capture, err = capture.Listen(env.hooks, env.runs.target)
+	env.capture, err = capture.Listen(env.hooks, env.layout.hierarchy, env.runs.target, env.Logger)
 	if err != nil {
 		return err
 	}

@@ -106,14 +106,20 @@ func (r *run) assemble() error {
 	})
 	r.installs = &identity.Installs{Processes: env.layout.commands().Child(r.id).Processes} // an attached workload has none there
 	r.openSecrets()
-	r.policy = enforcer.AddRun(enforce.Setup{
+	judging := enforce.Setup{
 		Mode: mode, Network: env.Network, Resolver: s.answers, Links: r.links, Installs: r.installs, Reporter: r.reports,
 		HostBehind: s.zone.HostBehind, OwnsListener: env.hooks.Table(s.kernelID).OwnsListener, SecretsAt: r.secrets.NamesAt,
-	})
+	}
+	if r.setup.GetAttached() {
+		members := newMembers(env.layout.hierarchy, r.newResolver)
+		judging.Members, r.target.ResolverIn = members, members.resolverIn
+	}
+	r.policy = enforcer.AddRun(judging)
 	r.direct = env.direct.AddRun(fastpath.RunSetup{ID: r.cgroup, Policy: r.policy, Reporter: r.reports, Reserve: r.reserve})
 	stopFollowing := enforcer.AddFollower(r.direct)
 	stopWatching := s.zone.AddWatcher(r.direct)
-	r.target = capture.Target{Proxy: r.newSession(), Resolver: r.newResolver()}
+	r.target.Proxy = r.newSession()
+	r.target.Resolver = r.newResolver(dns.Search{Domains: state.Strings(r.setup.GetSearchDomains()), Dots: int(r.setup.GetSearchDots())})
 	r.cleanups = append(r.cleanups, r.policy.Close, stopFollowing, stopWatching, r.direct.Close, r.target.Proxy.Close)
 
 	err = env.hooks.AddRun(r.cgroup, bpf.Run{
@@ -162,10 +168,10 @@ func (r *run) newSession() *proxy.Session {
 	})
 }
 
-func (r *run) newResolver() *dns.Resolver {
-	return &dns.Resolver{
+func (r *run) newResolver(search dns.Search) *dns.Resolver {
+	resolver := &dns.Resolver{
 		Zone:      r.sandbox.zone,
-		Search:    dns.Search{Domains: state.Strings(r.setup.GetSearchDomains()), Dots: int(r.setup.GetSearchDots())},
+		Search:    search,
 		RuleGives: func(name string) bool { return r.policy.Snapshot().Engine.Names(name) },
 		OnlyIPv6:  r.env.Network.OnlyIPv6,
 		Forward:   egress.Query,
@@ -173,6 +179,10 @@ func (r *run) newResolver() *dns.Resolver {
 
 		AuthorizeLookUp: r.policy.AuthorizeLookUp, Loopback: r.policy.LoopbackOf, OnUnlisted: r.installs.Note,
 	}
+	if r.env.AsksRuntimes {
+		resolver.IsInternal = func(name string) bool { return egress.IsInternal(name, r.env.Network.InternalDomains) }
+	}
+	return resolver
 }
 
 // reserve takes a share of the sandbox's limit of connections. It returns nil at the limit.

@@ -48,7 +48,7 @@ func (m *Manager) Runs(uid uint32) (runs []*agentv1.RunStatus) {
 
 func (m *Manager) processesIn(r *run) []int {
 	if r.setup.GetAttached() {
-		return m.attachments.processesOfRun(r.id)
+		return m.attachments.processesOf(r.cgroup)
 	}
 	return m.env.layout.commands().Child(r.id).Processes()
 }
@@ -129,16 +129,4 @@ func (m *Manager) AllowForRun(uid uint32, request *agentv1.AllowForRunRequest) e
 		return nil
 	}
 	return status.Error(codes.FailedPrecondition, "no connection of the run waits for that proposal any more")
-}
-
-// processesOfRun returns the processes in the cgroup of an attached run.
-func (t *attachments) processesOfRun(id string) []int {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for _, a := range t.byID {
-		if a.runID == id {
-			return processesOf(a.cgroup)
-		}
-	}
-	return nil
 }

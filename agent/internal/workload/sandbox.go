@@ -2,11 +2,14 @@ package workload
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"hash/fnv"
+	"io/fs"
 	"net/netip"
 	"os"
 	"slices"
+	"sync"
 
 	"golang.org/x/sync/semaphore"
 
@@ -45,6 +48,8 @@ type sandbox struct {
 	siteLimits  *selfservice.Limits
 
 	closeRoutes, stopSyncing func()
+	// saving is held while its files are written, so that the last policy is written last.
+	saving sync.Mutex
 }
 
 // A sandbox's id in the kernel is odd. One that a single run has for itself is even, so they never meet.
@@ -72,7 +77,11 @@ func newSandbox(env *shared, id, name string, wanted *agentv1.WantedSandbox) (*s
 // restoreSandbox returns one with the policy that an earlier agent had in force, and the authority that its runs trust.
 func restoreSandbox(env *shared, id string) (*sandbox, error) {
 	var saved state.Sandbox
-	if err := state.Load(env.layout.sandboxFile(id), &saved); err != nil {
+	err := state.Load(env.layout.sandboxFile(id), &saved)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = state.Load(env.layout.keptSandboxFile(id), &saved)
+	}
+	if err != nil {
 		return nil, err
 	}
 	authority, err := ca.Load(saved.GetAuthorityCertificate(), saved.GetAuthorityKey())
@@ -176,21 +185,41 @@ func (n savedNames) RemoveName(synthetic netip.Addr)           { _ = n.table.Rem
 
 // PolicyChanged saves the policy, so that the next agent can enforce it while the gateway is away.
 func (s *sandbox) PolicyChanged() {
+	_, err := os.Stat(s.env.layout.keptSandboxFile(s.id))
+	s.env.warn("policy not saved", s.save(err == nil))
+}
+
+// keep has the policy and the authority outlast a reboot, from now until the file is removed.
+func (s *sandbox) keep() error { return s.save(true) }
+
+// save leaves no earlier policy behind if it fails, since that may allow what has been revoked.
+func (s *sandbox) save(isKept bool) error {
+	s.saving.Lock()
+	defer s.saving.Unlock()
 	snapshot := s.enforcer.Current()
 	saved := &state.Sandbox{
 		Config: snapshot.Config(), Ceiling: snapshot.Ceiling, Wanted: s.wanted,
 		AuthorityCertificate: s.authority.Certificate, AuthorityKey: s.authority.Key,
 	}
 	saved.Config.SandboxName = s.name
-	path := s.env.layout.sandboxFile(s.id)
-	if err := state.Save(path, saved); err != nil {
-		s.env.warn("policy not saved", err)
-		os.Remove(path) // the last one may allow what has been revoked since
+	path, keptPath := s.env.layout.sandboxFile(s.id), s.env.layout.keptSandboxFile(s.id)
+	err := state.Save(path, saved)
+	if err != nil {
+		os.Remove(path)
 	}
+	if !isKept {
+		return err
+	}
+	keptErr := state.SaveDurably(keptPath, saved)
+	if keptErr != nil {
+		_ = os.Truncate(keptPath, 0) // it stays, so that the next policy is kept again
+	}
+	return errors.Join(err, keptErr)
 }
 
-// SandboxDeleted ends the runs.
+// SandboxDeleted ends the runs. Its attachments stay closed, also after a reboot.
 func (s *sandbox) SandboxDeleted() {
+	os.Remove(s.env.layout.keptSandboxFile(s.id))
 	for _, r := range s.env.runs.liveIn(s) {
 		r.kill()
 	}
@@ -213,7 +242,7 @@ func (s *sandbox) Checkpoint() (commit func()) {
 // LinkCheck asks a run that has found a link among the paths in the sandbox's rules.
 func (s *sandbox) LinkCheck() func(policy.Connection) bool {
 	runs := s.env.runs.liveIn(s)
-	at := slices.IndexFunc(runs, func(r *run) bool { return !r.isLocked() && r.links.HasLinks() })
+	at := slices.IndexFunc(runs, func(r *run) bool { return !r.isLocked() && !r.setup.GetAttached() && r.links.HasLinks() })
 	if at < 0 {
 		return nil
 	}

@@ -15,8 +15,8 @@ import (
 // stay in force until then, so no workload is open at any moment. What cannot be resumed stays closed.
 func (m *Manager) takeOver() (err error) {
 	env := m.env
-	m.attachments, err = loadAttachments(env)
-	if err != nil {
+	m.attachments = &attachments{env: env}
+	if m.attachments.byID, err = env.layout.attachments(); err != nil {
 		return err
 	}
 	unclaimed := env.hooks.Runs()
@@ -49,7 +49,7 @@ func (m *Manager) takeOver() (err error) {
 	}
 	m.features = findFeatures(env.hooks)
 	env.guardsSocketsByLSM = m.features.lsm
-	m.attachments.takeOver()
+	m.attachments.takeOver(m.openKeptSandbox)
 	env.warn("earlier hooks not removed", env.hooks.RemoveEarlierBuilds())
 
 	env.hooks.Start(events{env})
@@ -60,17 +60,29 @@ func (m *Manager) takeOver() (err error) {
 	return nil
 }
 
+// openKeptSandbox asks no gateway. A sandbox whose copy cannot be read denies everything until it has heard from one.
+func (m *Manager) openKeptSandbox(id, name string) (lease, error) {
+	return m.sandboxes.acquire(id, func() (*sandbox, error) {
+		s, err := restoreSandbox(m.env, id)
+		if err == nil {
+			return s, nil
+		}
+		m.env.Logger.Warn("saved policy not read", "sandbox", name, "error", err)
+		return newSandbox(m.env, id, name, nil)
+	})
+}
+
 func (m *Manager) resume(id string) (*run, error) {
 	env := m.env
 	record := &state.Run{}
 	if err := state.Load(env.layout.runFile(id), record); err != nil {
 		return nil, err
 	}
-	if record.GetAttached() && !m.attachments.hasRun(id) {
+	if record.GetAttached() && !m.attachments.declares(record) {
 		return nil, errors.New("its cgroup is no longer attached")
 	}
 	if record.GetAttached() && env.hooks.LostSockets {
-		return nil, errors.New("this version of openshell cannot read the states of its sockets")
+		return nil, errLostSockets
 	}
 	sandboxID := record.GetSandboxId()
 	owner, err := m.sandboxes.acquire(sandboxID, func() (*sandbox, error) { return restoreSandbox(env, sandboxID) })

@@ -2003,7 +2003,9 @@ func (x *RunSummary) GetFileWarnings() []string {
 }
 
 type ShutdownRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Without it, attached workloads stay attached, and have no network until the next agent.
+	Detach        bool `protobuf:"varint,1,opt,name=detach,proto3" json:"detach,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2038,11 +2040,20 @@ func (*ShutdownRequest) Descriptor() ([]byte, []int) {
 	return file_openshell_agent_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
+func (x *ShutdownRequest) GetDetach() bool {
+	if x != nil {
+		return x.Detach
+	}
+	return false
+}
+
 type ShutdownResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Pid           int32                  `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
-	RunsEnded     uint32                 `protobuf:"varint,2,opt,name=runs_ended,json=runsEnded,proto3" json:"runs_ended,omitempty"`
-	Detached      []*Attachment          `protobuf:"bytes,3,rep,name=detached,proto3" json:"detached,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Pid       int32                  `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
+	RunsEnded uint32                 `protobuf:"varint,2,opt,name=runs_ended,json=runsEnded,proto3" json:"runs_ended,omitempty"`
+	Detached  []*Attachment          `protobuf:"bytes,3,rep,name=detached,proto3" json:"detached,omitempty"`
+	// Those that stay attached.
+	Closed        []*Attachment `protobuf:"bytes,4,rep,name=closed,proto3" json:"closed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2098,13 +2109,25 @@ func (x *ShutdownResponse) GetDetached() []*Attachment {
 	return nil
 }
 
+func (x *ShutdownResponse) GetClosed() []*Attachment {
+	if x != nil {
+		return x.Closed
+	}
+	return nil
+}
+
 type Attachment struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Sandbox  string                 `protobuf:"bytes,1,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
 	Cgroup   string                 `protobuf:"bytes,2,opt,name=cgroup,proto3" json:"cgroup,omitempty"`
 	Learning bool                   `protobuf:"varint,3,opt,name=learning,proto3" json:"learning,omitempty"`
 	// It has no policy any more, and is denied everything until it is detached.
-	Sealed        bool `protobuf:"varint,4,opt,name=sealed,proto3" json:"sealed,omitempty"`
+	Sealed bool `protobuf:"varint,4,opt,name=sealed,proto3" json:"sealed,omitempty"`
+	// It has its hooks and its policy. If it has not, problem says why.
+	InForce bool   `protobuf:"varint,5,opt,name=in_force,json=inForce,proto3" json:"in_force,omitempty"`
+	Problem string `protobuf:"bytes,6,opt,name=problem,proto3" json:"problem,omitempty"`
+	// The systemd unit whose start makes the cgroup, if its path names one.
+	Unit          string `protobuf:"bytes,7,opt,name=unit,proto3" json:"unit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2167,13 +2190,38 @@ func (x *Attachment) GetSealed() bool {
 	return false
 }
 
+func (x *Attachment) GetInForce() bool {
+	if x != nil {
+		return x.InForce
+	}
+	return false
+}
+
+func (x *Attachment) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+func (x *Attachment) GetUnit() string {
+	if x != nil {
+		return x.Unit
+	}
+	return ""
+}
+
 type AttachCgroupRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Without it, the rest is only checked.
 	SandboxId string `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
 	// Its folder in the cgroup2 mount.
-	Cgroup        string   `protobuf:"bytes,2,opt,name=cgroup,proto3" json:"cgroup,omitempty"`
-	Mode          *RunMode `protobuf:"bytes,3,opt,name=mode,proto3" json:"mode,omitempty"`
+	Cgroup string   `protobuf:"bytes,2,opt,name=cgroup,proto3" json:"cgroup,omitempty"`
+	Mode   *RunMode `protobuf:"bytes,3,opt,name=mode,proto3" json:"mode,omitempty"`
+	// The cgroup need not exist yet, as for a unit that is not running.
+	MayBeMissing bool `protobuf:"varint,4,opt,name=may_be_missing,json=mayBeMissing,proto3" json:"may_be_missing,omitempty"`
+	// Makes it, as a parent for containers or units. It is removed when it is detached, if it is empty.
+	IsParent      bool `protobuf:"varint,5,opt,name=is_parent,json=isParent,proto3" json:"is_parent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2227,6 +2275,20 @@ func (x *AttachCgroupRequest) GetMode() *RunMode {
 		return x.Mode
 	}
 	return nil
+}
+
+func (x *AttachCgroupRequest) GetMayBeMissing() bool {
+	if x != nil {
+		return x.MayBeMissing
+	}
+	return false
+}
+
+func (x *AttachCgroupRequest) GetIsParent() bool {
+	if x != nil {
+		return x.IsParent
+	}
+	return false
 }
 
 type AttachCgroupResponse struct {
@@ -2580,24 +2642,31 @@ const file_openshell_agent_v1_agent_proto_rawDesc = "" +
 	"\x14private_change_count\x18\n" +
 	" \x01(\x04R\x12privateChangeCount\x12<\n" +
 	"\x1aprivate_changes_incomplete\x18\v \x01(\bR\x18privateChangesIncomplete\x12#\n" +
-	"\rfile_warnings\x18\f \x03(\tR\ffileWarnings\"\x11\n" +
-	"\x0fShutdownRequest\"\x7f\n" +
+	"\rfile_warnings\x18\f \x03(\tR\ffileWarnings\")\n" +
+	"\x0fShutdownRequest\x12\x16\n" +
+	"\x06detach\x18\x01 \x01(\bR\x06detach\"\xb7\x01\n" +
 	"\x10ShutdownResponse\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x1d\n" +
 	"\n" +
 	"runs_ended\x18\x02 \x01(\rR\trunsEnded\x12:\n" +
-	"\bdetached\x18\x03 \x03(\v2\x1e.openshell.agent.v1.AttachmentR\bdetached\"r\n" +
+	"\bdetached\x18\x03 \x03(\v2\x1e.openshell.agent.v1.AttachmentR\bdetached\x126\n" +
+	"\x06closed\x18\x04 \x03(\v2\x1e.openshell.agent.v1.AttachmentR\x06closed\"\xbb\x01\n" +
 	"\n" +
 	"Attachment\x12\x18\n" +
 	"\asandbox\x18\x01 \x01(\tR\asandbox\x12\x16\n" +
 	"\x06cgroup\x18\x02 \x01(\tR\x06cgroup\x12\x1a\n" +
 	"\blearning\x18\x03 \x01(\bR\blearning\x12\x16\n" +
-	"\x06sealed\x18\x04 \x01(\bR\x06sealed\"}\n" +
+	"\x06sealed\x18\x04 \x01(\bR\x06sealed\x12\x19\n" +
+	"\bin_force\x18\x05 \x01(\bR\ainForce\x12\x18\n" +
+	"\aproblem\x18\x06 \x01(\tR\aproblem\x12\x12\n" +
+	"\x04unit\x18\a \x01(\tR\x04unit\"\xc0\x01\n" +
 	"\x13AttachCgroupRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x16\n" +
 	"\x06cgroup\x18\x02 \x01(\tR\x06cgroup\x12/\n" +
-	"\x04mode\x18\x03 \x01(\v2\x1b.openshell.agent.v1.RunModeR\x04mode\"\xae\x01\n" +
+	"\x04mode\x18\x03 \x01(\v2\x1b.openshell.agent.v1.RunModeR\x04mode\x12$\n" +
+	"\x0emay_be_missing\x18\x04 \x01(\bR\fmayBeMissing\x12\x1b\n" +
+	"\tis_parent\x18\x05 \x01(\bR\bisParent\"\xae\x01\n" +
 	"\x14AttachCgroupResponse\x12>\n" +
 	"\n" +
 	"attachment\x18\x01 \x01(\v2\x1e.openshell.agent.v1.AttachmentR\n" +
@@ -2704,30 +2773,31 @@ var file_openshell_agent_v1_agent_proto_depIdxs = []int32{
 	20, // 22: openshell.agent.v1.WatchDenialsResponse.denials:type_name -> openshell.agent.v1.Denial
 	20, // 23: openshell.agent.v1.RunSummary.attempts:type_name -> openshell.agent.v1.Denial
 	26, // 24: openshell.agent.v1.ShutdownResponse.detached:type_name -> openshell.agent.v1.Attachment
-	15, // 25: openshell.agent.v1.AttachCgroupRequest.mode:type_name -> openshell.agent.v1.RunMode
-	26, // 26: openshell.agent.v1.AttachCgroupResponse.attachment:type_name -> openshell.agent.v1.Attachment
-	26, // 27: openshell.agent.v1.DetachCgroupsResponse.detached:type_name -> openshell.agent.v1.Attachment
-	1,  // 28: openshell.agent.v1.AgentService.GetAgentStatus:input_type -> openshell.agent.v1.GetAgentStatusRequest
-	8,  // 29: openshell.agent.v1.AgentService.StartRun:input_type -> openshell.agent.v1.StartRunRequest
-	18, // 30: openshell.agent.v1.AgentService.WatchRun:input_type -> openshell.agent.v1.WatchRunRequest
-	21, // 31: openshell.agent.v1.AgentService.WatchDenials:input_type -> openshell.agent.v1.WatchDenialsRequest
-	3,  // 32: openshell.agent.v1.AgentService.DescribeDestination:input_type -> openshell.agent.v1.DescribeDestinationRequest
-	27, // 33: openshell.agent.v1.AgentService.AttachCgroup:input_type -> openshell.agent.v1.AttachCgroupRequest
-	29, // 34: openshell.agent.v1.AgentService.DetachCgroups:input_type -> openshell.agent.v1.DetachCgroupsRequest
-	24, // 35: openshell.agent.v1.AgentService.Shutdown:input_type -> openshell.agent.v1.ShutdownRequest
-	2,  // 36: openshell.agent.v1.AgentService.GetAgentStatus:output_type -> openshell.agent.v1.GetAgentStatusResponse
-	16, // 37: openshell.agent.v1.AgentService.StartRun:output_type -> openshell.agent.v1.StartRunResponse
-	19, // 38: openshell.agent.v1.AgentService.WatchRun:output_type -> openshell.agent.v1.WatchRunResponse
-	22, // 39: openshell.agent.v1.AgentService.WatchDenials:output_type -> openshell.agent.v1.WatchDenialsResponse
-	4,  // 40: openshell.agent.v1.AgentService.DescribeDestination:output_type -> openshell.agent.v1.DescribeDestinationResponse
-	28, // 41: openshell.agent.v1.AgentService.AttachCgroup:output_type -> openshell.agent.v1.AttachCgroupResponse
-	30, // 42: openshell.agent.v1.AgentService.DetachCgroups:output_type -> openshell.agent.v1.DetachCgroupsResponse
-	25, // 43: openshell.agent.v1.AgentService.Shutdown:output_type -> openshell.agent.v1.ShutdownResponse
-	36, // [36:44] is the sub-list for method output_type
-	28, // [28:36] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	26, // 25: openshell.agent.v1.ShutdownResponse.closed:type_name -> openshell.agent.v1.Attachment
+	15, // 26: openshell.agent.v1.AttachCgroupRequest.mode:type_name -> openshell.agent.v1.RunMode
+	26, // 27: openshell.agent.v1.AttachCgroupResponse.attachment:type_name -> openshell.agent.v1.Attachment
+	26, // 28: openshell.agent.v1.DetachCgroupsResponse.detached:type_name -> openshell.agent.v1.Attachment
+	1,  // 29: openshell.agent.v1.AgentService.GetAgentStatus:input_type -> openshell.agent.v1.GetAgentStatusRequest
+	8,  // 30: openshell.agent.v1.AgentService.StartRun:input_type -> openshell.agent.v1.StartRunRequest
+	18, // 31: openshell.agent.v1.AgentService.WatchRun:input_type -> openshell.agent.v1.WatchRunRequest
+	21, // 32: openshell.agent.v1.AgentService.WatchDenials:input_type -> openshell.agent.v1.WatchDenialsRequest
+	3,  // 33: openshell.agent.v1.AgentService.DescribeDestination:input_type -> openshell.agent.v1.DescribeDestinationRequest
+	27, // 34: openshell.agent.v1.AgentService.AttachCgroup:input_type -> openshell.agent.v1.AttachCgroupRequest
+	29, // 35: openshell.agent.v1.AgentService.DetachCgroups:input_type -> openshell.agent.v1.DetachCgroupsRequest
+	24, // 36: openshell.agent.v1.AgentService.Shutdown:input_type -> openshell.agent.v1.ShutdownRequest
+	2,  // 37: openshell.agent.v1.AgentService.GetAgentStatus:output_type -> openshell.agent.v1.GetAgentStatusResponse
+	16, // 38: openshell.agent.v1.AgentService.StartRun:output_type -> openshell.agent.v1.StartRunResponse
+	19, // 39: openshell.agent.v1.AgentService.WatchRun:output_type -> openshell.agent.v1.WatchRunResponse
+	22, // 40: openshell.agent.v1.AgentService.WatchDenials:output_type -> openshell.agent.v1.WatchDenialsResponse
+	4,  // 41: openshell.agent.v1.AgentService.DescribeDestination:output_type -> openshell.agent.v1.DescribeDestinationResponse
+	28, // 42: openshell.agent.v1.AgentService.AttachCgroup:output_type -> openshell.agent.v1.AttachCgroupResponse
+	30, // 43: openshell.agent.v1.AgentService.DetachCgroups:output_type -> openshell.agent.v1.DetachCgroupsResponse
+	25, // 44: openshell.agent.v1.AgentService.Shutdown:output_type -> openshell.agent.v1.ShutdownResponse
+	37, // [37:45] is the sub-list for method output_type
+	29, // [29:37] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_openshell_agent_v1_agent_proto_init() }

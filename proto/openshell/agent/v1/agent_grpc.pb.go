@@ -45,7 +45,7 @@ type AgentServiceClient interface {
 	WatchDenials(ctx context.Context, in *WatchDenialsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchDenialsResponse], error)
 	// Says what only this host knows of a destination, so that a check of a policy agrees with a run.
 	DescribeDestination(ctx context.Context, in *DescribeDestinationRequest, opts ...grpc.CallOption) (*DescribeDestinationResponse, error)
-	// For root: puts a cgroup that something else has made under a sandbox's policy. It may be attached already.
+	// For root: puts a cgroup under a sandbox's policy until it is detached, also when it is made anew. It may be attached already.
 	AttachCgroup(ctx context.Context, in *AttachCgroupRequest, opts ...grpc.CallOption) (*AttachCgroupResponse, error)
 	// For root: takes the hooks off a sandbox's cgroups.
 	DetachCgroups(ctx context.Context, in *DetachCgroupsRequest, opts ...grpc.CallOption) (*DetachCgroupsResponse, error)
@@ -173,7 +173,7 @@ type AgentServiceServer interface {
 	WatchDenials(*WatchDenialsRequest, grpc.ServerStreamingServer[WatchDenialsResponse]) error
 	// Says what only this host knows of a destination, so that a check of a policy agrees with a run.
 	DescribeDestination(context.Context, *DescribeDestinationRequest) (*DescribeDestinationResponse, error)
-	// For root: puts a cgroup that something else has made under a sandbox's policy. It may be attached already.
+	// For root: puts a cgroup under a sandbox's policy until it is detached, also when it is made anew. It may be attached already.
 	AttachCgroup(context.Context, *AttachCgroupRequest) (*AttachCgroupResponse, error)
 	// For root: takes the hooks off a sandbox's cgroups.
 	DetachCgroups(context.Context, *DetachCgroupsRequest) (*DetachCgroupsResponse, error)

@@ -23,7 +23,7 @@ func TestTheOwnerOfADelegatedCgroupCannotUnmarkIt(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer os.Remove(string(g))
-	if err := errors.Join(os.Chown(string(g), owner, owner), g.Mark()); err != nil {
+	if err := errors.Join(os.Chown(string(g), owner, owner), g.Mark(g.Child("a/b"))); err != nil {
 		t.Fatal(err)
 	}
 	err = osthread.Run(func() error {
@@ -31,8 +31,8 @@ func TestTheOwnerOfADelegatedCgroupCannotUnmarkIt(t *testing.T) {
 		if _, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, owner, owner, owner); errno != 0 {
 			return errno
 		}
-		g.Unmark()
-		if !g.IsMarked() {
+		g.Unmark(g.Child("a/b"))
+		if !g.Child("a/b/c").IsAttached() {
 			return errors.New("the owner removed the mark, or cannot see it")
 		}
 		return nil
@@ -40,8 +40,11 @@ func TestTheOwnerOfADelegatedCgroupCannotUnmarkIt(t *testing.T) {
 	if err != nil {
 		t.Error(err)
 	}
-	g.Unmark()
-	if g.IsMarked() {
+	if g.Child("a").IsAttached() || g.Child("a/bc").IsAttached() {
+		t.Error("a cgroup beside the marked one counts as attached")
+	}
+	g.Unmark(g.Child("a/b"))
+	if g.Child("a/b").IsAttached() {
 		t.Error("root could not remove the mark")
 	}
 }
