@@ -12,7 +12,7 @@ ARCHES ?= amd64 arm64
 export E2E_PROGRAM := $(CURDIR)/openshell
 export E2E_DAEMON := $(CURDIR)/.build/openshell-race
 
-.PHONY: build install demo dist test test-agents test-kernels test-install test-package test-units bench bench-fleet lint generate check-generated clean
+.PHONY: build install demo dist test test-agents test-kernels test-install test-package test-units test-docker bench bench-fleet lint generate check-generated clean
 
 build:
 	@scripts/setup.sh build
@@ -58,6 +58,11 @@ test-units:
 	$(MAKE) dist ARCHES=amd64
 	scripts/test-units.sh
 
+test-docker:
+	@scripts/setup.sh test packages kernels docker
+	$(MAKE) dist ARCHES=amd64
+	scripts/test-docker.sh
+
 bench: build
 	@scripts/setup.sh test bench
 	E2E_DAEMON= go test -p 1 -timeout 60m -run '^$$' -bench '$(BENCH)' -benchtime 1x -exec '$(AS_ROOT)' ./e2e
@@ -70,7 +75,7 @@ lint: $(LINT) $(BUF) $(ACTIONLINT)
 	go vet ./...
 	$(LINT) run ./...
 	$(BUF) lint
-	shellcheck .ci/run scripts/*.sh packaging/*.sh action/*.sh
+	shellcheck --external-sources .ci/run scripts/*.sh packaging/*.sh action/*.sh
 	$(ACTIONLINT) action/example.yml
 	ruby -c Vagrantfile
 

@@ -42,8 +42,9 @@ func (l *lab) attach(flags ...string) outcome {
 }
 
 // packetSocketsAfter returns what becomes of one: it is refused, unless attaching has warned that this kernel cannot.
+// The kernels of `make test-kernels` all can.
 func packetSocketsAfter(attached outcome) string {
-	if strings.Contains(attached.stderr, "--cap-drop NET_RAW") {
+	if strings.Contains(attached.stderr, "--cap-drop NET_RAW") && os.Getenv("E2E_KERNEL") == "" {
 		return "ok"
 	}
 	return "EPERM"

@@ -82,14 +82,15 @@ func TestAServiceIsConfinedEachTimeItsCgroupIsMadeAnew(t *testing.T) {
 	l.serviceReaches(services[1], secondIP)
 }
 
-func TestTheDaemonMayShareATopLevelCgroupWithAService(t *testing.T) {
+func TestTheDaemonAndACallerMayShareATopLevelCgroupWithAService(t *testing.T) {
 	l := newBareLab(t)
 	top := l.newCgroup()
 	l.finish(l.commandIn(top.Child("inner"), daemonProgram, "up", "--detach")).succeeds()
 	l.setRules(allow("host: a.example.com, port: 7777", python))
 	check(top.Child("shop").Create())
 	l.attach("--cgroup", string(top.Child("shop"))).succeeds()
-	for _, p := range []*probe{l.workload(top.Child("shop")), l.probe()} {
+	run := l.startProbe(l.commandIn(top.Child("inner"), append([]string{program}, l.runArgs(python, "-c", probeSource)...)...))
+	for _, p := range []*probe{l.workload(top.Child("shop")), run} {
 		p.gets("ping(tcp('a.example.com')) + outcome(tcp, 'b.example.com')", "xEPERM")
 	}
 }

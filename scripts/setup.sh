@@ -1,5 +1,5 @@
 #!/bin/bash
-# Installs what some tasks need and the machine lacks: setup.sh build|demo|test|agents|bench|packages|lint|generate|kernels...
+# Installs what some tasks need and the machine lacks: setup.sh build|demo|test|agents|bench|packages|lint|generate|kernels|docker...
 set -euo pipefail
 
 has_go() { [[ $(cd / && go env GOVERSION 2>/dev/null) =~ ^go1\.([0-9]+) ]] && ((BASH_REMATCH[1] >= 21)); }
@@ -20,6 +20,7 @@ needs_of() {
 	agents) echo bubblewrap:bwrap socat:socat ;;
 	bench) echo squid:/usr/sbin/squid tinyproxy-bin:/usr/bin/tinyproxy bubblewrap:bwrap npm:npm ;;
 	packages) echo systemd:/usr/bin/systemd-analyze man-db:/usr/bin/man rpm:/usr/bin/rpm ;;
+	docker) echo docker-compose:/usr/bin/docker-compose ;;
 	lint) echo ruby:ruby shellcheck:shellcheck ;;
 	generate) echo clang-19:clang-19 llvm-19:llvm-strip-19 libbpf-dev:/usr/include/bpf/bpf_helpers.h ;;
 	kernels) echo qemu-system-x86:qemu-system-x86_64 busybox-static:/bin/busybox cpio:cpio kmod:/bin/kmod xz-utils:xz ;;

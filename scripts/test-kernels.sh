@@ -13,7 +13,7 @@ boot() { # series, kind
 	tests=$(tests_in e2e/{files,mounts,nested}*_test.go)
 	case $2 in
 	debian)
-		tests+="|$(tests_in e2e/{allowed,attach,caller,differential,direct,escape,grants,terminal,upgrade,wrapper}_test.go)"
+		tests+="|$(tests_in e2e/{allowed,attach,caller,containers,differential,direct,escape,grants,services,terminal,upgrade,wrapper}_test.go)"
 		tests+='|TestDenyProposeApproveConnect|TestANewAgentTakesOver|TestASandboxPastItsShareOfRoutesStillConnectsAndRevokes'
 		;;
 	ubuntu)
@@ -24,7 +24,7 @@ boot() { # series, kind
 	*) echo "BOOTS has $2, which is neither debian nor ubuntu" >&2 && return 1 ;;
 	esac
 	scripts/boot.sh "$1" "
-		export CI=true E2E_PROGRAM=/tmp/openshell
+		export CI=true E2E_KERNEL=$1 E2E_PROGRAM=/tmp/openshell
 		mount -t tmpfs tmp /mnt && cp openshell scripts/without-landlock-scopes.py .build/kernels/*.test /mnt &&
 			mount --bind /mnt /tmp && mount -t tmpfs data /var/lib && cd /tmp && uname -r && $wrapper ./openshell doctor &&
 			./bpf.test -test.v -test.run '$kernel_tests' && $wrapper ./e2e.test -test.v -test.run '${RUN:-^($tests)\$}' && echo PASSED" \

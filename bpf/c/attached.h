@@ -33,30 +33,47 @@ __noinline __u64 key_below(__u64 key, __u64 name)
 	return key;
 }
 
-// Returns the run of the attachment that a cgroup is in, or zero. It takes the cgroup's address.
-// Above the top-level cgroup there may be others, if the agent is in a cgroup namespace.
-__noinline __u64 attachment_of(__u64 cgroup)
+// Returns the cgroup above another, or that one itself, at a level. The root is at level zero.
+static __always_inline struct cgroup *ancestor_at(struct cgroup *cgroup, int level)
 {
 	struct cgroup **ancestors = (void *)cgroup + bpf_core_field_offset(struct cgroup, ancestors);
+	struct cgroup *ancestor = NULL;
+
+	bpf_probe_read_kernel(&ancestor, sizeof(ancestor), ancestors + level);
+	return ancestor;
+}
+
+// Returns the run of the attachment that a cgroup is in, or zero. It takes the cgroup's address, and sets
+// found_level, unless that is NULL, to the level of the attached cgroup.
+// Above the top-level cgroup there may be others, if the agent is in a cgroup namespace.
+__noinline __u64 find_attachment(__u64 cgroup, int *found_level)
+{
 	int depth = BPF_CORE_READ((struct cgroup *)cgroup, level);
 	bool is_below_top = false;
 	__u64 key = 0;
 
 #pragma nounroll
 	for (int level = 1; level <= depth && level < MAX_CGROUP_LEVEL; level++) {
-		struct cgroup *ancestor = NULL;
+		struct cgroup *ancestor = ancestor_at((void *)cgroup, level);
 		struct kernfs_node *folder;
 		__u64 *run;
 
-		bpf_probe_read_kernel(&ancestor, sizeof(ancestor), ancestors + level);
 		folder = BPF_CORE_READ(ancestor, kn);
 		key = is_below_top ? key_below(key, (__u64)BPF_CORE_READ(folder, name)) : BPF_CORE_READ(folder, id);
 		run = bpf_map_lookup_elem(&attachments, &key);
-		if (run && *run)
+		if (run && *run) {
+			if (found_level)
+				*found_level = level;
 			return *run;
+		}
 		is_below_top = is_below_top || run;
 	}
 	return 0;
+}
+
+static __always_inline __u64 attachment_of(struct cgroup *cgroup)
+{
+	return find_attachment((__u64)cgroup, NULL);
 }
 
 // Returns the run that a cgroup is, or the run of its attachment, or zero.
@@ -64,7 +81,7 @@ static __always_inline __u64 run_in(struct cgroup *cgroup)
 {
 	__u64 id = BPF_CORE_READ(cgroup, kn, id);
 
-	return bpf_map_lookup_elem(&runs, &id) ? id : attachment_of((__u64)cgroup);
+	return bpf_map_lookup_elem(&runs, &id) ? id : attachment_of(cgroup);
 }
 
 // Returns the kernel's own struct for a socket. The verifier allows no offset on sk itself.
@@ -94,5 +111,5 @@ static __always_inline struct net *network_of_socket(struct bpf_sock *sk)
 // Whether a socket only shares its top-level cgroup with an attachment.
 static __always_inline bool is_unattached(struct bpf_sock *sk)
 {
-	return for_attached && !attachment_of((__u64)cgroup_of_socket(sk));
+	return for_attached && !attachment_of(cgroup_of_socket(sk));
 }

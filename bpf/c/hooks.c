@@ -140,7 +140,7 @@ int check_family(__u64 *args)
 		return -EPERM;
 	if (is_kernels || family == AF_UNIX || family == AF_INET || family == AF_INET6 || family == AF_NETLINK || family == AF_ALG)
 		return 0;
-	return attachment_of((__u64)BPF_CORE_READ(task, cgroups, dfl_cgrp)) ? -EPERM : 0;
+	return attachment_of(BPF_CORE_READ(task, cgroups, dfl_cgrp)) ? -EPERM : 0;
 }
 
 // A command that runs as root owns the disks' device files, and could read any file through them.

@@ -29,7 +29,7 @@ static __always_inline __u64 run_of(struct task_struct *task)
 {
 	__u64 id = cgroup_of(task);
 
-	return bpf_map_lookup_elem(&runs, &id) ? id : attachment_of((__u64)BPF_CORE_READ(task, cgroups, dfl_cgrp));
+	return bpf_map_lookup_elem(&runs, &id) ? id : attachment_of(BPF_CORE_READ(task, cgroups, dfl_cgrp));
 }
 
 // Returns the path of a descriptor, or the working directory.
@@ -185,8 +185,20 @@ struct lineage {
 	struct attempt *attempt;
 	__u64 run;
 	__u64 hash;
-	bool attached;
+	// The attached cgroup and its level, for an attached run.
+	struct cgroup *attached;
+	int level;
 };
+
+static __always_inline bool is_in_run(struct task_struct *task, const struct lineage *lineage)
+{
+	struct cgroup *cgroup;
+
+	if (!lineage->attached)
+		return cgroup_of(task) == lineage->run;
+	cgroup = BPF_CORE_READ(task, cgroups, dfl_cgrp);
+	return BPF_CORE_READ(cgroup, level) >= lineage->level && ancestor_at(cgroup, lineage->level) == lineage->attached;
+}
 
 static long name_generation(__u32 index, struct lineage *lineage)
 {
@@ -194,7 +206,7 @@ static long name_generation(__u32 index, struct lineage *lineage)
 	struct attempt *attempt = lineage->attempt;
 	__u64 program, script, at = index;
 
-	if ((lineage->attached ? run_of(task) : cgroup_of(task)) != lineage->run)
+	if (!is_in_run(task, lineage))
 		return 1;
 	program = program_of(task, &lineage->run, attempt, !lineage->attached && is_inner(task));
 	script = script_of(task, &lineage->run, attempt);
@@ -213,10 +225,14 @@ static long name_generation(__u32 index, struct lineage *lineage)
 // It is global, so that the verifier follows its loops once, and not for each way to a call.
 __noinline __u64 trace_chain(__u64 run, bool attached, struct attempt *attempt)
 {
-	struct lineage lineage = { .task = current_task(), .attempt = attempt, .run = run, .attached = attached };
+	struct lineage lineage = { .task = current_task(), .attempt = attempt, .run = run };
+	struct task_struct *task = lineage.task;
+	struct cgroup *cgroup = attached ? BPF_CORE_READ(task, cgroups, dfl_cgrp) : NULL;
 
-	if (attached)
-		lineage.hash = cgroup_of(lineage.task);
+	if (cgroup && find_attachment((__u64)cgroup, &lineage.level) == run) {
+		lineage.attached = ancestor_at(cgroup, lineage.level);
+		lineage.hash = cgroup_of(task);
+	}
 	bpf_loop(CHAIN_LENGTH, name_generation, &lineage, 0);
 	return lineage.hash;
 }

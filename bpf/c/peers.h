@@ -101,6 +101,14 @@ static long visit_address(__u32 index, struct address_walk *walk)
 	return 1;
 }
 
+// Before 6.7 the verifier follows only a loop's first step, and removes the branches which that does not take.
+// The walk is copied onto itself, so that the verifier knows nothing of it.
+static __always_inline void visit_addresses(struct address_walk *walk)
+{
+	bpf_probe_read_kernel(walk, sizeof(*walk), walk);
+	bpf_loop(MAX_ADDRESS_STEPS, visit_address, walk, 0);
+}
+
 // Looks in a namespace for an address that has some first bits of another. It returns the length of its prefix, or zero.
 __noinline int find_address(__u64 network, const struct address *like, int bits)
 {
@@ -110,7 +118,7 @@ __noinline int find_address(__u64 network, const struct address *like, int bits)
 		return 0;
 	walk.address = *like;
 	walk.is_v6 = !is_v4(like);
-	bpf_loop(MAX_ADDRESS_STEPS, visit_address, &walk, 0);
+	visit_addresses(&walk);
 	return walk.found_prefix;
 }
 
@@ -122,9 +130,9 @@ __noinline int note_peers(__u64 network, __u64 sandbox)
 
 	if (is_hosts(walk.network) || BPF_CORE_READ((struct net *)network, user_ns, level))
 		return 0;
-	bpf_loop(MAX_ADDRESS_STEPS, visit_address, &walk, 0);
+	visit_addresses(&walk);
 	walk = (struct address_walk){ .network = (void *)network, .sandbox = sandbox, .is_v6 = true };
-	bpf_loop(MAX_ADDRESS_STEPS, visit_address, &walk, 0);
+	visit_addresses(&walk);
 	return 0;
 }
 

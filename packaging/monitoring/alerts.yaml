@@ -20,6 +20,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} cannot reach its gateway. It keeps its last policy, and misses revokes."
+      - alert: OpenshellAttachmentNotInForce
+        expr: openshell_attachment_in_force == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.cgroup }} on {{ $labels.instance }} is not confined, or has no network. See: openshell status"
       - alert: OpenshellPolicyNotLoaded
         # increase() does not see a failure before the first scrape of its sandbox.
         expr: increase(openshell_policy_reload_failures_total[15m]) > 0 or (openshell_policy_reload_failures_total > 0 unless openshell_policy_reload_failures_total offset 15m)

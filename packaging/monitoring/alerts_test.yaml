@@ -10,6 +10,8 @@ tests:
       - { series: 'openshell_gateway_database_up{instance="good"}', values: 1x30 }
       - { series: 'openshell_gateway_link_up{instance="bad"}', values: 0x30 }
       - { series: 'openshell_gateway_link_up{instance="good"}', values: 1x28 0 0 }
+      - { series: 'openshell_attachment_in_force{instance="bad"}', values: 1x20 0x10 }
+      - { series: 'openshell_attachment_in_force{instance="good"}', values: 1x29 0 }
       - { series: 'openshell_policy_reload_failures_total{instance="bad"}', values: _x28 1 1 }
       - { series: 'openshell_policy_reload_failures_total{instance="good"}', values: 1x30 }
       - { series: 'openshell_policy_reload_failures_total{instance="good", sandbox="new"}', values: _x28 0 0 }
@@ -31,6 +33,7 @@ tests:
           - { labels: '{alertname="OpenshellDown", instance="bad"}', value: 1 }
           - { labels: '{alertname="OpenshellDatabaseDown", instance="bad"}', value: 1 }
           - { labels: '{alertname="OpenshellAgentCutOff", instance="bad"}', value: 1 }
+          - { labels: '{alertname="OpenshellAttachmentNotInForce", instance="bad"}', value: 1 }
           - { labels: '{alertname="OpenshellPolicyNotLoaded", instance="bad"}', value: 1 }
           - { labels: '{alertname="OpenshellCallsFail", instance="bad"}', value: 1 }
           - { labels: '{alertname="OpenshellCallersRefused", instance="bad"}', value: 1 }

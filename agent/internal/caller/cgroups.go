@@ -113,15 +113,15 @@ func (c *Caller) takeProgram(id ebpf.ProgramID, hook ebpf.AttachType) error {
 	if err != nil {
 		return err
 	}
+	info, err := program.Info()
+	if err != nil || isForAttachments(info) {
+		return errors.Join(err, program.Close())
+	}
 	if slices.Contains(copiedHooks, hook) {
 		c.programs[hook] = append(c.programs[hook], program)
 		return nil
 	}
 	defer program.Close()
-	info, err := program.Info()
-	if err != nil {
-		return err
-	}
 	if onlyCounts(program, info) {
 		return nil
 	}
@@ -159,23 +159,37 @@ func effectivePrograms(group *os.File, hook ebpf.AttachType) (ids []ebpf.Program
 	return ids, nil
 }
 
-// onlyCounts recognises the programs of systemd's IPAccounting=. Its firewall keeps addresses in
-// tries. With no trie it has one verdict for all packets, which a test run shows.
-func onlyCounts(program *ebpf.Program, info *ebpf.ProgramInfo) bool {
+// isForAttachments recognises the hooks that any instance has on a top-level cgroup, by the map of its attachments.
+// They do not confine the caller, or the daemon would have refused its call.
+func isForAttachments(info *ebpf.ProgramInfo) bool {
+	maps, _ := mapsOf(info)
+	return slices.ContainsFunc(maps, func(m *ebpf.MapInfo) bool { return strings.HasPrefix(m.Name, "attachments") })
+}
+
+func mapsOf(info *ebpf.ProgramInfo) (maps []*ebpf.MapInfo, known bool) {
 	ids, known := info.MapIDs()
-	if !known || !strings.HasPrefix(info.Name, "sd_fw_") {
-		return false
-	}
 	for _, id := range ids {
 		table, err := ebpf.NewMapFromID(id)
 		if err != nil {
-			return false
+			return nil, false
 		}
-		kind := table.Type()
+		described, err := table.Info()
 		table.Close()
-		if kind != ebpf.Array {
-			return false
+		if err != nil {
+			return nil, false
 		}
+		maps = append(maps, described)
+	}
+	return maps, known
+}
+
+// onlyCounts recognises the programs of systemd's IPAccounting=. Its firewall keeps addresses in
+// tries. With no trie it has one verdict for all packets, which a test run shows.
+func onlyCounts(program *ebpf.Program, info *ebpf.ProgramInfo) bool {
+	maps, known := mapsOf(info)
+	isArray := func(m *ebpf.MapInfo) bool { return m.Type == ebpf.Array }
+	if !known || !strings.HasPrefix(info.Name, "sd_fw_") || len(slices.DeleteFunc(maps, isArray)) > 0 {
+		return false
 	}
 	const pass, packetBytes = 1, 64
 	verdict, err := program.Run(&ebpf.RunOptions{Data: make([]byte, packetBytes)})

@@ -70,8 +70,10 @@ func pack(message *dns.Msg) []byte {
 }
 
 // ask returns the reply's code and its records.
-func (f *fixture) ask(wire []byte) string {
-	reply, forward := f.answer(wire, nil, nil)
+func (f *fixture) ask(wire []byte) string { return f.askIn(nil, wire) }
+
+func (f *fixture) askIn(runtime Runtime, wire []byte) string {
+	reply, forward := f.answer(wire, nil, runtime)
 	if reply == nil {
 		return "no reply"
 	}
