@@ -12,6 +12,7 @@ trap 'rm "$DISK"' EXIT
 truncate --size 4G "$DISK"
 /sbin/mkfs.ext4 -q "$DISK"
 
+# AppArmor is off, because Docker would want its tools.
 for stage in "${@:2}"; do
 	scripts/boot.sh 6.12 "
 		if [ ! -e /etc/systemd/system/test.service ]; then
@@ -22,5 +23,5 @@ for stage in "${@:2}"; do
 			[Service] StandardOutput=tty 'WorkingDirectory=$PWD' 'ExecStart=$PWD/$script $stage' >/etc/systemd/system/test.service
 		printf '%s\n' [Service] 'ExecStart=/bin/busybox poweroff -f -n' >/etc/systemd/system/off.service
 		sync
-		exec /lib/systemd/systemd --unit=test.service --show-status=no" | sed -u "s/^/$stage: /"
+		exec /lib/systemd/systemd --unit=test.service --show-status=no" apparmor=0 | sed -u "s/^/$stage: /"
 done

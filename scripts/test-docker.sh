@@ -12,24 +12,29 @@ if (($# == 0)); then
 	exec scripts/boot-systemd.sh scripts/test-docker.sh installed rebooted
 fi
 
-trap 'journalctl --no-pager --boot --lines 60 --unit openshell --unit docker' ERR
+trap 'journalctl --no-pager --boot --lines 20 --unit openshell --unit docker' ERR
 # shellcheck source=scripts/guest.sh
 source scripts/guest.sh
 export PATH=/usr/sbin:/usr/bin COMPOSE_HTTP_TIMEOUT=600
-both="wget -T 60 -qO- http://denied.example.com:8000/ || wget -T 60 -qO- http://$denied:8000/ || wget -T 60 -qO- http://allowed.example.com:8000/"
+both="wget -qO- http://denied.example.com:8000/ || wget -qO- http://$denied:8000/ || wget -qO- http://allowed.example.com:8000/"
 
-use_driver() {
-	echo "{\"storage-driver\": \"vfs\", \"exec-opts\": [\"native.cgroupdriver=$1\"]}" >/etc/docker/daemon.json
+configure() { # driver, default parent
+	echo "{\"storage-driver\": \"vfs\", \"exec-opts\": [\"native.cgroupdriver=$1\"], \"cgroup-parent\": \"$2\"}" >/etc/docker/daemon.json
 	systemctl restart docker
-	parent=$(openshell sandbox cgroup my-shop --policy shop.yaml)
 }
 
-runs_and_builds() {
-	[[ $(docker run --rm --name once --cgroup-parent "$parent" shop sh -c "$both") == hello ]]
-	printf '%s\n' 'FROM shop' "RUN $both" >build/Dockerfile
-	for buildkit in 0 1; do
-		DOCKER_BUILDKIT=$buildkit docker build --no-cache --cgroup-parent "$parent" build
-	done
+runs_and_builds() { # driver
+	parent=$(openshell sandbox cgroup my-shop --policy shop.yaml --driver "$1")
+	if [[ $1 == cgroupfs ]]; then
+		: The BuildKit of this Docker takes only the default parent, and only under this driver.
+		configure cgroupfs "$parent"
+		tar -C image -c . | docker import - shop
+		DOCKER_BUILDKIT=1 docker build --progress plain --no-cache build 2>&1 | grep 'hello$'
+	fi
+	configure "$1" ''
+	[[ $(openshell sandbox cgroup my-shop) == "$parent" ]]
+	docker run --rm --name once --cgroup-parent "$parent" shop sh -c "$both" | grep -x hello
+	DOCKER_BUILDKIT=0 docker build --no-cache --cgroup-parent "$parent" build | grep 'hello$'
 	denied_saw_nothing
 }
 
@@ -42,7 +47,7 @@ installed() {
 	printf '%s\n' "$allowed allowed.example.com" "$denied denied.example.com" >>/etc/hosts
 	echo "nameserver $denied" >/etc/resolv.conf # so that it also sees each query that Docker passes on
 	mkdir -p /etc/docker /etc/systemd/system/docker.service.d
-	printf '%s\n' '[Unit]' After=world.service '[Service]' TimeoutStartSec=600 >/etc/systemd/system/docker.service.d/test.conf
+	printf '%s\n' '[Unit]' After=world.service StartLimitIntervalSec=0 '[Service]' TimeoutStartSec=600 >/etc/systemd/system/docker.service.d/test.conf
 	systemctl enable --now openshell
 	systemctl enable docker
 	cd /srv/test
@@ -50,12 +55,11 @@ installed() {
 	mkdir -p image/bin build && cp /bin/busybox image/bin
 	for applet in sh wget httpd ls; do ln -s busybox image/bin/$applet; done
 
-	use_driver cgroupfs
-	tar -C image -c . | docker import - shop
-	runs_and_builds
-	use_driver systemd
-	runs_and_builds
-	openshell rule get my-shop | grep 'container once (image shop)'
+	printf '%s\n' 'FROM shop' "RUN $both" >build/Dockerfile
+	runs_and_builds cgroupfs
+	runs_and_builds systemd
+	refused docker run --rm --name once --cgroup-parent "$parent" shop wget -qO- http://other.example.com/
+	openshell rule get my-shop -o json | grep 'container once (image shop)'
 
 	: Services of Compose reach each other by name, and a port is published.
 	cat >compose.yaml <<-COMPOSE
