@@ -87,6 +87,7 @@ func (s *shell) runWith(stdin *os.File, args []string) outcome {
 	s.Helper()
 	stdout, stderr := s.capture(), s.capture()
 	a := &app{stdin: stdin, stdout: stdout, stderr: stderr}
+	defer a.close()
 	o := outcome{s.T, args, a.execute(s.Context(), args), s.captured(stdout), s.captured(stderr)}
 	shown := o.stdout + o.stderr
 	if len(args) > 0 && strings.Contains(args[0], "complet") { // shells want tabs

@@ -31,9 +31,14 @@ func Commands() *cobra.Command {
 	return root
 }
 
+// execute leaves its connections open, for the end of the process to close.
 func (a *app) execute(ctx context.Context, args []string) int {
-	defer a.close()
-	root := a.rootCommand()
+	root := a.rootWithoutCommands()
+	if len(args) > 0 && args[0] == "run" { // to make the others would take a fiftieth of its start
+		root.AddCommand(a.runCommand())
+	} else {
+		a.addCommands(root)
+	}
 	root.SetArgs(args)
 	root.InitDefaultCompletionCmd(args...)
 	hideUnusedFlags(root)
@@ -46,6 +51,12 @@ func (a *app) execute(ctx context.Context, args []string) int {
 }
 
 func (a *app) rootCommand() *cobra.Command {
+	root := a.rootWithoutCommands()
+	a.addCommands(root)
+	return root
+}
+
+func (a *app) rootWithoutCommands() *cobra.Command {
 	root := parent(&cobra.Command{
 		Use:   "openshell",
 		Short: "A default-deny network sandbox that writes its own policy",
@@ -67,7 +78,10 @@ becomes a proposed rule for that host, port and program. Approve it, and it is l
 	root.Flags().BoolP("version", "V", false, "print the version")
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	a.addGlobalFlags(root)
+	return root
+}
 
+func (a *app) addCommands(root *cobra.Command) {
 	addGroup(root, "Sandboxes",
 		a.runCommand(),
 		a.psCommand(),
@@ -91,7 +105,6 @@ becomes a proposed rule for that host, port and program. Approve it, and it is l
 		a.gatewayCommand(),
 		a.agentCommand(),
 	)
-	return root
 }
 
 func (a *app) addGlobalFlags(root *cobra.Command) {

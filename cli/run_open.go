@@ -81,11 +81,14 @@ func (r *runner) connectAgent(ctx context.Context, wanted *settings) error {
 				r.choice.String(), r.commandLine("agent", "serve"))
 		}
 	}
+	r.choice.takeLocal()
+	if gateway, err := r.gateway(); err == nil { // else open says so
+		gateway.Connect() // while the agent is asked
+	}
 	running, started, err := r.ensureDaemon(ctx, wanted)
 	if err != nil {
 		return err
 	}
-	r.choice.takeLocal()
 	if started {
 		r.inform("started the daemon, pid %d; stop it with: %s", running.GetPid(), r.commandLine("down"))
 	} else {

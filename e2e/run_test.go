@@ -140,3 +140,18 @@ func TestANewBaseKeepsApprovals(t *testing.T) {
 	b, c := l.file("b.yaml", policyText(allow("host: b.example.com, port: 443", curl))), l.file("c.yaml", policyText(allow("host: c.example.com, port: 443", curl)))
 	l.run("--policy", b, "--policy", c, "--", curl, "https://a.example.com", "https://b.example.com", "https://c.example.com").gives("okokok").says("keeps 1 approval")
 }
+
+func TestASupervisorThatWasStartedAheadForNoRunGoes(t *testing.T) {
+	l := newBareLab(t).up()
+	supervisors := func() int { return len(l.cgroup().Child("supervisors").Children()) }
+	l.eventually("a supervisor", func() bool {
+		l.call("run", "--no-such-flag", "--", "true").exits(125)
+		return supervisors() > 0
+	})
+	l.call("ps").omits(l.name)
+	l.eventually("its end", func() bool { return supervisors()+len(l.cgroup().Child("runs").Children()) == 0 })
+
+	l.call("run", "--no-such-flag", "--", "true").exits(125)
+	l.call("down").succeeds().omits("running command")
+	l.leavesNothing()
+}

@@ -5,7 +5,6 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"os"
 	"runtime"
@@ -78,7 +77,7 @@ func readInput() (e execInput, mounts View, err error) {
 	if err := unix.CloseRange(uint(first), math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
 		return e, mounts, err
 	}
-	files, err := receiveInputFiles(first)
+	files, err := receiveFilesOn(first, viewFiles, viewFiles+earlySlots)
 	if err != nil {
 		return e, mounts, fmt.Errorf("read the run's view: %w", err)
 	}
@@ -97,19 +96,6 @@ func readInput() (e execInput, mounts View, err error) {
 
 // viewFiles is how many descriptors of the input are the view's.
 const viewFiles = 2
-
-func receiveInputFiles(socket int) ([]*os.File, error) {
-	control := make([]byte, unix.CmsgSpace(4*(viewFiles+earlySlots)))
-	_, length, _, _, err := unix.Recvmsg(socket, make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC)
-	if err != nil {
-		return nil, err
-	}
-	files, err := filesIn(control[:length])
-	if err != nil || len(files) < viewFiles {
-		return nil, cmp.Or(err, io.ErrUnexpectedEOF)
-	}
-	return files, nil
-}
 
 // placeDescriptors gives files their numbers in an early stage. The command gets none of the other slots.
 func placeDescriptors(files []*os.File, numbers []int) error {

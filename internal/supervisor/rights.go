@@ -1,6 +1,8 @@
 package supervisor
 
 import (
+	"cmp"
+	"io"
 	"net"
 	"os"
 
@@ -28,6 +30,25 @@ func ReceiveFiles(conn *net.UnixConn) ([]*os.File, error) {
 		return nil, err
 	}
 	return filesIn(control[:length])
+}
+
+// sendFilesOn is like SendFiles, for a blocking socket.
+func sendFilesOn(socket *os.File, fds ...int) error {
+	return unix.Sendmsg(int(socket.Fd()), []byte{0}, unix.UnixRights(fds...), nil, unix.MSG_NOSIGNAL)
+}
+
+// receiveFilesOn takes what sendFilesOn has sent.
+func receiveFilesOn(socket, least, most int) ([]*os.File, error) {
+	control := make([]byte, unix.CmsgSpace(4*most))
+	_, length, _, _, err := unix.Recvmsg(socket, make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	files, err := filesIn(control[:length])
+	if err != nil || len(files) < least {
+		return nil, cmp.Or(err, io.ErrUnexpectedEOF)
+	}
+	return files, nil
 }
 
 func filesIn(control []byte) ([]*os.File, error) {

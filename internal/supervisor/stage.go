@@ -92,7 +92,7 @@ func (s *session) sendInput(input *os.File, table []uintptr) error {
 			fds, s.Numbers = append(fds, int(fd)), append(s.Numbers, number)
 		}
 	}
-	if err := unix.Sendmsg(int(input.Fd()), []byte{0}, unix.UnixRights(fds...), nil, unix.MSG_NOSIGNAL); err != nil {
+	if err := sendFilesOn(input, fds...); err != nil {
 		return err
 	}
 	return gob.NewEncoder(input).Encode(s.execInput)

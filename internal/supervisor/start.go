@@ -23,14 +23,10 @@ const (
 	listenerFD = 3 + iota
 	cgroupFD
 	livenessFD
-	// The fields of the caller's View.
-	namespaceFD
-	rootFD
-	tableFD
-	// An agent of any later version takes the staging over by this number.
-	stagingFD
-	stagingRootFD
 	sharesFD
+	// An agent of any later version takes the staging over by this number.
+	stagingFD     = 9
+	stagingRootFD = 10
 )
 
 // livenessFIFO returns the path of a FIFO that the supervisor holds open while it lives.
@@ -38,11 +34,11 @@ const (
 func livenessFIFO(folder string) string { return filepath.Join(folder, "lifeline") }
 
 // Pending is a supervisor that waits for its spec.
-type Pending struct{ input io.WriteCloser }
+type Pending struct{ input *os.File }
 
-// Start starts a supervisor in the cgroup own, for a command in the cgroup run that has its caller's view of the
-// files. It keeps its socket in folder. The program takes a while to start, so call this before the spec is made.
-func Start(caller, staging View, folder string, own, run cgroup.Group) (*Pending, error) {
+// Start starts a supervisor in the cgroup own, for a command in the cgroup run. It keeps its
+// socket in folder. The program takes a while to start, so call this before the spec is made.
+func Start(staging View, folder string, own, run cgroup.Group) (*Pending, error) {
 	socket, err := listenerFile(peer.Listen(SocketIn(folder)))
 	if err != nil {
 		return nil, err
@@ -71,31 +67,37 @@ func Start(caller, staging View, folder string, own, run cgroup.Group) (*Pending
 		return nil, err
 	}
 	defer ownFile.Close()
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	input, stdin := os.NewFile(uintptr(pair[0]), "the supervisor's input"), os.NewFile(uintptr(pair[1]), "input")
+	defer stdin.Close()
 	cmd := &exec.Cmd{
-		Path: "/proc/self/exe", Args: []string{supervisorName}, Env: []string{}, Dir: "/",
-		ExtraFiles: []*os.File{
-			socket, runFile, liveness, caller.Namespace, caller.Root, caller.Table, staging.Namespace, staging.Root, shares,
-		},
+		Path: "/proc/self/exe", Args: []string{supervisorName}, Env: []string{}, Dir: "/", Stdin: stdin,
+		ExtraFiles: []*os.File{socket, runFile, liveness, shares, nil, nil, staging.Namespace, staging.Root},
 		SysProcAttr: &syscall.SysProcAttr{
 			Setsid:      true,
 			Cloneflags:  unix.CLONE_NEWPID | unix.CLONE_NEWIPC,
 			UseCgroupFD: true, CgroupFD: int(ownFile.Fd()),
 		},
 	}
-	input, err := cmd.StdinPipe()
-	if err != nil {
-		return nil, err
-	}
 	if err := cmd.Start(); err != nil {
+		input.Close()
 		return nil, fmt.Errorf("start the supervisor: %w", err)
 	}
 	go cmd.Wait() //nolint:errcheck // only reaps: Await tells of the end
 	return &Pending{input}, nil
 }
 
-// Begin gives the supervisor its spec. From then on it outlives this
+// Begin gives the supervisor its caller's view of the files, and its spec. From then on it outlives this
 // process, and ends with the command, with its caller, or when no caller comes.
-func (p *Pending) Begin(spec Spec) error { return gob.NewEncoder(p.input).Encode(spec) }
+func (p *Pending) Begin(caller View, spec Spec) error {
+	if err := sendFilesOn(p.input, int(caller.Namespace.Fd()), int(caller.Root.Fd()), int(caller.Table.Fd())); err != nil {
+		return err
+	}
+	return gob.NewEncoder(p.input).Encode(spec)
+}
 
 // Close ends the supervisor, unless it has its spec.
 func (p *Pending) Close() { p.input.Close() }

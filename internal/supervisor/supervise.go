@@ -42,13 +42,14 @@ func supervise() error {
 	}
 	s := &session{endRequested: make(chan struct{}, 1), keysWanted: make(chan bool, 1)}
 	s.early, _ = forkEarlyStage() // start tries again, and tells the caller what is wrong
-	if err := gob.NewDecoder(os.Stdin).Decode(&s.Spec); err != nil {
+	const viewParts = 3
+	view, err := receiveFilesOn(unix.Stdin, viewParts, viewParts)
+	if err != nil {
 		return err
 	}
-	caller := View{
-		Namespace: os.NewFile(namespaceFD, "the caller's mount namespace"),
-		Root:      os.NewFile(rootFD, "the caller's root"),
-		Table:     os.NewFile(tableFD, "the caller's mountinfo"),
+	caller := View{Namespace: view[0], Root: view[1], Table: view[2]}
+	if err := gob.NewDecoder(os.Stdin).Decode(&s.Spec); err != nil {
+		return err
 	}
 	staging := View{Namespace: os.NewFile(stagingFD, "the staging"), Root: os.NewFile(stagingRootFD, "the staging's root")}
 	spec := s.Spec
@@ -86,6 +87,7 @@ func supervise() error {
 		}
 		unix.Exit(0) // the caller is gone
 	}()
+	defer unix.Close(livenessFD) // or the agent would hear of the end only once the kernel has freed this process
 	return s.finish()
 }
 

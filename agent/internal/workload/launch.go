@@ -6,10 +6,8 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
@@ -60,13 +58,11 @@ func (m *Manager) Start(ctx context.Context, from peer.Peer, request *agentv1.St
 	}
 	defer done()
 	response := &agentv1.StartRunResponse{ProxyUrl: "http://" + m.proxyAddress()}
-	l := &launch{id: newRunID(), env: env, features: m.features, caller: inherited, request: request, response: response}
-	l.started = sync.OnceValue(l.startSupervisor)
-	go l.started() //nolint:errcheck // start asks again
-	defer l.closeSupervisor()
+	l := &launch{pendingRun: m.prestarter.take(), features: m.features, caller: inherited, request: request, response: response}
+	defer l.close()
 	owner, err := m.chooseSandbox(ctx, l)
 	if err != nil {
-		l.undo()
+		l.remove()
 		return nil, err
 	}
 	if release, deleted := owner.release, owner.syncer.Deleted(); !env.Gateway.Remote { // a fleet's changes wait only for hosts with runs
@@ -75,7 +71,7 @@ func (m *Manager) Start(ctx context.Context, from peer.Peer, request *agentv1.St
 	response.Authority = owner.authority.PEM()
 	r, err := l.start(owner)
 	if err != nil {
-		l.undo()
+		l.remove()
 		return nil, err
 	}
 	r.supervise()
@@ -124,10 +120,9 @@ func newRunID() string { return strings.ToLower(rand.Text()[:12]) }
 
 // A launch decides how a command is confined, and starts it.
 type launch struct {
-	id string
+	*pendingRun
 	// copyID is that of the sandbox whose private copy the run gets.
 	copyID   string
-	env      *shared
 	features features
 	caller   *caller.Caller
 	request  *agentv1.StartRunRequest
@@ -139,9 +134,6 @@ type launch struct {
 	files   *runFiles
 	guarded guardedFiles
 	nesting agentv1.Nesting
-	// started waits for startSupervisor, which sets supervisor.
-	started    func() error
-	supervisor *supervisor.Pending
 }
 
 func (l *launch) warnCaller(warning string) {
@@ -234,11 +226,16 @@ func (l *launch) chooseTrustFolder() string {
 
 // create makes a run with no command yet. It takes over the lease.
 func (l *launch) create(id string, owner lease) (*run, error) {
-	if err := l.started(); err != nil {
+	group := l.env.layout.commands().Child(id)
+	err := l.started()
+	if err == nil {
+		err = l.caller.Limit(l.env.layout.hierarchy, group)
+	}
+	if err != nil {
 		owner.release()
 		return nil, err
 	}
-	cgroupID, err := l.env.layout.commands().Child(id).ID()
+	cgroupID, err := group.ID()
 	if err != nil {
 		owner.release()
 		return nil, err
@@ -250,44 +247,11 @@ func (l *launch) create(id string, owner lease) (*run, error) {
 	})
 }
 
-// startSupervisor makes the run's cgroups and folder, and has its supervisor start up while the rest is decided.
-func (l *launch) startSupervisor() (err error) {
-	layout := l.env.layout
-	own, command, folder := layout.supervisors().Child(l.id), layout.commands().Child(l.id), layout.runFolder(l.id)
-	if err := command.Create(); err != nil {
-		return err
-	}
-	if err := own.Create(); err != nil {
-		return err
-	}
-	if err := l.caller.Limit(layout.hierarchy, command); err != nil {
-		return err
-	}
-	if err := makeFolder(folder, 0o711); err != nil {
-		return err
-	}
-	l.supervisor, err = supervisor.Start(l.caller.View, l.env.views.Staging(), folder, own, command)
-	return err
-}
-
-func (l *launch) closeSupervisor() {
-	if l.started() == nil {
-		l.supervisor.Close()
-	}
-}
-
-// undo removes what startSupervisor has made.
-func (l *launch) undo() {
-	l.closeSupervisor()
-	l.env.warn("run not ended", l.env.layout.endRun(l.id))
-	os.RemoveAll(l.env.layout.runFolder(l.id))
-}
-
 // execute has the supervisor make its mounts. Meanwhile it does what must come before
 // the caller hears of the run, and so before its command can start.
 func (l *launch) execute(r *run) error {
 	l.spec.Authority.IsNeeded = r.inspects()
-	if err := l.supervisor.Begin(l.spec); err != nil {
+	if err := l.supervisor.Begin(l.caller.View, l.spec); err != nil {
 		return err
 	}
 	for _, file := range l.sockets {

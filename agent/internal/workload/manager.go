@@ -79,6 +79,7 @@ type Manager struct {
 	features    features
 	sandboxes   sandboxPool
 	attachments *attachments
+	prestarter  *prestarter
 	closedRuns  sync.Map // a run's id to why it could not be taken over
 
 	// starting is held for reading while a run is set up, and guards isStopping.
@@ -107,7 +108,11 @@ func Open(c Config) (*Manager, error) {
 	if err := m.listen(); err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
-	if err := m.takeOver(); err != nil {
+	err = m.takeOver()
+	if err == nil {
+		m.prestarter, err = openPrestarter(m.env)
+	}
+	if err != nil {
 		m.env.capture.Close()
 		return nil, errors.Join(err, m.Close())
 	}
@@ -145,6 +150,7 @@ func (m *Manager) refuseStarts() {
 	m.starting.Lock()
 	defer m.starting.Unlock()
 	m.isStopping = true
+	m.prestarter.close()
 }
 
 // Sweep brings the reports up to date with the kernel's counters, and frees room in its tables.

@@ -50,6 +50,7 @@ type Trust struct {
 	Warnings []string
 
 	system         []byte
+	inSystem       certificateSet
 	byPath         map[string][]byte // many variables often name one file
 	byVariable     map[string][]byte // nil for one that could not be read
 	configured     [][]byte
@@ -59,10 +60,11 @@ type Trust struct {
 
 // Read reads the bundles that an environment names.
 func Read(env map[string]string) *Trust {
-	t := &Trust{byPath: map[string][]byte{}, byVariable: map[string][]byte{}}
+	t := &Trust{inSystem: certificateSet{}, byPath: map[string][]byte{}, byVariable: map[string][]byte{}}
 	for _, path := range systemBundles {
-		t.system, _ = t.readCertificates(path)
-		if len(t.system) > 0 {
+		content, _ := readFile(path)
+		if t.system = t.inSystem.add(content); len(t.system) > 0 {
+			t.byPath[path] = t.system
 			break
 		}
 	}
@@ -123,46 +125,44 @@ func (t *Trust) readCertificates(path string) ([]byte, error) {
 		return known, nil
 	}
 	content, err := readFile(path)
-	if certificates := join(nil, content); len(certificates) > 0 {
+	if certificates := (certificateSet{}).add(content); len(certificates) > 0 {
 		t.byPath[path] = certificates
 		return certificates, nil
 	}
 	return nil, cmp.Or(err, errors.New(path+" has no certificate in PEM"))
 }
 
-// join returns the certificates of some bundles, once each, without those of another.
-// It compares their text, because to decode the system's would slow every run.
-func join(except []byte, bundles ...[]byte) []byte {
-	var kept [][]byte
-	seed, seen := maphash.MakeSeed(), map[uint64]bool{}
-	for i, bundle := range append([][]byte{except}, bundles...) {
+// A certificateSet has a hash of each one's text, because to decode the system's would slow every run.
+type certificateSet map[uint64]bool
+
+var seed = maphash.MakeSeed()
+
+// add returns those certificates of some bundles that the set did not have, once each.
+func (s certificateSet) add(bundles ...[]byte) []byte {
+	var added [][]byte
+	for _, bundle := range bundles {
 		for _, block := range bytes.Split(bundle, []byte(begin))[1:] {
 			label, _, _ := bytes.Cut(block, []byte("-----"))
 			end := []byte("-----END " + string(label) + "-----")
 			body, _, whole := bytes.Cut(block, end)
-			if hash := maphash.Bytes(seed, body); whole && bytes.HasSuffix(label, []byte("CERTIFICATE")) && !seen[hash] {
-				seen[hash] = true
-				if i > 0 {
-					kept = append(kept, []byte(begin), body, append(end, '\n'))
-				}
+			if hash := maphash.Bytes(seed, body); whole && bytes.HasSuffix(label, []byte("CERTIFICATE")) && !s[hash] {
+				s[hash] = true
+				added = append(added, []byte(begin), body, append(end, '\n'))
 			}
 		}
 	}
-	return slices.Concat(kept...)
+	return slices.Concat(added...)
 }
 
-// besideSystem leaves out the bundles that are empty or the system's own, which is mostly all of them.
-func (t *Trust) besideSystem(bundles [][]byte) [][]byte {
-	return slices.DeleteFunc(bundles, func(bundle []byte) bool { return len(bundle) == 0 || bytes.Equal(bundle, t.system) })
+// beyondSystem returns the certificates of some bundles that the system lacks. Mostly each is empty, or the system's own.
+func (t *Trust) beyondSystem(bundles [][]byte) []byte {
+	others := slices.DeleteFunc(bundles, func(bundle []byte) bool { return bytes.Equal(bundle, t.system) })
+	return maps.Clone(t.inSystem).add(others...)
 }
 
 // Extra returns what the caller trusts beyond the system's roots.
 func (t *Trust) Extra() ([]byte, error) {
-	others := t.besideSystem(append(slices.Collect(maps.Values(t.byPath)), t.java))
-	if len(others) == 0 {
-		return nil, nil
-	}
-	all := join(t.system, others...)
+	all := t.beyondSystem(append(slices.Collect(maps.Values(t.byPath)), t.java))
 	if len(all) > MaxBytes {
 		return nil, errors.New("your CA bundles together are over the limit of 4 MiB")
 	}
@@ -175,11 +175,9 @@ func (t *Trust) Add(
 	env map[string]string, authority []byte, folder string, inspects bool,
 ) (files map[string][]byte, err error) {
 	const alone, common = "openshell-ca.pem", "ca-bundle.pem"
-	roots := t.system
-	if others := t.besideSystem(append([][]byte{t.byVariable["SSL_CERT_FILE"], t.byVariable["CURL_CA_BUNDLE"]}, t.configured...)); len(others) > 0 {
-		roots = join(nil, append([][]byte{t.system}, others...)...)
-	}
-	files = map[string][]byte{alone: authority, common: slices.Concat(roots, authority)}
+	others := t.beyondSystem(append([][]byte{t.byVariable["SSL_CERT_FILE"], t.byVariable["CURL_CA_BUNDLE"]}, t.configured...))
+	files = map[string][]byte{alone: authority, common: slices.Concat(t.system, others, authority)}
+	roots := files[common][:len(t.system)+len(others)]
 	names := map[string]string{} // by the caller's path
 	for _, variable := range slices.Concat(replacing, adding, overriding) {
 		var name string

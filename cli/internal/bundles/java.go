@@ -72,7 +72,7 @@ func (t *Trust) addJavaStore(env map[string]string, files map[string][]byte, fol
 		return nil
 	}
 	var entries []pkcs12.TrustStoreEntry
-	for block, rest := pem.Decode(join(nil, bundle)); block != nil; block, rest = pem.Decode(rest) {
+	for block, rest := pem.Decode((certificateSet{}).add(bundle)); block != nil; block, rest = pem.Decode(rest) {
 		entries = append(entries, pkcs12.TrustStoreEntry{
 			Cert: &x509.Certificate{Raw: block.Bytes}, FriendlyName: fmt.Sprint("root", len(entries)),
 		})
