@@ -56,6 +56,7 @@ func TestPrometheusAnswersEveryQueryOfTheDashboardAndTheAlerts(t *testing.T) {
 	l.eventually("a scrape", func() bool { return hasValue("up == 1") })
 
 	p := l.directProbe()
+	l.attach("--cgroup", string(l.newCgroup())).succeeds()
 	p.gets("tcp('b.example.com')", "EPERM")
 	l.approve(l.proposal("b.example.com"))
 	p.gets("len([gethostbyname(f'n{i}.example.com') for i in range(300)])", "300")
