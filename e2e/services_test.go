@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -175,13 +176,22 @@ func TestATopLevelCgroupIsKeptAndMadeAnew(t *testing.T) {
 func TestADeclarationThatCannotBeReadAfterARebootIsShown(t *testing.T) {
 	l := newBareLab(t).up()
 	top := l.newCgroup()
-	l.attach("--cgroup", string(top)).succeeds()
+	check(errors.Join(top.Child("first").Create(), top.Child("second").Create()))
+	cgroups := []string{string(top.Child("first")), string(top.Child("second"))}
+	for _, cgroup := range cgroups {
+		l.attach("--cgroup", cgroup).succeeds()
+	}
 	l.signalDaemon(syscall.SIGKILL)
 	l.reboot(top)
-	check(os.Truncate(must(filepath.Glob(l.home + "/data/attachments/[0-9]*"))[0], 20))
+	for _, declaration := range must(filepath.Glob(l.home + "/data/attachments/[0-9]*")) {
+		check(os.Truncate(declaration, 20))
+	}
 	l.up().call("status").prints("NOT CONFINED", "cannot be read", "sandbox attach")
+	l.expect(strings.Contains(l.metrics(), `openshell_attachment_in_force{cgroup="",sandbox=""} 0`), "the metric does not say so")
 	l.expect(len(must(filepath.Glob(l.home+"/run/bpf/hooked_*"))) == 0, "a unit would take it for confined")
-	l.call("sandbox", "detach", l.name, "--cgroup", string(top)).succeeds()
+	for _, cgroup := range cgroups {
+		l.call("sandbox", "detach", l.name, "--cgroup", cgroup).succeeds()
+	}
 	l.call("status").omits("Attached")
 }
 

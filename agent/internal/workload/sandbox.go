@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"golang.org/x/sync/semaphore"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/openshell/openshell/agent/internal/advisor/selfservice"
 	"github.com/openshell/openshell/agent/internal/ca"
@@ -207,7 +208,8 @@ func (s *sandbox) save(isKept bool) error {
 	if err != nil {
 		os.Remove(path)
 	}
-	if !isKept {
+	// A copy that is up to date is left alone, so that a full disk does not cost it.
+	if kept := new(state.Sandbox); !isKept || state.Load(keptPath, kept) == nil && proto.Equal(kept, saved) {
 		return err
 	}
 	keptErr := state.SaveDurably(keptPath, saved)
