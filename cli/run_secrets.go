@@ -116,7 +116,7 @@ func (r *runner) rememberEnv(sandboxID string) *envMemory {
 		memory.Passed, memory.Named = nil, nil
 	}
 	for _, name := range r.env {
-		if value, isSet := os.LookupEnv(name); isSet && !slices.Contains(memory.Passed, name) && (name == credential.AWSKeyID || credential.LooksSecret(name, value)) {
+		if value, isSet := os.LookupEnv(name); isSet && !slices.Contains(memory.Passed, name) && credential.LooksSecret(name, value) {
 			memory.Passed = append(memory.Passed, name)
 			r.inform("later runs in this sandbox get the real %s too, until you use --forget-env", name)
 		}

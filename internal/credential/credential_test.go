@@ -67,7 +67,7 @@ func TestAProfileFollowsABaseURL(t *testing.T) {
 	}
 	for _, profile := range Profiles() {
 		for _, variable := range profile.Variables {
-			if !LooksSecret(variable, "abcd") && variable != AWSKeyID {
+			if !LooksSecret(variable, "abcd") {
 				t.Errorf("%s would be passed over", variable)
 			}
 		}

@@ -31,6 +31,9 @@ func lazily(pattern string) func() *regexp.Regexp {
 
 // LooksSecret goes by a variable's name, and by what its value is like.
 func LooksSecret(name, value string) bool {
+	if name == AWSKeyID { // it goes with the secret key, and is of no use alone
+		return true
+	}
 	if hasSecretName(name) && !strings.HasPrefix(value, "/") && !plainValue().MatchString(value) {
 		return true
 	}

@@ -67,7 +67,7 @@ func NewPlan(c Choices) *Plan {
 	npmVariables := sync.OnceValue(func() map[string][]credential.Host { return credential.NpmVariables(c.Npmrc()) })
 	for _, name := range slices.Sorted(maps.Keys(c.Env)) {
 		value := c.Env[name]
-		if p.isBound(name) || slices.Contains(c.Passed, name) || value == "" || (name != credential.AWSKeyID && !credential.LooksSecret(name, value)) {
+		if p.isBound(name) || slices.Contains(c.Passed, name) || value == "" || !credential.LooksSecret(name, value) {
 			continue
 		}
 		profile, _ := credential.ProfileOf(name)
