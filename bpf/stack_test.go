@@ -1,10 +1,20 @@
 package bpf
 
 import (
+	"bytes"
+	_ "embed"
 	"testing"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
+)
+
+// The objects are embedded because this test also runs in guests, away from its folder.
+var (
+	//go:embed hooks_x86_bpfel.o
+	x86Object []byte
+	//go:embed hooks_arm64_bpfel.o
+	arm64Object []byte
 )
 
 // A frame is a function's own use of the stack, and the functions that it calls or passes to a loop.
@@ -45,9 +55,9 @@ func depthOf(frames map[string]*frame, name string) (depth int64) {
 // Newer kernels count less, so a program that they load may be refused by an older one.
 func TestEachProgramFitsTheStackOfTheOldestKernel(t *testing.T) {
 	const limit = 512
-	for _, object := range []string{"hooks_x86_bpfel.o", "hooks_arm64_bpfel.o"} {
+	for object, content := range map[string][]byte{"x86": x86Object, "arm64": arm64Object} {
 		deepest := int64(0)
-		for name, program := range must(ebpf.LoadCollectionSpec(object)).Programs {
+		for name, program := range must(ebpf.LoadCollectionSpecFromReader(bytes.NewReader(content))).Programs {
 			depth := depthOf(framesOf(program.Instructions), name)
 			if depth > limit {
 				t.Errorf("%s in %s needs %d bytes", name, object, depth)
