@@ -112,6 +112,9 @@ func TestANewContainerWorksAndIsConfinedFromItsFirstPacket(t *testing.T) {
 	for i := range 3 {
 		p.run("--name", fmt.Sprint("web", i), image, "/bin/sh", "-c", both).fails().gives("ok")
 	}
+	l.file("build/Containerfile", "FROM "+image+"\nRUN wget -qO- http://b.example.com/ || wget -qO- http://a.example.com/\n")
+	p.do("build", "--ulimit", "nofile=1024", "--ulimit", "nproc=1024", "--cgroup-parent", p.parent+"/build", l.directory+"/build").
+		succeeds().prints("\nok").says("not permitted")
 	l.unreached("b.example.com")
 	denied := l.proposal("b.example.com:80 " + busybox)
 	l.expect(holdsAll(denied.Rationale, []string{"in the container web", "(image " + image + ")"}), "the rationale is: %s", denied.Rationale)

@@ -1,5 +1,6 @@
 #!/bin/bash
 # Boots systemd in QEMU with Debian's Docker, and confines `docker run`, `docker build` and Compose under each cgroup driver.
+# It also tries podman's systemd driver, which the lab cannot, having no systemd.
 set -Eeuo pipefail
 
 engine=$PWD/.build/docker
@@ -38,6 +39,15 @@ runs_and_builds() { # driver
 	denied_saw_nothing
 }
 
+# With no --no-hosts, podman would copy the test's names from /etc/hosts, and the container would look none up.
+podman_runs_and_builds() {
+	local podman=(podman --storage-driver vfs --cgroup-manager systemd --runtime runc)
+	tar -C image -c . | "${podman[@]}" import - shop
+	"${podman[@]}" run --rm --no-hosts --cgroup-parent "$parent" shop sh -c "$both" | grep -x hello
+	"${podman[@]}" build --no-cache --no-hosts --cgroup-parent "$parent:build:1" build | grep 'hello$'
+	denied_saw_nothing
+}
+
 installed() {
 	dpkg --install dist/*_amd64.deb
 	install_world
@@ -60,6 +70,8 @@ installed() {
 	runs_and_builds systemd
 	refused docker run --rm --name once --cgroup-parent "$parent" shop wget -qO- http://other.example.com/
 	openshell rule get my-shop -o json | grep 'container once (image shop)'
+
+	podman_runs_and_builds
 
 	: Services of Compose reach each other by name, and a port is published.
 	cat >compose.yaml <<-COMPOSE
