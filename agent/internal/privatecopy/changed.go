@@ -9,14 +9,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxNamed is the most paths that ChangedSince returns.
-const maxNamed = 20
+const (
+	// maxNamed is the most paths that ChangedSince returns.
+	maxNamed = 20
+	// leastSteps is how many files and folders it looks at whatever the time, so that a busy machine still searches a small layer.
+	leastSteps = 500
+)
 
 // ChangedSince returns what a run that began at start has added, changed or deleted, as the host's paths.
 // It returns the first few, nearest to the top first, and how many there are. A new folder counts once, and ends in a slash.
 //
 // Call it before [Layer.Settle]. It does not look at or below a path for which skip is true.
-// It stops at the deadline, and then isComplete is false.
+// In a large layer it stops at the deadline, and then isComplete is false.
 func (l Layer) ChangedSince(start, deadline time.Time, skip func(path string) bool) (paths []string, count int, isComplete bool) {
 	upper, err := l.openUpper()
 	if err != nil {
@@ -25,7 +29,7 @@ func (l Layer) ChangedSince(start, deadline time.Time, skip func(path string) bo
 	defer upper.Close()
 	s := &search{layer: l, upper: upper, start: byFileClock(start), deadline: deadline, skip: skip, isComplete: true}
 	s.queue = []queued{{path: "."}}
-	for len(s.queue) > 0 && s.hasTime() {
+	for len(s.queue) > 0 && s.mayStep() {
 		next := s.queue[0]
 		s.queue = s.queue[1:]
 		s.read(next)
@@ -52,6 +56,7 @@ type search struct {
 	queue      []queued
 	paths      []string
 	count      int
+	steps      int
 	isComplete bool
 	// records is nil until it is needed.
 	records records
@@ -71,8 +76,9 @@ type newFolder struct {
 	isNamed bool
 }
 
-func (s *search) hasTime() bool {
-	if time.Now().After(s.deadline) {
+func (s *search) mayStep() bool {
+	s.steps++
+	if s.steps > leastSteps && time.Now().After(s.deadline) {
 		s.isComplete = false
 		return false
 	}
@@ -111,7 +117,7 @@ func (s *search) read(q queued) {
 	self, _ := f.stat("")
 	hasNewNames, isEmpty := s.isRecent(timeOf(self.Ctime)), true
 	for name, err := range f.names() {
-		if err != nil || !s.hasTime() {
+		if err != nil || !s.mayStep() {
 			s.isComplete = false
 			return
 		}

@@ -43,10 +43,14 @@ func TestChangedSinceIsBounded(t *testing.T) {
 	o := newOverlay(t, "")
 	start := time.Now()
 	o.run("touch $(seq 300)")
-	if paths, count, _ := o.ChangedSince(start, time.Now().Add(time.Hour), o.isWellKnown); len(paths) != maxNamed || count != 300 {
+	if _, count, isComplete := o.ChangedSince(start, start, o.isWellKnown); count != 300 || !isComplete {
+		t.Errorf("in a small layer past the deadline, got %d paths, complete %t", count, isComplete)
+	}
+	o.run("touch $(seq 900)")
+	if paths, count, _ := o.ChangedSince(start, time.Now().Add(time.Hour), o.isWellKnown); len(paths) != maxNamed || count != 900 {
 		t.Errorf("got %d paths of %d", len(paths), count)
 	}
-	if _, count, isComplete := o.ChangedSince(start, start, o.isWellKnown); count > 0 || isComplete {
+	if _, count, isComplete := o.ChangedSince(start, start, o.isWellKnown); count > leastSteps || isComplete {
 		t.Errorf("past the deadline, got %d paths, complete %t", count, isComplete)
 	}
 }
