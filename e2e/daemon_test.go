@@ -30,7 +30,8 @@ func (l *lab) serve(half string, flags ...string) *exec.Cmd {
 	l.Helper()
 	cmd := l.background(l.command(l.Context(), daemonProgram, append([]string{half, "serve", "--metrics", "off"}, flags...)...))
 	l.eventually("the "+half, func() bool {
-		return map[string]bool{"gateway": l.status().Gateway.Running, "agent": l.status().Agent.GatewayConnected}[half]
+		status := l.statusWhileStarting()
+		return map[string]bool{"gateway": status.Gateway.Running, "agent": status.Agent.GatewayConnected}[half]
 	})
 	return cmd
 }
@@ -164,7 +165,7 @@ func TestTheLastPolicyHoldsWhileTheGatewayIsAway(t *testing.T) {
 
 	kill(agent)
 	l.background(l.command(l.Context(), daemonProgram, "agent", "serve"))
-	l.eventually("the next agent", func() bool { return l.status().Agent.Running })
+	l.eventually("the next agent", func() bool { return l.statusWhileStarting().Agent.Running })
 	p.gets(attempts, "x {'EPERM'}")
 	l.serve("gateway")
 	l.approve(l.proposal("b.example.com", "x100"))

@@ -114,6 +114,16 @@ func (l *lab) status() daemonStatus {
 	return decoded[daemonStatus](l.call("status", "-o", "json"))
 }
 
+// statusWhileStarting is empty while a daemon does not answer, as one that loads its hooks on a slow machine may not.
+func (l *lab) statusWhileStarting() daemonStatus {
+	l.Helper()
+	answer := l.call("status", "-o", "json")
+	if answer.stdout == "" {
+		return daemonStatus{}
+	}
+	return decoded[daemonStatus](answer)
+}
+
 // metric sums the series of this sandbox that hold all the parts.
 func (l *lab) metric(name string, parts ...string) (sum int) {
 	l.Helper()

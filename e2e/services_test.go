@@ -111,7 +111,7 @@ func TestAnAttachmentOutlastsARebootWithNoGateway(t *testing.T) {
 
 	l.reboot(top)
 	l.background(l.command(l.Context(), daemonProgram, "agent", "serve", "--metrics", "off"))
-	l.eventually("the agent", func() bool { return l.status().Agent.Running })
+	l.eventually("the agent", func() bool { return l.statusWhileStarting().Agent.Running })
 	l.serviceReaches(service, secondIP)
 	l.unreached(publicIP)
 
