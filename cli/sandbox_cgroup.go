@@ -86,7 +86,7 @@ func (r *attacher) makeParent(cmd *cobra.Command, driver string) (parentJSON, er
 
 // findUnchanged returns a parent that is there already, if the flags ask for nothing more. Only root ends its learning.
 func (r *attacher) findUnchanged(ctx context.Context, target string) (attachmentJSON, bool) {
-	if r.learn || len(r.learnPrivate) > 0 || len(r.policies) > 0 || r.authorityFile != "" {
+	if r.learns() || len(r.policies) > 0 || r.authorityFile != "" {
 		return attachmentJSON{}, false
 	}
 	for _, present := range r.attachmentsOf(ctx, r.name) {

@@ -199,7 +199,8 @@ func (t *attachments) reconcile() {
 func (t *attachments) describe(a *attachment) *agentv1.Attachment {
 	described, r := a.describe(), t.env.runs.inCgroup(a.id)
 	hasRun := r != nil && !r.isSealed.Load()
-	described.InForce, described.Sealed = a.isHooked() && hasRun, a.isHooked() && !hasRun
+	isHooked := a.isHooked()
+	described.InForce, described.Sealed = isHooked && hasRun, isHooked && !hasRun
 	switch {
 	case described.GetInForce():
 	case a.problem != nil:
