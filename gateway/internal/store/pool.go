@@ -19,6 +19,7 @@ const longQueueWait = 2 * time.Second
 type pool struct {
 	*sql.DB
 	slots       chan struct{}
+	statements  statementCache
 	lastFailure atomic.Pointer[failure]
 }
 

@@ -125,13 +125,19 @@ func (s *Store) transact(ctx context.Context, p *pool, options *sql.TxOptions, u
 		if err != nil {
 			return explain(ctx, err)
 		}
+		prepared := map[string]*sql.Stmt{}
+		defer func() { // the transaction has ended by then, and left its connection free
+			for query := range prepared {
+				p.statements.add(ctx, p.DB, query)
+			}
+		}()
 		if p == s.writers {
 			s.writeLocks.Add(1)
 			defer s.writeLocks.Add(1)
 		}
 		defer s.rowLocks.release(tx)
 		defer func() { _ = tx.Rollback() }() // does nothing after a commit
-		if err := use(Tx{ctx, tx, map[string]*sql.Stmt{}, s.IsShared(), &s.rowLocks}); err != nil {
+		if err := use(Tx{ctx, tx, prepared, &p.statements, s.IsShared(), &s.rowLocks}); err != nil {
 			return explain(ctx, err)
 		}
 		if s.IsShared() {

@@ -10,8 +10,9 @@ import (
 type Tx struct {
 	ctx context.Context
 	tx  *sql.Tx
-	// A batch repeats a few queries, and SQLite takes longer to parse one than to run it.
+	// prepared are the transaction's statements for SQLite. cached are its pool's.
 	prepared map[string]*sql.Stmt
+	cached   *statementCache
 	// Postgres's driver keeps its own statements, and takes arrays.
 	isPostgres bool
 	rowLocks   *rowLocks
@@ -19,7 +20,12 @@ type Tx struct {
 
 // prepare returns a statement that is closed with the transaction.
 func (t Tx) prepare(query string) (_ *sql.Stmt, err error) {
-	if t.prepared[query] == nil {
+	if t.prepared[query] != nil {
+		return t.prepared[query], nil
+	}
+	if cached := t.cached.get(query); cached != nil {
+		t.prepared[query] = t.tx.StmtContext(t.ctx, cached)
+	} else {
 		t.prepared[query], err = t.tx.PrepareContext(t.ctx, query)
 	}
 	return t.prepared[query], err
@@ -48,6 +54,17 @@ func (t Tx) query(query string, args ...any) (*sql.Rows, error) {
 	return statement.QueryContext(t.ctx, args...)
 }
 
+func (t Tx) queryRow(query string, args ...any) (*sql.Row, error) {
+	if t.isPostgres {
+		return t.tx.QueryRowContext(t.ctx, query, args...), nil
+	}
+	statement, err := t.prepare(query)
+	if err != nil {
+		return nil, err
+	}
+	return statement.QueryRowContext(t.ctx, args...), nil
+}
+
 // all returns a query's rows. columns says where in a T each column goes.
 func all[T any](t Tx, columns func(*T) []any, query string, args ...any) ([]T, error) {
 	rows, err := t.query(query, args...)
@@ -69,7 +86,10 @@ func all[T any](t Tx, columns func(*T) []any, query string, args ...any) ([]T, e
 // one is like all for a single row. Without one it returns ErrNotFound.
 func one[T any](t Tx, columns func(*T) []any, query string, args ...any) (T, error) {
 	var record T
-	err := t.tx.QueryRowContext(t.ctx, query, args...).Scan(columns(&record)...)
+	row, err := t.queryRow(query, args...)
+	if err == nil {
+		err = row.Scan(columns(&record)...)
+	}
 	if errors.Is(err, sql.ErrNoRows) {
 		err = ErrNotFound
 	}
