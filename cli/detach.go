@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"github.com/openshell/openshell/daemon"
+	"github.com/openshell/openshell/internal/client"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
 
@@ -14,6 +15,10 @@ func (a *app) agentStatus(ctx context.Context) (*agentv1.GetAgentStatusResponse,
 	if err != nil {
 		return nil, err
 	}
+	return statusOf(ctx, agent)
+}
+
+func statusOf(ctx context.Context, agent *client.Agent) (*agentv1.GetAgentStatusResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
 	return agent.GetAgentStatus(ctx, &agentv1.GetAgentStatusRequest{})

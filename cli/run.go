@@ -133,6 +133,7 @@ func (r *runner) inform(format string, args ...any) {
 func (r *runner) run(cmd *cobra.Command, args []string) error {
 	debug.SetGCPercent(runGCPercent)
 	ctx, wanted := cmd.Context(), newSettings(bothParts)
+	earlyStatus := r.askStatusEarly(ctx)
 	if err := removeOldReports(r.reports); err != nil {
 		return err
 	}
@@ -172,15 +173,15 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
+	if len(args) > 0 || !r.choice.isRemote() {
+		if err := r.connectAgent(ctx, wanted.adopt(cmd.Flags()), earlyStatus()); err != nil {
+			return err
+		}
+	}
 	if len(args) > 0 {
 		env := r.environment(nil)
 		r.readTrust = sync.OnceValue(func() *bundles.Trust { return bundles.Read(env) })
 		go r.readTrust()
-	}
-	if len(args) > 0 || !r.choice.isRemote() {
-		if err := r.connectAgent(ctx, wanted.adopt(cmd.Flags())); err != nil {
-			return err
-		}
 	}
 	opened, err := r.open(ctx, opening)
 	if err != nil {

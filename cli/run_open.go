@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/user"
 	"path/filepath"
+	"sync"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
@@ -73,8 +74,30 @@ func configPath(parts ...string) string {
 	return filepath.Join(folder, "openshell", filepath.Join(parts...))
 }
 
+// askStatusEarly connects to the local daemon while the run's files are read. The
+// function that it returns waits for the agent's status, and gives nil if there is none.
+func (r *runner) askStatusEarly(ctx context.Context) func() *agentv1.GetAgentStatusResponse {
+	none := func() *agentv1.GetAgentStatusResponse { return nil }
+	if r.choice.isRemote() {
+		return none
+	}
+	agent, agentErr := r.agent()
+	gateway, gatewayErr := r.gateway()
+	if agentErr != nil || gatewayErr != nil { // connectAgent says so
+		return none
+	}
+	ask := sync.OnceValue(func() *agentv1.GetAgentStatusResponse {
+		running, _ := statusOf(ctx, agent)
+		return running
+	})
+	go ask()
+	gateway.Connect()
+	return ask
+}
+
 // connectAgent starts a daemon if none runs. From then on the gateway is the agent's, whichever was chosen.
-func (r *runner) connectAgent(ctx context.Context, wanted *settings) error {
+// running is the agent's status, or nil if that is not known yet.
+func (r *runner) connectAgent(ctx context.Context, wanted *settings, running *agentv1.GetAgentStatusResponse) error {
 	if r.choice.isGiven() && r.choice.isRemote() {
 		if running, err := r.agentStatus(ctx); isAbsent(err) || (err == nil && running.GetSettings()[endpointFlag] == "") {
 			return fmt.Errorf("no agent on this machine uses the gateway %s; start one with: sudo %s",
@@ -82,12 +105,12 @@ func (r *runner) connectAgent(ctx context.Context, wanted *settings) error {
 		}
 	}
 	r.choice.takeLocal()
-	if gateway, err := r.gateway(); err == nil { // else open says so
-		gateway.Connect() // while the agent is asked
-	}
-	running, started, err := r.ensureDaemon(ctx, wanted)
-	if err != nil {
-		return err
+	started := false
+	if running == nil {
+		var err error
+		if running, started, err = r.ensureDaemon(ctx, wanted); err != nil {
+			return err
+		}
 	}
 	if started {
 		r.inform("started the daemon, pid %d; stop it with: %s", running.GetPid(), r.commandLine("down"))
