@@ -89,7 +89,7 @@ func TestOneReviewServesTwoHosts(t *testing.T) {
 	alice.hasProposals(2)
 
 	f.call("gateway", "token", "revoke", "two").succeeds()
-	two.eventually("the link to end", func() bool { return !two.status().Agent.GatewayConnected })
+	two.eventually("the link to end", func() bool { return strings.Contains(two.call("status").stdout, "cut off") }) // until then it may fail
 	f.call("gateway", "token", "list").prints("two", "revoked")
 }
 
