@@ -315,3 +315,11 @@ func TestGpgInARunLeavesTheHostsAgentAlone(t *testing.T) {
 	l.shell(fmt.Sprintf(makeKey, "inside") + "gpg -u inside@ --sign README && ! gpg -u host@ -o host.gpg --sign README; done=$?; gpgconf --kill gpg-agent; exit $done").succeeds()
 	l.onHost("gpg -u host@ --yes -o host.gpg --sign README; " + agentPID).gives(before)
 }
+
+func TestAHiddenSystemFileDoesNotShowThroughTheRunsOwnCopyOfIt(t *testing.T) {
+	l := newBareLab(t).up()
+	l.changeSystemFile("/etc/nsswitch.conf", "passwd: files\n# made-up-secret\n")
+	const show = "cat /etc/nsswitch.conf /run/openshell/nsswitch.conf"
+	l.shell(show).prints("made-up-secret")
+	l.run("--hide", "/etc/nsswitch.conf", "--", bash, "-c", show).prints("hosts: files dns").omits("made-up-secret")
+}

@@ -104,7 +104,7 @@ func TestWhatIsPlantedIsUndoneHoweverARunEnds(t *testing.T) {
 	const plant = `ln .git/config .git/objects/other; printf '[core]\nfsmonitor = %s\n' $PLANT >> .git/objects/other`
 	signalSupervisor := func(l *lab) {
 		supervisors := l.cgroup().Child("supervisors")
-		check(syscall.Kill(supervisors.Child(supervisors.Children()[0]).Processes()[0], syscall.SIGKILL))
+		check(syscall.Kill(supervisors.Child(l.runIDs()[0]).Processes()[0], syscall.SIGKILL))
 	}
 	for name, end := range map[string]func(root *lab, p *probe){
 		"run is killed":            func(root *lab, p *probe) { p.does(plant); kill(p.cmd); root.awaitUndone() },

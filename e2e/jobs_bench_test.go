@@ -52,7 +52,10 @@ func newJobLab(b *testing.B) *lab {
 // timeJob compares a job's time in a default run with the baseline's.
 func (l *lab) timeJob(j job) float64 {
 	timed := func(l *lab, wrapper []string) func() time.Duration {
-		return func() time.Duration { return l.timeCommand(slices.Concat(wrapper, j.command), j.verify) }
+		return func() time.Duration {
+			l.awaitSpare() // while it starts up, it would slow the baseline and flatter the ratio
+			return l.timeCommand(slices.Concat(wrapper, j.command), j.verify)
+		}
 	}
 	l.expectEnforcement()
 	defer l.expectEnforcement()

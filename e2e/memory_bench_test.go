@@ -126,7 +126,7 @@ func BenchmarkIdleSandboxes(b *testing.B) {
 		})
 	}
 	var supervisors float64
-	for _, id := range l.cgroup().Child("supervisors").Children() {
+	for _, id := range l.runIDs() {
 		l.eventually("the command", func() bool {
 			pid := strings.TrimSpace(string(must(os.ReadFile(string(l.cgroup().Child("runs").Child(id)) + "/cgroup.procs"))))
 			name, _ := os.ReadFile("/proc/" + pid + "/comm")

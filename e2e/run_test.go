@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -18,10 +19,19 @@ func (l *lab) cgroup() cgroup.Group {
 	return must(cgroup.Root()).Child(must(instance.At(l.home)).Cgroup())
 }
 
+// runIDs leaves out the agent's spare, which has no record.
+func (l *lab) runIDs() (ids []string) {
+	for _, record := range must(filepath.Glob(l.home + "/run/runs/*/record")) {
+		ids = append(ids, filepath.Base(filepath.Dir(record)))
+	}
+	return ids
+}
+
 func (l *lab) awaitNoRuns() {
 	l.Helper()
-	l.eventually("the runs' cgroups to go", func() bool {
-		return len(l.cgroup().Child("runs").Children())+len(l.cgroup().Child("supervisors").Children()) == 0
+	l.eventually("all cgroups to go but the spare's", func() bool {
+		ids := slices.Concat(l.cgroup().Child("runs").Children(), l.cgroup().Child("supervisors").Children())
+		return len(ids) == 0 || (len(slices.Compact(ids)) == 1 && !slices.Contains(l.runIDs(), ids[0]))
 	})
 }
 
@@ -66,7 +76,7 @@ func TestNothingOutlivesARun(t *testing.T) {
 	l.awaitNoRuns()
 	p := l.probe()
 	p.gets("child = subprocess.Popen(['setsid', 'sleep', '1000'])", "ok")
-	l.expect(len(l.cgroup().Child("runs").Children()) == 1, "the run has no cgroup")
+	l.expect(len(l.cgroup().Child("runs").Child(l.runIDs()[0]).Processes()) > 1, "the run has no cgroup")
 	check(p.cmd.Process.Kill())
 	l.awaitNoRuns()
 
@@ -139,19 +149,4 @@ func TestANewBaseKeepsApprovals(t *testing.T) {
 	l.approve(l.proposal())
 	b, c := l.file("b.yaml", policyText(allow("host: b.example.com, port: 443", curl))), l.file("c.yaml", policyText(allow("host: c.example.com, port: 443", curl)))
 	l.run("--policy", b, "--policy", c, "--", curl, "https://a.example.com", "https://b.example.com", "https://c.example.com").gives("okokok").says("keeps 1 approval")
-}
-
-func TestASupervisorThatWasStartedAheadForNoRunGoes(t *testing.T) {
-	l := newBareLab(t).up()
-	supervisors := func() int { return len(l.cgroup().Child("supervisors").Children()) }
-	l.eventually("a supervisor", func() bool {
-		l.call("run", "--no-such-flag", "--", "true").exits(125)
-		return supervisors() > 0
-	})
-	l.call("ps").omits(l.name)
-	l.eventually("its end", func() bool { return supervisors()+len(l.cgroup().Child("runs").Children()) == 0 })
-
-	l.call("run", "--no-such-flag", "--", "true").exits(125)
-	l.call("down").succeeds().omits("running command")
-	l.leavesNothing()
 }

@@ -17,16 +17,9 @@ type Spec struct {
 	Caller    uint32
 	User      syscall.Credential
 	Inherited Inherited
-	// OwnFolder is covered by one that holds the run's resolver files, SpareFolder and SocketsFolder.
-	OwnFolder string
 	// Hidden folders are covered by empty ones, under every path that a mount gives them.
-	Hidden []string
-	// TrustFolder is where the command finds its caller's TrustFiles.
-	TrustFolder string
-	Authority   Authority
-	Files       Files
-	// Filesystem is nil if every file of the view is within reach.
-	Filesystem *Filesystem
+	Hidden    []string
+	Authority Authority
 	// Strict makes a missing path of Filesystem an error.
 	Strict bool
 	// Sockets are the host's Unix sockets that are let through.
@@ -35,6 +28,20 @@ type Spec struct {
 	CoverSockets bool
 	// Nested lets the command make user namespaces, and mounts in them. It needs a User other than root, and no Filesystem.
 	Nested bool
+	Plan
+}
+
+// Plan is the part of a [Spec] that the agent decides last. The mounts that do not depend on it are made meanwhile.
+type Plan struct {
+	// OwnFolder is covered by one that holds the run's resolver files, SpareFolder and SocketsFolder.
+	OwnFolder string
+	// TrustFolder is where the command finds its caller's TrustFiles.
+	TrustFolder string
+	// NeedsAuthority means that the policy inspects an endpoint at the run's start.
+	NeedsAuthority bool
+	Files          Files
+	// Filesystem is nil if every file of the view is within reach.
+	Filesystem *Filesystem
 }
 
 // Enter gives this thread the caller's limits, the run's view, the run's user and Landlock, in

@@ -86,7 +86,8 @@ func (r *Mounts) unshareView() (copied View, err error) {
 	return copied, err
 }
 
-// makeAllReadOnly starts at the namespace's root, because that of a chroot need not be a mount.
+// makeAllReadOnly spares the files of the run's own processes.
+// It starts at the namespace's root, because that of a chroot need not be a mount.
 // It also stops the automounter's mounts, which would arrive writable.
 func (r *Mounts) makeAllReadOnly() error {
 	if err := r.enterNamespace(); err != nil {
@@ -96,7 +97,10 @@ func (r *Mounts) makeAllReadOnly() error {
 	if err := unix.MountSetattr(unix.AT_FDCWD, "/", unix.AT_RECURSIVE, attributes); err != nil {
 		return fmt.Errorf("make the host's files read-only: %w", err)
 	}
-	return r.enter()
+	if err := r.enter(); err != nil {
+		return err
+	}
+	return r.makeProcWritable()
 }
 
 // cloneSources returns a detached copy for each mount, or nil where the host's file is missing or out of the user's reach.

@@ -89,6 +89,25 @@ func (r *Mounts) mountProc() error {
 	return nil
 }
 
+// makeProcWritable undoes makeAllReadOnly for the run's /proc alone, and not for what is mounted on parts of it.
+func (r *Mounts) makeProcWritable() error {
+	found, err := os.OpenFile("/proc", unix.O_PATH, 0)
+	if err != nil {
+		return err
+	}
+	defer found.Close()
+	if !isSameFile(found, r.proc) { // in a chroot, the caller may have put a link there since
+		return errors.New("/proc has been replaced")
+	}
+	return setAttributes(found, 0, unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_RDONLY})
+}
+
+func isSameFile(a, b *os.File) bool {
+	first, firstErr := a.Stat()
+	second, secondErr := b.Stat()
+	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
+}
+
 // isProcOfProcessesOnly recognises what systemd's ProcSubset=pid mounts.
 func isProcOfProcessesOnly(m *mountinfo.Info) bool {
 	return m.Mountpoint == "/proc" && slices.Contains(strings.Split(m.VFSOptions, ","), "subset=pid")

@@ -45,9 +45,8 @@ type Mounts struct {
 	// reserved are the paths of the run's own mounts. Later mounts stay clear of them.
 	reserved []string
 	// These are the run's own file systems.
-	proc, devpts, resolverFiles *os.File
-	// trustStore is set only while the view is built.
-	trustStore trustStore
+	proc, devpts *os.File
+	own          ownFolder
 
 	// sharing guards shares.
 	sharing sync.Mutex
@@ -55,8 +54,9 @@ type Mounts struct {
 }
 
 // NewMounts makes the run's view, and keeps it up to date for as long as this process lives.
-func NewMounts(spec Spec, caller, staging View) (_ *Mounts, err error) {
-	r := &Mounts{spec: spec, caller: caller, staging: staging}
+// It makes the first mounts at once, and then gets the spec's Plan from awaitPlan. devpts is from [NewDevpts].
+func NewMounts(spec Spec, awaitPlan func() (Plan, error), caller, staging View, devpts *os.File) (_ *Mounts, err error) {
+	r := &Mounts{spec: spec, caller: caller, staging: staging, devpts: devpts}
 	if r.agentProc, err = os.Open("/proc"); err != nil {
 		return nil, err
 	}
@@ -68,7 +68,7 @@ func NewMounts(spec Spec, caller, staging View) (_ *Mounts, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := osthread.Run(r.build); err != nil {
+	if err := osthread.Run(func() error { return r.build(awaitPlan) }); err != nil {
 		return nil, err
 	}
 	go r.followCaller(known)
@@ -76,15 +76,22 @@ func NewMounts(spec Spec, caller, staging View) (_ *Mounts, err error) {
 }
 
 // build runs on a thread of its own, which the first step moves into the new namespace.
-func (r *Mounts) build() error {
+func (r *Mounts) build(awaitPlan func() (Plan, error)) error {
+	takePlan := func() (err error) {
+		r.spec.Plan, err = awaitPlan()
+		return err
+	}
 	for _, step := range []func() error{
 		r.copyCallersMounts,
 		r.hideAndChroot,
 		r.disarmKernelMounts,
 		r.hideFolders,
-		r.mountFiles,
 		r.mountProc,
+		r.makeOwnFolder,
+		takePlan,
+		r.mountFiles,
 		r.mountDevpts,
+		r.mountOwnFolder,
 		r.mountResolverFiles,
 		r.mountTrustStore,
 		r.mountFirstShares,
@@ -189,12 +196,12 @@ func (r *Mounts) reserve(path string) {
 	}
 }
 
-// mountDevpts gives the run terminals of its own. In the host's devpts, the user's others could be read and written.
-func (r *Mounts) mountDevpts() (err error) {
-	r.devpts, err = newMount("devpts", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC, "ptmxmode=0666", "mode=0600")
-	if err != nil {
-		return err
-	}
+// NewDevpts makes the file system of a run's own terminals. In the host's, the user's others could be read and written.
+func NewDevpts() (*os.File, error) {
+	return newMount("devpts", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC, "ptmxmode=0666", "mode=0600")
+}
+
+func (r *Mounts) mountDevpts() error {
 	if err := attach(r.devpts, "/dev/pts", followLink); err != nil {
 		return ifPresent(err)
 	}
@@ -202,9 +209,6 @@ func (r *Mounts) mountDevpts() (err error) {
 	// In a container /dev/ptmx may be a mount from the old devpts.
 	return ifPresent(bind(int(r.devpts.Fd()), "ptmx", "/dev/ptmx", followLink))
 }
-
-// Devpts returns the root of the file system that holds the run's terminals.
-func (r *Mounts) Devpts() *os.File { return r.devpts }
 
 // MountTrustFiles puts the caller's certificate bundles where the command will look for them.
 func (r *Mounts) MountTrustFiles(files map[string][]byte) error {

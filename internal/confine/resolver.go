@@ -1,8 +1,6 @@
 package confine
 
 import (
-	"io"
-	"maps"
 	"os"
 	"os/signal"
 	"regexp"
@@ -40,50 +38,8 @@ func namesOf(machine, hosts string) string {
 	return machine
 }
 
-// readAsUser returns the start of a regular file that the command's user may read, or else nothing.
-// In a chroot the caller may have put a link, a FIFO or a device there.
-func (r *Mounts) readAsUser(path string, maxBytes int64) []byte {
-	user := r.spec.User
-	// These calls change only this thread, which ends once the mounts are made.
-	defer unix.Setfsuid(0) //nolint:errcheck // root can always be itself
-	defer unix.Setfsgid(0) //nolint:errcheck // likewise
-	if unix.Setgroups(nil) != nil || unix.Setfsgid(int(user.Gid)) != nil || unix.Setfsuid(int(user.Uid)) != nil {
-		return nil
-	}
-	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
-	if err != nil {
-		return nil
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil || !info.Mode().IsRegular() {
-		return nil
-	}
-	const spareBytes = 2048 // for what the caller appends
-	size := min(info.Size(), maxBytes)
-	content := make([]byte, size, size+spareBytes)
-	n, _ := io.ReadFull(file, content) // it may have shrunk
-	return content[:n]
-}
-
-// mountResolverFiles covers the Spec's OwnFolder, keeps the files there with those of the trust store, and mounts them over those in /etc.
-func (r *Mounts) mountResolverFiles() (err error) {
-	const maxBytes = 64 << 10
-	files := resolverFiles(r.readAsUser("/etc/hosts", maxBytes), r.readAsUser("/etc/nsswitch.conf", maxBytes))
-	r.trustStore = r.planTrustStore()
-	maps.Copy(files, r.trustStore.files)
-	r.resolverFiles, err = newFolder(files, append(r.trustStore.folders, SpareFolder, SocketsFolder)...)
-	if err != nil {
-		return err
-	}
-	if err := attach(r.resolverFiles, r.spec.OwnFolder, followLink); err != nil {
-		return err
-	}
-	if err := r.mountSocketsFolder(); err != nil {
-		return err
-	}
-	r.reserve(r.spec.OwnFolder)
-	r.reserve(r.spec.TrustFolder)
+// mountResolverFiles mounts the run's files over those in /etc, and again whenever the host replaces one.
+func (r *Mounts) mountResolverFiles() error {
 	for _, name := range resolverFileNames {
 		r.reserved = append(r.reserved, "/etc/"+name)
 	}
@@ -108,19 +64,10 @@ func (r *Mounts) mountResolverFiles() (err error) {
 	return nil
 }
 
-func (r *Mounts) mountSocketsFolder() error {
-	folder, err := newMount("tmpfs", inert, "mode=755", "size=4k")
-	if err != nil {
-		return err
-	}
-	defer folder.Close()
-	return attach(folder, r.spec.OwnFolder+"/"+SocketsFolder, coverLink)
-}
-
 // coverResolverFiles mounts the run's files over those in /etc.
 // It mounts on a symbolic link itself, whose target may be missing or replaced.
 func (r *Mounts) coverResolverFiles() error {
-	folder := int(r.resolverFiles.Fd())
+	folder := int(r.own.mount.Fd())
 	for _, name := range resolverFileNames {
 		var ours, theirs unix.Stat_t
 		if err := unix.Fstatat(folder, name, &ours, 0); err != nil {

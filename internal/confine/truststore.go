@@ -38,44 +38,28 @@ type Authority struct {
 	Certificate []byte
 	// HashedName is the certificate's file name in a folder of OpenSSL's.
 	HashedName string
-	// IsNeeded means that the policy inspects an endpoint at the run's start.
-	IsNeeded bool
 }
 
-// A trustStore is the run's own files for the system's trust store.
-type trustStore struct {
-	files   map[string][]byte
-	folders []string
-	// layers and covers map a folder or a file of the system to the name of what goes over it.
-	layers, covers map[string]string
-}
-
-// planTrustStore reads the system's bundles, and adds the authority to each. It decodes none of their certificates.
-func (r *Mounts) planTrustStore() trustStore {
+// trustStoreFiles returns the run's own files and folders for the system's trust store.
+// It reads the system's bundles, and adds the authority to each. It decodes none of their certificates.
+func (r *Mounts) trustStoreFiles() (files map[string][]byte, folders []string) {
 	const maxStoreBytes = 4 << 20
 	authority := r.spec.Authority
-	s := trustStore{files: map[string][]byte{}, layers: map[string]string{}, covers: map[string]string{}}
 	if len(authority.Certificate) == 0 {
-		return s
+		return nil, nil
 	}
 	text := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: authority.Certificate})
-	s.folders = []string{certificateLayer, browserLayer, browserLayer + "/policies", browserLayer + "/policies/managed"}
-	s.files[certificateLayer+"/"+authority.HashedName] = text
-	s.files[browserLayer+"/policies/managed/openshell.json"] = fmt.Appendf(nil, `{"CACertificates": [%q]}`,
-		base64.StdEncoding.EncodeToString(authority.Certificate))
-	for layer, folders := range map[string][]string{certificateLayer: certificateFolders, browserLayer: browserFolders} {
-		for _, folder := range folders {
-			if r.mayLayOver(folder) {
-				s.layers[folder] = layer
-			}
-		}
+	files = map[string][]byte{
+		certificateLayer + "/" + authority.HashedName: text,
+		browserLayer + "/policies/managed/openshell.json": fmt.Appendf(nil, `{"CACertificates": [%q]}`,
+			base64.StdEncoding.EncodeToString(authority.Certificate)),
 	}
 	for _, path := range slices.Concat(systemBundles, javaStores) {
 		if unix.Access(path, unix.F_OK) != nil { // most belong to other systems
 			continue
 		}
 		target, err := filepath.EvalSymlinks(path)
-		if err != nil || s.covers[target] != "" || !r.mayCover(target) {
+		if err != nil || r.own.stores[target] != "" {
 			continue
 		}
 		content := r.readAsUser(target, maxStoreBytes)
@@ -88,17 +72,17 @@ func (r *Mounts) planTrustStore() trustStore {
 			content = append(append(content, '\n'), text...)
 		}
 		if content != nil {
-			name := fmt.Sprint("store-", len(s.covers))
-			s.covers[target], s.files[name] = name, content
+			name := fmt.Sprint("store-", len(r.own.stores))
+			r.own.stores[target], files[name] = name, content
 		}
 	}
-	return s
+	return files, []string{certificateLayer, browserLayer, browserLayer + "/policies", browserLayer + "/policies/managed"}
 }
 
 // mayCover is false for a store that the run could update for the host, as a package's installation
 // does, unless the authority is needed. A mount would make that update fail.
 func (r *Mounts) mayCover(path string) bool {
-	return r.spec.Authority.IsNeeded || r.spec.User.Uid != 0 || !r.isSharedForWriting(path)
+	return r.spec.NeedsAuthority || r.spec.User.Uid != 0 || !r.isSharedForWriting(path)
 }
 
 // mayLayOver is false for a folder with a link in its path, and for one with mounts below it, which an overlay would leave out.
@@ -117,19 +101,32 @@ func (r *Mounts) mayLayOver(folder string) bool {
 // mountTrustStore lays the run's files over the system's trust store. A mount that fails is left out:
 // that opens nothing, the variables still serve most clients, and one that refuses the authority is named.
 func (r *Mounts) mountTrustStore() error {
-	own := int(r.resolverFiles.Fd())
+	if len(r.spec.Authority.Certificate) == 0 {
+		return nil
+	}
+	own := int(r.own.mount.Fd())
 	if err := unix.Fchdir(own); err != nil { // a layer is given by a path, in which a comma or colon has a meaning
 		return err
 	}
-	for folder, layer := range r.trustStore.layers {
+	r.layOver(certificateLayer, certificateFolders)
+	r.layOver(browserLayer, browserFolders)
+	for path, name := range r.own.stores {
+		if r.mayCover(path) {
+			_ = bind(own, name, path, coverLink)
+		}
+	}
+	return unix.Chdir("/")
+}
+
+// layOver mounts an overlay on each of some folders, with a layer from the working directory on top.
+func (r *Mounts) layOver(layer string, folders []string) {
+	for _, folder := range folders {
+		if !r.mayLayOver(folder) {
+			continue
+		}
 		if overlay, err := newMount("overlay", inert, "lowerdir="+layer+":"+folder); err == nil {
 			_ = attachWithoutLinks(overlay, folder)
 			overlay.Close()
 		}
 	}
-	for path, name := range r.trustStore.covers {
-		_ = bind(own, name, path, coverLink)
-	}
-	r.trustStore = trustStore{}
-	return unix.Chdir("/")
 }

@@ -22,10 +22,14 @@ const closed = ^uintptr(0)
 // A session is a command that has been handed over.
 type session struct {
 	execInput
-	// mounts are made while the exec stage starts up. They are set once awaitMounts has returned nil.
+	// mounts are made while the agent plans, and the caller hands over. They are set once awaitMounts has returned nil.
 	mounts      *confine.Mounts
 	awaitMounts func() error
-	events      *gob.Encoder
+	devpts      func() (*os.File, error)
+	// pty is opened before it is known whether the run needs one. noPTY says why that failed.
+	pty    pty
+	noPTY  error
+	events *gob.Encoder
 	// early is the exec stage that was started before the handover. It is nil if that failed.
 	early    *stage
 	pid      int
@@ -53,26 +57,32 @@ func (s *session) start(files []*os.File) error {
 			defer file.Close()
 		}
 	}
-	attributes := stageAttributes()
 	if spec != nil {
-		if err := s.awaitMounts(); err != nil {
-			return err
-		}
-		master, terminal, err := openTerminal(s.mounts.Devpts(), spec, s.Spec.User)
-		if err != nil {
+		if err := s.useTerminal(spec, files[len(passed)]); err != nil {
 			return fmt.Errorf("open a terminal: %w", err)
 		}
-		s.keyboard = newKeyboard(files[len(passed)], master, terminal)
 		for _, number := range spec.Descriptors {
-			byNumber[number] = terminal
+			byNumber[number] = s.pty.terminal
 		}
-		attributes.Foreground, attributes.Ctty = spec.Foreground, int(terminal.Fd())
+	} else if s.noPTY == nil {
+		if err := s.pty.discard(); err != nil {
+			return fmt.Errorf("close the unused terminal: %w", err)
+		}
 	}
 	table, err := descriptorTable(byNumber)
 	if err != nil {
 		return err
 	}
-	return s.startExecStage(table, attributes)
+	return s.startExecStage(table)
+}
+
+// useTerminal makes the run's terminal like the caller's, which is outer.
+func (s *session) useTerminal(spec *TerminalSpec, outer *os.File) error {
+	if s.noPTY != nil {
+		return s.noPTY
+	}
+	s.keyboard = newKeyboard(outer, s.pty.master, s.pty.terminal)
+	return s.pty.configure(spec, s.Spec.User)
 }
 
 // descriptorTable lays files out by number, as ForkExec takes them.
@@ -111,7 +121,7 @@ func (s *session) control(o Control) {
 
 func (s *session) signal(o Control) {
 	if o.Foreground && s.keyboard != nil {
-		_ = unix.IoctlSetPointerInt(int(s.keyboard.terminal.Fd()), unix.TIOCSPGRP, s.pid)
+		_ = s.pty.setForeground(s.pid)
 	}
 	if slices.Contains([]unix.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM}, o.Signal) {
 		notify(s.endRequested)

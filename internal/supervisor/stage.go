@@ -20,13 +20,9 @@ type stage struct {
 	input *os.File
 }
 
-func stageAttributes() *syscall.SysProcAttr {
-	return &syscall.SysProcAttr{Setpgid: true, UseCgroupFD: true, CgroupFD: cgroupFD}
-}
-
 // forkStage starts the process that becomes the command, in the agent's view of the files.
 // It starts as root, so neither the caller's environment nor its libraries may reach it.
-func forkStage(table []uintptr, attributes *syscall.SysProcAttr) (*stage, error) {
+func forkStage(table []uintptr) (*stage, error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
@@ -34,6 +30,7 @@ func forkStage(table []uintptr, attributes *syscall.SysProcAttr) (*stage, error)
 	defer unix.Close(pair[1])
 	input := os.NewFile(uintptr(pair[0]), "the exec stage's input")
 	args := []string{execStageName, strconv.Itoa(len(table))}
+	attributes := &syscall.SysProcAttr{Setpgid: true, UseCgroupFD: true, CgroupFD: cgroupFD}
 	pid, err := syscall.ForkExec("/proc/self/exe", args, &syscall.ProcAttr{Files: append(table, uintptr(pair[1])), Sys: attributes})
 	if err != nil {
 		input.Close()
@@ -46,7 +43,14 @@ func forkStage(table []uintptr, attributes *syscall.SysProcAttr) (*stage, error)
 // device holds their numbers meanwhile, or Go's runtime would take some for itself.
 func forkEarlyStage() (*stage, error) {
 	null := os.Stderr.Fd()
-	return forkStage(slices.Repeat([]uintptr{null}, earlySlots), stageAttributes())
+	return forkStage(slices.Repeat([]uintptr{null}, earlySlots))
+}
+
+// hasEnded is for an early stage, which may have waited for days. It does not collect the process.
+func (st *stage) hasEnded() bool {
+	var info unix.Siginfo
+	err := unix.Waitid(unix.P_PID, st.pid, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil)
+	return err != nil || info.Signo != 0
 }
 
 // discard ends a stage, and waits for it, since its threads count towards the caller's limit of processes.
@@ -58,18 +62,23 @@ func (st *stage) discard() {
 	}
 }
 
-// startExecStage gives the command to the early stage. If that cannot take it, it starts another:
-// a process gets a controlling terminal only when it is born.
-func (s *session) startExecStage(table []uintptr, attributes *syscall.SysProcAttr) (err error) {
+// startExecStage gives the command to the early stage. If that has died, or has too few slots, it starts another.
+func (s *session) startExecStage(table []uintptr) (err error) {
 	st, late := s.early, table
-	if st == nil || s.keyboard != nil || len(table) > earlySlots {
+	if st == nil || st.hasEnded() || len(table) > earlySlots {
 		st.discard()
-		if st, err = forkStage(table, attributes); err != nil {
+		if st, err = forkStage(table); err != nil {
 			return err
 		}
 		late = nil
 	}
-	if err := s.sendInput(st.input, late); err != nil {
+	if spec := s.Handover.Terminal; spec != nil && spec.Foreground {
+		err = s.pty.setForeground(st.pid)
+	}
+	if err == nil {
+		err = s.sendInput(st.input, late)
+	}
+	if err != nil {
 		st.discard()
 		return err
 	}

@@ -34,10 +34,13 @@ const (
 func livenessFIFO(folder string) string { return filepath.Join(folder, "lifeline") }
 
 // Pending is a supervisor that waits for its spec.
-type Pending struct{ input *os.File }
+type Pending struct {
+	input   *os.File
+	encoder *gob.Encoder
+}
 
 // Start starts a supervisor in the cgroup own, for a command in the cgroup run. It keeps its
-// socket in folder. The program takes a while to start, so call this before the spec is made.
+// socket in folder. The program takes a while to start, so call this well before the run.
 func Start(staging View, folder string, own, run cgroup.Group) (*Pending, error) {
 	socket, err := listenerFile(peer.Listen(SocketIn(folder)))
 	if err != nil {
@@ -87,19 +90,22 @@ func Start(staging View, folder string, own, run cgroup.Group) (*Pending, error)
 		return nil, fmt.Errorf("start the supervisor: %w", err)
 	}
 	go cmd.Wait() //nolint:errcheck // only reaps: Await tells of the end
-	return &Pending{input}, nil
+	return &Pending{input, gob.NewEncoder(input)}, nil
 }
 
-// Begin gives the supervisor its caller's view of the files, and its spec. From then on it outlives this
-// process, and ends with the command, with its caller, or when no caller comes.
-func (p *Pending) Begin(caller View, spec Spec) error {
+// Prepare gives the supervisor its caller's view of the files, and a spec that has no plan yet.
+func (p *Pending) Prepare(caller View, spec Spec) error {
 	if err := sendFilesOn(p.input, int(caller.Namespace.Fd()), int(caller.Root.Fd()), int(caller.Table.Fd())); err != nil {
 		return err
 	}
-	return gob.NewEncoder(p.input).Encode(spec)
+	return p.encoder.Encode(spec)
 }
 
-// Close ends the supervisor, unless it has its spec.
+// Begin gives a prepared supervisor its plan. From then on it outlives this
+// process, and ends with the command, with its caller, or when no caller comes.
+func (p *Pending) Begin(plan Plan) error { return p.encoder.Encode(plan) }
+
+// Close ends the supervisor, unless it has its plan.
 func (p *Pending) Close() { p.input.Close() }
 
 func listenerFile(listener *net.UnixListener, err error) (*os.File, error) {

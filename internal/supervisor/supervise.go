@@ -41,21 +41,12 @@ func supervise() error {
 		return err
 	}
 	s := &session{endRequested: make(chan struct{}, 1), keysWanted: make(chan bool, 1)}
+	s.devpts = sync.OnceValues(confine.NewDevpts)
+	s.pty, s.noPTY = s.openPTY()  // first, since a process gets a controlling terminal only when it is born
 	s.early, _ = forkEarlyStage() // start tries again, and tells the caller what is wrong
-	const viewParts = 3
-	view, err := receiveFilesOn(unix.Stdin, viewParts, viewParts)
-	if err != nil {
+	if err := s.receiveSpec(); err != nil {
 		return err
 	}
-	caller := View{Namespace: view[0], Root: view[1], Table: view[2]}
-	if err := gob.NewDecoder(os.Stdin).Decode(&s.Spec); err != nil {
-		return err
-	}
-	staging := View{Namespace: os.NewFile(stagingFD, "the staging"), Root: os.NewFile(stagingRootFD, "the staging's root")}
-	spec := s.Spec
-	s.Spec.Files = confine.Files{} // the exec stage needs none of it
-	s.awaitMounts = sync.OnceValue(func() error { return s.mount(spec, caller, staging) })
-	go s.awaitMounts() //nolint:errcheck // start asks again
 	conn, err := acceptCaller(s.Spec.Caller)
 	if err != nil {
 		return err
@@ -91,9 +82,39 @@ func supervise() error {
 	return s.finish()
 }
 
+// receiveSpec waits for what the agent decides about the run, and begins with the mounts as soon as it can.
+func (s *session) receiveSpec() error {
+	const viewParts = 3
+	view, err := receiveFilesOn(unix.Stdin, viewParts, viewParts)
+	if err != nil {
+		return err
+	}
+	decoder := gob.NewDecoder(os.Stdin)
+	var spec Spec
+	if err := decoder.Decode(&spec); err != nil {
+		return err
+	}
+	awaitPlan := sync.OnceValues(func() (plan Plan, err error) {
+		err = decoder.Decode(&plan)
+		return plan, err
+	})
+	caller := View{Namespace: view[0], Root: view[1], Table: view[2]}
+	s.awaitMounts = sync.OnceValue(func() error { return s.mount(spec, awaitPlan, caller) })
+	go s.awaitMounts() //nolint:errcheck // start asks again
+	s.Spec = spec
+	s.Spec.Plan, err = awaitPlan()
+	s.Spec.Files = confine.Files{} // the exec stage needs none of it
+	return err
+}
+
 // mount makes the run's view of the files, and from then on lets the agent change its shares.
-func (s *session) mount(spec Spec, caller, staging View) (err error) {
-	if s.mounts, err = confine.NewMounts(spec, caller, staging); err != nil {
+func (s *session) mount(spec Spec, awaitPlan func() (Plan, error), caller View) error {
+	devpts, err := s.devpts()
+	if err != nil {
+		return err
+	}
+	staging := View{Namespace: os.NewFile(stagingFD, "the staging"), Root: os.NewFile(stagingRootFD, "the staging's root")}
+	if s.mounts, err = confine.NewMounts(spec, awaitPlan, caller, staging, devpts); err != nil {
 		return err
 	}
 	go serveShares(s.mounts)

@@ -21,6 +21,7 @@ import (
 // These names of package confine are what the agent needs to describe a run.
 type (
 	Spec       = confine.Spec
+	Plan       = confine.Plan
 	Filesystem = confine.Filesystem
 	View       = confine.View
 	Inherited  = confine.Inherited

@@ -47,6 +47,7 @@ func (r *run) supervise() {
 			return
 		}
 		r.remove()
+		env.spare.replenish()
 		r.awaitDelivery()
 		if env.ctx.Err() != nil {
 			return

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/openshell/openshell/agent/internal/ca"
 	"github.com/openshell/openshell/agent/internal/caller"
 	"github.com/openshell/openshell/agent/internal/enforce"
 	"github.com/openshell/openshell/agent/internal/identity"
@@ -58,7 +59,7 @@ func (m *Manager) Start(ctx context.Context, from peer.Peer, request *agentv1.St
 	}
 	defer done()
 	response := &agentv1.StartRunResponse{ProxyUrl: "http://" + m.proxyAddress()}
-	l := &launch{pendingRun: m.prestarter.take(), features: m.features, caller: inherited, request: request, response: response}
+	l := &launch{pendingRun: env.spare.take(), features: m.features, caller: inherited, request: request, response: response}
 	defer l.close()
 	owner, err := m.chooseSandbox(ctx, l)
 	if err != nil {
@@ -147,11 +148,10 @@ func (l *launch) start(owner lease) (*run, error) {
 		l.warnCaller(fmt.Sprintf("%v; version %d stays in force, less what the later one takes away", err, snapshot.Version))
 	}
 	id, layout := l.id, l.env.layout
-	if err := l.confine(id, snapshot); err != nil {
+	if err := l.confine(snapshot, owner.authority); err != nil {
 		owner.release()
 		return nil, err
 	}
-	l.spec.Authority = confine.Authority{Certificate: owner.authority.Certificate, HashedName: owner.authority.HashedName()}
 	r, err := l.create(id, owner)
 	if err == nil {
 		err = l.execute(r)
@@ -167,17 +167,18 @@ func (l *launch) start(owner lease) (*run, error) {
 		return nil, status.Errorf(codes.FailedPrecondition, "start the run: %v", err)
 	}
 	l.response.RunId, l.response.SupervisorSocket = id, supervisor.SocketIn(layout.runFolder(id))
-	l.response.TrustFolder, l.response.Inspects = l.spec.TrustFolder, r.inspects()
+	l.response.TrustFolder, l.response.Inspects = l.spec.TrustFolder, l.spec.NeedsAuthority
 	l.response.Writable = state.Bytes(r.writableOnHost())
 	l.response.Warnings = append(l.response.Warnings, r.credentialWarnings()...)
 	return r, nil
 }
 
-func (l *launch) confine(runID string, snapshot *enforce.Snapshot) (err error) {
+func (l *launch) confine(snapshot *enforce.Snapshot, authority *ca.Authority) (err error) {
 	p := cmp.Or(l.request.GetMode().GetLockedPolicy(), snapshot.Policy)
 	l.spec = supervisor.Spec{
 		Caller: l.caller.UID, Inherited: l.caller.Inherited, CoverSockets: l.features.coversSockets(),
-		Strict: p.GetLandlock().GetCompatibility() == "hard_requirement",
+		Authority: confine.Authority{Certificate: authority.Certificate, HashedName: authority.HashedName()},
+		Strict:    p.GetLandlock().GetCompatibility() == "hard_requirement",
 	}
 	own, machine := l.env.Instance, instance.Default()
 	l.spec.Hidden = []string{own.Runtime, own.Data, settingsFolder}
@@ -208,8 +209,19 @@ func (l *launch) confine(runID string, snapshot *enforce.Snapshot) (err error) {
 			l.warnCaller(fmt.Sprintf("the socket %s stays hidden: %v", path, err))
 		}
 	}
-	l.files, err = l.openFiles(privatecopy.Owner{SandboxID: l.copyID, UID: l.spec.User.Uid}, runID, p, snapshot)
+	if err := l.prepareSupervisor(); err != nil {
+		return status.Errorf(codes.FailedPrecondition, "start the run: %v", err)
+	}
+	l.files, err = l.openFiles(privatecopy.Owner{SandboxID: l.copyID, UID: l.spec.User.Uid}, l.id, p, snapshot)
 	return err
+}
+
+// prepareSupervisor has the supervisor begin with its mounts, while the agent plans the run's files.
+func (l *launch) prepareSupervisor() error {
+	if err := l.started(); err != nil {
+		return err
+	}
+	return l.supervisor.Prepare(l.caller.View, l.spec)
 }
 
 // chooseTrustFolder prefers one apart from the instance's folders, which the command's user may have no way into.
@@ -227,11 +239,7 @@ func (l *launch) chooseTrustFolder() string {
 // create makes a run with no command yet. It takes over the lease.
 func (l *launch) create(id string, owner lease) (*run, error) {
 	group := l.env.layout.commands().Child(id)
-	err := l.started()
-	if err == nil {
-		err = l.caller.Limit(l.env.layout.hierarchy, group)
-	}
-	if err != nil {
+	if err := l.caller.Limit(l.env.layout.hierarchy, group); err != nil {
 		owner.release()
 		return nil, err
 	}
@@ -247,11 +255,11 @@ func (l *launch) create(id string, owner lease) (*run, error) {
 	})
 }
 
-// execute has the supervisor make its mounts. Meanwhile it does what must come before
+// execute has the supervisor finish its mounts. Meanwhile it does what must come before
 // the caller hears of the run, and so before its command can start.
 func (l *launch) execute(r *run) error {
-	l.spec.Authority.IsNeeded = r.inspects()
-	if err := l.supervisor.Begin(l.caller.View, l.spec); err != nil {
+	l.spec.NeedsAuthority = r.inspects()
+	if err := l.supervisor.Begin(l.spec.Plan); err != nil {
 		return err
 	}
 	for _, file := range l.sockets {

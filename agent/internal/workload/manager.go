@@ -59,6 +59,7 @@ type shared struct {
 	runs    *registry
 	views   *fileview.Views
 	guards  *guards
+	spare   *spareRun
 	// guardsSocketsByLSM means that the hooks must let each granted Unix socket through.
 	guardsSocketsByLSM bool
 	// ctx ends when the manager is closed, which then waits for work.
@@ -79,7 +80,6 @@ type Manager struct {
 	features    features
 	sandboxes   sandboxPool
 	attachments *attachments
-	prestarter  *prestarter
 	closedRuns  sync.Map // a run's id to why it could not be taken over
 
 	// starting is held for reading while a run is set up, and guards isStopping.
@@ -103,19 +103,17 @@ func Open(c Config) (*Manager, error) {
 		return nil, errors.Join(err, layout.removeIfIdle())
 	}
 	m := &Manager{env: &shared{Config: c, layout: layout, hooks: hooks, guards: guards, runs: newRegistry(c.Reports.Metrics.Runs)}}
+	m.env.spare = &spareRun{env: m.env}
 	m.env.ctx, m.stop = context.WithCancel(context.Background())
 	m.env.views = fileview.New(privatecopy.Store(c.Instance.PrivateCopies()), m.env.stubOpened, c.Logger)
 	if err := m.listen(); err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
-	err = m.takeOver()
-	if err == nil {
-		m.prestarter, err = openPrestarter(m.env)
-	}
-	if err != nil {
+	if err := m.takeOver(); err != nil {
 		m.env.capture.Close()
 		return nil, errors.Join(err, m.Close())
 	}
+	m.env.spare.replenish()
 	return m, nil
 }
 
@@ -150,7 +148,7 @@ func (m *Manager) refuseStarts() {
 	m.starting.Lock()
 	defer m.starting.Unlock()
 	m.isStopping = true
-	m.prestarter.close()
+	m.env.spare.close()
 }
 
 // Sweep brings the reports up to date with the kernel's counters, and frees room in its tables.
@@ -215,6 +213,7 @@ func (m *Manager) flushAll() {
 
 // Close lets go of everything, after Drain. The workloads that are left stay closed until the next agent.
 func (m *Manager) Close() error {
+	m.env.spare.close()
 	m.stop()
 	m.env.work.Wait()
 	m.env.guards.close()

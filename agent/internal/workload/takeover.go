@@ -115,7 +115,9 @@ func (m *Manager) keepClosed(id string, cause error) bpf.RunID {
 		err = env.hooks.AddRun(cgroup, bpf.Run{Sandbox: privateKernelID(cgroup)}) // the guard on Unix sockets covers only runs
 	}
 	if err != nil || !supervisor.Alive(folder) {
-		env.Logger.Warn("run not taken over", "run", id, "error", cause)
+		if _, err := os.Stat(env.layout.runFile(id)); err == nil { // else it is the last agent's spare
+			env.Logger.Warn("run not taken over", "run", id, "error", cause)
+		}
 		remove()
 		_ = env.hooks.RemoveRun(cgroup) // it may never have been added
 		return 0
