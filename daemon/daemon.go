@@ -12,7 +12,6 @@ import (
 	"net"
 	"os"
 	"os/signal"
-	"runtime"
 	"slices"
 	"sync/atomic"
 
@@ -72,6 +71,7 @@ func Serve(ctx context.Context, config Config) error {
 	ctx, stop := signal.NotifyContext(ctx, unix.SIGINT, unix.SIGTERM)
 	defer stop()
 	addSpareProcessors()
+	coarsenTimers()
 	d := &daemon{Config: config, registry: prometheus.NewRegistry(), stop: stop}
 	err := d.run(ctx)
 	// In reverse, so that the gateway is there for the agent's last denials.
@@ -80,15 +80,6 @@ func Serve(ctx context.Context, config Config) error {
 		err = errors.Join(err, closeErr)
 	}
 	return err
-}
-
-// addSpareProcessors gives Go's scheduler more processors than a small machine has. Several goroutines of the agent wait in
-// system calls, and each keeps its processor for up to 10 ms before the runtime takes that back. With two, all else would stall.
-func addSpareProcessors() {
-	const least = 8
-	if runtime.GOMAXPROCS(0) < least {
-		runtime.GOMAXPROCS(least)
-	}
 }
 
 func (d *daemon) run(ctx context.Context) error {

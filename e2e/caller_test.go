@@ -46,9 +46,10 @@ func (o outcome) isSilent() outcome {
 func TestARunIsScheduledLikeItsCaller(t *testing.T) {
 	l := newLab(t)
 	l.setRules()
-	const show = `nice; nproc; ionice; chrt -p $$ | grep -o 'SCHED_.*'; cat /proc/self/oom_score_adj`
+	const show = `nice; nproc; ionice; chrt -p $$ | grep -o 'SCHED_.*'; cat /proc/self/oom_score_adj /proc/self/timerslack_ns`
 	lowered := strings.Fields("/usr/bin/nice -n 7 taskset -c 0 ionice -c 3 chrt --batch 0 choom -n 321 --")
-	l.as(bob).runUnder(lowered, "sh", "-c", show).isSilent().gives("7\n1\nidle\nSCHED_BATCH\n321\n")
+	lowered = append(lowered, "sh", "-c", `echo 70000 >/proc/self/timerslack_ns; exec "$@"`, "sh")
+	l.as(bob).runUnder(lowered, "sh", "-c", show).isSilent().gives("7\n1\nidle\nSCHED_BATCH\n321\n70000\n")
 	l.as(bob).run("sh", "-c", show).isSilent().gives(l.exec("/bin/sh", "-c", show).stdout)
 }
 

@@ -48,6 +48,9 @@ func execStage() error {
 	if err := e.Handover.Signals.apply(); err != nil {
 		return err
 	}
+	if err := unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(e.Handover.TimerSlack), 0, 0, 0); err != nil {
+		return fmt.Errorf("keep the caller's timer slack: %w", err)
+	}
 	if flags := e.Handover.DenyWriteExecute; flags != 0 {
 		if err := unix.Prctl(unix.PR_SET_MDWE, uintptr(flags), 0, 0, 0); err != nil {
 			return fmt.Errorf("keep the caller's ban on writable code: %w", err)

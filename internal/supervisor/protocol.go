@@ -31,7 +31,9 @@ type Handover struct {
 	Signals SignalState
 	// DenyWriteExecute has the flags of PR_SET_MDWE, which only the caller itself can read.
 	DenyWriteExecute int
-	Terminal         *TerminalSpec
+	// TimerSlack is in nanoseconds.
+	TimerSlack int
+	Terminal   *TerminalSpec
 }
 
 // TerminalSpec describes the terminal that a run is to have.

@@ -47,6 +47,7 @@ func (c Caller) Run(ctx context.Context, socket string, command supervisor.Comma
 	first := supervisor.Handover{Command: command, Signals: supervisor.InheritedSignals(), Umask: unix.Umask(0)}
 	unix.Umask(first.Umask)
 	first.DenyWriteExecute, _ = unix.PrctlRetInt(unix.PR_GET_MDWE, 0, 0, 0, 0) // before Linux 6.3 there are none
+	first.TimerSlack, _ = unix.PrctlRetInt(unix.PR_GET_TIMERSLACK, 0, 0, 0, 0) // it cannot fail
 	// An ignored signal is passed on too. The command ignores it, unless it has set a handler since.
 	signals := make(chan os.Signal, 16)
 	signal.Notify(signals, unix.SIGWINCH, unix.SIGCONT, unix.SIGPIPE, unix.SIGTSTP,
