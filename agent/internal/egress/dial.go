@@ -61,9 +61,21 @@ func Dial(ctx context.Context, ips []netip.Addr, port uint16) (*net.TCPConn, err
 
 // dialOne avoids DialTCP, which binds first and so takes a port from every other destination too.
 func dialOne(ctx context.Context, to netip.AddrPort) (*net.TCPConn, error) {
-	conn, err := (&net.Dialer{KeepAlive: keepAlive}).DialContext(ctx, "tcp", to.String())
+	conn, err := (&net.Dialer{KeepAlive: keepAlive, Control: connectEarly(to)}).DialContext(ctx, "tcp", to.String())
 	if err != nil {
 		return nil, err
 	}
 	return conn.(*net.TCPConn), nil
+}
+
+// connectEarly returns a dialer's Control that begins the connect. The dialer's own call then finds it under way, failed, or done,
+// as it is with a server on this machine. After its own first call, the dialer would always wait for the poller.
+func connectEarly(to netip.AddrPort) func(network, address string, socket syscall.RawConn) error {
+	var address syscall.Sockaddr = &syscall.SockaddrInet6{Addr: to.Addr().As16(), Port: int(to.Port())}
+	if to.Addr().Is4() {
+		address = &syscall.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}
+	}
+	return func(_, _ string, socket syscall.RawConn) error {
+		return socket.Control(func(fd uintptr) { _ = syscall.Connect(int(fd), address) })
+	}
 }
