@@ -27,6 +27,6 @@ func (c *statementCache) add(ctx context.Context, db *sql.DB, query string) {
 		return
 	}
 	if _, wasCached := c.byQuery.LoadOrStore(query, statement); wasCached {
-		statement.Close()
+		defer statement.Close()
 	}
 }
