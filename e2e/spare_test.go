@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/openshell/openshell/internal/supervisor"
 )
 
 // A spare is the supervisor and the exec stage that an agent keeps ready for the next run.
@@ -88,4 +90,11 @@ func TestARunWithoutATerminalDoesNotKeepTheSpareOne(t *testing.T) {
 	l := newBareLab(t).up()
 	l.shell(`ls /dev/pts; cut -d' ' -f7 /proc/self/stat`).gives("ptmx\n0\n")
 	l.shell(`: </dev/tty`).fails().says("No such device")
+}
+
+func TestNoUserCanWaitAtTheSparesSocket(t *testing.T) {
+	l := newBareLab(t).up()
+	socket := supervisor.SocketIn(l.home + "/run/runs/" + l.awaitSpare().id)
+	l.as(bob).exec(python, "-c", "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])", socket).fails().says("PermissionError")
+	l.as(bob).run("echo", "ran").gives("ran\n")
 }

@@ -37,12 +37,13 @@ func livenessFIFO(folder string) string { return filepath.Join(folder, "lifeline
 type Pending struct {
 	input   *os.File
 	encoder *gob.Encoder
+	socket  string
 }
 
 // Start starts a supervisor in the cgroup own, for a command in the cgroup run. It keeps its
 // socket in folder. The program takes a while to start, so call this well before the run.
 func Start(staging View, folder string, own, run cgroup.Group) (*Pending, error) {
-	socket, err := listenerFile(peer.Listen(SocketIn(folder)))
+	socket, err := listenerFile(peer.ListenForOwner(SocketIn(folder)))
 	if err != nil {
 		return nil, err
 	}
@@ -90,11 +91,15 @@ func Start(staging View, folder string, own, run cgroup.Group) (*Pending, error)
 		return nil, fmt.Errorf("start the supervisor: %w", err)
 	}
 	go cmd.Wait() //nolint:errcheck // only reaps: Await tells of the end
-	return &Pending{input, gob.NewEncoder(input)}, nil
+	return &Pending{input, gob.NewEncoder(input), SocketIn(folder)}, nil
 }
 
 // Prepare gives the supervisor its caller's view of the files, and a spec that has no plan yet.
+// Only now may the caller's user connect, or a process could have been waiting there to take the run's place.
 func (p *Pending) Prepare(caller View, spec Spec) error {
+	if err := os.Chown(p.socket, int(spec.Caller), -1); err != nil {
+		return err
+	}
 	if err := sendFilesOn(p.input, int(caller.Namespace.Fd()), int(caller.Root.Fd()), int(caller.Table.Fd())); err != nil {
 		return err
 	}
