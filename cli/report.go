@@ -9,6 +9,7 @@ import (
 	"github.com/openshell/openshell/internal/access"
 	"github.com/openshell/openshell/internal/apiconst"
 	"github.com/openshell/openshell/internal/ruletext"
+	"github.com/openshell/openshell/internal/runmode"
 	"github.com/openshell/openshell/internal/text"
 	"github.com/openshell/openshell/policy"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
@@ -83,7 +84,7 @@ func modeName(mode *agentv1.RunMode) string {
 	switch {
 	case mode.GetLockedPolicy() != nil:
 		return "locked"
-	case mode.GetLearn() || len(mode.GetLearnPrivate()) > 0:
+	case runmode.Learns(mode):
 		return "learn"
 	case mode.GetAskMs() > 0:
 		return "ask"

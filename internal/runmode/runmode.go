@@ -37,7 +37,7 @@ type expectation struct {
 
 // Parse takes nil for a plain run.
 func Parse(sent *agentv1.RunMode, network policy.Network) (m Mode, err error) {
-	switch learns := sent.GetLearn() || len(sent.GetLearnPrivate()) > 0; {
+	switch learns := Learns(sent); {
 	case sent.GetAskMs() < 0 || sent.GetAskMs() > maxAsk.Milliseconds():
 		return m, errors.New("--ask takes up to 24h")
 	case sent.GetLockedPolicy() != nil && (learns || sent.GetAskMs() > 0):
@@ -62,6 +62,9 @@ func Parse(sent *agentv1.RunMode, network policy.Network) (m Mode, err error) {
 	}
 	return m, nil
 }
+
+// Learns reports whether a mode lets through what no rule allows, to propose it.
+func Learns(mode *agentv1.RunMode) bool { return mode.GetLearn() || len(mode.GetLearnPrivate()) > 0 }
 
 func addPrivate(l *policy.Learning, entry string, network policy.Network) error {
 	written, portText, _ := net.SplitHostPort(entry) // an entry without a port is read below

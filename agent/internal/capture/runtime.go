@@ -10,6 +10,7 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/openshell/openshell/agent/internal/egress"
 	"github.com/openshell/openshell/bpf"
 )
 
@@ -46,7 +47,7 @@ func (r runtimeResolver) Ask(ctx context.Context, name string, kind uint16) (nei
 		return nil, 0, err
 	}
 	for _, record := range reply.Answer {
-		if addr := addressIn(record); record.Header().Rrtype == kind && isOnAny(subnets, addr) {
+		if addr := egress.AddressIn(record); record.Header().Rrtype == kind && isOnAny(subnets, addr) {
 			neighbours = append(neighbours, addr)
 		}
 	}
@@ -88,15 +89,4 @@ func subnetsHere() (subnets []netip.Prefix) {
 
 func isOnAny(subnets []netip.Prefix, addr netip.Addr) bool {
 	return slices.ContainsFunc(subnets, func(subnet netip.Prefix) bool { return subnet.Contains(addr) })
-}
-
-// addressIn returns the zero address for any record but A and AAAA.
-func addressIn(record dns.RR) (addr netip.Addr) {
-	switch record := record.(type) {
-	case *dns.A:
-		addr, _ = netip.AddrFromSlice(record.A.To4())
-	case *dns.AAAA:
-		addr, _ = netip.AddrFromSlice(record.AAAA)
-	}
-	return addr
 }

@@ -120,7 +120,7 @@ func queryAddresses(ctx context.Context, config resolverConfig, name string) (An
 		}
 		for _, record := range reply.Answer {
 			ttl = min(ttl, time.Duration(record.Header().Ttl)*time.Second)
-			if ip, ok := addressIn(record); ok {
+			if ip := AddressIn(record); ip.IsValid() {
 				answer.add(ip)
 			}
 		}
@@ -129,14 +129,15 @@ func queryAddresses(ctx context.Context, config resolverConfig, name string) (An
 	return answer, errors.Join(failures[:]...)
 }
 
-func addressIn(record dns.RR) (netip.Addr, bool) {
+// AddressIn returns the zero address for any record but A and AAAA.
+func AddressIn(record dns.RR) (addr netip.Addr) {
 	switch record := record.(type) {
 	case *dns.A:
-		return netip.AddrFromSlice(record.A)
+		addr, _ = netip.AddrFromSlice(record.A.To4())
 	case *dns.AAAA:
-		return netip.AddrFromSlice(record.AAAA)
+		addr, _ = netip.AddrFromSlice(record.AAAA)
 	}
-	return netip.Addr{}, false
+	return addr
 }
 
 // Query asks the host's servers for records of one name and type. Nothing else of a sandbox's query is sent on.

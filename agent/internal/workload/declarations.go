@@ -16,6 +16,7 @@ import (
 	"github.com/openshell/openshell/agent/internal/state"
 	"github.com/openshell/openshell/bpf"
 	"github.com/openshell/openshell/internal/cgroup"
+	"github.com/openshell/openshell/internal/runmode"
 	"github.com/openshell/openshell/internal/systemd"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
 )
@@ -58,7 +59,7 @@ func (a *attachment) describe() *agentv1.Attachment {
 	mode := a.declared.GetMode()
 	return &agentv1.Attachment{
 		Sandbox: a.declared.GetSandbox(), Cgroup: string(a.cgroup), Unit: a.unit().Name,
-		Learning: mode.GetLearn() || len(mode.GetLearnPrivate()) > 0,
+		Learning: runmode.Learns(mode),
 	}
 }
 
