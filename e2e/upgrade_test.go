@@ -100,3 +100,23 @@ func TestWhatCannotBeReadStaysClosedAndSaysWhatToDo(t *testing.T) {
 		})
 	}
 }
+
+func TestARunThatWasNotTakenOverKeepsItsPrivateCopy(t *testing.T) {
+	root := newBareLab(t).up()
+	l := root.bobAtHome("echo host > notes")
+	old := l.probe()
+	old.does("echo first > ~/first")
+	root.signalDaemon(syscall.SIGKILL)
+	check(os.Truncate(l.home+"/run/runs/"+l.runIDs()[0]+"/record", 1))
+	root.up()
+	old.awaitNotice("has no network")
+
+	l.files("drop", "--yes").fails().says("running")
+	old.does("test ! -e ~/second")
+	l.inCopy("cat first; echo second > second").gives("first\n")
+	old.does("cat ~/second >> ~/notes") // in an overlay of its own it would not see that file, and could not copy this one up
+	l.inCopy("cat notes").gives("host\nsecond\n")
+
+	old.end()
+	l.eventually("the copy to be free", func() bool { return l.files("drop", "--yes").code == 0 })
+}

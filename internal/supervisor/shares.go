@@ -102,6 +102,12 @@ func answerShares(conn net.Conn, mounts *confine.Mounts) {
 	_ = gob.NewEncoder(conn).Encode(response) // with no answer, the agent ends the run
 }
 
+// HasStaging reports whether the supervisor that was started with folder is of a version that holds one.
+func HasStaging(folder string) bool {
+	_, err := os.Stat(sharesSocket(folder))
+	return err == nil
+}
+
 // StagingOf opens the staging that the supervisor with a pid holds.
 func StagingOf(pid int) (*confine.Staging, error) {
 	namespace, err := os.Open(fmt.Sprintf("/proc/%d/fd/%d", pid, stagingFD))

@@ -2,6 +2,7 @@ package fileview
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -37,10 +38,10 @@ func (v *View) Record() *state.FileView {
 // openStaging opens the staging that the run's supervisor holds. It is nil for a run that has ended.
 func (vs *Views) Resume(
 	record *state.FileView, owner privatecopy.Owner, viewer identity.Viewer, openStaging func() (*confine.Staging, error),
-) (_ *View, err error) {
-	if vs.staging == nil && openStaging != nil {
-		if vs.staging, err = openStaging(); err != nil {
-			return nil, fmt.Errorf("take over its mounts: %w", err)
+) (*View, error) {
+	if openStaging != nil {
+		if err := vs.takeStaging(openStaging); err != nil {
+			return nil, err
 		}
 	}
 	v := &View{
@@ -76,6 +77,17 @@ func (vs *Views) Resume(
 	})
 }
 
+// takeStaging opens an earlier agent's, unless another run has given it already.
+func (vs *Views) takeStaging(open func() (*confine.Staging, error)) (err error) {
+	if vs.staging != nil {
+		return nil
+	}
+	if vs.staging, err = open(); err != nil {
+		return fmt.Errorf("take over its mounts: %w", err)
+	}
+	return nil
+}
+
 func (v *View) resumeCopy(record *state.FileView, isMounted bool) {
 	c := v.views.copyOf(v.owner)
 	defer c.mu.Unlock()
@@ -97,5 +109,51 @@ func (v *View) resumeCopy(record *state.FileView, isMounted bool) {
 		if isMounted {
 			c.overlays[o.folder], v.views.resumed[o.folder] = o, true
 		}
+	}
+}
+
+// HoldMounted stands in for Resume, for a run whose view is not known. Since that run may use any of the earlier agent's
+// overlays, all count as in use until release is called. So new runs share them, and none is mounted twice or emptied.
+func (vs *Views) HoldMounted(openStaging func() (*confine.Staging, error)) (release func(), _ error) {
+	if err := vs.takeStaging(openStaging); err != nil {
+		return nil, err
+	}
+	var mounted []string
+	err := vs.staging.Do(func() (err error) {
+		mounted, err = filepath.Glob(overlaysFolder + "/*")
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	owners, err := vs.store.Owners()
+	if err != nil {
+		return nil, err
+	}
+	var held []privatecopy.Owner
+	for _, owner := range owners {
+		layers, _ := vs.store.Layers(owner) // no new run can mount one that cannot be read
+		for _, layer := range layers {
+			if folder := overlayFolder(layer); slices.Contains(mounted, folder) {
+				vs.holdOverlay(owner, folder)
+				held = append(held, owner)
+			}
+		}
+	}
+	return func() {
+		for _, owner := range held {
+			vs.release(owner)
+		}
+	}, nil
+}
+
+// holdOverlay keeps an earlier agent's overlay, and counts one more run for its owner.
+func (vs *Views) holdOverlay(owner privatecopy.Owner, folder string) {
+	c := vs.copyOf(owner)
+	defer c.mu.Unlock()
+	c.hold()
+	vs.resumed[folder] = true
+	if c.overlays[folder] == nil {
+		c.overlays[folder] = &overlay{folder: folder}
 	}
 }

@@ -19,7 +19,6 @@ import (
 	"github.com/openshell/openshell/agent/internal/state"
 	"github.com/openshell/openshell/bpf"
 	"github.com/openshell/openshell/internal/access"
-	"github.com/openshell/openshell/internal/confine"
 	"github.com/openshell/openshell/internal/supervisor"
 )
 
@@ -87,12 +86,8 @@ func resumeFiles(env *shared, run *state.Run) (*runFiles, error) {
 	if record == nil {
 		return nil, nil
 	}
-	var openStaging func() (*confine.Staging, error)
-	if pids := env.layout.supervisors().Child(run.GetId()).Processes(); len(pids) > 0 {
-		openStaging = func() (*confine.Staging, error) { return supervisor.StagingOf(pids[0]) }
-	}
 	owner := privatecopy.Owner{SandboxID: cmp.Or(run.GetCopyId(), run.GetSandboxId()), UID: run.GetView().GetUid()}
-	view, err := env.views.Resume(record.GetView(), owner, linksOf(run).Viewer, openStaging)
+	view, err := env.views.Resume(record.GetView(), owner, linksOf(run).Viewer, env.layout.stagingOpener(run.GetId()))
 	if err != nil {
 		return nil, err
 	}

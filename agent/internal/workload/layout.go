@@ -11,6 +11,7 @@ import (
 
 	"github.com/openshell/openshell/bpf"
 	"github.com/openshell/openshell/internal/cgroup"
+	"github.com/openshell/openshell/internal/confine"
 	"github.com/openshell/openshell/internal/instance"
 	"github.com/openshell/openshell/internal/supervisor"
 	agentv1 "github.com/openshell/openshell/proto/openshell/agent/v1"
@@ -53,6 +54,15 @@ func (l layout) runIDs() []string {
 
 func (l layout) liveRuns() int {
 	return len(slices.DeleteFunc(l.runIDs(), func(id string) bool { return !supervisor.Alive(l.runFolder(id)) }))
+}
+
+// stagingOpener returns what opens the staging that a run's supervisor holds, or nil if that has ended.
+func (l layout) stagingOpener(id string) func() (*confine.Staging, error) {
+	pids := l.supervisors().Child(id).Processes()
+	if len(pids) == 0 {
+		return nil
+	}
+	return func() (*confine.Staging, error) { return supervisor.StagingOf(pids[0]) }
 }
 
 // openHooks creates the cgroups, folders and maps, or takes over those that are there.

@@ -125,15 +125,31 @@ func (m *Manager) keepClosed(id string, cause error) bpf.RunID {
 	why := fmt.Sprintf("%s has no network, because the daemon could not take it over: %v; end it, and start it again", describeRun(env.layout, id), cause)
 	env.Logger.Error(why)
 	m.closedRuns.Store(id, why)
+	releaseCopies := holdCopies(env, id)
 	env.work.Go(func() {
 		_ = supervisor.Await(env.ctx, folder) // after any other error too, the run is ended
 		if env.ctx.Err() == nil {
 			remove()
+			releaseCopies()
 			env.warn("run not removed", env.hooks.RemoveRun(cgroup))
 			m.closedRuns.Delete(id)
 		}
 	})
 	return cgroup
+}
+
+// holdCopies keeps the private copies that a run which was not taken over may be using.
+func holdCopies(env *shared, id string) (release func()) {
+	openStaging := env.layout.stagingOpener(id)
+	if openStaging == nil || !supervisor.HasStaging(env.layout.runFolder(id)) {
+		return func() {}
+	}
+	release, err := env.views.HoldMounted(openStaging)
+	if err != nil {
+		env.warn("private copies not held for a run that was not taken over", err)
+		return func() {}
+	}
+	return release
 }
 
 func describeRun(l layout, id string) string {
