@@ -69,6 +69,7 @@ type spareRun struct {
 
 	mu       sync.Mutex
 	pending  *pendingRun
+	next     *time.Timer
 	isClosed bool
 }
 
@@ -86,8 +87,11 @@ func (s *spareRun) take() *pendingRun {
 	s.mu.Lock()
 	pending := s.pending
 	s.pending = nil
+	if s.next != nil { // an earlier start's would fall into this one
+		s.next.Stop()
+	}
+	s.next = time.AfterFunc(spareDelay, s.replenish)
 	s.mu.Unlock()
-	time.AfterFunc(spareDelay, s.replenish)
 	if pending == nil {
 		return newPendingRun(s.env)
 	}
