@@ -19,6 +19,9 @@ import (
 // summaryKept is how long a caller has to fetch the summary.
 const summaryKept = time.Minute
 
+// cleanUpDelay is about as long as a caller takes to exit once it has the summary. On a small machine the rest would slow that.
+const cleanUpDelay = 3 * time.Millisecond
+
 // supervise sees a run through its end, in the background. If the agent stops first, the run is left for the next.
 func (r *run) supervise() {
 	env := r.env
@@ -41,6 +44,7 @@ func (r *run) supervise() {
 		stopNesting()
 		r.endFiles()
 		isFlushed := r.summarize()
+		time.Sleep(cleanUpDelay)
 		env.warn("run not ended", env.layout.endRun(r.id))
 		// Until the gateway has them, the denials stay in the kernel for the next agent.
 		if !isFlushed && r.sandbox.syncer.Flush(env.ctx) != nil {
