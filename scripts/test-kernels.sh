@@ -13,7 +13,7 @@ boot() { # series, kind
 	tests=$(tests_in e2e/{files,mounts,nested}*_test.go)
 	case $2 in
 	debian)
-		tests+="|$(tests_in e2e/{allowed,attach,caller,containers,differential,direct,escape,grants,services,terminal,upgrade,wrapper}_test.go)"
+		tests+="|$(tests_in e2e/{allowed,attach,caller,containers,differential,direct,escape,grants,services,spare,terminal,upgrade,wrapper}_test.go)"
 		tests+='|TestDenyProposeApproveConnect|TestANewAgentTakesOver|TestASandboxPastItsShareOfRoutesStillConnectsAndRevokes'
 		;;
 	ubuntu)
