@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -97,4 +98,18 @@ func TestNoUserCanWaitAtTheSparesSocket(t *testing.T) {
 	socket := supervisor.SocketIn(l.home + "/run/runs/" + l.awaitSpare().id)
 	l.as(bob).exec(python, "-c", "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])", socket).fails().says("PermissionError")
 	l.as(bob).run("echo", "ran").gives("ran\n")
+}
+
+func TestACommandIsNotAsOldAsTheSpare(t *testing.T) {
+	const ticksPerSecond = 100
+	l := newBareLab(t).up()
+	startOf := func(stat string) int { return must(strconv.Atoi(strings.Fields(stat)[21])) }
+	born := startOf(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/stat", l.awaitSpare().execStage)))))
+	var now int
+	l.eventually("the spare to age", func() bool {
+		now = startOf(l.exec("/usr/bin/cat", "/proc/self/stat").stdout)
+		return now > born+3*ticksPerSecond
+	})
+	started := startOf(l.run("cat", "/proc/self/stat").succeeds().stdout)
+	l.expect(started >= now, "the command started at tick %d, but it was asked for after %d", started, now)
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -18,6 +19,7 @@ const earlySlots = 32
 type stage struct {
 	pid   int
 	input *os.File
+	born  time.Time
 }
 
 // forkStage starts the process that becomes the command, in the agent's view of the files.
@@ -36,7 +38,7 @@ func forkStage(table []uintptr) (*stage, error) {
 		input.Close()
 		return nil, fmt.Errorf("start the command: %w", err)
 	}
-	return &stage{pid, input}, nil
+	return &stage{pid, input, time.Now().Round(0)}, nil
 }
 
 // forkEarlyStage has an exec stage start up before the command's descriptors are known. The null
@@ -46,7 +48,16 @@ func forkEarlyStage() (*stage, error) {
 	return forkStage(slices.Repeat([]uintptr{null}, earlySlots))
 }
 
-// hasEnded is for an early stage, which may have waited for days. It does not collect the process.
+// renewEarlyStage replaces one that has waited long, because the kernel goes on giving its birth as the command's start time.
+func (s *session) renewEarlyStage() {
+	const maxAge = 2 * time.Second
+	if s.early != nil && time.Since(s.early.born) > maxAge {
+		s.early.discard()
+		s.early, _ = forkEarlyStage() // start tries again, and tells the caller what is wrong
+	}
+}
+
+// hasEnded does not collect the process.
 func (st *stage) hasEnded() bool {
 	var info unix.Siginfo
 	err := unix.Waitid(unix.P_PID, st.pid, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil)

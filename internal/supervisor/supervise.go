@@ -101,6 +101,7 @@ func (s *session) receiveSpec() error {
 	caller := View{Namespace: view[0], Root: view[1], Table: view[2]}
 	s.awaitMounts = sync.OnceValue(func() error { return s.mount(spec, awaitPlan, caller) })
 	go s.awaitMounts() //nolint:errcheck // start asks again
+	s.renewEarlyStage()
 	s.Spec = spec
 	s.Spec.Plan, err = awaitPlan()
 	s.Spec.Files = confine.Files{} // the exec stage needs none of it
