@@ -133,7 +133,7 @@ func (r *runner) inform(format string, args ...any) {
 func (r *runner) run(cmd *cobra.Command, args []string) error {
 	debug.SetGCPercent(runGCPercent)
 	ctx, wanted := cmd.Context(), newSettings(bothParts)
-	earlyStatus := r.askStatusEarly(ctx)
+	awaitStatus := r.askStatus(ctx)
 	if err := removeOldReports(r.reports); err != nil {
 		return err
 	}
@@ -174,7 +174,7 @@ func (r *runner) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	if len(args) > 0 || !r.choice.isRemote() {
-		if err := r.connectAgent(ctx, wanted.adopt(cmd.Flags()), earlyStatus()); err != nil {
+		if err := r.connectAgent(ctx, wanted.adopt(cmd.Flags()), awaitStatus); err != nil {
 			return err
 		}
 	}

@@ -74,43 +74,43 @@ func configPath(parts ...string) string {
 	return filepath.Join(folder, "openshell", filepath.Join(parts...))
 }
 
-// askStatusEarly connects to the local daemon while the run's files are read. The
-// function that it returns waits for the agent's status, and gives nil if there is none.
-func (r *runner) askStatusEarly(ctx context.Context) func() *agentv1.GetAgentStatusResponse {
-	none := func() *agentv1.GetAgentStatusResponse { return nil }
+// A statusFunc waits for the agent's status.
+type statusFunc func() (*agentv1.GetAgentStatusResponse, error)
+
+// askStatus connects to the local daemon, and asks for the agent's status while the caller goes on.
+// If another gateway is chosen, nothing is asked until the result is called.
+func (r *runner) askStatus(ctx context.Context) statusFunc {
+	askLater := func() (*agentv1.GetAgentStatusResponse, error) { return r.agentStatus(ctx) }
 	if r.choice.isRemote() {
-		return none
+		return askLater
 	}
 	agent, agentErr := r.agent()
 	gateway, gatewayErr := r.gateway()
-	if agentErr != nil || gatewayErr != nil { // connectAgent says so
-		return none
+	if agentErr != nil || gatewayErr != nil { // their next use says so
+		return askLater
 	}
-	ask := sync.OnceValue(func() *agentv1.GetAgentStatusResponse {
-		running, _ := statusOf(ctx, agent)
-		return running
-	})
-	go ask()
+	ask := sync.OnceValues(func() (*agentv1.GetAgentStatusResponse, error) { return statusOf(ctx, agent) })
+	go ask() //nolint:errcheck // connectAgent asks again
 	gateway.Connect()
 	return ask
 }
 
 // connectAgent starts a daemon if none runs. From then on the gateway is the agent's, whichever was chosen.
-// running is the agent's status, or nil if that is not known yet.
-func (r *runner) connectAgent(ctx context.Context, wanted *settings, running *agentv1.GetAgentStatusResponse) error {
+func (r *runner) connectAgent(ctx context.Context, wanted *settings, awaitStatus statusFunc) error {
+	running, err := awaitStatus()
 	if r.choice.isGiven() && r.choice.isRemote() {
-		if running, err := r.agentStatus(ctx); isAbsent(err) || (err == nil && running.GetSettings()[endpointFlag] == "") {
+		if isAbsent(err) || (err == nil && running.GetSettings()[endpointFlag] == "") {
 			return fmt.Errorf("no agent on this machine uses the gateway %s; start one with: sudo %s",
 				r.choice.String(), r.commandLine("agent", "serve"))
 		}
 	}
 	r.choice.takeLocal()
 	started := false
-	if running == nil {
-		var err error
-		if running, started, err = r.ensureDaemon(ctx, wanted); err != nil {
-			return err
-		}
+	if isAbsent(err) {
+		running, started, err = r.ensureDaemon(ctx, wanted)
+	}
+	if err != nil {
+		return err
 	}
 	if started {
 		r.inform("started the daemon, pid %d; stop it with: %s", running.GetPid(), r.commandLine("down"))

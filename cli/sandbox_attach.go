@@ -161,7 +161,7 @@ func (r *attacher) attach(cmd *cobra.Command, attach *agentv1.AttachCgroupReques
 	if err := applyEnv(wanted.flags); err != nil {
 		return nil, err
 	}
-	if err := r.connectAgent(ctx, wanted.adopt(cmd.Flags()), nil); err != nil {
+	if err := r.connectAgent(ctx, wanted.adopt(cmd.Flags()), r.askStatus(ctx)); err != nil {
 		return nil, err
 	}
 	daemon, err := r.agent()
