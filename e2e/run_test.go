@@ -76,6 +76,7 @@ func TestNothingOutlivesARun(t *testing.T) {
 	l.awaitNoRuns()
 	p := l.probe()
 	p.gets("child = subprocess.Popen(['setsid', 'sleep', '1000'])", "ok")
+	l.expect(len(l.runIDs()) == 1, "the runs are %q", l.runIDs())
 	l.expect(len(l.cgroup().Child("runs").Child(l.runIDs()[0]).Processes()) > 1, "the run has no cgroup")
 	check(p.cmd.Process.Kill())
 	l.awaitNoRuns()
